@@ -1,0 +1,44 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "image.h"
+#include "runtime/blueprint.h"
+
+namespace pumice::cli {
+
+enum ExitStatus : uint8_t { kDone = 0, kCheckFailed = 1, kBadInput = 2, kDeviceFailed = 3 };
+
+/// The arguments of all commands; each reads its own.
+struct Arguments {
+  std::string model;
+  Options options;
+  bool json = false;
+
+  std::vector<std::string> inputs;
+  Preprocessing preprocessing;
+  std::string output;
+  std::string labels;
+
+  std::string html;
+  bool show_fallbacks = false;
+  bool show_ops = false;
+
+  std::vector<std::string> expected;
+  int repeats = 0;
+};
+
+ExitStatus run_command(const Arguments& arguments);
+ExitStatus plan_command(const Arguments& arguments);
+ExitStatus check_command(const Arguments& arguments);
+ExitStatus devices_command(const Arguments& arguments);
+
+/// The files given with -i, in the order of the model's inputs.
+std::vector<Array> read_inputs(const Arguments& arguments, const Blueprint& blueprint);
+/// The same, or if none were given, random ones and a note that says so.
+std::vector<Array> read_or_invent_inputs(const Arguments& arguments, const Blueprint& blueprint);
+Array read_npy_file(const std::string& path);
+
+}  // namespace pumice::cli

@@ -1,0 +1,48 @@
+# Every library that Pumice needs, from conda-forge or from Debian's packages.
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+
+function(pumice_missing what debian conda)
+  message(FATAL_ERROR "${what} was not found. Install ${debian} (Debian, Ubuntu) or ${conda} "
+                      "(conda-forge), or run ./dev, which does so.")
+endfunction()
+
+macro(pumice_find name debian conda)
+  find_package(${name} QUIET ${ARGN})
+  if(NOT ${name}_FOUND)
+    pumice_missing(${name} ${debian} ${conda})
+  endif()
+endmacro()
+
+macro(pumice_find_module name debian conda)
+  pkg_check_modules(${name} QUIET IMPORTED_TARGET ${name})
+  if(NOT ${name}_FOUND)
+    pumice_missing(${name} ${debian} ${conda})
+  endif()
+endmacro()
+
+pumice_find(CLI11 libcli11-dev cli11 CONFIG)
+pumice_find(Eigen3 libeigen3-dev eigen CONFIG)
+pumice_find(fmt libfmt-dev fmt CONFIG)
+pumice_find(glslang glslang-dev glslang CONFIG)
+pumice_find(nlohmann_json nlohmann-json3-dev nlohmann_json CONFIG)
+pumice_find_module(libpng libpng-dev libpng)
+pumice_find_module(libturbojpeg libturbojpeg0-dev libjpeg-turbo)
+pumice_find_module(libzip libzip-dev libzip)
+
+# Only the headers: the loader is opened at run time, so that the CPU path works without one.
+find_path(VULKAN_INCLUDE_DIR vulkan/vulkan_core.h)
+if(NOT VULKAN_INCLUDE_DIR)
+  pumice_missing("The Vulkan headers" libvulkan-dev libvulkan-headers)
+endif()
+
+file(STRINGS ${VULKAN_INCLUDE_DIR}/vulkan/vulkan_core.h matrix_extension
+     REGEX "define VK_KHR_cooperative_matrix 1")
+if(matrix_extension AND glslang_VERSION VERSION_GREATER_EQUAL 13)
+  set(PUMICE_COOPERATIVE_MATRIX 1)
+else()
+  set(PUMICE_COOPERATIVE_MATRIX 0)
+  message(WARNING "glslang ${glslang_VERSION} or these Vulkan headers predate cooperative "
+                  "matrices, so this build cannot use a GPU's matrix units. The packages in "
+                  "environment.yml can.")
+endif()

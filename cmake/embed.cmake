@@ -1,0 +1,12 @@
+# Writes HEADER with each of the text files that follow as a string, named after the file's stem.
+function(pumice_embed header)
+  set(text "#pragma once\nnamespace pumice::embedded {\n")
+  foreach(path IN LISTS ARGN)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+    cmake_path(GET path STEM name)
+    file(READ ${path} content)
+    string(APPEND text "inline constexpr const char* ${name} = R\"embedded(${content})embedded\";\n")
+  endforeach()
+  file(WRITE ${header}.new "${text}}\n")
+  file(COPY_FILE ${header}.new ${header} ONLY_IF_DIFFERENT)
+endfunction()

@@ -1,0 +1,45 @@
+# Everything that building, testing and the demo need. `./dev` creates it.
+name: pumice
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Build
+  - gxx 13.*
+  - cmake >=3.25
+  - ninja
+  - pkg-config
+  - cli11
+  - eigen
+  - fmt
+  - glslang >=16
+  - libjpeg-turbo
+  - libpng
+  - libvulkan-headers >=1.4
+  - libzip
+  - nlohmann_json
+  - zlib
+  # Python package
+  - python 3.12.*
+  - nanobind
+  - numpy
+  - pip
+  - scikit-build-core
+  # A software GPU and the layers that check our use of it
+  - libvulkan-loader
+  - mesa-lavapipe >=26
+  - vulkan-validation-layers
+  # Tests, examples and linters
+  - clang-format 22.*
+  - clang-tools 22.*
+  - gtest
+  - mypy
+  - pytest
+  - pytest-xdist
+  - pytorch-cpu >=2.9
+  - ruff
+  - scikit-image
+  - scikit-learn
+  - timm
+  - torchvision * cpu*
+  - transformers

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+#pragma GCC visibility push(default)
+namespace pumice {
+
+/// Every failure: a bad file, input or option, or an operator that cannot run.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// The device failed or is missing.
+class DeviceError : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace pumice
+#pragma GCC visibility pop

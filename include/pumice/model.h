@@ -1,0 +1,52 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "pumice/options.h"
+#include "pumice/plan.h"
+#include "pumice/tensor.h"
+
+namespace pumice {
+
+class Session;
+
+#pragma GCC visibility push(default)
+
+struct TensorInfo {
+  std::string name;
+  DType dtype;
+  std::vector<int64_t> shape;  ///< -1 where a size is dynamic
+};
+
+/// A model, compiled for the device that `Options` choose. The file stays mapped, so it must not
+/// be overwritten while the model lives. Copies of a Model share it; calls on it take turns.
+class Model {
+ public:
+  explicit Model(const std::filesystem::path& path, const Options& options = {});
+
+  /// The tensors among the arguments and results, flattened in order.
+  std::vector<TensorInfo> inputs() const;
+  std::vector<TensorInfo> outputs() const;
+
+  /// The outputs own their memory. An input that the model writes in place is updated.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs);
+  /// Puts buffers that calls have changed back to their saved values.
+  void reset();
+
+  /// The name of the GPU, or "cpu".
+  std::string device() const;
+  Plan plan() const;
+
+ private:
+  std::shared_ptr<Session> session_;
+};
+
+/// What `pumice devices --json` prints. docs/json.md has its schema.
+std::string devices_json();
+
+#pragma GCC visibility pop
+
+}  // namespace pumice

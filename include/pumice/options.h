@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace pumice {
+
+enum class ComputeUnits : uint8_t {
+  All,      ///< The GPU, with the CPU for what it cannot or may not run.
+  GpuOnly,  ///< An op that would fall back is an error.
+  CpuOnly,
+};
+
+enum class Precision : uint8_t {
+  Model,  ///< The model's own dtypes.
+  Fp16,   ///< Stores in half and uses the matrix units. Inputs and outputs keep their dtypes.
+};
+
+/// How a model is loaded. Set fields by name: later releases add more.
+struct Options {
+  /// An index or part of a name. Empty: the best hardware GPU, or else the CPU.
+  std::string device;
+  ComputeUnits compute_units = ComputeUnits::All;
+  Precision precision = Precision::Model;
+  /// A built-in profile's name or a profile's JSON file, within which the device is kept.
+  std::string target;
+  /// Which model to load from an archive that holds several.
+  std::string method;
+
+  /// Blocklists win, and an op must match every allowlist that is given to run on the GPU.
+  /// These match a substring of the class name of any module around the op.
+  std::vector<std::string> nn_module_blocklist;
+  std::vector<std::string> nn_module_allowlist;
+  /// Globs on module paths, children included. `*` stays within one segment.
+  std::vector<std::string> module_path_blocklist;
+  std::vector<std::string> module_path_allowlist;
+  /// "aten.add.Tensor", or "aten.add" for every overload.
+  std::vector<std::string> operator_blocklist;
+  std::vector<std::string> operator_allowlist;
+
+  /// Receives notes and warnings. If empty, they go to standard error.
+  std::function<void(const std::string&)> on_note;
+};
+
+}  // namespace pumice

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#pragma GCC visibility push(default)
+namespace pumice {
+
+enum class DType : uint8_t {
+  Bool,
+  UInt8,
+  Int8,
+  Int16,
+  Int32,
+  Int64,
+  Float16,
+  BFloat16,
+  Float32,
+  Float64,
+};
+
+/// The name that NumPy and PyTorch use, such as "float32".
+std::string_view name_of(DType dtype);
+/// Bytes per element.
+size_t size_of(DType dtype);
+
+/// A row-major array in host memory. Copies of a Tensor share its elements.
+class Tensor {
+ public:
+  /// Allocates elements and leaves them uninitialised.
+  Tensor(DType dtype, std::vector<int64_t> shape);
+  /// Uses `data` in place. With no `owner`, the caller keeps it alive.
+  Tensor(DType dtype, std::vector<int64_t> shape, void* data, std::shared_ptr<void> owner = {});
+
+  DType dtype() const { return dtype_; }
+  const std::vector<int64_t>& shape() const { return shape_; }
+  /// The number of elements.
+  int64_t size() const;
+  size_t nbytes() const { return static_cast<size_t>(size()) * size_of(dtype_); }
+
+  template <typename T = void>
+  T* data() const {
+    return static_cast<T*>(data_);
+  }
+
+ private:
+  DType dtype_;
+  std::vector<int64_t> shape_;
+  std::shared_ptr<void> owner_;
+  void* data_;
+};
+
+}  // namespace pumice
+#pragma GCC visibility pop

@@ -1,0 +1,110 @@
+"""Flattens arguments, and nests results, as the exported program does."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from pumice._core import Error
+
+# None for a leaf, otherwise {"kind", "keys", "children"}.
+Tree = dict[str, Any] | None
+
+
+class Record(dict[str, Any]):
+    """Stands in for a class of results, such as transformers' ModelOutput.
+
+    Its fields are found by key, by attribute or by position.
+    """
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+    def __getitem__(self, key: str | int | slice) -> Any:
+        return super().__getitem__(key) if isinstance(key, str) else tuple(self.values())[key]
+
+
+def _children_of(value: Any, tree: dict[str, Any], path: str) -> list[tuple[str, Any]]:
+    keys, count = tree["keys"], len(tree["children"])
+    if keys is None:
+        if not isinstance(value, Sequence) or len(value) != count:
+            raise Error(f"{path} must be a tuple or list of {count}, as when it was exported")
+        return [(f"{path}[{i}]", item) for i, item in enumerate(value)]
+    if isinstance(value, Mapping) and set(value) == set(keys):
+        return [(f"{path}[{key!r}]", value[key]) for key in keys]
+    if not isinstance(value, Mapping) and all(hasattr(value, str(key)) for key in keys):
+        return [(f"{path}.{key}", getattr(value, key)) for key in keys]
+    raise Error(f"{path} must have the keys {keys}, as when it was exported")
+
+
+def _leaves(value: Any, tree: Tree, path: str) -> list[tuple[str, Any]]:
+    if tree is None:
+        return [(path, value)]
+    children = zip(_children_of(value, tree, path), tree["children"], strict=True)
+    return [leaf for (name, item), child in children for leaf in _leaves(item, child, name)]
+
+
+def _nest(leaves: Iterator[Any], tree: Tree) -> Any:
+    if tree is None:
+        return next(leaves)
+    items = [_nest(leaves, child) for child in tree["children"]]
+    if tree["keys"] is None:
+        return items if tree["kind"] == "builtins.list" else tuple(items)
+    is_plain = tree["kind"].startswith(("builtins.", "collections."))
+    return (dict if is_plain else Record)(zip(tree["keys"], items, strict=True))
+
+
+class CallingConvention:
+    def __init__(self, document: str) -> None:
+        described = json.loads(document)
+        positional, keyword = described["arguments"]["children"]
+        count = len(positional["children"])
+        names = described["argument_names"] or [f"args_{i}" for i in range(count)]
+        self._names: list[str] = [*names[:count], *keyword["keys"]]
+        self._trees: list[Tree] = positional["children"] + keyword["children"]
+        # For each leaf, None if it is a tensor, or else the value that was frozen in.
+        self._inputs: list[Any] = described["inputs"]
+        self._outputs: list[Any] = described["outputs"]
+        self._results: Tree = described["results"]
+        self._is_flat = not any(self._trees) and not any(self._inputs)
+
+    def flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        """The tensors among the arguments, each of which may be given by position or by name."""
+        if len(args) + len(kwargs) != len(self._names) or not all(
+            name in kwargs for name in self._names[len(args) :]
+        ):
+            raise Error(
+                f"the model takes the arguments {self._names}, "
+                f"but got {len(args)} by position and {list(kwargs)} by name"
+            )
+        values = [*args, *(kwargs[name] for name in self._names[len(args) :])]
+        if self._is_flat:
+            return values
+        leaves = [
+            leaf
+            for argument in zip(values, self._trees, self._names, strict=True)
+            for leaf in _leaves(*argument)
+        ]
+        tensors = []
+        for (path, value), frozen in zip(leaves, self._inputs, strict=True):
+            if frozen is None:
+                tensors.append(value)
+            elif hasattr(value, "shape") or not _is_same(value, frozen["value"]):
+                raise Error(f"{path} was fixed at {frozen['value']!r} when the model was exported")
+        return tensors
+
+    def nest(self, tensors: list[Any]) -> Any:
+        remaining = iter(tensors)
+
+        def leaf(kind: Any) -> Any:
+            if isinstance(kind, dict):
+                return kind["value"]
+            return next(remaining).item() if kind == "number" else next(remaining)
+
+        return _nest(map(leaf, self._outputs), self._results)
+
+
+def _is_same(value: Any, saved: Any) -> bool:
+    # Floats that are not finite are saved as their JSON spelling.
+    return bool(value == saved) or (isinstance(value, float) and json.dumps(value) == saved)

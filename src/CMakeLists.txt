@@ -1,0 +1,47 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "cpu/simd\\.cpp$")
+
+include(../cmake/embed.cmake)
+file(GLOB templates CONFIGURE_DEPENDS codegen/glsl/*.glsl)
+file(GLOB pages CONFIGURE_DEPENDS reports/*.html)
+pumice_embed(${CMAKE_CURRENT_BINARY_DIR}/embedded_pages.h ${pages})
+pumice_embed(${CMAKE_CURRENT_BINARY_DIR}/embedded_glsl.h ${templates})
+
+# The library, the command and the tests share one set of objects.
+add_library(pumice_core STATIC ${sources})
+target_include_directories(pumice_core PUBLIC . ../include)
+target_include_directories(pumice_core SYSTEM PUBLIC ${VULKAN_INCLUDE_DIR} ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_definitions(pumice_core PUBLIC
+  PUMICE_VERSION="${PROJECT_VERSION}" PUMICE_COOPERATIVE_MATRIX=${PUMICE_COOPERATIVE_MATRIX})
+target_link_libraries(pumice_core
+  PUBLIC fmt::fmt nlohmann_json::nlohmann_json
+  PRIVATE PkgConfig::libzip glslang::glslang glslang::SPIRV glslang::glslang-default-resource-limits
+          Threads::Threads ${CMAKE_DL_LIBS})
+target_precompile_headers(pumice_core PRIVATE
+  <algorithm> <deque> <filesystem> <functional> <map> <memory> <optional> <set> <span> <string>
+  <unordered_map> <variant> <vector> <fmt/format.h> <fmt/ranges.h>)
+
+# The CPU's inner loops, once for each instruction set; the best is chosen at run time.
+function(pumice_add_simd_loops name)
+  add_library(simd_${name} OBJECT cpu/simd.cpp)
+  target_include_directories(simd_${name} PRIVATE .)
+  target_compile_definitions(simd_${name} PRIVATE PUMICE_SIMD_NAME=k${name}Loops Eigen=Eigen${name})
+  target_compile_options(simd_${name} PRIVATE -O3 -fno-trapping-math -Wno-uninitialized ${ARGN})
+  target_link_libraries(simd_${name} PRIVATE Eigen3::Eigen)
+  target_sources(pumice_core PRIVATE $<TARGET_OBJECTS:simd_${name}>)
+endfunction()
+
+pumice_add_simd_loops(Baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  pumice_add_simd_loops(Avx2 -mavx2 -mfma -mf16c)
+  pumice_add_simd_loops(Avx512 -mavx512f -mavx512dq -mfma -mf16c)
+endif()
+
+# What outside projects link: it exports only what the public headers declare.
+add_library(pumice SHARED api/model.cpp)
+add_library(pumice::pumice ALIAS pumice)
+target_link_libraries(pumice PRIVATE pumice_core)
+target_include_directories(pumice INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_compile_features(pumice INTERFACE cxx_std_20)
+set_target_properties(pumice PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

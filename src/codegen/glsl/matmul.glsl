@@ -1,0 +1,161 @@
+// One tile of A B, with both operands staged through shared memory.
+//
+// Generated: load_0 and load_1 give 16 bytes of a row of A or a column of B, and finish runs the
+// epilogue on LANES sums. A unit (a subgroup on the matrix units, else a thread) owns a grid of
+// fragments, and a share of each step's depth.
+
+const int ROW_FRAGMENTS = TILE_ROWS / (ROW_UNITS * FRAGMENT_M);
+const int COLUMN_FRAGMENTS = TILE_COLUMNS / (COLUMN_UNITS * FRAGMENT_N);
+const int UNIT_DEPTH = TILE_DEPTH / DEPTH_UNITS;
+const int VECTORS = TILE_DEPTH / OPERAND_LANES;
+const int STRIDE = VECTORS + 1;  // odd, so that neighbouring rows lie in different banks
+const int OPERANDS = (TILE_ROWS + TILE_COLUMNS) * STRIDE;
+const int A_LOADS = (TILE_ROWS * VECTORS + THREADS - 1) / THREADS;
+const int B_LOADS = (TILE_COLUMNS * VECTORS + THREADS - 1) / THREADS;
+const int PASS_ROWS = TILE_ROWS / PASSES;
+const int SUMS_STRIDE = TILE_COLUMNS / 4 + 2;
+const int SUMS = DEPTH_UNITS * PASS_ROWS * SUMS_STRIDE;
+
+// Holds operands, and at the end sums.
+shared uvec4 tile[COPIES * OPERANDS > SUMS ? COPIES * OPERANDS : SUMS];
+
+#if MATRIX_UNITS
+#define FRAGMENT(type, rows, columns, use) coopmat<type, gl_ScopeSubgroup, rows, columns, use>
+#define Sums FRAGMENT(float, FRAGMENT_M, FRAGMENT_N, gl_MatrixUseAccumulator)
+#define B_SLOT(column) (TILE_ROWS + (column))
+#else
+#define Sums vec4
+// A thread's four columns are kept apart, so that neighbouring threads read neighbouring rows.
+#define B_SLOT(column) (TILE_ROWS + (column) % 4 * (TILE_COLUMNS / 4) + (column) / 4)
+#endif
+
+int thread, batch, first_row, first_column;
+int row_unit, column_unit, depth_unit;
+Sums sums[ROW_FRAGMENTS][COLUMN_FRAGMENTS];
+uvec4 fetched_a[PREFETCH][A_LOADS], fetched_b[PREFETCH][B_LOADS];
+
+// Rows past the edge repeat the last one, and their results are dropped.
+void fetch(int slot, int step) {
+  int vector = step * VECTORS + DIVIDE_REST(thread, VECTORS);
+  bool inside = vector * OPERAND_LANES < DEPTH;
+  [[unroll]] for (int i = 0; i < A_LOADS; ++i) {
+    int row = first_row + DIVIDE(thread, VECTORS) + i * (THREADS / VECTORS);
+    fetched_a[slot][i] = inside ? load_0(batch, min(row, ROWS - 1), vector) : uvec4(0);
+  }
+  [[unroll]] for (int i = 0; i < B_LOADS; ++i) {
+    int column = first_column + DIVIDE(thread, VECTORS) + i * (THREADS / VECTORS);
+    fetched_b[slot][i] = inside ? load_1(batch, min(column, COLUMNS - 1), vector) : uvec4(0);
+  }
+}
+
+void share(int slot, int base) {
+  base += DIVIDE_REST(thread, VECTORS);
+  [[unroll]] for (int i = 0; i < A_LOADS; ++i) {
+    int row = DIVIDE(thread, VECTORS) + i * (THREADS / VECTORS);
+    if (TILE_ROWS * VECTORS >= THREADS || row < TILE_ROWS) tile[base + row * STRIDE] = fetched_a[slot][i];
+  }
+  [[unroll]] for (int i = 0; i < B_LOADS; ++i) {
+    uint column = DIVIDE(thread, VECTORS) + i * (THREADS / VECTORS);
+    if (TILE_COLUMNS * VECTORS >= THREADS || column < TILE_COLUMNS) {
+      tile[base + B_SLOT(column) * STRIDE] = fetched_b[slot][i];
+    }
+  }
+}
+
+int row_of(int fragment) { return (fragment * ROW_UNITS + row_unit) * FRAGMENT_M; }
+int column_of(int fragment) { return (fragment * COLUMN_UNITS + column_unit) * FRAGMENT_N; }
+
+void multiply(int base) {
+  [[unroll]] for (int k = 0; k < UNIT_DEPTH; k += FRAGMENT_K) {
+    int start = base + depth_unit * (UNIT_DEPTH / OPERAND_LANES) + k / OPERAND_LANES;
+#if MATRIX_UNITS
+    FRAGMENT(float16_t, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA) a[ROW_FRAGMENTS];
+    [[unroll]] for (int i = 0; i < ROW_FRAGMENTS; ++i) {
+      coopMatLoad(a[i], tile, start + row_of(i) * STRIDE, STRIDE, gl_CooperativeMatrixLayoutRowMajor);
+    }
+    [[unroll]] for (int j = 0; j < COLUMN_FRAGMENTS; ++j) {
+      FRAGMENT(float16_t, FRAGMENT_K, FRAGMENT_N, gl_MatrixUseB) b;
+      coopMatLoad(b, tile, start + B_SLOT(column_of(j)) * STRIDE, STRIDE, gl_CooperativeMatrixLayoutColumnMajor);
+      [[unroll]] for (int i = 0; i < ROW_FRAGMENTS; ++i) sums[i][j] = coopMatMulAdd(a[i], b, sums[i][j]);
+    }
+#else
+    vec4 a[ROW_FRAGMENTS];
+    [[unroll]] for (int i = 0; i < ROW_FRAGMENTS; ++i) a[i] = uintBitsToFloat(tile[start + row_of(i) * STRIDE]);
+    [[unroll]] for (int j = 0; j < COLUMN_FRAGMENTS; ++j) {
+      [[unroll]] for (int n = 0; n < 4; ++n) {
+        int slot = TILE_ROWS + n * (TILE_COLUMNS / 4) + j * COLUMN_UNITS + column_unit;
+        vec4 b = uintBitsToFloat(tile[start + slot * STRIDE]);
+        [[unroll]] for (int i = 0; i < ROW_FRAGMENTS; ++i) {
+          sums[i][j][n] = fma(a[i].w, b.w, fma(a[i].z, b.z, fma(a[i].y, b.y, fma(a[i].x, b.x, sums[i][j][n]))));
+        }
+      }
+    }
+#endif
+  }
+}
+
+// Sums go through shared memory, where the shares of the depth are added up and each thread can
+// take neighbouring columns, whatever the layout of a fragment.
+void finish_pass(int pass) {
+  const int PASS_FRAGMENTS = ROW_FRAGMENTS / PASSES;
+  barrier();
+  [[unroll]] for (int i = 0; i < PASS_FRAGMENTS; ++i) {
+    [[unroll]] for (int j = 0; j < COLUMN_FRAGMENTS; ++j) {
+      int at = (depth_unit * PASS_ROWS + row_of(i)) * SUMS_STRIDE + DIVIDE(column_of(j), 4);
+#if MATRIX_UNITS
+      coopMatStore(sums[pass * PASS_FRAGMENTS + i][j], tile, at, SUMS_STRIDE, gl_CooperativeMatrixLayoutRowMajor);
+#else
+      tile[at] = floatBitsToUint(sums[pass * PASS_FRAGMENTS + i][j]);
+#endif
+    }
+  }
+  barrier();
+
+  const int ROW_ITEMS = TILE_COLUMNS / LANES;
+  [[unroll]] for (int first = 0; first < PASS_ROWS * ROW_ITEMS; first += THREADS) {
+    int local_row = DIVIDE(first + thread, ROW_ITEMS), item = DIVIDE_REST(first + thread, ROW_ITEMS);
+    int row = first_row + pass * PASS_ROWS + local_row, column = first_column + item * LANES;
+    if (local_row >= PASS_ROWS || row >= ROWS || column >= COLUMNS) continue;
+    float results[LANES];
+    [[unroll]] for (int lane = 0; lane < LANES; lane += 4) {
+      vec4 total = vec4(0.0);
+      [[unroll]] for (int unit = 0; unit < DEPTH_UNITS; ++unit) {
+        total += uintBitsToFloat(tile[(unit * PASS_ROWS + local_row) * SUMS_STRIDE + DIVIDE(item * LANES + lane, 4)]);
+      }
+      [[unroll]] for (int n = 0; n < min(LANES, 4); ++n) results[lane + n] = total[(item * LANES + n) & 3];
+    }
+    finish(batch, row, DIVIDE(column, LANES), results);
+  }
+}
+
+void main() {
+  thread = THREAD;
+  int unit = DIVIDE(thread, UNIT_THREADS);
+  column_unit = DIVIDE_REST(unit, COLUMN_UNITS);
+  row_unit = DIVIDE_REST(DIVIDE(unit, COLUMN_UNITS), ROW_UNITS);
+  depth_unit = DIVIDE(unit, COLUMN_UNITS * ROW_UNITS);
+  int across = DIVIDE(COLUMNS + TILE_COLUMNS - 1, TILE_COLUMNS), down = DIVIDE(ROWS + TILE_ROWS - 1, TILE_ROWS);
+  first_column = DIVIDE_REST(GROUP, across) * TILE_COLUMNS;
+  first_row = DIVIDE_REST(DIVIDE(GROUP, across), down) * TILE_ROWS;
+  batch = DIVIDE(GROUP, across * down);
+
+  [[unroll]] for (int slot = 0; slot < PREFETCH; ++slot) fetch(slot, slot);
+  [[unroll]] for (int i = 0; i < ROW_FRAGMENTS; ++i) {
+    [[unroll]] for (int j = 0; j < COLUMN_FRAGMENTS; ++j) sums[i][j] = Sums(0.0);
+  }
+  int steps = DIVIDE(DEPTH + TILE_DEPTH - 1, TILE_DEPTH);
+  [[dont_unroll]] for (int first = 0; first < steps; first += PREFETCH) {
+    [[unroll]] for (int slot = 0; slot < PREFETCH; ++slot) {
+      int step = first + slot;
+      if (step < steps) {
+        int base = DIVIDE_REST(step, COPIES) * OPERANDS;
+        if (COPIES == 1 && step > 0) barrier();
+        share(slot, base);
+        fetch(slot, step + PREFETCH);
+        barrier();
+        multiply(base);
+      }
+    }
+  }
+  [[unroll]] for (int pass = 0; pass < PASSES; ++pass) finish_pass(pass);
+}

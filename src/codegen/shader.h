@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+
+#include "schedule/schedule.h"
+#include "schedule/tiles.h"
+
+namespace pumice {
+
+/// GLSL, and what its pipeline needs. Nothing from a model file is in it but numbers.
+struct Shader {
+  std::string source;
+  int bindings = 0;
+  int push_constant_bytes = 0;
+  int subgroup_size = 0;  // 0 if any will do
+  bool uses_matrix_units = false;
+};
+
+Shader generate_shader(const Kernel& kernel, const Tile& tile, const std::vector<Buffer>& buffers,
+                       const DeviceProfile& profile);
+
+}  // namespace pumice

@@ -1,0 +1,136 @@
+#include "cpu/evaluate.h"
+
+#include <algorithm>
+#include <map>
+
+#include "cpu/kernels.h"
+
+namespace pumice::cpu {
+namespace {
+
+template <typename... Cases>
+struct Overloaded : Cases... {
+  using Cases::operator()...;
+};
+
+class Evaluation {
+ public:
+  Evaluation(const Graph& graph, const Sizes& sizes, Values& known)
+      : graph_(graph), sizes_(sizes), known_(known) {}
+
+  void run(std::span<const NodeId> targets) {
+    find_needed(targets);
+    for (auto& [id, need] : needed_) {
+      if (need.fused || known_.contains(id)) continue;
+      try {
+        known_[id] = compute(id);
+      } catch (const Error& error) {
+        throw NodeError(error.what(), id);
+      }
+      release_inputs(id);
+    }
+  }
+
+ private:
+  struct Need {
+    int readers = 0;
+    bool is_target = false;
+    bool fused = false;  // computed block by block inside its only reader
+    int depth = 0;
+  };
+
+  void find_needed(std::span<const NodeId> targets) {
+    constexpr int kDeepestExpression = 16;
+    for (const NodeId id : targets) {
+      if (!known_.contains(id)) needed_[id].is_target = true;
+    }
+    // From the last node back, so that all readers of a node are counted before it is reached.
+    for (auto at = needed_.end(); at != needed_.begin();) {
+      auto& [id, need] = *--at;
+      const Node& node = graph_[id];
+      need.fused = need.fused && need.readers == 1 && !need.is_target && node.is<prim::Map>();
+      for (const NodeId input : node.inputs) {
+        if (known_.contains(input)) continue;
+        Need& source = needed_[input];
+        ++source.readers;
+        source.depth = need.fused ? need.depth + 1 : 1;
+        source.fused = node.is<prim::Map>() && source.depth < kDeepestExpression;
+      }
+    }
+  }
+
+  void release_inputs(NodeId id) {
+    for (const NodeId input : graph_[id].inputs) {
+      const auto need = needed_.find(input);
+      if (need == needed_.end()) continue;
+      if (need->second.fused) release_inputs(input);
+      if (--need->second.readers == 0 && !need->second.is_target) known_.erase(input);
+    }
+  }
+
+  int add_steps(NodeId id, std::vector<MapStep>& steps) const {
+    const Node& node = graph_[id];
+    MapStep step{node.type.dtype};
+    if (const auto* literal = node.as<prim::Literal>(); literal && is_half(step.dtype)) {
+      // PyTorch does not round a Python number to half precision before using it.
+      step.leaf.emplace(filled(DType::Float32, known_.at(id).shape, literal->value));
+    } else if (known_.contains(id)) {
+      step.leaf.emplace(known_.at(id));
+    } else {
+      step.op = node.as<prim::Map>()->op;
+      for (const NodeId input : node.inputs) step.operands.push_back(add_steps(input, steps));
+    }
+    steps.push_back(std::move(step));
+    return static_cast<int>(steps.size()) - 1;
+  }
+
+  Array compute(NodeId id) const {
+    const Node& node = graph_[id];
+    const DType dtype = node.type.dtype;
+    const Extents shape = pumice::evaluate(node.type.shape, sizes_);
+    if (element_count(shape) == 0) return Array::allocate(dtype, shape);
+    if (node.is<prim::Map>()) {
+      std::vector<MapStep> steps;
+      add_steps(id, steps);
+      return run_maps(steps, shape);
+    }
+    std::vector<Array> in;
+    for (const NodeId input : node.inputs) in.push_back(known_.at(input));
+    return std::visit(
+        Overloaded{
+            [&](const prim::Constant& p) { return p.array; },
+            [&](const prim::Literal& p) { return filled(dtype, shape, p.value); },
+            [&](const prim::Iota& p) { return run_iota(p, dtype, shape, sizes_); },
+            [&](const prim::View& p) { return run_view(p, in[0], shape, sizes_); },
+            [&](const prim::Concat& p) { return run_concat(p, in, shape); },
+            [&](const prim::Reduce& p) { return run_reduce(p, in[0], shape); },
+            [&](const prim::Gather& p) { return run_gather(p, in, shape, sizes_); },
+            [&](const prim::Scatter& p) { return run_scatter(p, in, sizes_); },
+            [&](const prim::Scan& p) { return run_scan(p, in[0]); },
+            [&](const prim::Sort& p) { return run_sort(p, in[0]); },
+            [&](const prim::Matmul&) { return run_matmul(in[0], in[1], shape); },
+            [&](const prim::Convolution& p) { return run_convolution(p, in, shape); },
+            [&](const prim::Attention& p) { return run_attention(p, in, shape); },
+            [&](const auto&) -> Array { fail("internal error: {} has no value", name_of(node.primitive)); }},
+        node.primitive);
+  }
+
+  const Graph& graph_;
+  const Sizes& sizes_;
+  Values& known_;
+  std::map<NodeId, Need> needed_;
+};
+
+}  // namespace
+
+void evaluate(const Graph& graph, std::span<const NodeId> targets, const Sizes& sizes, Values& known) {
+  Evaluation(graph, sizes, known).run(targets);
+}
+
+Array evaluate_constant(const Graph& graph, NodeId id) {
+  Values known;
+  evaluate(graph, {&id, 1}, {}, known);
+  return known.at(id);
+}
+
+}  // namespace pumice::cpu

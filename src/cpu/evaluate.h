@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <unordered_map>
+
+#include "ir/graph.h"
+
+namespace pumice::cpu {
+
+using Values = std::unordered_map<NodeId, Array>;
+
+/// A failure while computing a node, such as an index out of range.
+class NodeError : public Error {
+ public:
+  NodeError(const std::string& message, NodeId node) : Error(message), node(node) {}
+  NodeId node;
+};
+
+/// Adds `targets` to `known`, computing them from what is there already. Values in between are
+/// freed as soon as they have been read.
+void evaluate(const Graph& graph, std::span<const NodeId> targets, const Sizes& sizes, Values& known);
+
+/// The value of a node that is known at load.
+Array evaluate_constant(const Graph& graph, NodeId id);
+
+}  // namespace pumice::cpu

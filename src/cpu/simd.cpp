@@ -1,0 +1,83 @@
+// The build renames Eigen's namespace for each instruction set, so that the copies stay apart.
+#include "cpu/simd.h"
+
+#include <Eigen/Core>
+#include <unsupported/Eigen/SpecialFunctions>
+
+namespace pumice::cpu {
+namespace {
+
+using Eigen::Dynamic;
+
+auto in(const float* x, int count) { return Eigen::Map<const Eigen::ArrayXf>(x, count); }
+auto to(float* x, int count) { return Eigen::Map<Eigen::ArrayXf>(x, count); }
+
+template <typename Function>
+void each_pair(const float* a, const float* b, float* out, int count) {
+  for (int i = 0; i < count; ++i) out[i] = Function()(a[i], b[i]);
+}
+
+// Eigen's exp stops short of 0, and a masked score must give exactly that.
+void exponential(const float* x, float* out, int count) {
+  constexpr float kUnderflow = -87.33F;
+  constexpr int kChunk = 256;
+  Eigen::Array<float, kChunk, 1> values;
+  for (int start = 0; start < count; start += kChunk) {
+    const int length = count - start < kChunk ? count - start : kChunk;
+    values.head(length) = in(x + start, length).exp();
+    for (int i = 0; i < length; ++i) out[start + i] = x[start + i] < kUnderflow ? 0 : values[i];
+  }
+}
+
+void add_scaled(const float* x, int64_t stride, float scale, float* out, int64_t count) {
+  if (stride == 1) {
+    for (int64_t i = 0; i < count; ++i) out[i] += scale * x[i];
+  } else {
+    for (int64_t i = 0; i < count; ++i) out[i] += scale * x[i * stride];
+  }
+}
+
+template <int Order>
+using Operand = Eigen::Map<const Eigen::Matrix<float, Dynamic, Dynamic, Order>, 0, Eigen::OuterStride<>>;
+
+void gemm(Matrix<const float> a, Matrix<const float> b, Matrix<float> out, int64_t rows,
+          int64_t columns, int64_t depth) {
+  using Result = Eigen::Matrix<float, Dynamic, Dynamic, Eigen::RowMajor>;
+  Eigen::Map<Result, 0, Eigen::OuterStride<>> result(out.data, rows, columns, {out.stride});
+  const Operand<Eigen::RowMajor> left(a.data, rows, depth, {a.stride});
+  if (b.column_major) {
+    result.noalias() = left * Operand<Eigen::ColMajor>(b.data, depth, columns, {b.stride});
+  } else {
+    result.noalias() = left * Operand<Eigen::RowMajor>(b.data, depth, columns, {b.stride});
+  }
+}
+
+}  // namespace
+
+extern const SimdLoops PUMICE_SIMD_NAME = {
+    .exp = exponential,
+    .erf = [](const float* x, float* out, int n) { to(out, n) = in(x, n).erf(); },
+    .tanh = [](const float* x, float* out, int n) { to(out, n) = in(x, n).tanh(); },
+    .add = each_pair<decltype([](float a, float b) { return a + b; })>,
+    .subtract = each_pair<decltype([](float a, float b) { return a - b; })>,
+    .multiply = each_pair<decltype([](float a, float b) { return a * b; })>,
+    .divide = each_pair<decltype([](float a, float b) { return a / b; })>,
+    .min = each_pair<decltype([](float a, float b) { return (a < b) | (a != a) ? a : b; })>,
+    .max = each_pair<decltype([](float a, float b) { return (a > b) | (a != a) ? a : b; })>,
+    .sum = [](const float* x, int n) { return in(x, n).sum(); },
+    .largest = [](const float* x, int n) { return in(x, n).maxCoeff<Eigen::PropagateNaN>(); },
+    .add_scaled = add_scaled,
+    .to_half =
+        [](const float* x, uint16_t* out, int n) {
+          Eigen::Map<Eigen::Array<Eigen::half, Dynamic, 1>>(reinterpret_cast<Eigen::half*>(out), n) =
+              in(x, n).cast<Eigen::half>();
+        },
+    .from_half =
+        [](const uint16_t* x, float* out, int n) {
+          const auto* halves = reinterpret_cast<const Eigen::half*>(x);
+          to(out, n) = Eigen::Map<const Eigen::Array<Eigen::half, Dynamic, 1>>(halves, n).cast<float>();
+        },
+    .gemm = gemm,
+};
+
+}  // namespace pumice::cpu

@@ -1,0 +1,95 @@
+#include "cpu/threads.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <exception>
+#include <mutex>
+#include <thread>
+
+#include "ir/expr.h"
+
+namespace pumice::cpu {
+namespace {
+
+// Layers follow each other within microseconds, sooner than a sleeping thread wakes.
+void await_change(const std::atomic<int>& value, int old) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
+  while (value == old && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+  value.wait(old);
+}
+
+// Its threads live as long as the process, so it is never destroyed.
+class Pool {
+ public:
+  Pool() {
+    for (int i = 1; i < thread_count(); ++i) std::thread([this] { serve(); }).detach();
+  }
+
+  /// Runs `job` on every thread, unless they are taken, or were left behind by a fork.
+  bool try_run(const std::function<void()>& job) {
+    if (getpid() != process_ || busy_.exchange(true)) return false;
+    job_ = &job;
+    working_ = thread_count() - 1;
+    ++generation_;
+    generation_.notify_all();
+    job();
+    for (int left = working_; left != 0; left = working_) await_change(working_, left);
+    busy_ = false;
+    return true;
+  }
+
+ private:
+  [[noreturn]] void serve() {
+    for (int seen = 0;; seen = static_cast<int>(static_cast<unsigned>(seen) + 1)) {
+      await_change(generation_, seen);
+      (*job_)();
+      --working_;
+      working_.notify_one();
+    }
+  }
+
+  const pid_t process_ = getpid();
+  const std::function<void()>* job_ = nullptr;
+  std::atomic<bool> busy_ = false;
+  std::atomic<int> generation_ = 0;
+  std::atomic<int> working_ = 0;
+};
+
+}  // namespace
+
+int thread_count() {
+  static const int count = [] {
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  }();
+  return count;
+}
+
+void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& work) {
+  constexpr int64_t kRangesPerThread = 8;
+  if (count <= 0) return;
+  if (count <= grain || thread_count() == 1) return work(0, count);
+
+  const int64_t step = round_up(ceil_div(count, thread_count() * kRangesPerThread), grain);
+  std::atomic<int64_t> next = 0;
+  std::exception_ptr failure;
+  std::once_flag first_failure;
+  const std::function<void()> job = [&] {
+    try {
+      for (int64_t at = next.fetch_add(step); at < count; at = next.fetch_add(step)) {
+        work(at, std::min(at + step, count));
+      }
+    } catch (...) {
+      std::call_once(first_failure, [&] { failure = std::current_exception(); });
+    }
+  };
+  static Pool& pool = *new Pool;
+  if (!pool.try_run(job)) job();
+  if (failure) std::rethrow_exception(failure);
+}
+
+}  // namespace pumice::cpu

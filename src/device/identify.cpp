@@ -1,0 +1,119 @@
+#include "device/identify.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace pumice {
+namespace {
+
+constexpr uint32_t kNvidia = 0x10de;
+constexpr uint32_t kAmd = 0x1002;
+constexpr uint32_t kIntel = 0x8086;
+constexpr uint32_t kQualcomm = 0x5143;
+constexpr uint32_t kArm = 0x13b5;
+constexpr uint32_t kImagination = 0x1010;
+constexpr uint32_t kApple = 0x106b;
+constexpr uint32_t kBroadcom = 0x14e4;
+constexpr uint32_t kGoogle = 0x1ae0;
+constexpr uint32_t kMesa = 0x10005;
+
+// VkDriverId values.
+constexpr uint32_t kAmdProprietary = 1;
+constexpr uint32_t kAmdOpenSource = 2;
+constexpr uint32_t kNvidiaProprietary = 4;
+constexpr uint32_t kIntelWindows = 5;
+constexpr uint32_t kMoltenVk = 14;
+
+std::string nvidia_architecture(const DriverReport& report, const DeviceProfile& profile) {
+  // PCI device ids are allotted in one block for each generation.
+  const uint32_t block = report.device_id >> 8;
+  if (block == 0x23) return "hopper";
+  if (block >= 0x29) return "blackwell";
+  if (block >= 0x26) return "ada";
+  if (report.waves_per_core == 32) return "turing";
+  return block >= 0x20 || !profile.matrix_shapes.empty() ? "ampere" : "pre-turing";
+}
+
+std::string amd_architecture(const DriverReport& report, const DeviceProfile& profile) {
+  if (profile.min_subgroup_size == 64) return "gcn";
+  if (report.waves_per_core == 20) return "rdna1";
+  return report.fast_mixed_int8_dot ? "rdna3" : "rdna2";
+}
+
+std::string intel_architecture(const DriverReport& report, const DeviceProfile& profile) {
+  if (profile.min_subgroup_size == 16) return "xe2";
+  return report.fast_int8_dot ? "xe" : "gen9";
+}
+
+std::pair<std::string, std::string> vendor_and_architecture(const DriverReport& report,
+                                                            const DeviceProfile& profile) {
+  switch (report.vendor_id) {
+    case kNvidia: return {"NVIDIA", nvidia_architecture(report, profile)};
+    case kAmd: return {"AMD", amd_architecture(report, profile)};
+    case kIntel: return {"Intel", intel_architecture(report, profile)};
+    case kQualcomm: return {"Qualcomm", "adreno"};
+    case kArm: return {"Arm", "mali"};
+    case kImagination: return {"Imagination", "powervr"};
+    case kApple: return {"Apple", "apple"};
+    case kBroadcom: return {"Broadcom", "videocore"};
+    case kGoogle: return {"Google", "swiftshader"};
+    case kMesa: return {"Mesa", profile.type == "software" ? "llvmpipe" : "unknown"};
+    default: return {"unknown", "unknown"};
+  }
+}
+
+std::string version_text(const DriverReport& report) {
+  const uint32_t v = report.driver_version;
+  if (report.driver_id == kNvidiaProprietary) {
+    return fmt::format("{}.{}.{:02}", v >> 22, v >> 14 & 0xff, v >> 6 & 0xff);
+  }
+  if (report.driver_id == kIntelWindows) return fmt::format("{}.{}", v >> 14, v & 0x3fff);
+  return fmt::format("{}.{}.{}", v >> 22, v >> 12 & 0x3ff, v & 0xfff);
+}
+
+void apply_quirks(const DriverReport& report, DeviceProfile& profile) {
+  const auto turn_off = [&](bool Features::* feature, bool applies, const char* note) {
+    if (!applies || !(profile.features.*feature)) return;
+    profile.features.*feature = false;
+    profile.notes.emplace_back(note);
+  };
+  const bool amd_own_driver = report.driver_id == kAmdProprietary || report.driver_id == kAmdOpenSource;
+  turn_off(&Features::cooperative_matrix, amd_own_driver && profile.architecture != "rdna3",
+           "quirk emulated_matrices: this driver advertises matrix units that the GPU lacks "
+           "(ggml-vulkan's allow-list)");
+  turn_off(&Features::cooperative_matrix, profile.architecture == "xe",
+           "quirk slow_matrices: cooperative matrices are slower than plain code on the first Arc "
+           "generation (ggml-vulkan's allow-list)");
+  turn_off(&Features::subgroups, report.vendor_id == kQualcomm,
+           "quirk broken_shuffles: some Adreno drivers miscompute subgroup shuffles (ncnn#6778)");
+  turn_off(&Features::subgroups, report.driver_id == kMoltenVk && report.vendor_id != kApple,
+           "quirk wrong_subgroup_size: MoltenVK reports a size that it does not run (MoltenVK#2750)");
+  turn_off(&Features::cooperative_matrix, !profile.features.subgroups,
+           "cooperative_matrix is off: it needs the subgroups tier");
+}
+
+}  // namespace
+
+int preferred_subgroup_size(const DeviceProfile& profile) {
+  return std::clamp(32, profile.min_subgroup_size, profile.max_subgroup_size);
+}
+
+void identify(const DriverReport& report, DeviceProfile& profile) {
+  // A fifth of a second's work for one slow core of each kind of device.
+  constexpr double kDiscreteFlopsPerCore = 2e10;
+  constexpr double kOtherFlopsPerCore = 2.5e9;
+  std::tie(profile.vendor, profile.architecture) = vendor_and_architecture(report, profile);
+  profile.driver_version = version_text(report);
+  const bool discrete = profile.type == "discrete";
+  profile.cores = report.cores > 0 ? report.cores : (discrete ? 32 : 8);
+  profile.subgroup_size = preferred_subgroup_size(profile);
+  profile.tuning.fast_shared_memory = report.vendor_id != kArm;
+  profile.tuning.flops_per_submission =
+      profile.cores * (discrete ? kDiscreteFlopsPerCore : kOtherFlopsPerCore);
+  std::ranges::stable_sort(profile.matrix_shapes, std::greater(),
+                           [](const MatrixShape& shape) { return shape.m * shape.n * shape.k; });
+  apply_quirks(report, profile);
+}
+
+}  // namespace pumice

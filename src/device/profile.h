@@ -1,0 +1,89 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace pumice {
+
+/// The defaults are what every Vulkan 1.1 device guarantees.
+struct Limits {
+  int64_t workgroup_invocations = 128;
+  int64_t workgroups_per_axis = 65535;
+  int64_t shared_memory_bytes = 16384;
+  int64_t storage_buffers = 4;
+  int64_t binding_bytes = int64_t{1} << 27;
+  int64_t allocation_bytes = int64_t{1} << 30;
+  int64_t push_constant_bytes = 128;
+  int64_t binding_alignment = 256;
+};
+
+/// The optional tiers. A kernel uses one only if it is set here.
+struct Features {
+  /// Shuffles within subgroups whose size can be fixed.
+  bool subgroups = false;
+  /// 8- and 16-bit stores. Without them, such elements are written with atomics.
+  bool narrow_storage = false;
+  /// VK_KHR_cooperative_matrix, with half operands and float sums.
+  bool cooperative_matrix = false;
+  /// The driver can be told to keep infinities and NaN.
+  bool float_controls = false;
+};
+
+constexpr std::array<std::pair<const char*, bool Features::*>, 4> kFeatureNames{
+    {{"subgroups", &Features::subgroups},
+     {"narrow_storage", &Features::narrow_storage},
+     {"cooperative_matrix", &Features::cooperative_matrix},
+     {"float_controls", &Features::float_controls}}};
+
+struct MatrixShape {
+  int m = 0;
+  int n = 0;
+  int k = 0;
+  bool operator==(const MatrixShape&) const = default;
+};
+
+/// What kernels are fitted to, beyond hard limits.
+struct Tuning {
+  /// False where shared memory is ordinary memory, so that staging tiles in it only costs time.
+  bool fast_shared_memory = true;
+  /// The arithmetic that one submission may hold, to stay well inside a 2 s watchdog.
+  double flops_per_submission = 2e10;
+};
+
+/// All that Pumice knows of a GPU. Everything up to GLSL works from this alone.
+struct DeviceProfile {
+  std::string name = "unknown";
+  std::string vendor = "unknown";
+  std::string architecture = "unknown";
+  std::string type = "other";  // discrete, integrated, virtual, software or other
+  std::string driver;
+  std::string driver_version;
+  std::string vulkan_version = "1.1";
+  std::string uuid;
+  int64_t memory_bytes = 0;
+  int cores = 8;
+  /// The size that kernels ask for, within [min_subgroup_size, max_subgroup_size].
+  int subgroup_size = 1;
+  int min_subgroup_size = 1;
+  int max_subgroup_size = 1;
+  std::vector<MatrixShape> matrix_shapes;  // best first
+  Limits limits;
+  Features features;
+  Tuning tuning;
+  /// Why a tier is off, and which quirks apply.
+  std::vector<std::string> notes;
+};
+
+/// `device`, kept within `target`: features intersect and limits take the stricter value.
+DeviceProfile restrict_to(DeviceProfile device, const DeviceProfile& target);
+
+/// A built-in profile by name, or the profile in a JSON file.
+DeviceProfile load_target(const std::string& name_or_path);
+std::vector<std::string> built_in_target_names();
+
+/// The document that `pumice devices --json` prints.
+std::string devices_json(const std::vector<DeviceProfile>& devices);
+
+}  // namespace pumice

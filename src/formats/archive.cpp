@@ -1,0 +1,104 @@
+#include "formats/archive.h"
+
+#include <zip.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "ir/fail.h"
+#include "pumice/tensor.h"
+
+namespace pumice {
+
+// libzip does not say where an entry's data lies. It reads through this source, which watches.
+struct Archive::Reader {
+  Bytes file;
+  size_t position = 0;
+  size_t last_read = 0;
+  zip_error_t error = {};
+  std::unique_ptr<zip_t, decltype(&zip_discard)> zip{nullptr, zip_discard};
+
+  static zip_int64_t serve(void* self, void* data, zip_uint64_t length, zip_source_cmd_t command) {
+    Reader& reader = *static_cast<Reader*>(self);
+    const size_t size = reader.file.data.size();
+    switch (command) {
+      case ZIP_SOURCE_SUPPORTS: return ZIP_SOURCE_SUPPORTS_SEEKABLE;
+      case ZIP_SOURCE_ERROR: return zip_error_to_data(&reader.error, data, length);
+      case ZIP_SOURCE_TELL: return static_cast<zip_int64_t>(reader.position);
+      case ZIP_SOURCE_STAT: {
+        auto* status = static_cast<zip_stat_t*>(data);
+        status->size = size;
+        status->valid |= ZIP_STAT_SIZE;
+        return sizeof(zip_stat_t);
+      }
+      case ZIP_SOURCE_SEEK: {
+        const zip_int64_t target =
+            zip_source_seek_compute_offset(reader.position, size, data, length, &reader.error);
+        if (target < 0) return -1;
+        reader.position = static_cast<size_t>(target);
+        return 0;
+      }
+      case ZIP_SOURCE_READ: {
+        const size_t count = std::min<size_t>(length, size - reader.position);
+        std::memcpy(data, reader.file.data.data() + reader.position, count);
+        reader.last_read = reader.position;
+        reader.position += count;
+        return static_cast<zip_int64_t>(count);
+      }
+      default: return 0;
+    }
+  }
+};
+
+Archive::Archive(Bytes file) : reader_(std::make_unique<Reader>(Reader{std::move(file)})) {
+  zip_source_t* source = zip_source_function_create(Reader::serve, reader_.get(), &reader_->error);
+  reader_->zip.reset(zip_open_from_source(source, ZIP_RDONLY, &reader_->error));
+  if (!reader_->zip) {
+    zip_source_free(source);
+    fail("the archive is truncated or damaged: its list of entries cannot be read");
+  }
+}
+
+Archive::~Archive() = default;
+
+std::vector<std::string> Archive::names() const {
+  std::vector<std::string> names;
+  for (zip_int64_t i = 0; i < zip_get_num_entries(reader_->zip.get(), 0); ++i) {
+    if (const char* name = zip_get_name(reader_->zip.get(), i, 0)) names.emplace_back(name);
+  }
+  return names;
+}
+
+Bytes Archive::read(const std::string& name) const {
+  constexpr size_t kLargestElement = 8;
+  constexpr size_t kBestDeflateRatio = 1032;
+  zip_t* zip = reader_->zip.get();
+  zip_stat_t status;
+  if (zip_stat(zip, name.c_str(), 0, &status) != 0) fail("the archive has no entry {}", name);
+  if (status.size == 0) return {};
+  const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> entry(zip_fopen(zip, name.c_str(), 0),
+                                                                 zip_fclose);
+  if (!entry) fail("cannot read the entry {}: {}", name, zip_strerror(zip));
+
+  const std::span<std::byte> file = reader_->file.data;
+  std::byte first{};
+  if (status.size / kBestDeflateRatio > file.size() || zip_fread(entry.get(), &first, 1) != 1) {
+    fail("the entry {} is damaged", name);
+  }
+  const size_t start = reader_->last_read;
+  if (status.comp_method == ZIP_CM_STORE && start % kLargestElement == 0) {
+    if (status.size > file.size() - start) fail("the entry {} is truncated", name);
+    return {file.subspan(start, status.size), reader_->file.owner};
+  }
+
+  const auto copy = std::make_shared<Tensor>(DType::UInt8, std::vector{int64_t(status.size)});
+  *copy->data<std::byte>() = first;
+  const zip_int64_t rest = zip_fread(entry.get(), copy->data<std::byte>() + 1, status.size - 1);
+  // The checksum is compared only by a read that reaches the end.
+  if (rest != copy->size() - 1 || zip_fread(entry.get(), &first, 1) != 0) {
+    fail("the entry {} is damaged", name);
+  }
+  return {{copy->data<std::byte>(), status.size}, copy};
+}
+
+}  // namespace pumice

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "formats/bytes.h"
+#include "ir/source.h"
+
+namespace pumice {
+
+/// The names of the models in a file written by `torch.export.save` or `package_pt2`.
+std::vector<std::string> pt2_model_names(const Bytes& file);
+
+/// Reads the model called `name`; if that is empty, the only one. Weights stay inside `file`.
+SourceProgram read_pt2(const Bytes& file, const std::string& name = {});
+
+}  // namespace pumice

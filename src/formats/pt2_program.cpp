@@ -1,0 +1,236 @@
+// The signature: inputs, outputs, dynamic sizes and the conditions on them.
+#include "formats/pt2_program.h"
+
+#include <map>
+
+#include "formats/size_expression.h"
+
+namespace pumice {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr int kSchemaMajor = 8;
+constexpr int64_t kLargestSize = (int64_t{1} << 31) - 1;
+
+struct Leaf {
+  std::string subscripts;  // "['a'][0]"
+  std::string dotted;      // "a.0"
+};
+
+// Turns a pytree spec into {"kind", "keys", "children"} or null, and lists its leaves.
+Json read_tree(const Json& spec, const Leaf& path, std::vector<Leaf>& leaves, int depth = 0) {
+  constexpr int kDeepest = 32;
+  if (depth > kDeepest) fail("its arguments or results nest more than {} deep", kDeepest);
+  if (spec.at("type").is_null()) {
+    leaves.push_back(path);
+    return nullptr;
+  }
+  const Json& children = spec.at("children_spec");
+  Json keys = spec.at("context");
+  if (keys.is_string()) keys = Json::parse(keys.get<std::string>(), nullptr, false);
+  const bool named = keys.is_array() && keys.size() == children.size() &&
+                     std::all_of(keys.begin(), keys.end(), std::mem_fn(&Json::is_primitive));
+  Json tree = {{"kind", spec.at("type")}, {"keys", named ? keys : Json()}};
+  tree["children"] = Json::array();
+  for (size_t i = 0; i < children.size(); ++i) {
+    const Json key = named ? keys[i] : Json(i);
+    const std::string word = key.is_string() ? key.get<std::string>() : key.dump();
+    const Leaf child{path.subscripts + (key.is_string() ? "['" + word + "']" : "[" + word + "]"),
+                     path.dotted.empty() ? word : path.dotted + "." + word};
+    tree["children"].push_back(read_tree(children[i], child, leaves, depth + 1));
+  }
+  return tree;
+}
+
+// A value frozen into the graph, as plain JSON.
+Json frozen_value(const Json& tagged) {
+  return {{"value", tagged.contains("as_none") ? Json() : tagged.front()}};
+}
+
+class SignatureReader {
+ public:
+  SignatureReader(const Json& document, SourceProgram& program)
+      : document_(document), module_(document.at("graph_module")), program_(program) {
+    const Json& call = module_.at("module_call_graph").at(0).at("signature");
+    const auto spec = [&](const char* key) {
+      return Json::parse(call.at(key).get<std::string>()).at(1);
+    };
+    convention_["arguments"] = read_tree(spec("in_spec"), {}, input_leaves_);
+    convention_["results"] = read_tree(spec("out_spec"), {}, output_leaves_);
+    convention_["argument_names"] = call.value("forward_arg_names", Json());
+    convention_["inputs"] = convention_["outputs"] = Json::array();
+  }
+
+  void read(const PayloadLookup& payload) {
+    for (const Json& spec : module_.at("signature").at("input_specs")) read_input(spec, payload);
+    for (const Json& spec : module_.at("signature").at("output_specs")) read_output(spec);
+    if (program_.output_targets.size() != program_.graph.outputs.size()) {
+      fail("its signature and its graph disagree on the outputs");
+    }
+    for (const Json& guard : document_.value("guards_code", Json::array())) {
+      read_guard(guard.get<std::string>());
+    }
+    program_.calling_convention = convention_.dump();
+  }
+
+ private:
+  void read_input(const Json& spec, const PayloadLookup& payload) {
+    const Json& body = spec.front();
+    const std::string& kind = spec.begin().key();
+    if (kind == "parameter" || kind == "buffer" || kind == "tensor_constant") {
+      const auto name = body.at("arg").at("name").get<std::string>();
+      const auto qualified = body.at(kind + "_name").get<std::string>();
+      program_.payloads[name] = payload(qualified);
+      input_of_payload_[qualified] = name;
+    } else if (kind == "constant_input") {
+      convention_["inputs"].push_back(frozen_value(body.at("value")));
+    } else if (kind == "user_input" && body.at("arg").contains("as_tensor")) {
+      read_user_input(body.at("arg").at("as_tensor").at("name").get<std::string>());
+    } else if (kind == "user_input") {
+      fail("it takes a dynamic number as an input. Pass that number as a tensor, or fix its value");
+    } else {
+      fail("it has an input of kind {}, which is not supported", kind);
+    }
+  }
+
+  void read_user_input(const std::string& name) {
+    const Json& meta = module_.at("graph").at("tensor_values").at(name);
+    const std::optional<DType> dtype = pt2_dtype(meta.at("dtype"));
+    if (!dtype) fail("the input {} has a complex, 8-bit float or wide unsigned dtype", name);
+    const Extents example = pt2_example_sizes(meta.at("sizes"));
+    element_count(example);
+    TensorType type{*dtype};
+    for (const Json& size : meta.at("sizes")) {
+      const int64_t hint = example[type.shape.size()];
+      type.shape.push_back(size.contains("as_expr")
+                               ? read_size(size.at("as_expr").at("expr_str").get<std::string>(), hint)
+                               : hint);
+    }
+    for (const std::string& source : guard_sources(convention_["inputs"].size())) {
+      for (int axis = 0; axis < type.rank(); ++axis) {
+        names_[fmt::format("{}.size()[{}]", source, axis)] = type.shape[axis];
+      }
+    }
+    program_.inputs.push_back({name, type});
+    convention_["inputs"].push_back(nullptr);
+  }
+
+  // The ways in which a guard may spell the input at `position`.
+  std::vector<std::string> guard_sources(size_t position) {
+    constexpr size_t kGroup = std::string_view("[0]").size();
+    std::vector<std::string> sources{fmt::format("L['flat_args'][{}]", position)};
+    if (position >= input_leaves_.size() || input_leaves_[position].subscripts.size() <= kGroup) {
+      return sources;
+    }
+    const Leaf& leaf = input_leaves_[position];
+    const std::string path = leaf.subscripts.substr(kGroup);
+    if (leaf.subscripts.starts_with("[1]")) {
+      return joined(sources, std::vector{"L" + path, "L['kwargs']" + path});
+    }
+    sources.push_back("L['args']" + path);
+    const auto argument = static_cast<size_t>(std::strtol(path.c_str() + 1, nullptr, 10));
+    if (const Json& names = convention_["argument_names"]; argument < names.size()) {
+      sources.push_back(fmt::format("L['{}']{}", names[argument].get<std::string>(),
+                                    path.substr(path.find(']') + 1)));
+    }
+    return sources;
+  }
+
+  // A size is a multiple of one symbol plus a constant, so its example gives that of the symbol.
+  Expr read_size(const std::string& text, int64_t example) {
+    std::string fresh;
+    const int id = static_cast<int>(program_.symbols.size());
+    Expr size = parse_size_expression(text, [&](const std::string& name) {
+      if (names_.contains(name)) return names_.at(name);
+      fresh = name;
+      return Expr::symbol(id, 0, kLargestSize, 0);
+    });
+    if (fresh.empty()) return size;
+    if (size.terms().size() != 1 || size.complexity() != 1) {
+      fail("the input size {} is not a multiple of one dimension", text);
+    }
+    // PyTorch reports a least size of 2 where it accepts 1.
+    const Json range = document_.at("range_constraints").value(fresh, Json::object());
+    const auto limit = [&](const char* key, int64_t otherwise) {
+      return range.contains(key) && !range.at(key).is_null() ? range.at(key).get<int64_t>()
+                                                             : otherwise;
+    };
+    const SizeSymbol symbol{limit("min_val", 1) > 2 ? limit("min_val", 1) : 1,
+                            std::min(limit("max_val", kLargestSize), kLargestSize),
+                            (example - size.offset()) / size.terms()[0].coefficient};
+    if (symbol.min > symbol.max) fail("the range of {} is empty", fresh);
+    program_.symbols.push_back(symbol);
+    names_[fresh] = Expr::symbol(id, symbol.min, symbol.max, symbol.hint);
+    return read_size(text, example);
+  }
+
+  void read_output(const Json& spec) {
+    const Json& body = spec.front();
+    const std::string& kind = spec.begin().key();
+    std::string target;
+    if (kind == "buffer_mutation" || kind == "parameter_mutation") {
+      const auto name = body.at(kind.substr(0, kind.find('_')) + "_name").get<std::string>();
+      if (!input_of_payload_.contains(name)) fail("it writes to {}, which it does not have", name);
+      target = input_of_payload_.at(name);
+    } else if (kind == "user_input_mutation") {
+      target = body.at("user_input_name").get<std::string>();
+    } else if (kind != "user_output") {
+      fail("it has an output of kind {}: it was exported for training", kind);
+    } else if (program_.graph.outputs.size() > program_.output_targets.size() &&
+               program_.graph.outputs[program_.output_targets.size()].as<Reference>()) {
+      const size_t leaf = convention_["outputs"].size();
+      const std::string path = leaf < output_leaves_.size() ? output_leaves_[leaf].dotted : "";
+      const bool named = path.find_first_not_of("0123456789.") != std::string::npos;
+      program_.output_names.push_back(
+          named ? path : fmt::format("output_{}", program_.output_names.size()));
+      convention_["outputs"].push_back(body.at("arg").contains("as_tensor") ? Json()
+                                                                            : Json("number"));
+    } else {
+      convention_["outputs"].push_back(frozen_value(body.at("arg")));
+    }
+    program_.output_targets.push_back(target);
+  }
+
+  void read_guard(const std::string& guard) {
+    Requirement requirement{1, guard};
+    try {
+      requirement.condition = parse_size_expression(guard, [&](const std::string& name) {
+        if (!names_.contains(name)) fail("{} is not the size of an input", name);
+        return names_.at(name);
+      });
+    } catch (const Error&) {
+      // The guard may be the only record of a branch, and only the example is known to pass it.
+      requirement.description = fmt::format("the example's sizes, as {} cannot be checked", guard);
+      for (int id = 0; id < std::ssize(program_.symbols); ++id) {
+        const auto [min, max, hint] = program_.symbols[id];
+        requirement.condition = requirement.condition * equal(Expr::symbol(id, min, max, hint), hint);
+      }
+    }
+    program_.requirements.push_back(requirement);
+  }
+
+  const Json& document_;
+  const Json& module_;
+  SourceProgram& program_;
+  Json convention_;
+  std::vector<Leaf> input_leaves_;
+  std::vector<Leaf> output_leaves_;
+  std::map<std::string, Expr> names_;
+  std::map<std::string, std::string> input_of_payload_;
+};
+
+}  // namespace
+
+SourceProgram read_pt2_program(const Json& document, const PayloadLookup& payload) {
+  const int major = document.at("schema_version").at("major").get<int>();
+  if (major != kSchemaMajor) {
+    fail("it has schema version {}, and this release reads version {}", major, kSchemaMajor);
+  }
+  SourceProgram program;
+  program.graph = read_pt2_graph(document.at("graph_module").at("graph"), program.ops);
+  SignatureReader(document, program).read(payload);
+  return program;
+}
+
+}  // namespace pumice

@@ -1,0 +1,60 @@
+#include "ir/array.h"
+
+#include <new>
+
+#include "ir/fail.h"
+
+namespace pumice {
+
+int64_t element_count(const Extents& shape) {
+  constexpr int64_t kMostElements = int64_t{1} << 56;
+  int64_t nonzero = 1;
+  bool empty = false;
+  for (const int64_t size : shape) {
+    empty |= size == 0;
+    if (size < 0 || __builtin_mul_overflow(nonzero, size == 0 ? 1 : size, &nonzero) ||
+        nonzero > kMostElements) {
+      fail("{} is not a possible shape", shape);
+    }
+  }
+  return empty ? 0 : nonzero;
+}
+
+Extents row_major_strides(const Extents& shape) {
+  Extents strides(shape.size(), 1);
+  for (size_t axis = shape.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * shape[axis];
+  return strides;
+}
+
+Tensor::Tensor(DType dtype, std::vector<int64_t> shape)
+    : dtype_(dtype), shape_(std::move(shape)), data_(nullptr) {
+  static constexpr std::align_val_t kCacheLine{64};
+  data_ = operator new(nbytes(), kCacheLine, std::nothrow);
+  if (!data_) fail("out of host memory for a {} tensor of shape {}", name_of(dtype), shape_);
+  owner_.reset(data_, [](void* memory) { operator delete(memory, kCacheLine); });
+}
+
+Tensor::Tensor(DType dtype, std::vector<int64_t> shape, void* data, std::shared_ptr<void> owner)
+    : dtype_(dtype), shape_(std::move(shape)), owner_(std::move(owner)), data_(data) {}
+
+int64_t Tensor::size() const { return element_count(shape_); }
+
+Array Array::allocate(DType dtype, const Extents& shape) { return of(Tensor(dtype, shape)); }
+
+Array Array::of(const Tensor& tensor) {
+  return {tensor.dtype(), tensor.shape(), row_major_strides(tensor.shape()),
+          tensor.data<std::byte>(), std::make_shared<Tensor>(tensor)};
+}
+
+int64_t Array::size() const { return element_count(shape); }
+
+bool Array::is_contiguous() const {
+  int64_t expected = 1;
+  for (int axis = rank() - 1; axis >= 0; --axis) {
+    if (shape[axis] != 1 && strides[axis] != expected) return size() == 0;
+    expected *= shape[axis];
+  }
+  return true;
+}
+
+}  // namespace pumice

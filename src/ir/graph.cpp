@@ -1,0 +1,128 @@
+#include "ir/graph.h"
+
+#include <algorithm>
+#include <iterator>
+
+namespace pumice {
+namespace {
+
+// Folding is refused where it would blow small constants up into a large one, as a mask does.
+bool is_foldable(const Graph& graph, const Node& node) {
+  constexpr int64_t kAlwaysFoldedElements = int64_t{1} << 20;
+  if (node.is<prim::Input, prim::State, prim::Missing>()) return false;
+  if (std::ranges::any_of(node.type.shape, &Expr::uses_symbols)) return false;
+  if (const auto* iota = node.as<prim::Iota>()) return !iota->value.uses_symbols();
+  if (!std::ranges::all_of(node.inputs, [&](NodeId id) { return graph[id].is_constant; })) {
+    return false;
+  }
+  if (const auto* view = node.as<prim::View>()) {
+    return !view->source.valid.uses_symbols() &&
+           std::ranges::none_of(view->source.coordinates, &Expr::uses_symbols);
+  }
+  const auto is_dynamic = [](const IndirectMap& map) {
+    return std::ranges::any_of(map.coordinates, [](auto& at) { return at && at->uses_symbols(); });
+  };
+  if (node.is<prim::Gather>() && is_dynamic(node.as<prim::Gather>()->source)) return false;
+  if (node.is<prim::Scatter>() && is_dynamic(node.as<prim::Scatter>()->target)) return false;
+  int64_t read = 0;
+  for (const NodeId input : node.inputs) {
+    const Node& base = graph[graph.base_of(input)];
+    if (!base.is<prim::Literal, prim::Iota>()) read += base.type.size().hint();
+  }
+  return node.inputs.empty() ||
+         node.type.size().hint() <= std::max(kAlwaysFoldedElements, 8 * read);
+}
+
+}  // namespace
+
+void Origin::include(const Origin& other) {
+  std::vector<int> both;
+  std::ranges::set_union(ops, other.ops, std::back_inserter(both));
+  ops = std::move(both);
+}
+
+NodeId Graph::add(Primitive primitive, TensorType type, std::vector<NodeId> inputs) {
+  if (type.rank() > kMaxRank) fail("rank {} is above the limit of {}", type.rank(), kMaxRank);
+  for (const Expr& size : type.shape) {
+    if (size.hint() < 0) fail("{} has a negative size", to_string(type));
+  }
+  Node node{std::move(primitive), std::move(type), std::move(inputs), current_origin};
+  if (node.type.size() == 0 && !node.is<prim::Input, prim::State>()) {
+    // Nothing computes an empty tensor, so no later stage has to think of them.
+    node.primitive = prim::Literal{convert({}, node.type.dtype)};
+    node.inputs.clear();
+  }
+  node.is_constant = is_foldable(*this, node);
+  nodes_.push_back(std::move(node));
+  return size() - 1;
+}
+
+void Graph::require(const Expr& condition, const std::string& description) {
+  if (condition == 1) return;
+  if (condition == 0) fail("it needs {}", description);
+  const auto same = [&](const Requirement& other) { return other.condition == condition; };
+  if (std::ranges::none_of(requirements, same)) requirements.push_back({condition, description});
+}
+
+std::vector<NodeId> Graph::results() const {
+  std::vector<NodeId> all = outputs;
+  for (const StateSlot& state : states) all.push_back(state.next);
+  return all;
+}
+
+std::vector<bool> Graph::live() const {
+  std::vector<bool> live(nodes_.size());
+  for (const NodeId id : results()) live[id] = true;
+  for (NodeId id = size() - 1; id >= 0; --id) {
+    if (!live[id]) continue;
+    for (const NodeId input : nodes_[id].inputs) live[input] = true;
+  }
+  return live;
+}
+
+std::vector<std::vector<NodeId>> Graph::consumers() const {
+  const std::vector<bool> is_live = live();
+  std::vector<std::vector<NodeId>> consumers(nodes_.size());
+  const auto note = [&](NodeId value, NodeId reader) {
+    auto& readers = consumers[value];
+    if (readers.empty() || readers.back() != reader) readers.push_back(reader);
+  };
+  for (NodeId id = 0; id < size(); ++id) {
+    if (!is_live[id]) continue;
+    for (const NodeId input : nodes_[id].inputs) note(input, id);
+  }
+  for (const NodeId id : results()) note(id, kNoNode);
+  return consumers;
+}
+
+NodeId Graph::base_of(NodeId id) const {
+  while (nodes_[id].is<prim::View>()) id = nodes_[id].inputs[0];
+  return id;
+}
+
+IndexMap Graph::view_of_base(NodeId id) const {
+  IndexMap map{axes_of(nodes_[id].type.shape)};
+  for (; nodes_[id].is<prim::View>(); id = nodes_[id].inputs[0]) {
+    map = nodes_[id].as<prim::View>()->source.after(map);
+  }
+  return map;
+}
+
+std::string to_string(const Graph& graph) {
+  const std::vector<bool> live = graph.live();
+  std::string text;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!live[id]) continue;
+    const Node& node = graph[id];
+    text += fmt::format("%{} = {} {} : {}", id, name_of(node.primitive), node.inputs,
+                        to_string(node.type));
+    if (const auto* view = node.as<prim::View>()) {
+      text += " at " + to_string(view->source.coordinates);
+      if (view->source.valid != 1) text += " if " + to_string(view->source.valid);
+    }
+    text += fmt::format("{}  # ops {}\n", node.is_constant ? " constant" : "", node.origin.ops);
+  }
+  return text + fmt::format("return {}\n", graph.results());
+}
+
+}  // namespace pumice

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "ir/fail.h"
+#include "ir/primitives.h"
+
+namespace pumice {
+
+using NodeId = int;
+constexpr NodeId kNoNode = -1;
+
+enum class Unit : uint8_t { Gpu, Cpu };
+
+/// Which of the user's ops a node does work for, and where they were placed.
+struct Origin {
+  std::vector<int> ops;  // positions in the source program's list of ops, ascending
+  Unit unit = Unit::Gpu;
+
+  void include(const Origin& other);
+};
+
+struct Node {
+  Primitive primitive;
+  TensorType type;
+  std::vector<NodeId> inputs;
+  Origin origin;
+  /// Known at load, so never computed during a call.
+  bool is_constant = false;
+  /// Held in half precision wherever the GPU stores it, although its type is float32.
+  bool stored_as_half = false;
+  /// A float32 product that may round its operands to half precision.
+  bool multiplies_halves = false;
+
+  template <typename P>
+  const P* as() const {
+    return std::get_if<P>(&primitive);
+  }
+  template <typename... P>
+  bool is() const {
+    return (std::holds_alternative<P>(primitive) || ...);
+  }
+  bool is(MapOp op) const { return is<prim::Map>() && as<prim::Map>()->op == op; }
+  /// Whether it does work during a call. Other nodes belong to no unit.
+  bool computes() const {
+    return !is_constant && !is<prim::Input, prim::State, prim::Literal, prim::Iota, prim::View>();
+  }
+};
+
+/// Something that must hold of the sizes of a call.
+struct Requirement {
+  Expr condition;
+  std::string description;
+};
+
+struct StateSlot {
+  Array initial;
+  NodeId next = kNoNode;  // its value once the call ends
+  Unit unit = Unit::Cpu;  // where it stays between calls
+};
+
+/// A functional graph of primitives. Each node comes after its inputs.
+class Graph {
+ public:
+  /// Adds a node with `current_origin`.
+  NodeId add(Primitive primitive, TensorType type, std::vector<NodeId> inputs);
+  void require(const Expr& condition, const std::string& description);
+
+  const Node& operator[](NodeId id) const { return nodes_[id]; }
+  Node& operator[](NodeId id) { return nodes_[id]; }
+  int size() const { return static_cast<int>(nodes_.size()); }
+
+  /// The outputs, then the next value of each state.
+  std::vector<NodeId> results() const;
+  /// Which nodes the results depend on.
+  std::vector<bool> live() const;
+  /// For each node, the distinct live nodes that read it. Being a result counts as `kNoNode`.
+  std::vector<std::vector<NodeId>> consumers() const;
+  /// The first node under `id` that is not a view.
+  NodeId base_of(NodeId id) const;
+  /// All the views between `id` and its base, as one.
+  IndexMap view_of_base(NodeId id) const;
+
+  std::vector<NodeId> outputs;
+  std::vector<StateSlot> states;
+  std::vector<Requirement> requirements;
+  /// For each node of the graph as first lowered, the node here with the same value, if any.
+  std::vector<NodeId> descendants;
+  Origin current_origin;
+
+ private:
+  std::deque<Node> nodes_;  // A deque, so that references survive `add`.
+};
+
+/// Fails if a node breaks the rules of its primitive.
+void verify(const Graph& graph);
+std::string to_string(const Graph& graph);
+
+}  // namespace pumice

@@ -1,0 +1,47 @@
+#include "ir/primitives.h"
+
+#include <array>
+#include <cmath>
+
+namespace pumice {
+
+std::string_view name_of(MapOp op) {
+  constexpr std::array kNames{
+      "cast", "neg", "abs",        "not",         "exp",   "expm1", "log",        "log1p", "sqrt",
+      "rsqrt", "sin", "cos",       "tanh",        "erf",   "floor", "round",      "trunc", "add",
+      "sub",  "mul", "div",        "rem",         "pow",   "atan2", "min",        "max",   "and",
+      "or",   "xor", "shift_left", "shift_right", "equal", "less",  "less_equal", "where"};
+  static_assert(kNames.size() == static_cast<size_t>(MapOp::Where) + 1);
+  return kNames.at(static_cast<size_t>(op));
+}
+
+std::string_view name_of(const Primitive& primitive) {
+  constexpr std::array kNames{"input",  "state",  "constant", "literal", "iota",        "map",
+                              "view",   "concat", "reduce",   "gather",  "scatter", "scan", "sort", "matmul",
+                              "convolution", "attention", "missing"};
+  static_assert(kNames.size() == std::variant_size_v<Primitive>);
+  if (const auto* map = std::get_if<prim::Map>(&primitive)) return name_of(map->op);
+  return kNames.at(primitive.index());
+}
+
+MapOp step_of(ReduceOp op) {
+  constexpr std::array kSteps{MapOp::Add, MapOp::Mul, MapOp::Min, MapOp::Max};
+  return kSteps.at(static_cast<size_t>(op));
+}
+
+Number identity_of(ReduceOp op, DType dtype) {
+  if (op == ReduceOp::Min) return highest(dtype);
+  if (op == ReduceOp::Max) return lowest(dtype);
+  return convert(int64_t{op == ReduceOp::Product}, dtype);
+}
+
+IndexMap IndexMap::after(const IndexMap& first) const {
+  return {at(coordinates, first.coordinates), valid.at(first.coordinates) * first.valid};
+}
+
+bool prim::Literal::operator==(const Literal& other) const {
+  return value == other.value &&
+         std::signbit(as_double(value)) == std::signbit(as_double(other.value));
+}
+
+}  // namespace pumice

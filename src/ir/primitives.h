@@ -1,0 +1,173 @@
+// The primitives that every operator is lowered to. Each says what its inputs are.
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "ir/array.h"
+#include "ir/tensor_type.h"
+
+namespace pumice {
+
+// clang-format off
+enum class MapOp : uint8_t {
+  Cast,  // to the same dtype, it is a copy
+  Neg, Abs, Not, Exp, Expm1, Log, Log1p, Sqrt, Rsqrt, Sin, Cos, Tanh, Erf, Floor, Round, Trunc,
+  Add, Sub, Mul,
+  Div, Rem,  // as in C: integers truncate, and the remainder has the sign of the dividend
+  Pow, Atan2,
+  Min, Max,  // NaN wins
+  And, Or, Xor, ShiftLeft, ShiftRight,
+  Equal, Less, LessEqual,
+  Where,
+};
+// clang-format on
+
+enum class ReduceOp : uint8_t { Sum, Product, Min, Max };
+
+std::string_view name_of(MapOp op);
+MapOp step_of(ReduceOp op);
+Number identity_of(ReduceOp op, DType dtype);
+
+/// For each position in one tensor (index `i` is axis `i`), a position in another, if `valid`.
+struct IndexMap {
+  Coordinates coordinates;
+  Expr valid = 1;
+
+  /// This map, applied to the positions that `first` gives.
+  IndexMap after(const IndexMap& first) const;
+  bool operator==(const IndexMap&) const = default;
+};
+
+/// A position of which some coordinates are expressions, and the rest (`nullopt`) are read in
+/// order from integer tensors. A value out of range is an error.
+struct IndirectMap {
+  std::vector<std::optional<Expr>> coordinates;
+  bool wraps_negative = false;
+  bool operator==(const IndirectMap&) const = default;
+};
+
+namespace prim {
+
+struct Input {
+  int position;
+  bool operator==(const Input&) const = default;
+};
+
+/// A tensor that outlives a call, as it stands when the call begins.
+struct State {
+  int position;
+  bool operator==(const State&) const = default;
+};
+
+struct Constant {
+  Array array;
+  bool operator==(const Constant&) const = default;
+};
+
+/// The same number everywhere.
+struct Literal {
+  Number value;
+  bool operator==(const Literal& other) const;
+};
+
+/// An expression of each element's own coordinates.
+struct Iota {
+  Expr value;
+  bool operator==(const Iota&) const = default;
+};
+
+/// Element by element, on inputs of the result's shape.
+struct Map {
+  MapOp op;
+  bool operator==(const Map&) const = default;
+};
+
+struct View {
+  IndexMap source;
+  /// Where each element of the input shows, if none shows twice. Writes go back through it.
+  std::optional<IndexMap> inverse;
+  Number fill;  // where `source` is not valid
+
+  /// Whether it only moves elements, as a reshape or a permute does.
+  bool is_bijection() const { return source.valid == 1 && inverse && inverse->valid == 1; }
+  bool operator==(const View&) const = default;
+};
+
+struct Concat {
+  int axis;
+  bool operator==(const Concat&) const = default;
+};
+
+/// Keeps `axes`, which ascend, with size 1.
+struct Reduce {
+  ReduceOp op;
+  std::vector<int> axes;
+  bool operator==(const Reduce&) const = default;
+};
+
+/// Inputs: data, then index tensors of the result's shape.
+struct Gather {
+  IndirectMap source;
+  bool operator==(const Gather&) const = default;
+};
+
+/// Inputs: a base, updates, then index tensors of the updates' shape. The result is the base with
+/// each update written at `target`, or combined with what is there.
+struct Scatter {
+  IndirectMap target;
+  std::optional<ReduceOp> combine;
+  bool operator==(const Scatter&) const = default;
+};
+
+/// A running reduction along the last axis, each element included.
+struct Scan {
+  ReduceOp op;
+  bool operator==(const Scan&) const = default;
+};
+
+/// The int64 positions that put the last axis in order. It is stable, and NaN is the largest.
+struct Sort {
+  bool descending;
+  bool operator==(const Sort&) const = default;
+};
+
+/// Inputs: [batch..., M, K] and [batch..., K, N].
+struct Matmul {
+  bool operator==(const Matmul&) const = default;
+};
+
+/// Inputs: [N, C, spatial...] and weights [O, C / groups, window...]. Padding is with zeros.
+struct Convolution {
+  Extents stride;
+  Extents padding;  // before each axis; the result's shape implies what comes after
+  Extents dilation;
+  int64_t groups;
+  bool operator==(const Convolution&) const = default;
+};
+
+/// softmax(scale * Q K^T + bias) V, with zeros for a row that is wholly masked. Inputs:
+/// [batch..., L, D], [batch..., S, D], [batch..., S, E] and optionally a bias [batch..., L, S].
+struct Attention {
+  double scale;
+  bool causal;
+  bool operator==(const Attention&) const = default;
+};
+
+/// Stands in for a result of an op that cannot be lowered, so that the rest can still be planned.
+struct Missing {
+  int result;
+  bool operator==(const Missing&) const = default;
+};
+
+}  // namespace prim
+
+using Primitive = std::variant<prim::Input, prim::State, prim::Constant, prim::Literal, prim::Iota,
+                               prim::Map, prim::View, prim::Concat, prim::Reduce, prim::Gather,
+                               prim::Scatter, prim::Scan, prim::Sort, prim::Matmul, prim::Convolution, prim::Attention, prim::Missing>;
+
+std::string_view name_of(const Primitive& primitive);
+
+}  // namespace pumice

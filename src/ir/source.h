@@ -1,0 +1,106 @@
+// A model as its file gives it: ATen calls on named values, which may write in place.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <variant>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace pumice {
+
+struct SourceGraph;
+
+/// The name of a tensor or a scalar that the graph computes.
+struct Reference {
+  std::string name;
+};
+
+/// An argument that the reader has no form for. Using it is an error.
+struct Opaque {
+  std::string kind;
+};
+
+struct Argument {
+  using List = std::vector<Argument>;
+  std::variant<std::monostate, bool, int64_t, double, std::string, DType, Reference, List,
+               std::shared_ptr<const SourceGraph>, Opaque>
+      value;
+
+  template <typename T>
+  const T* as() const {
+    return std::get_if<T>(&value);
+  }
+};
+
+struct NamedArgument {
+  std::string name;
+  Argument argument;
+  bool positional = true;
+};
+
+struct Module {
+  std::string path;  // "encoder.layer.3"
+  std::string type;  // "torch.nn.modules.conv.Conv2d"
+};
+
+struct SourceOp {
+  std::string name;
+  std::string target;  // "aten.add.Tensor"
+  std::vector<NamedArgument> arguments;
+  std::vector<std::string> outputs;  // lists are flattened; an absent result has no name
+  std::vector<Module> modules;       // outermost first
+  std::string location;              // "model.py:12"
+};
+
+/// What PyTorch saw of a tensor while it traced the example.
+struct TracedTensor {
+  std::optional<DType> dtype;  // none for one that Pumice lacks
+  Extents shape;               // -1 where it depends on data
+  Extents strides;
+};
+
+struct SourceGraph {
+  std::vector<std::string> inputs;
+  std::vector<int> ops;  // positions in SourceProgram::ops, in order of execution
+  std::vector<Argument> outputs;
+  std::unordered_map<std::string, TracedTensor> tensors;
+};
+
+struct UserInput {
+  std::string name;
+  TensorType type;
+};
+
+struct SizeSymbol {
+  int64_t min;
+  int64_t max;
+  int64_t hint;
+};
+
+struct SourceProgram {
+  std::string name;  // among the models of its file
+  SourceGraph graph;
+  /// The ops of the graph and of those nested in it.
+  std::vector<SourceOp> ops;
+  /// Parameters, buffers and constants, by the name of the graph input that each feeds.
+  std::unordered_map<std::string, Array> payloads;
+  std::vector<UserInput> inputs;
+  /// For each output of the graph, the input that it is written back to; empty for the user's own.
+  std::vector<std::string> output_targets;
+  std::vector<SizeSymbol> symbols;
+  std::vector<Requirement> requirements;
+  /// JSON that describes the nesting of arguments and results, and the values frozen into them.
+  std::string calling_convention;
+  std::vector<std::string> output_names;  // of the tensors among the user's outputs
+
+  Sizes example_sizes() const;
+};
+
+/// For messages: "aten.add.Tensor (node add_3 in encoder.layer.0, model.py:12)".
+std::string describe(const SourceOp& op);
+
+}  // namespace pumice

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ir/dtype.h"
+#include "ir/expr.h"
+
+namespace pumice {
+
+using Shape = std::vector<Expr>;
+/// One expression for each axis of a tensor.
+using Coordinates = std::vector<Expr>;
+
+/// The rank of any tensor in a graph. Windows double a model's own ranks.
+constexpr int kMaxRank = 16;
+
+struct TensorType {
+  DType dtype = DType::Float32;
+  Shape shape;
+  /// The axes from outermost to innermost in memory; empty for row-major.
+  std::vector<int> dim_order;
+
+  int rank() const { return static_cast<int>(shape.size()); }
+  Expr size() const;
+  Expr nbytes() const;
+  Shape strides() const;
+  /// The position, in elements, of the element at `coordinates`.
+  Expr offset(std::span<const Expr> coordinates) const;
+
+  bool operator==(const TensorType&) const = default;
+};
+
+Expr product(std::span<const Expr> sizes);
+/// A loop index for each axis, with ids counted from `first_id`.
+Coordinates axes_of(const Shape& shape, int first_id = 0);
+/// The row-major position of `coordinates`, and its inverse.
+Expr flatten(std::span<const Expr> coordinates, const Shape& shape);
+Coordinates unflatten(const Expr& position, const Shape& shape);
+/// `coordinates`, with index `i` replaced by `values[i]`.
+Coordinates at(const Coordinates& coordinates, std::span<const Expr> values);
+std::vector<int64_t> evaluate(const Shape& shape, const Sizes& sizes);
+
+std::string to_string(const Shape& shape);
+std::string to_string(const TensorType& type);
+
+/// Joins vectors end to end.
+template <typename T, typename... Rest>
+std::vector<T> joined(std::vector<T> first, const Rest&... rest) {
+  (first.insert(first.end(), rest.begin(), rest.end()), ...);
+  return first;
+}
+
+/// The items from `begin` up to `end`.
+template <typename T>
+std::vector<T> part(const std::vector<T>& items, int begin, int end) {
+  return {items.begin() + begin, items.begin() + end};
+}
+
+}  // namespace pumice

@@ -1,0 +1,175 @@
+#include "ir/value.h"
+
+#include <algorithm>
+
+namespace pumice {
+namespace {
+
+Values with_indices(Values inputs, const Values& indices, const Shape& shape) {
+  for (const Value index : indices) {
+    if (index.dtype() != DType::Int64 && index.dtype() != DType::Int32) {
+      fail("indices must be int64 or int32, not {}", name_of(index.dtype()));
+    }
+    inputs.push_back(broadcast_to(index, shape));
+  }
+  return inputs;
+}
+
+}  // namespace
+
+const Expr& Value::shape(int axis) const {
+  if (axis < -rank() || axis >= rank()) fail("{} has no axis {}", to_string(type()), axis);
+  return shape()[axis < 0 ? axis + rank() : axis];
+}
+
+Value add_node(Primitive primitive, TensorType type, const Values& inputs) {
+  std::vector<NodeId> ids;
+  for (const Value input : inputs) ids.push_back(input.id);
+  Graph* graph = inputs.at(0).graph;
+  return {graph, graph->add(std::move(primitive), std::move(type), std::move(ids))};
+}
+
+void require_equal(Graph& graph, const Expr& a, const Expr& b, std::string_view what) {
+  if (a == b) return;
+  const std::string description =
+      fmt::format("{} to agree ({} and {})", what, to_string(a), to_string(b));
+  graph.require(a.hint() == b.hint() ? equal(a, b) : 0, description);
+}
+
+Value constant(Graph& graph, const Array& array) {
+  const Shape shape(array.shape.begin(), array.shape.end());
+  return {&graph, graph.add(prim::Constant{array}, {array.dtype, shape}, {})};
+}
+
+Value full(Graph& graph, const Shape& shape, Number value, DType dtype) {
+  return {&graph, graph.add(prim::Literal{convert(value, dtype)}, {dtype, shape}, {})};
+}
+
+Value full_like(Value x, Number value) { return full(*x.graph, x.shape(), value, x.dtype()); }
+
+Value iota(Graph& graph, const Shape& shape, const Expr& value, DType dtype) {
+  if (value.is_constant()) return full(graph, shape, value.offset(), dtype);
+  return {&graph, graph.add(prim::Iota{value}, {dtype, shape}, {})};
+}
+
+Shape broadcast_shapes(Graph& graph, const Shape& a, const Shape& b) {
+  if (a.size() < b.size()) return broadcast_shapes(graph, b, a);
+  Shape shape = a;
+  for (size_t i = 0; i < b.size(); ++i) {
+    Expr& size = shape[a.size() - b.size() + i];
+    if (b[i] == 1) continue;
+    if (size != 1) require_equal(graph, size, b[i], "broadcast sizes");
+    if (size == 1 || b[i].complexity() < size.complexity()) size = b[i];
+  }
+  return shape;
+}
+
+Value map(MapOp op, const Values& operands) {
+  Graph& graph = *operands.at(0).graph;
+  Shape shape;
+  for (const Value operand : operands) shape = broadcast_shapes(graph, shape, operand.shape());
+  Values inputs;
+  for (const Value operand : operands) {
+    const auto* literal = operand.node().as<prim::Literal>();
+    inputs.push_back(literal && operand.shape() != shape
+                         ? full(graph, shape, literal->value, operand.dtype())
+                         : broadcast_to(operand, shape));
+  }
+  const bool compares = op == MapOp::Equal || op == MapOp::Less || op == MapOp::LessEqual;
+  return add_node(prim::Map{op}, {compares ? DType::Bool : operands.back().dtype(), shape}, inputs);
+}
+
+Value map(MapOp op, const Operand& a, const Operand& b) {
+  const Value like = a.value.graph ? a.value : b.value;
+  const auto value_of = [&](const Operand& operand) {
+    return operand.value.graph ? operand.value : full_like(like, operand.number);
+  };
+  return map(op, Values{value_of(a), value_of(b)});
+}
+
+Value cast(Value x, DType dtype) {
+  if (x.dtype() == dtype) return x;
+  const auto* literal = x.node().as<prim::Literal>();
+  if (literal && !is_half(dtype) && !is_half(x.dtype())) {
+    return full(*x.graph, x.shape(), literal->value, dtype);
+  }
+  return add_node(prim::Map{MapOp::Cast}, {dtype, x.shape()}, {x});
+}
+
+Value copy(Value x) { return add_node(prim::Map{MapOp::Cast}, {x.dtype(), x.shape()}, {x}); }
+
+Value where(Value condition, Value a, Value b) { return map(MapOp::Where, {condition, a, b}); }
+
+Value concat(const Values& parts, int axis) {
+  // Wide concatenations become trees, so that no kernel has to bind every part.
+  constexpr int kWidest = 8;
+  if (parts.size() == 1) return parts[0];
+  if (const int count = static_cast<int>(parts.size()); count > kWidest) {
+    Values groups;
+    for (int first = 0; first < count; first += kWidest) {
+      groups.push_back(concat(part(parts, first, std::min(first + kWidest, count)), axis));
+    }
+    return concat(groups, axis);
+  }
+  Shape shape = parts.at(0).shape();
+  shape.at(axis) = 0;
+  for (const Value piece : parts) {
+    if (piece.rank() != parts[0].rank()) fail("the tensors to join differ in rank");
+    for (int i = 0; i < piece.rank(); ++i) {
+      if (i != axis) require_equal(*piece.graph, shape[i], piece.shape(i), "the sizes not joined");
+    }
+    shape[axis] = shape[axis] + piece.shape(axis);
+  }
+  return add_node(prim::Concat{axis}, {parts[0].dtype(), shape}, parts);
+}
+
+Value reduce(ReduceOp op, Value x, std::vector<int> axes) {
+  std::erase_if(axes, [&](int axis) { return x.shape(axis) == 1; });
+  if (axes.empty()) return x;
+  std::ranges::sort(axes);
+  Shape shape = x.shape();
+  for (const int axis : axes) shape[axis] = 1;
+  if (x.type().size() == 0) return full(*x.graph, shape, identity_of(op, x.dtype()), x.dtype());
+  return add_node(prim::Reduce{op, axes}, {x.dtype(), shape}, {x});
+}
+
+Value gather(Value data, const Shape& shape, IndirectMap source, const Values& indices) {
+  return add_node(prim::Gather{std::move(source)}, {data.dtype(), shape},
+                  with_indices({data}, indices, shape));
+}
+
+Value scatter(Value base, Value updates, IndirectMap target, const Values& indices,
+              std::optional<ReduceOp> combine) {
+  if (base.dtype() != updates.dtype()) fail("a tensor and its updates must have one dtype");
+  if (updates.type().size() == 0) return base;
+  return add_node(prim::Scatter{std::move(target), combine}, {base.dtype(), base.shape()},
+                  with_indices({base, updates}, indices, updates.shape()));
+}
+
+Value scan(ReduceOp op, Value x, int axis) {
+  if (x.rank() == 0 || x.shape(axis).max() <= 1) return x;
+  x = move_axis(x, axis, x.rank() - 1);
+  return move_axis(add_node(prim::Scan{op}, {x.dtype(), x.shape()}, {x}), x.rank() - 1, axis);
+}
+
+Value argsort(Value x, int axis, bool descending) {
+  if (x.rank() == 0 || x.shape(axis).max() <= 1) return full(*x.graph, x.shape(), {}, DType::Int64);
+  x = move_axis(x, axis, x.rank() - 1);
+  const Value order = add_node(prim::Sort{descending}, {DType::Int64, x.shape()}, {x});
+  return move_axis(order, x.rank() - 1, axis);
+}
+
+Value matmul(Value a, Value b) {
+  Graph& graph = *a.graph;
+  if (a.dtype() != b.dtype()) fail("the operands of a matrix product must have one dtype");
+  require_equal(graph, a.shape(-1), b.shape(-2), "the inner sizes of a matrix product");
+  const Shape batch =
+      broadcast_shapes(graph, part(a.shape(), 0, a.rank() - 2), part(b.shape(), 0, b.rank() - 2));
+  const Shape shape = joined(batch, Shape{a.shape(-2), b.shape(-1)});
+  if (a.shape(-1) == 0 || product(shape) == 0) return full(graph, shape, {}, a.dtype());
+  a = broadcast_to(a, joined(batch, Shape{a.shape(-2), a.shape(-1)}));
+  b = broadcast_to(b, joined(batch, Shape{b.shape(-2), b.shape(-1)}));
+  return add_node(prim::Matmul{}, {a.dtype(), shape}, {a, b});
+}
+
+}  // namespace pumice

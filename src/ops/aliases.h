@@ -1,0 +1,35 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/value.h"
+
+namespace pumice::ops {
+
+/// Makes PyTorch's shared, mutable memory functional. A tensor is either memory of its own or a
+/// view of another tensor; a write makes a new value for the memory, which every view then sees.
+class Aliases {
+ public:
+  using Handle = int;
+
+  Handle fresh(Value value);
+  /// `result` as a view of `source` if only views lead from one to the other, and fresh if not.
+  Handle derive(Handle source, Value result);
+  Value read(Handle tensor);
+  void write(Handle tensor, Value value);
+  bool was_written(Handle tensor) const { return entries_[entries_[tensor].root].version > 0; }
+
+ private:
+  struct Entry {
+    Handle root;
+    Handle parent;
+    Value value;  // for a view, as of `version`
+    int version;
+  };
+  std::vector<Entry> entries_;
+};
+
+/// `base`, with `update` written where the view `window` of it shows.
+Value write_through(Value base, const prim::View& window, Value update);
+
+}  // namespace pumice::ops

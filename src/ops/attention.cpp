@@ -1,0 +1,68 @@
+#include <cmath>
+
+#include "ops/functions.h"
+#include "ops/table.h"
+
+namespace pumice::ops {
+namespace {
+
+// Lets each group of query heads see its one key or value head.
+Value share_heads(Value x, const Expr& heads) {
+  if (x.shape(-3) == heads || x.shape(-3) == 1) return x;
+  const int axis = x.rank() - 3;
+  Shape shape = x.shape();
+  shape[axis] = heads;
+  Coordinates source = axes_of(shape);
+  source[axis] = source[axis] / (heads / x.shape(axis));
+  return reindex(x, shape, source);
+}
+
+Value attention(const Call& call) {
+  refuse_training(call.real("dropout_p") > 0);
+  Values inputs{call.tensor("query"), call.tensor("key"), call.tensor("value")};
+  const DType dtype = inputs[0].dtype();
+  Shape batch;
+  for (Value& x : inputs) {
+    if (x.dtype() != dtype || !is_floating(dtype) || x.rank() < 2) {
+      fail("its inputs must be matrices of one floating dtype");
+    }
+    if (call.flag("enable_gqa")) x = share_heads(x, inputs[0].shape(-3));
+    batch = broadcast_shapes(call.graph, batch, part(x.shape(), 0, x.rank() - 2));
+  }
+  for (Value& x : inputs) x = broadcast_to(x, joined(batch, Shape{x.shape(-2), x.shape(-1)}));
+  const Expr depth = inputs[0].shape(-1);
+  require_equal(call.graph, depth, inputs[1].shape(-1), "the head sizes of queries and keys");
+  require_equal(call.graph, inputs[1].shape(-2), inputs[2].shape(-2), "the lengths of keys and values");
+  const Shape shape = joined(batch, Shape{inputs[0].shape(-2), inputs[2].shape(-1)});
+  if (product(shape) == 0 || inputs[1].shape(-2) == 0) return full(call.graph, shape, {}, dtype);
+
+  double scale = 1;
+  if (call.given("scale") && !call["scale"].as<Scalar>()) {
+    scale = call.real("scale");
+  } else if (call.given("scale")) {
+    inputs[0] = inputs[0] * call.operand("scale", dtype);
+  } else if (depth.is_constant()) {
+    scale = 1 / std::sqrt(static_cast<double>(std::max<int64_t>(depth.offset(), 1)));
+  } else {
+    inputs[0] = inputs[0] * rsqrt(iota(call.graph, {}, depth, dtype));
+  }
+  if (call.given("attn_mask")) {
+    Value bias = call.tensor("attn_mask");
+    if (bias.dtype() == DType::Bool) {
+      bias = where(bias, full(call.graph, {}, {}, dtype), full(call.graph, {}, lowest(dtype), dtype));
+    }
+    inputs.push_back(broadcast_to(bias, joined(batch, Shape{inputs[0].shape(-2), inputs[1].shape(-2)})));
+  }
+  return add_node(prim::Attention{scale, call.flag("is_causal")}, {dtype, shape}, inputs);
+}
+
+}  // namespace
+
+void define_attention(Table& table) {
+  table.define("scaled_dot_product_attention",
+               "query key value attn_mask=None dropout_p=0.0 is_causal=False scale=None "
+               "enable_gqa=False",
+               attention);
+}
+
+}  // namespace pumice::ops

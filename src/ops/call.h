@@ -1,0 +1,85 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "ir/source.h"
+#include "ir/value.h"
+
+namespace pumice::ops {
+
+/// A Python number that the graph computes: from sizes, as an exact fraction, or else from data.
+struct Scalar {
+  DType dtype = DType::Int64;  // Bool, Int64 or Float32
+  Expr numerator;
+  Expr denominator = 1;
+  std::optional<Value> tensor;  // of rank 0, when it is not exact
+};
+
+/// An argument, with its references resolved.
+struct Bound {
+  using List = std::vector<Bound>;
+  std::variant<std::monostate, bool, int64_t, double, std::string, DType, Value, Scalar, List,
+               Opaque>
+      value;
+  /// What the trace recorded of a tensor, if anything.
+  const TracedTensor* traced = nullptr;
+
+  template <typename T>
+  const T* as() const {
+    return std::get_if<T>(&value);
+  }
+};
+
+/// One call of an operator. Each accessor fails if the argument is of another kind.
+class Call {
+ public:
+  using Arguments = std::vector<std::pair<std::string_view, Bound>>;
+  Call(Graph& graph, Arguments arguments) : graph(graph), arguments_(std::move(arguments)) {}
+
+  const Bound& operator[](std::string_view name) const;
+  /// Whether the operator has this argument, and it is not None.
+  bool given(std::string_view name) const;
+
+  Value tensor(std::string_view name) const;
+  Values tensors(std::string_view name) const;
+  /// A tensor or a number, as a value of `dtype`.
+  Value operand(std::string_view name, DType dtype) const;
+  /// PyTorch's result type for these tensors and numbers. Those that are None are skipped.
+  DType result_type(std::initializer_list<std::string_view> names) const;
+
+  Expr size(std::string_view name) const;
+  Shape sizes(std::string_view name) const;
+  int64_t integer(std::string_view name) const;
+  Extents integers(std::string_view name) const;
+  /// Exactly `count` integers, of which one may stand for all.
+  Extents integers(std::string_view name, int count) const;
+  Number number(std::string_view name) const;
+  double real(std::string_view name) const { return as_double(number(name)); }
+  bool flag(std::string_view name) const;
+  const std::string& text(std::string_view name) const;
+  DType dtype(std::string_view name, DType if_none) const;
+  /// An axis of a tensor of `rank`, made non-negative.
+  int axis(std::string_view name, int rank) const;
+  std::vector<int> axes(std::string_view name, int rank) const;
+
+  Graph& graph;
+
+ private:
+  Arguments arguments_;
+};
+
+/// As in PyTorch, a tensor of rank 0 accepts axes 0 and -1.
+int wrap_axis(int64_t axis, int rank);
+/// A tensor or a number, as a value of `dtype`.
+Value value_of(Graph& graph, const Bound& operand, DType dtype);
+
+/// The dtype that a floating-point function gives for `dtype`.
+constexpr DType floating(DType dtype) { return is_floating(dtype) ? dtype : DType::Float32; }
+/// `x` as at least float32, in which sums and norms are computed.
+inline Value widen(Value x) { return cast(x, promote(x.dtype(), DType::Float32)); }
+
+}  // namespace pumice::ops

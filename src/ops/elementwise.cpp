@@ -1,0 +1,179 @@
+// Arithmetic, comparison and logic, with PyTorch's broadcasting and type promotion.
+#include <cmath>
+
+#include "ops/functions.h"
+#include "ops/table.h"
+
+namespace pumice::ops {
+namespace {
+
+using Unary = std::function<Value(Value)>;
+using Binary = std::function<Value(Value, Value)>;
+using Promotion = DType (*)(DType);
+
+DType promoted(DType dtype) { return dtype; }
+DType boolean(DType /*dtype*/) { return DType::Bool; }
+
+Unary unary(MapOp op) {
+  return [op](Value x) { return map(op, x); };
+}
+
+Binary binary(MapOp op) {
+  return [op](Value a, Value b) { return map(op, a, b); };
+}
+
+void define_unary(Table& table, std::string_view overloads, const Unary& function,
+                  Promotion promotion = floating) {
+  table.define(overloads, "self", [=](const Call& call) {
+    return function(call.operand("self", promotion(call.result_type({"self"}))));
+  });
+}
+
+void define_binary(Table& table, std::string_view overloads, const Binary& function,
+                   Promotion promotion = promoted) {
+  table.define(overloads, "self other", [=](const Call& call) {
+    const DType dtype = promotion(call.result_type({"self", "other"}));
+    return function(call.operand("self", dtype), call.operand("other", dtype));
+  });
+}
+
+// Where C's remainder has the wrong sign, division that rounds down differs from C's.
+Value rounds_up(Value a, Value b) {
+  const Value rest = map(MapOp::Rem, a, b);
+  return ~equals(rest, 0) & map(MapOp::Xor, rest < 0, b < 0);
+}
+
+Value remainder(Value a, Value b) {
+  const Value rest = map(MapOp::Rem, a, b);
+  return where(rounds_up(a, b), rest + b, rest);
+}
+
+Value floor_divide(Value a, Value b) {
+  const Value correction = cast(rounds_up(a, b), a.dtype());
+  if (!is_floating(a.dtype())) return a / b - correction;
+  const Value whole = map(MapOp::Round, (a - map(MapOp::Rem, a, b)) / b);
+  return where(equals(b, 0), a / b, whole - correction);
+}
+
+// A driver's pow is inexact, so common exponents are multiplications and roots.
+Value power(Value x, Value exponent) {
+  const auto* literal = exponent.node().as<prim::Literal>();
+  if (!literal || exponent.rank() > 0) return map(MapOp::Pow, x, exponent);
+  const double n = as_double(literal->value);
+  if (n == 0) return full_like(x, 1.0);
+  if (n == 1) return x;
+  if (n == 2) return x * x;
+  if (n == 3) return x * x * x;
+  if (is_floating(x.dtype()) && n == 0.5) return sqrt(x);
+  if (is_floating(x.dtype()) && n == -0.5) return rsqrt(x);
+  if (is_floating(x.dtype()) && (n == -1 || n == -2)) return 1 / (n == -1 ? x : x * x);
+  return map(MapOp::Pow, x, exponent);
+}
+
+void define_functions(Table& table) {
+  for (const MapOp op : {MapOp::Exp, MapOp::Expm1, MapOp::Log, MapOp::Log1p, MapOp::Sqrt,
+                         MapOp::Rsqrt, MapOp::Sin, MapOp::Cos, MapOp::Tanh, MapOp::Erf}) {
+    define_unary(table, name_of(op), unary(op));
+  }
+  define_unary(table, "reciprocal", [](Value x) { return 1 / x; });
+  define_unary(table, "neg negative", unary(MapOp::Neg), promoted);
+  define_unary(table, "abs absolute", unary(MapOp::Abs), promoted);
+  define_unary(table, "square", [](Value x) { return x * x; }, promoted);
+  const auto rounding = [&](std::string_view overloads, const Unary& function) {
+    define_unary(table, overloads,
+                 [=](Value x) { return is_floating(x.dtype()) ? function(x) : x; }, promoted);
+  };
+  rounding("floor", unary(MapOp::Floor));
+  rounding("ceil", [](Value x) { return -map(MapOp::Floor, -x); });
+  rounding("round", unary(MapOp::Round));
+  rounding("trunc fix", unary(MapOp::Trunc));
+}
+
+void define_arithmetic(Table& table) {
+  const auto with_alpha = [&](std::string_view overloads, MapOp op, const char* first,
+                              const char* second) {
+    table.define(overloads, "self other alpha=1", [=](const Call& call) {
+      const DType dtype = call.result_type({"self", "other"});
+      Value scaled = call.operand(second, dtype);
+      if (call["alpha"].as<Scalar>() || call.real("alpha") != 1) {
+        scaled = scaled * call.operand("alpha", dtype);
+      }
+      return map(op, call.operand(first, dtype), scaled);
+    });
+  };
+  with_alpha("add.Tensor add.Scalar", MapOp::Add, "self", "other");
+  with_alpha("sub.Tensor sub.Scalar subtract.Tensor", MapOp::Sub, "self", "other");
+  with_alpha("rsub.Tensor rsub.Scalar", MapOp::Sub, "other", "self");
+  define_binary(table, "mul.Tensor mul.Scalar multiply.Tensor", binary(MapOp::Mul));
+  define_binary(table, "div.Tensor div.Scalar true_divide.Tensor", binary(MapOp::Div), floating);
+  define_binary(table, "floor_divide floor_divide.Scalar", floor_divide);
+  define_binary(table, "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", remainder);
+  define_binary(table, "fmod.Tensor fmod.Scalar", binary(MapOp::Rem));
+  define_binary(table, "pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar pow.Tensor", power);
+  define_binary(table, "atan2 arctan2", binary(MapOp::Atan2), floating);
+  define_binary(table, "minimum min.other", binary(MapOp::Min));
+  define_binary(table, "maximum max.other", binary(MapOp::Max));
+  table.define("div.Tensor_mode div.Scalar_mode", "self other rounding_mode", [](const Call& call) {
+    DType dtype = call.result_type({"self", "other"});
+    if (!call.given("rounding_mode")) dtype = floating(dtype);
+    const Value a = call.operand("self", dtype);
+    const Value b = call.operand("other", dtype);
+    if (!call.given("rounding_mode")) return a / b;
+    if (call.text("rounding_mode") == "floor") return floor_divide(a, b);
+    return is_floating(dtype) ? map(MapOp::Trunc, a / b) : a / b;
+  });
+
+  const auto clamp = [](const Call& call) {
+    const DType dtype = call.result_type({"self", "min", "max"});
+    Value x = call.operand("self", dtype);
+    if (call.given("min")) x = maximum(x, call.operand("min", dtype));
+    if (call.given("max")) x = minimum(x, call.operand("max", dtype));
+    return x;
+  };
+  table.define("clamp clamp.Tensor clip clip.Tensor", "self min=None max=None", clamp);
+  table.define("clamp_min clamp_min.Tensor", "self min", clamp);
+  table.define("clamp_max clamp_max.Tensor", "self max", clamp);
+}
+
+void define_logic(Table& table) {
+  const auto both_overloads = [&](std::string_view name, const Binary& function) {
+    define_binary(table, fmt::format("{0}.Tensor {0}.Scalar", name), function);
+  };
+  both_overloads("eq", binary(MapOp::Equal));
+  both_overloads("ne", [](Value a, Value b) { return ~equals(a, b); });
+  both_overloads("lt", binary(MapOp::Less));
+  both_overloads("le", binary(MapOp::LessEqual));
+  both_overloads("gt", [](Value a, Value b) { return a > b; });
+  both_overloads("ge", [](Value a, Value b) { return a >= b; });
+  for (const MapOp op : {MapOp::And, MapOp::Or, MapOp::Xor}) {
+    both_overloads(fmt::format("bitwise_{}", name_of(op)), binary(op));
+    both_overloads(fmt::format("__{}__", name_of(op)), binary(op));
+    define_binary(table, fmt::format("logical_{}", name_of(op)), binary(op), boolean);
+  }
+  both_overloads("__lshift__", binary(MapOp::ShiftLeft));
+  both_overloads("__rshift__", binary(MapOp::ShiftRight));
+  define_unary(table, "bitwise_not", unary(MapOp::Not), promoted);
+  define_unary(table, "logical_not", unary(MapOp::Not), boolean);
+  define_unary(table, "isnan", is_nan, promoted);
+
+  table.define("where.self where.ScalarOther where.ScalarSelf where.Scalar", "condition self other",
+               [](const Call& call) {
+                 const DType dtype = call.result_type({"self", "other"});
+                 return where(call.operand("condition", DType::Bool), call.operand("self", dtype),
+                              call.operand("other", dtype));
+               });
+  table.define("masked_fill.Scalar masked_fill.Tensor", "self mask value", [](const Call& call) {
+    const Value x = call.tensor("self");
+    return where(call.operand("mask", DType::Bool), call.operand("value", x.dtype()), x);
+  });
+}
+
+}  // namespace
+
+void define_elementwise(Table& table) {
+  define_functions(table);
+  define_arithmetic(table);
+  define_logic(table);
+}
+
+}  // namespace pumice::ops

@@ -1,0 +1,82 @@
+#include "ops/table.h"
+
+#include <algorithm>
+#include <sstream>
+
+namespace pumice::ops {
+namespace {
+
+std::vector<std::string> words_of(std::string_view text) {
+  std::istringstream stream{std::string(text)};
+  return {std::istream_iterator<std::string>(stream), {}};
+}
+
+Bound parse_default(const std::string& text) {
+  if (text == "None") return {};
+  if (text == "True" || text == "False") return {text == "True"};
+  if (text == "[]") return {Bound::List()};
+  if (text.starts_with('\'')) return {text.substr(1, text.size() - 2)};
+  if (text.find_first_of(".e") == std::string::npos) return {int64_t{std::stoll(text)}};
+  std::istringstream stream(text);
+  stream.imbue(std::locale::classic());
+  double real = 0;
+  stream >> real;
+  return {real};
+}
+
+}  // namespace
+
+const Table& Table::instance() {
+  static const Table table = [] {
+    Table all;
+    for (const auto define :
+         {define_activations, define_attention, define_convolutions, define_creation,
+          define_elementwise, define_indexing, define_linear, define_normalization, define_pooling,
+          define_rearrangement, define_reductions, define_scalars, define_views}) {
+      define(all);
+    }
+    return all;
+  }();
+  return table;
+}
+
+void Table::define(std::string_view overloads, std::string_view schema, const Lowering& lower,
+                   Aliasing aliasing) {
+  Definition definition{{}, lower, aliasing};
+  for (const std::string& word : words_of(schema)) {
+    const size_t equals = word.find('=');
+    definition.parameters.push_back({word.substr(0, equals)});
+    if (equals != std::string::npos) {
+      definition.parameters.back().fallback = parse_default(word.substr(equals + 1));
+    }
+  }
+  for (const std::string& overload : words_of(overloads)) {
+    const bool has_overload = overload.find('.') != std::string::npos;
+    const std::string target = overload.starts_with(':')
+                                   ? overload.substr(1)
+                                   : "aten." + overload + (has_overload ? "" : ".default");
+    if (!definitions_.emplace(target, definition).second) {
+      fail("internal error: {} is defined twice", target);
+    }
+  }
+}
+
+const Definition* Table::find(const std::string& target) const {
+  auto found = definitions_.find(target);
+  if (const auto twin = out_of_place_twin(target); twin && found == definitions_.end()) {
+    found = definitions_.find(*twin);
+  }
+  return found == definitions_.end() ? nullptr : &found->second;
+}
+
+std::optional<std::string> out_of_place_twin(const std::string& target) {
+  constexpr std::string_view kAugmented = "aten.__i";
+  if (!target.starts_with("aten.")) return std::nullopt;
+  std::string twin = target;
+  if (target.starts_with(kAugmented)) return twin.erase(kAugmented.size() - 1, 1);
+  const size_t mark = target.rfind("_.");
+  if (mark == std::string::npos || target[mark - 1] == '_') return std::nullopt;
+  return twin.erase(mark, 1);
+}
+
+}  // namespace pumice::ops

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "ops/call.h"
+
+namespace pumice::ops {
+
+/// What a lowering returns: tensors, flattened, or one number.
+struct Results {
+  Results() = default;
+  Results(Value tensor) : tensors{tensor} {}
+  Results(Values tensors) : tensors(std::move(tensors)) {}
+  Results(Scalar number) : number(std::move(number)) {}
+
+  Values tensors;
+  std::optional<Scalar> number;
+};
+
+using Lowering = std::function<Results(const Call&)>;
+
+/// Whether results share memory with the first argument, so that writes show in both.
+enum class Aliasing : uint8_t { Never, Always, IfStridesAllow };
+
+struct Parameter {
+  std::string name;
+  std::optional<Bound> fallback;
+};
+
+struct Definition {
+  std::vector<Parameter> parameters;
+  Lowering lower;
+  Aliasing aliasing;
+};
+
+/// Every operator that is supported. In-place twins (`add_`) follow from the plain ones.
+class Table {
+ public:
+  static const Table& instance();
+
+  /// `overloads` are separated by spaces; "aten." and ".default" may be left out, and a leading
+  /// ':' marks a name that is complete. `schema` lists the arguments in PyTorch's order, with
+  /// their defaults: "self dim=0 keepdim=False dtype=None mode='constant' stride=[]".
+  void define(std::string_view overloads, std::string_view schema, const Lowering& lower,
+              Aliasing aliasing = Aliasing::Never);
+
+  const Definition* find(const std::string& target) const;
+  const std::map<std::string, Definition>& definitions() const { return definitions_; }
+
+ private:
+  std::map<std::string, Definition> definitions_;
+};
+
+/// For "aten.add_.Tensor", "aten.add.Tensor"; nothing for an op that does not write in place.
+std::optional<std::string> out_of_place_twin(const std::string& target);
+
+// One family per file.
+void define_activations(Table& table);
+void define_attention(Table& table);
+void define_convolutions(Table& table);
+void define_creation(Table& table);
+void define_elementwise(Table& table);
+void define_indexing(Table& table);
+void define_linear(Table& table);
+void define_normalization(Table& table);
+void define_pooling(Table& table);
+void define_rearrangement(Table& table);
+void define_reductions(Table& table);
+void define_scalars(Table& table);
+void define_views(Table& table);
+
+}  // namespace pumice::ops

@@ -1,0 +1,76 @@
+#include "passes/rewrite.h"
+
+#include <algorithm>
+
+#include "passes/passes.h"
+
+namespace pumice::passes {
+
+Value Site::unchanged() const {
+  std::vector<NodeId> ids;
+  for (const Value input : inputs) ids.push_back(input.id);
+  return {&graph, graph.add(node.primitive, node.type, ids)};
+}
+
+Graph rewrite(const Graph& old, const std::function<Value(const Site&)>& rule) {
+  Graph graph;
+  graph.requirements = old.requirements;
+  std::vector<bool> keep = old.live();
+  // An unread view of a kept value costs nothing, and may be all that is left of a lowered node.
+  std::vector<bool> is_descendant(old.size());
+  for (const NodeId id : old.descendants) {
+    if (id != kNoNode) is_descendant[id] = true;
+  }
+  std::vector<NodeId> renamed(old.size(), kNoNode);
+  for (NodeId id = 0; id < old.size(); ++id) {
+    const Node& node = old[id];
+    if (is_descendant[id] && node.is<prim::View>() && keep[node.inputs[0]]) keep[id] = true;
+    if (!keep[id] && !node.is<prim::Input, prim::State>()) continue;
+    Values inputs;
+    for (const NodeId input : node.inputs) inputs.push_back({&graph, renamed[input]});
+    graph.current_origin = node.origin;
+    renamed[id] = rule({id, node, inputs, graph}).id;
+  }
+  for (const NodeId id : old.outputs) graph.outputs.push_back(renamed[id]);
+  for (StateSlot state : old.states) {
+    state.next = renamed[state.next];
+    graph.states.push_back(state);
+  }
+  for (const NodeId id : old.descendants) {
+    graph.descendants.push_back(id == kNoNode ? kNoNode : renamed[id]);
+  }
+  return graph;
+}
+
+std::optional<Value> constant_along(Value x, int axis) {
+  const NodeId base = x.graph->base_of(x.id);
+  if (!(*x.graph)[base].is_constant || (*x.graph)[base].is<prim::Iota>()) return std::nullopt;
+  const IndexMap map = x.graph->view_of_base(x.id);
+  const auto is_fixed = [&](const Expr& coordinate) {
+    return (coordinate.indices() & ~(uint64_t{1} << axis)) == 0 && !coordinate.uses_symbols();
+  };
+  if (map.valid != 1 || !x.shape(axis).is_constant() || !std::ranges::all_of(map.coordinates, is_fixed)) {
+    return std::nullopt;
+  }
+  Coordinates position(x.rank());
+  position[axis] = Expr::index(0, x.shape(axis));
+  return reindex({x.graph, base}, {x.shape(axis)}, at(map.coordinates, position));
+}
+
+Graph optimize(Graph graph, const DeviceProfile& profile, bool half_precision) {
+  graph = share_duplicates(graph);
+  graph = sink_views(graph);
+  graph = fold_batch_norms(graph);
+  graph = merge_siblings(graph);
+  graph = expand_convolutions(graph);
+  graph = expand_products(graph, profile);
+  graph = sink_views(graph);
+  graph = pack_weights(graph);
+  graph = share_duplicates(graph);
+  place_state(graph);
+  if (half_precision) choose_half_storage(graph);
+  verify(graph);
+  return graph;
+}
+
+}  // namespace pumice::passes

@@ -1,0 +1,106 @@
+#include "placement/placement.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+
+namespace pumice {
+namespace {
+
+using Matcher = bool (*)(const std::string& entry, const SourceOp& op);
+
+bool matches_class(const std::string& entry, const SourceOp& op) {
+  return std::ranges::any_of(op.modules, [&](const Module& module) {
+    return module.type.find(entry) != std::string::npos;
+  });
+}
+
+bool matches_path(const std::string& entry, const SourceOp& op) {
+  return std::ranges::any_of(
+      op.modules, [&](const Module& module) { return matches_module_path(entry, module.path); });
+}
+
+bool matches_operator(const std::string& entry, const SourceOp& op) {
+  return op.target == entry || op.target.substr(0, op.target.rfind('.')) == entry;
+}
+
+struct List {
+  std::string_view option;
+  const std::vector<std::string>& entries;
+  Matcher matches;
+  bool blocks;
+};
+
+}  // namespace
+
+bool matches_module_path(std::string_view glob, std::string_view path) {
+  // With dots as slashes, these are the rules of file names.
+  const auto as_file_name = [](std::string_view dotted) {
+    std::string name(dotted);
+    for (char& letter : name) {
+      if (letter == '.' || letter == '/') letter = letter == '.' ? '/' : '.';
+    }
+    return name;
+  };
+  return !path.empty() && fnmatch(as_file_name(glob).c_str(), as_file_name(path).c_str(),
+                                  FNM_PATHNAME | FNM_LEADING_DIR) == 0;
+}
+
+Fallbacks apply_filters(const std::vector<SourceOp>& ops, const Filters& filters,
+                        std::vector<std::string>& warnings) {
+  Fallbacks fallbacks;
+  // Blocklists come first, so that theirs is the reason given.
+  for (const List& list :
+       {List{"nn_module_blocklist", filters.nn_module_blocklist, matches_class, true},
+        List{"module_path_blocklist", filters.module_path_blocklist, matches_path, true},
+        List{"operator_blocklist", filters.operator_blocklist, matches_operator, true},
+        List{"nn_module_allowlist", filters.nn_module_allowlist, matches_class, false},
+        List{"module_path_allowlist", filters.module_path_allowlist, matches_path, false},
+        List{"operator_allowlist", filters.operator_allowlist, matches_operator, false}}) {
+    for (const std::string& entry : list.entries) {
+      if (entry.empty()) fail("{} has an empty entry", list.option);
+      if (std::ranges::none_of(ops, [&](const SourceOp& op) { return list.matches(entry, op); })) {
+        warnings.push_back(fmt::format("\"{}\" in {} matches no op", entry, list.option));
+      }
+    }
+    for (int position = 0; position < std::ssize(ops) && !list.entries.empty(); ++position) {
+      const auto match = std::ranges::find_if(
+          list.entries, [&](const std::string& entry) { return list.matches(entry, ops[position]); });
+      if (list.blocks && match != list.entries.end()) {
+        fallbacks.try_emplace(position, Fallback{fmt::format("matches \"{}\" in {}", *match, list.option),
+                                                 "remove that entry"});
+      } else if (!list.blocks && match == list.entries.end()) {
+        fallbacks.try_emplace(position, Fallback{fmt::format("matches nothing in {}", list.option),
+                                                 "add an entry for it, or drop the list"});
+      }
+    }
+  }
+  return fallbacks;
+}
+
+Fallbacks find_cpu_only_ops(const Graph& lowered) {
+  Fallbacks fallbacks;
+  const auto is_double = [&](NodeId id) { return lowered[id].type.dtype == DType::Float64; };
+  for (NodeId id = 0; id < lowered.size(); ++id) {
+    const Node& node = lowered[id];
+    if (!node.computes() || node.origin.ops.empty()) continue;
+    if (is_double(id) || std::ranges::any_of(node.inputs, is_double)) {
+      fallbacks[node.origin.ops[0]] = {"GPU kernels have no float64",
+                                       "convert to float32 before exporting", true};
+    }
+  }
+  return fallbacks;
+}
+
+void assign_units(Graph& lowered, const Fallbacks& fallbacks) {
+  for (NodeId id = 0; id < lowered.size(); ++id) {
+    Origin& origin = lowered[id].origin;
+    if (!origin.ops.empty()) {
+      origin.unit = fallbacks.contains(origin.ops[0]) ? Unit::Cpu : Unit::Gpu;
+    } else {
+      origin.unit = Unit::Cpu;  // It only prepares a result for the caller.
+    }
+  }
+}
+
+}  // namespace pumice

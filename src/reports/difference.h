@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+
+#include "runtime/blueprint.h"
+
+namespace pumice::reports {
+
+/// How far a result is from its reference.
+struct Difference {
+  /// |result - reference| / max(|reference|, 1e-6) over the finite elements; for integers and
+  /// booleans, the share of elements that differ.
+  double error = 0;
+  /// What else is wrong, in words: the shape, or where NaN and infinities are. Empty if nothing is.
+  std::string fault;
+  bool is_exact_type = false;
+
+  bool within(double tolerance) const { return fault.empty() && error <= (is_exact_type ? 0 : tolerance); }
+};
+
+Difference difference(const Array& result, const Array& reference);
+
+/// 1e-4, or 1e-2 wherever half precision is in use.
+double tolerance_of(const Blueprint& blueprint);
+
+}  // namespace pumice::reports

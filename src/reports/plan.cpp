@@ -1,0 +1,313 @@
+// Builds the plan's JSON, from which its text and its page are made.
+#include "reports/plan.h"
+
+#include <algorithm>
+
+#include "reports/json.h"
+#include "runtime/devices.h"
+
+namespace pumice::reports {
+namespace {
+
+constexpr int kFormatVersion = 1;
+
+int64_t flops_of(const Graph& graph, const Node& node) {
+  const auto input = [&](int position) -> const TensorType& { return graph[node.inputs[position]].type; };
+  const int64_t size = node.type.size().hint();
+  if (node.is<prim::Matmul>()) return 2 * size * input(0).shape.back().hint();
+  if (node.is<prim::Convolution>()) return 2 * size * (input(1).size() / input(1).shape[0]).hint();
+  if (node.is<prim::Attention>()) return 2 * (size + input(0).size().hint()) * input(1).shape.end()[-2].hint();
+  if (node.is<prim::Reduce>()) return input(0).size().hint();
+  return node.is<prim::Map, prim::Scan, prim::Sort>() ? size : 0;
+}
+
+class PlanWriter {
+ public:
+  PlanWriter(const Blueprint& blueprint, std::string model)
+      : blueprint_(blueprint),
+        model_(std::move(model)),
+        graph_(blueprint.compilation()->graph),
+        schedule_(blueprint.compilation()->schedule),
+        sizes_(blueprint.program().example_sizes()),
+        memory_(plan_memory(schedule_, blueprint.profile(), sizes_)),
+        facts_(blueprint.program().ops.size()) {}
+
+  /// Adds this model to a document, which may hold others.
+  void append_to(Json& document) {
+    read_lowered_graph();
+    read_signatures(blueprint_.program().graph);
+    const size_t first_kernel = document["kernels"].size();
+    add_kernels(document["kernels"], document["ops"].size());
+    Json summary = {{"gpu", 0}, {"cpu", 0}, {"folded", 0}, {"unsupported", 0}, {"partitions", 0},
+                    {"dispatches", schedule_.kernels.size()}, {"transfer_bytes", 0}};
+    add_timeline(document["timeline"], summary, first_kernel);
+    for (int op = 0; op < std::ssize(facts_); ++op) {
+      document["ops"].push_back(describe_op(op));
+      add(summary[document["ops"].back()["unit"].get<std::string>()], 1);
+    }
+    add_memory(summary);
+    for (const auto& [key, value] : summary.items()) add(document["summary"][key], value.get<int64_t>());
+    document["models"].push_back({{"name", model_}, {"summary", summary}});
+  }
+
+ private:
+  struct Facts {
+    bool has_nodes = false;
+    bool is_live = false;
+    bool has_constants = false;
+    bool has_views = false;
+    bool on_cpu = false;
+    int64_t flops = 0;
+    int64_t bytes = 0;
+    std::vector<std::string> inputs;
+    std::vector<std::string> outputs;
+    std::vector<size_t> kernels;
+  };
+
+  static void add(Json& total, int64_t amount) { total = (total.is_null() ? 0 : total.get<int64_t>()) + amount; }
+
+  void read_lowered_graph() {
+    const Graph& lowered = blueprint_.lowered().graph;
+    const std::vector<bool> live = lowered.live();
+    for (NodeId id = 0; id < lowered.size(); ++id) {
+      const Node& node = lowered[id];
+      if (node.origin.ops.empty()) continue;
+      Facts& facts = facts_[node.origin.ops[0]];
+      facts.has_nodes = true;
+      if (!live[id]) continue;
+      facts.is_live = true;
+      facts.has_constants |= node.is_constant;
+      facts.has_views |= node.is<prim::View>() && !node.is_constant;
+      if (node.computes()) facts.flops += flops_of(lowered, node);
+    }
+  }
+
+  void read_signatures(const SourceGraph& source) {
+    for (const int position : source.ops) {
+      Facts& facts = facts_[position];
+      const auto note_tensor = [&](const std::string& name, std::vector<std::string>& types) {
+        const auto found = source.tensors.find(name);
+        if (found == source.tensors.end()) return;
+        const auto& [dtype, shape, strides] = found->second;
+        types.push_back(fmt::format("{}{}", dtype ? name_of(*dtype) : "unknown", shape));
+        if (std::ranges::count(shape, -1) != 0) return;
+        facts.bytes += element_count(shape) * static_cast<int64_t>(size_of(dtype.value_or(DType::Float32)));
+      };
+      const std::function<void(const Argument&)> visit = [&](const Argument& argument) {
+        if (const auto* reference = argument.as<Reference>()) note_tensor(reference->name, facts.inputs);
+        if (const auto* items = argument.as<Argument::List>()) std::ranges::for_each(*items, visit);
+        if (const auto* nested = argument.as<std::shared_ptr<const SourceGraph>>()) read_signatures(**nested);
+      };
+      const SourceOp& op = blueprint_.program().ops[position];
+      for (const NamedArgument& given : op.arguments) visit(given.argument);
+      for (const std::string& output : op.outputs) note_tensor(output, facts.outputs);
+    }
+  }
+
+  // In the order in which they run.
+  void add_kernels(Json& kernels, size_t first_op) {
+    const std::vector<Tile> tiles = blueprint_.tiles_for(sizes_);
+    for (const std::vector<Dispatch>& dispatches : memory_.stages) {
+      for (const Dispatch& dispatch : dispatches) {
+        const Kernel& kernel = schedule_.kernels[dispatch.kernel];
+        std::vector<size_t> ops;
+        for (const int op : kernel.ops) {
+          facts_[op].kernels.push_back(kernels.size());
+          ops.push_back(first_op + op);
+        }
+        kernels.push_back({{"id", kernels.size()},
+                           {"variant", variant_name(kernel, tiles[dispatch.kernel])},
+                           {"rule", blueprint_.rule_for(kernel, sizes_)},
+                           {"ops", ops},
+                           {"workgroups", workgroups_of(kernel, tiles[dispatch.kernel]).evaluate(sizes_)},
+                           {"barrier", dispatch.needs_barrier},
+                           {"flops", kernel.flops.evaluate(sizes_)},
+                           {"bytes", bytes_moved(kernel, schedule_, sizes_)}});
+      }
+    }
+  }
+
+  // Follows a stage's results back to what was known before it.
+  Json describe_cpu_work(const std::vector<NodeId>& results, std::vector<bool>& visited, std::set<NodeId>& read) {
+    std::set<int> ops;
+    int64_t flops = 0;
+    for (std::vector<NodeId> pending = results; !pending.empty();) {
+      const NodeId id = graph_.base_of(pending.back());
+      pending.pop_back();
+      read.insert(id);
+      const Node& node = graph_[id];
+      if (visited[id] || !node.computes() || node.origin.unit != Unit::Cpu) continue;
+      visited[id] = true;
+      flops += flops_of(graph_, node);
+      ops.insert(node.origin.ops.begin(), node.origin.ops.end());
+      pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
+    }
+    for (const int op : ops) facts_[op].on_cpu = true;
+    return {{"kind", "cpu"}, {"model", model_}, {"ops", ops.size()}, {"flops", flops}};
+  }
+
+  void add_timeline(Json& timeline, Json& summary, size_t first_kernel) {
+    std::vector<bool> visited(graph_.size());
+    std::vector<Json> cpu_work;
+    for (const Stage& stage : schedule_.stages) cpu_work.push_back(describe_cpu_work(stage.cpu_results, visited, read_by_cpu_));
+    for (size_t i = 0; i < schedule_.stages.size(); ++i) {
+      const Stage& stage = schedule_.stages[i];
+      const auto add_transfer = [&](const char* kind, const std::vector<BufferId>& buffers) {
+        int64_t bytes = 0;
+        for (const BufferId id : buffers) {
+          const Buffer& buffer = schedule_.buffers[id];
+          bytes += buffer.type.nbytes().hint();
+          if (read_by_cpu_.contains(buffer.node) && !graph_[buffer.node].is<prim::Input>()) {
+            add(summary["transfer_bytes"], buffer.type.nbytes().hint());
+          }
+        }
+        if (!buffers.empty()) timeline.push_back({{"kind", kind}, {"model", model_}, {"bytes", bytes}});
+      };
+      if (cpu_work[i]["ops"] != 0) timeline.push_back(cpu_work[i]);
+      add_transfer("upload", stage.uploads);
+      if (const std::vector<Dispatch>& dispatches = memory_.stages[i]; !dispatches.empty()) {
+        int64_t flops = 0;
+        for (const Dispatch& dispatch : dispatches) flops += schedule_.kernels[dispatch.kernel].flops.hint();
+        timeline.push_back({{"kind", "gpu"}, {"model", model_}, {"first_kernel", first_kernel},
+                            {"dispatches", dispatches.size()}, {"flops", flops}});
+        first_kernel += dispatches.size();
+        add(summary["partitions"], 1);
+      }
+      add_transfer("download", stage.downloads);
+    }
+  }
+
+  // With no GPU, the weights that are read, and the most that one primitive holds at once.
+  void add_memory(Json& summary) const {
+    int64_t weights = 0;
+    int64_t state = schedule_.state_bytes;
+    int64_t activations = memory_.activation_bytes;
+    for (const int64_t bytes : schedule_.weight_allocations) weights += bytes;
+    for (const NodeId id : blueprint_.uses_gpu() ? std::set<NodeId>() : read_by_cpu_) {
+      const Node& node = graph_[id];
+      int64_t bytes = node.is<prim::Literal, prim::Iota>() ? 0 : node.type.nbytes().hint();
+      if (node.is<prim::State>() || node.is_constant) {
+        (node.is_constant ? weights : state) += bytes;
+        continue;
+      }
+      for (const NodeId input : node.inputs) {
+        const Node& base = graph_[graph_.base_of(input)];
+        bytes += base.is_constant ? 0 : base.type.nbytes().hint();
+      }
+      activations = std::max(activations, bytes);
+    }
+    summary["peak_bytes"] = weights + state + activations;
+    summary["weight_bytes"] = weights;
+    summary["state_bytes"] = state;
+    summary["activation_bytes"] = activations;
+    summary["live_activation_bytes"] = blueprint_.uses_gpu() ? memory_.live_bytes : activations;
+  }
+
+  std::string why_folded(const SourceOp& op, const Facts& facts) const {
+    if (op.target.starts_with("higher_order.")) return "its graph is inlined";
+    if (facts.outputs.empty()) return "it only computes or checks sizes";
+    if (facts.has_nodes && !facts.is_live) return "its result is not used";
+    if (facts.has_constants && !facts.has_views) return "it is constant, and computed at load";
+    return "it is a view or a copy, done by the indexing of what reads it";
+  }
+
+  Json describe_op(int position) const {
+    const SourceOp& op = blueprint_.program().ops[position];
+    const Facts& facts = facts_[position];
+    const auto fallback = blueprint_.fallbacks().find(position);
+    const bool falls_back = fallback != blueprint_.fallbacks().end();
+    std::string unit = "folded";
+    std::string reason = why_folded(op, facts);
+    std::vector<std::string> capable;
+    if (blueprint_.lowered().unsupported.contains(position)) {
+      unit = "unsupported";
+      reason = blueprint_.lowered().unsupported.at(position);
+    } else if (!facts.kernels.empty()) {
+      unit = "gpu";
+      const auto& plainer = blueprint_.restrictions().reasons;
+      reason = plainer.contains(position) ? "in a plainer kernel, because " + plainer.at(position) : "the GPU can run it";
+      capable = {"gpu", "cpu"};
+    } else if (facts.on_cpu && falls_back) {
+      unit = "cpu";
+      reason = fallback->second.reason;
+      capable = fallback->second.necessary ? std::vector<std::string>{"cpu"} : std::vector<std::string>{"gpu", "cpu"};
+    }
+    std::string remedy = unit == "cpu" ? fallback->second.remedy : "";
+    if (unit == "unsupported") remedy = "call run_decompositions() on the exported program before saving it, or replace the op";
+    const bool works = unit == "gpu" || unit == "cpu";
+    Json entry = identity_of(op);
+    entry.update({{"model", model_}, {"unit", unit}, {"reason", reason}, {"remedy", remedy}, {"capable_units", capable},
+                  {"kernels", facts.kernels}, {"inputs", facts.inputs}, {"outputs", facts.outputs},
+                  {"flops", works ? facts.flops : 0}, {"bytes", works ? facts.bytes : 0}});
+    return entry;
+  }
+
+  const Blueprint& blueprint_;
+  std::string model_;
+  const Graph& graph_;
+  const Schedule& schedule_;
+  Sizes sizes_;
+  MemoryPlan memory_;
+  std::vector<Facts> facts_;
+  std::set<NodeId> read_by_cpu_;  // or computed there
+};
+
+Json empty_document(const Blueprint& blueprint) {
+  Json document = {{"format_version", kFormatVersion},
+                   {"file", blueprint.name()},
+                   {"device", blueprint.device_name()},
+                   {"precision", blueprint.options().precision == Precision::Fp16 ? "fp16" : "model"},
+                   {"dynamic", !blueprint.program().symbols.empty()},
+                   {"summary", Json::object()}};
+  for (const char* list : {"models", "timeline", "kernels", "ops"}) document[list] = Json::array();
+  return document;
+}
+
+}  // namespace
+
+int64_t bytes_moved(const Kernel& kernel, const Schedule& schedule, const Sizes& sizes) {
+  // A table is read only in part, and a cache written only in part.
+  std::map<BufferId, int64_t> elements;
+  const int64_t work = (kernel.batch * kernel.rows * kernel.columns).evaluate(sizes);
+  const auto touch = [&](BufferId id, bool indexed) {
+    const int64_t size = schedule.buffers[id].type.size().evaluate(sizes);
+    elements[id] = std::max(elements[id], indexed && kernel.kind == Kernel::Template::Rows ? std::min(size, work) : size);
+  };
+  for (const Scalar& scalar : kernel.scalars) {
+    if (scalar.kind == Scalar::Kind::Load) touch(scalar.buffer, !scalar.inputs.empty());
+  }
+  for (const Store& store : kernel.stores) touch(store.buffer, !store.checked.empty());
+  int64_t bytes = 0;
+  for (const auto& [id, count] : elements) bytes += count * static_cast<int64_t>(size_of(schedule.buffers[id].type.dtype));
+  return bytes;
+}
+
+Plan plan_of(const Session& session) {
+  const auto lock = session.lock();
+  const Blueprint& blueprint = session.blueprint();
+  Json document = empty_document(blueprint);
+  PlanWriter(blueprint, blueprint.program().name).append_to(document);
+  return Plan(dump(document));
+}
+
+FilePlan plan_file(const std::filesystem::path& path, const Options& options) {
+  std::optional<DeviceProfile> profile;
+  if (!options.target.empty() && options.device.empty() && options.compute_units != ComputeUnits::CpuOnly) {
+    profile = load_target(options.target);
+  } else if (const vulkan::Adapter* adapter = choose_adapter(options)) {
+    profile = profile_for(*adapter, options);
+  }
+  Json document;
+  std::vector<std::string> obstacles;
+  for (const std::string& method : options.method.empty() ? methods_in(path) : std::vector{options.method}) {
+    Options chosen = options;
+    chosen.method = method;
+    const Blueprint blueprint(path, chosen, profile);
+    if (document.is_null()) document = empty_document(blueprint);
+    PlanWriter(blueprint, method).append_to(document);
+    if (std::string obstacle = blueprint.obstacle(); !obstacle.empty()) obstacles.push_back(std::move(obstacle));
+  }
+  return {Plan(dump(document)), fmt::format("{}", fmt::join(obstacles, "\n"))};
+}
+
+}  // namespace pumice::reports

@@ -1,0 +1,175 @@
+#include "runtime/gpu_program.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "cpu/blocks.h"
+#include "cpu/threads.h"
+#include "vulkan/disk_cache.h"
+
+namespace pumice {
+
+std::string describe_ops(const SourceProgram& program, const std::vector<int>& ops) {
+  if (ops.empty()) return "a copy of a result";
+  const std::string more = ops.size() > 1 ? fmt::format(" or one of {} ops fused with it", ops.size() - 1) : "";
+  return describe(program.ops[ops[0]]) + more;
+}
+
+GpuProgram::GpuProgram(const Blueprint& blueprint, std::shared_ptr<vulkan::Device> device)
+    : blueprint_(blueprint), compilation_(blueprint.compilation()), schedule_(compilation_->schedule), arenas_(std::move(device), schedule_) {}
+
+std::vector<BufferId> GpuProgram::buffers_in(Arena arena) const {
+  std::vector<BufferId> ids;
+  for (BufferId id = 0; id < std::ssize(schedule_.buffers); ++id) {
+    if (schedule_.buffers[id].arena == arena) ids.push_back(id);
+  }
+  return ids;
+}
+
+void GpuProgram::write_states(const std::vector<Array>& states) const {
+  arenas_.upload(buffers_in(Arena::State), [&](BufferId id, std::byte* out) {
+    const Buffer& buffer = schedule_.buffers[id];
+    cpu::convert_into(states[compilation_->graph[buffer.node].as<prim::State>()->position], buffer.type.dtype, out);
+  });
+}
+
+void GpuProgram::read_states(std::vector<Array>& states) const {
+  for (const BufferId id : buffers_in(Arena::State)) {
+    const Buffer& buffer = schedule_.buffers[id];
+    const Node& node = compilation_->graph[buffer.node];
+    states[node.as<prim::State>()->position] = cpu::dense(read(id, {Arena::State, 0, buffer.offset}, {}), node.type.dtype);
+  }
+}
+
+Array GpuProgram::read(BufferId buffer, const Range& range, const Sizes& sizes) const {
+  const TensorType& type = schedule_.buffers[buffer].type;
+  Array array = Array::allocate(type.dtype, evaluate(type.shape, sizes));
+  array.strides = evaluate(type.strides(), sizes);
+  arenas_.download({range.arena, range.allocation, range.offset, static_cast<int64_t>(array.nbytes())}, array.data);
+  return array;
+}
+
+std::map<std::string, std::string> GpuProgram::compile(const std::vector<Shader>& shaders) {
+  std::vector<const Shader*> fresh;
+  for (const Shader& shader : shaders) {
+    if (pipelines_.try_emplace(shader.source).second) fresh.push_back(&shader);
+  }
+  std::vector<std::string> errors(fresh.size());
+  std::atomic<bool> cache_grew = false;
+  cpu::parallel_for(std::ssize(fresh), 1, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      try {
+        auto pipeline = std::make_shared<vulkan::Pipeline>(arenas_.device(), *fresh[i]);
+        if (!pipeline->was_cached) cache_grew = true;
+        pipelines_.at(fresh[i]->source) = std::move(pipeline);
+      } catch (const Error& error) {
+        errors[i] = error.what();
+      }
+    }
+  });
+  if (cache_grew) vulkan::trim_shader_cache();
+  std::map<std::string, std::string> failures;
+  for (size_t i = 0; i < fresh.size(); ++i) {
+    if (errors[i].empty()) continue;
+    failures[fresh[i]->source] = errors[i];
+    pipelines_.erase(fresh[i]->source);
+  }
+  return failures;
+}
+
+std::vector<vulkan::Variant> GpuProgram::variants_for(const std::vector<Tile>& tiles) {
+  std::vector<Shader> shaders;
+  std::vector<Rejection> rejections;
+  for (size_t i = 0; i < tiles.size(); ++i) {
+    try {
+      shaders.push_back(generate_shader(schedule_.kernels[i], tiles[i], schedule_.buffers, blueprint_.profile()));
+    } catch (const Error& error) {
+      rejections.push_back({schedule_.kernels[i].ops, error.what()});
+    }
+  }
+  if (!rejections.empty()) throw KernelsRejected(std::move(rejections));
+  const auto failures = compile(shaders);
+  std::vector<vulkan::Variant> variants;
+  for (size_t i = 0; i < tiles.size(); ++i) {
+    if (failures.contains(shaders[i].source)) {
+      rejections.push_back({schedule_.kernels[i].ops, failures.at(shaders[i].source)});
+    } else {
+      variants.push_back({tiles[i], pipelines_.at(shaders[i].source)});
+    }
+  }
+  if (!rejections.empty()) throw KernelsRejected(std::move(rejections));
+  return variants;
+}
+
+vulkan::Recording& GpuProgram::recording_for(const Sizes& sizes, const Instrumentation& instrumentation) {
+  constexpr size_t kMostRecordings = 32;
+  const auto known = std::ranges::find_if(recordings_, [&](const Cached& cached) {
+    return cached.sizes == sizes && cached.instrumentation == instrumentation;
+  });
+  if (known != recordings_.end()) {
+    recordings_.splice(recordings_.begin(), recordings_, known);
+    return *known->recording;
+  }
+
+  MemoryPlan plan = plan_memory(schedule_, blueprint_.profile(), sizes, instrumentation.keep_all);
+  const Sizes bucket = blueprint_.bucket_of(sizes);
+  if (!variants_.contains(bucket)) variants_.emplace(bucket, variants_for(blueprint_.tiles_for(bucket)));
+  const auto variants = instrumentation.tiles.empty() ? variants_.at(bucket) : variants_for(instrumentation.tiles);
+  // Only now, so that a compilation whose kernels are rejected never packs its weights.
+  if (!has_weights_) {
+    arenas_.upload(buffers_in(Arena::Weights), [&](BufferId id, std::byte* out) {
+      const Buffer& buffer = schedule_.buffers[id];
+      cpu::convert_into(cpu::evaluate_constant(compilation_->graph, buffer.node), buffer.type.dtype, out);
+    });
+    has_weights_ = true;
+  }
+
+  std::list<Cached> earlier = std::exchange(recordings_, {});
+  if (!arenas_.reserve(plan.activation_bytes, vulkan::Staging(schedule_, plan).bytes)) recordings_ = std::move(earlier);
+  if (recordings_.size() == kMostRecordings) recordings_.pop_back();
+  const vulkan::Recording::Request request{schedule_, blueprint_.profile(), variants, sizes, instrumentation.timing};
+  recordings_.push_front({sizes, instrumentation, std::make_unique<vulkan::Recording>(arenas_, std::move(plan), request)});
+  return *recordings_.front().recording;
+}
+
+void GpuProgram::check_faults(const vulkan::Recording& recording, int stage) const {
+  struct Fault {
+    int32_t occurred;
+    int32_t extent;
+    int64_t index;
+  };
+  for (const Dispatch& dispatch : recording.plan().stages[stage]) {
+    const Kernel& kernel = schedule_.kernels[dispatch.kernel];
+    if (!kernel.fault_buffer) continue;
+    Fault fault{};
+    std::memcpy(&fault, recording.host_memory(*kernel.fault_buffer), sizeof(fault));
+    if (fault.occurred == 0) continue;
+    fail("{}: index {} is out of range for a size of {}",
+         describe_ops(blueprint_.program(), kernel.scalars[fault.occurred - 1].ops), fault.index, fault.extent);
+  }
+}
+
+void GpuProgram::run_stage(vulkan::Recording& recording, int index, const Sizes& sizes, cpu::Values& values) const {
+  const Stage& stage = schedule_.stages[index];
+  for (const BufferId id : stage.uploads) {
+    const Buffer& buffer = schedule_.buffers[id];
+    cpu::convert_into(values.at(buffer.node), buffer.type.dtype, recording.host_memory(id));
+  }
+  try {
+    recording.run(index);
+  } catch (const DeviceError& error) {
+    if (stage.levels.empty()) throw;
+    const auto& ops = [&](const std::vector<int>& level) { return schedule_.kernels[level[0]].ops; };
+    fail<DeviceError>("{}, while running from {} to {}", error.what(),
+                      describe_ops(blueprint_.program(), ops(stage.levels.front())),
+                      describe_ops(blueprint_.program(), ops(stage.levels.back())));
+  }
+  check_faults(recording, index);
+  for (const BufferId id : stage.downloads) {
+    const Buffer& buffer = schedule_.buffers[id];
+    const Extents shape = evaluate(buffer.type.shape, sizes);
+    values[buffer.node] = {buffer.type.dtype, shape, row_major_strides(shape), recording.host_memory(id)};
+  }
+}
+
+}  // namespace pumice

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <list>
+
+#include "cpu/evaluate.h"
+#include "runtime/blueprint.h"
+#include "vulkan/executor.h"
+
+namespace pumice {
+
+/// How a call is recorded, for the tools that look inside one.
+struct Instrumentation {
+  vulkan::Timing timing = vulkan::Timing::None;
+  /// No activation is overwritten, so that each can be read after the call.
+  bool keep_all = false;
+  /// In place of the blueprint's tiles.
+  std::vector<Tile> tiles;
+
+  bool operator==(const Instrumentation&) const = default;
+};
+
+/// One compilation on a device: its weights, state, pipelines and recordings.
+class GpuProgram {
+ public:
+  GpuProgram(const Blueprint& blueprint, std::shared_ptr<vulkan::Device> device);
+
+  /// Compiles and records on first use. Throws KernelsRejected.
+  vulkan::Recording& recording_for(const Sizes& sizes, const Instrumentation& instrumentation);
+  /// Sends the stage's uploads from `values`, runs it, and adds its downloads, which last until the next call.
+  void run_stage(vulkan::Recording& recording, int index, const Sizes& sizes, cpu::Values& values) const;
+
+  /// By position; only those of the states that live on the GPU are used or set.
+  void write_states(const std::vector<Array>& states) const;
+  void read_states(std::vector<Array>& states) const;
+  /// A copy of what a buffer holds, in its stored dtype.
+  Array read(BufferId buffer, const Range& range, const Sizes& sizes) const;
+
+  /// Compiles these shaders side by side. Returns why each that failed did, by its source.
+  std::map<std::string, std::string> compile(const std::vector<Shader>& shaders);
+  int64_t device_bytes() const { return arenas_.device_bytes(); }
+
+ private:
+  std::vector<vulkan::Variant> variants_for(const std::vector<Tile>& tiles);
+  std::vector<BufferId> buffers_in(Arena arena) const;
+  void check_faults(const vulkan::Recording& recording, int stage) const;
+
+  struct Cached {
+    Sizes sizes;
+    Instrumentation instrumentation;
+    std::unique_ptr<vulkan::Recording> recording;
+  };
+
+  const Blueprint& blueprint_;
+  std::shared_ptr<const Compilation> compilation_;
+  const Schedule& schedule_;
+  vulkan::Arenas arenas_;
+  bool has_weights_ = false;
+  std::map<std::string, std::shared_ptr<const vulkan::Pipeline>> pipelines_;  // by source
+  std::map<Sizes, std::vector<vulkan::Variant>> variants_;                    // by bucket
+  std::list<Cached> recordings_;                                              // latest first
+};
+
+/// For messages: the first of `ops`, and how many more there are.
+std::string describe_ops(const SourceProgram& program, const std::vector<int>& ops);
+
+}  // namespace pumice

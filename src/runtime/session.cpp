@@ -1,0 +1,128 @@
+#include "runtime/session.h"
+
+#include "cpu/blocks.h"
+#include "runtime/devices.h"
+#include "runtime/inputs.h"
+
+namespace pumice {
+
+Session::Session(const std::filesystem::path& path, const Options& options)
+    : Session(path, options, choose_adapter(options)) {}
+
+Session::Session(const std::filesystem::path& path, const Options& options, const vulkan::Adapter* adapter)
+    : Session(Blueprint(path, options, adapter ? std::optional(profile_for(*adapter, options)) : std::nullopt), adapter) {}
+
+Session::Session(Blueprint blueprint, const vulkan::Adapter* adapter) : blueprint_(std::move(blueprint)) {
+  for (const StateSlot& state : blueprint_.lowered().graph.states) states_.push_back(state.initial);
+  if (adapter && blueprint_.obstacle().empty()) device_ = vulkan::Device::open(*adapter);
+  adopt_compilation();
+  prepare(blueprint_.program().example_sizes(), {});
+}
+
+void Session::adopt_compilation() {
+  if (const std::string obstacle = blueprint_.obstacle(); !obstacle.empty()) throw Error(obstacle);
+  const auto& [graph, schedule] = *blueprint_.compilation();
+  input_nodes_.resize(blueprint_.program().inputs.size());
+  state_nodes_.resize(graph.states.size());
+  host_results_ = graph.outputs;
+  for (const StateSlot& state : graph.states) {
+    if (state.unit == Unit::Cpu) host_results_.push_back(state.next);
+  }
+
+  std::vector<NodeId> read_by_cpu = host_results_;
+  const std::vector<bool> live = graph.live();
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (const auto* input = node.as<prim::Input>()) input_nodes_[input->position] = id;
+    if (const auto* state = node.as<prim::State>()) state_nodes_[state->position] = id;
+    if (!live[id] || !node.computes() || node.origin.unit != Unit::Cpu) continue;
+    read_by_cpu.insert(read_by_cpu.end(), node.inputs.begin(), node.inputs.end());
+  }
+  for (NodeId& id : read_by_cpu) id = graph.base_of(id);
+  std::erase_if(read_by_cpu, [&](NodeId id) { return !graph[id].is_constant || graph[id].inputs.empty(); });
+  constants_.clear();
+  evaluate(read_by_cpu, {}, constants_);
+
+  gpu_.reset();
+  if (schedule.buffers.empty()) return;
+  gpu_ = std::make_unique<GpuProgram>(blueprint_, device_);
+  gpu_->write_states(states_);
+}
+
+vulkan::Recording* Session::prepare(const Sizes& sizes, const Instrumentation& instrumentation) {
+  if (!gpu_ && !blueprint_.compilation()->schedule.buffers.empty()) adopt_compilation();  // It failed before.
+  while (gpu_) {
+    try {
+      return &gpu_->recording_for(sizes, instrumentation);
+    } catch (const KernelsRejected& rejected) {
+      if (!instrumentation.tiles.empty()) throw;
+      gpu_->read_states(states_);
+      gpu_.reset();
+      blueprint_.demote(rejected);
+      adopt_compilation();
+    }
+  }
+  return nullptr;
+}
+
+void Session::evaluate(std::span<const NodeId> targets, const Sizes& sizes, cpu::Values& values) const {
+  const Graph& graph = blueprint_.compilation()->graph;
+  try {
+    cpu::evaluate(graph, targets, sizes, values);
+  } catch (const cpu::NodeError& error) {
+    fail("{}: {}", describe_ops(blueprint_.program(), graph[error.node].origin.ops), error.what());
+  }
+}
+
+cpu::Values Session::starting_values(std::span<const Array> inputs) {
+  cpu::Values values = constants_;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const UserInput& expected = blueprint_.program().inputs[i];
+    const bool converts = inputs[i].dtype != expected.type.dtype;
+    if (converts && noted_conversions_.insert(i).second) {
+      note(blueprint_.options(), fmt::format("the input {} is {}, and is converted to {}", expected.name,
+                                             name_of(inputs[i].dtype), name_of(expected.type.dtype)));
+    }
+    values[input_nodes_[i]] = converts ? cpu::dense(inputs[i], expected.type.dtype) : inputs[i];
+  }
+  for (size_t i = 0; i < states_.size(); ++i) {
+    if (blueprint_.compilation()->graph.states[i].unit == Unit::Cpu) values[state_nodes_[i]] = states_[i];
+  }
+  return values;
+}
+
+std::vector<Tensor> Session::run(std::span<const Array> inputs, const Instrumentation& instrumentation,
+                                 const std::function<void(const Inspection&)>& inspect) {
+  const std::scoped_lock lock(mutex_);
+  const Sizes sizes = check_inputs(blueprint_.program(), blueprint_.compilation()->graph, inputs);
+  vulkan::Recording* recording = prepare(sizes, instrumentation);
+  const auto& [graph, schedule] = *blueprint_.compilation();
+  cpu::Values values = starting_values(inputs);
+  for (int stage = 0; stage < std::ssize(schedule.stages); ++stage) {
+    evaluate(schedule.stages[stage].cpu_results, sizes, values);
+    if (recording) gpu_->run_stage(*recording, stage, sizes, values);
+  }
+  evaluate(host_results_, sizes, values);
+  if (inspect) inspect({sizes, values, gpu_.get(), recording});
+
+  // Copies, since a result may be a view of an input, of a weight or of staging memory.
+  std::vector<Tensor> outputs;
+  for (const NodeId id : graph.outputs) outputs.push_back(cpu::copy_of(values.at(id)));
+  for (size_t i = 0; i < states_.size(); ++i) {
+    if (graph.states[i].unit == Unit::Cpu) states_[i] = Array::of(cpu::copy_of(values.at(graph.states[i].next)));
+  }
+  const std::vector<int>& mutated = blueprint_.lowered().mutated_inputs;
+  for (auto position = mutated.rbegin(); position != mutated.rend(); ++position, outputs.pop_back()) {
+    const Array& input = inputs[*position];
+    if (input.is_contiguous()) cpu::convert_into(Array::of(outputs.back()), input.dtype, input.data);
+  }
+  return outputs;
+}
+
+void Session::reset() {
+  const std::scoped_lock lock(mutex_);
+  for (size_t i = 0; i < states_.size(); ++i) states_[i] = blueprint_.lowered().graph.states[i].initial;
+  if (gpu_) gpu_->write_states(states_);
+}
+
+}  // namespace pumice

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <mutex>
+
+#include "runtime/gpu_program.h"
+
+namespace pumice {
+
+/// A loaded model: runs the stages of its blueprint in order, and owns its state.
+/// Calls may come from any thread, and take turns.
+class Session {
+ public:
+  Session(const std::filesystem::path& path, const Options& options);
+  /// `adapter` must be what the blueprint was planned for; null for the CPU.
+  Session(Blueprint blueprint, const vulkan::Adapter* adapter);
+
+  /// What a tool sees of a call before its values are dropped.
+  struct Inspection {
+    const Sizes& sizes;
+    const cpu::Values& host_values;
+    const GpuProgram* gpu;  // null if nothing ran there
+    const vulkan::Recording* recording;
+  };
+
+  /// Inputs that the model writes in place are updated, as in PyTorch.
+  std::vector<Tensor> run(std::span<const Array> inputs, const Instrumentation& instrumentation = {},
+                          const std::function<void(const Inspection&)>& inspect = {});
+  void reset();
+
+  /// It may change in a call, if a kernel for new sizes is rejected; hold `lock` to read it meanwhile.
+  const Blueprint& blueprint() const { return blueprint_; }
+  std::unique_lock<std::mutex> lock() const { return std::unique_lock(mutex_); }
+  GpuProgram* gpu() const { return gpu_.get(); }
+
+ private:
+  Session(const std::filesystem::path& path, const Options& options, const vulkan::Adapter* adapter);
+  void adopt_compilation();
+  vulkan::Recording* prepare(const Sizes& sizes, const Instrumentation& instrumentation);
+  cpu::Values starting_values(std::span<const Array> inputs);
+  void evaluate(std::span<const NodeId> targets, const Sizes& sizes, cpu::Values& values) const;
+
+  mutable std::mutex mutex_;
+  Blueprint blueprint_;
+  std::shared_ptr<vulkan::Device> device_;
+  std::unique_ptr<GpuProgram> gpu_;
+  std::vector<NodeId> input_nodes_;
+  std::vector<NodeId> state_nodes_;
+  std::vector<NodeId> host_results_;  // the outputs, and the next values of states on the CPU
+  cpu::Values constants_;             // folded for the CPU
+  std::vector<Array> states_;         // stale for those on the GPU
+  std::set<size_t> noted_conversions_;
+};
+
+}  // namespace pumice

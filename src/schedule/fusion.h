@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace pumice {
+
+/// What one kernel computes: a stored value, and all that is inlined into it.
+struct Group {
+  NodeId root;
+  /// The Matmul, Attention, Scan or Sort of which the root is an elementwise function, if any.
+  NodeId anchor = kNoNode;
+  /// The extents that its reductions run over; empty if it has none.
+  Shape columns;
+  /// The axes of the root that are those columns, as in a norm. If there are none, the root has
+  /// one element for each row, as in a pool.
+  std::vector<int> column_axes;
+
+  /// The ids of the column indices: axes of the root, or else ids above them.
+  std::vector<int> column_ids() const;
+};
+
+struct Fusion {
+  std::map<NodeId, Group> groups;  // by root
+  /// For each value that kernels read from memory, the roots of those kernels.
+  std::map<NodeId, std::set<NodeId>> readers;
+};
+
+/// Decides which values are stored. A value is inlined where that computes it no more often than
+/// storing it would. `required` must be stored; the results of `unfused_ops` are too.
+Fusion fuse(const Graph& graph, const std::set<NodeId>& required, const std::set<int>& unfused_ops);
+
+/// The coordinates of the input of `reduce`, for the result at `coordinates` and the given column.
+Coordinates reduced_coordinates(const Graph& graph, const Node& reduce, Coordinates coordinates,
+                                const Coordinates& column, const Shape& columns);
+
+}  // namespace pumice

@@ -1,0 +1,130 @@
+// A kernel is a template together with scalar expressions that fill its holes: how each operand
+// is read, and what is done with each result. Fusion is the making of those expressions.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "device/profile.h"
+#include "ir/graph.h"
+
+namespace pumice {
+
+using BufferId = int;
+using ScalarId = int;
+
+/// The ids of the indices that a kernel's expressions are written in. A thread works on several
+/// neighbouring elements at once, one in each lane.
+namespace index_id {
+constexpr int kBatch = 32;
+constexpr int kRow = 33;
+constexpr int kColumn = 34;
+constexpr int kLane = 35;
+constexpr int kFirstLoaded = 36;  // from here on, indices that are read from tensors
+}  // namespace index_id
+
+struct Scalar {
+  enum class Kind : uint8_t {
+    Literal,
+    Index,        // the value of `index`
+    Load,         // `buffer` at `index`; zero where `guard` fails. Inputs: the Checked that it uses
+    Map,          // `op` on the inputs
+    Select,       // the first input where `guard` holds, otherwise the second
+    Checked,      // the input as the index `variable`, reported if it is outside [0, `index`)
+    Reduce,       // the input over all columns
+    Accumulator,  // what the template computed
+  };
+
+  Kind kind;
+  DType dtype;
+  std::vector<ScalarId> inputs;
+  MapOp op = MapOp::Cast;
+  ReduceOp reduction = ReduceOp::Sum;
+  Number literal;
+  BufferId buffer = -1;
+  Expr index;
+  Expr guard = 1;
+  int variable = 0;
+  bool wraps_negative = false;
+  std::vector<int> ops;  // to blame for a bad index
+  /// A bit for each index that the value depends on.
+  uint64_t indices = 0;
+
+  bool uses(int id) const { return (indices >> id & 1) != 0; }
+};
+
+struct Store {
+  BufferId buffer;
+  Expr offset;
+  ScalarId value;
+  std::vector<ScalarId> checked;    // the indices that `offset` uses
+  std::optional<ReduceOp> combine;  // atomically, with what is there
+};
+
+/// One storage buffer of the shader: a window on an arena that holds one tensor, or several
+/// where the device allows too few.
+struct Binding {
+  std::vector<BufferId> buffers;
+  bool reads = false;
+  bool writes = false;
+};
+
+struct Kernel {
+  enum class Template : uint8_t {
+    Rows,  // elementwise work, with or without reductions along each row
+    Matmul,
+    Attention,
+    Scan,
+    Sort,
+  };
+
+  Template kind = Template::Rows;
+  NodeId root = kNoNode;
+  std::vector<int> ops;  // the source ops that it does work for
+  Features features;     // the tiers that it may use
+
+  /// The extents of the result, in elements. In a Rows kernel with no reduction, `columns` is 1.
+  Expr batch = 1;
+  Expr rows = 1;
+  Expr columns = 1;
+  Expr depth = 1;  // what is summed over: K, or the size of a query
+  Expr keys = 1;
+  int lanes = 1;
+  int operand_lanes = 1;
+  bool lanes_in_columns = true;
+  bool uses_matrix_units = false;
+  /// The Matmul, Attention, Scan or Sort that the template computes.
+  Primitive primitive = prim::Matmul{};
+
+  std::vector<Scalar> scalars;
+  /// In the primitive's order. Each is a function of batch, row, column and lane, where columns
+  /// run along the depth.
+  std::vector<ScalarId> operands;
+  std::vector<Store> stores;
+  /// If a Checked index is out of range, it gets the words {its id + 1, extent, index low, index high}.
+  std::optional<BufferId> fault_buffer;
+
+  std::vector<Binding> bindings;
+  /// The push constants are the first workgroup, these buffers' offsets in their bindings, and sizes.
+  std::vector<BufferId> pushed_offsets;
+  std::vector<int> pushed_symbols;
+  Expr flops;
+
+  std::vector<BufferId> reads() const;
+  std::vector<BufferId> writes() const;
+};
+
+/// Kernels that cannot run on this device. Their ops are given a plainer plan.
+struct Rejection {
+  std::vector<int> ops;
+  std::string reason;
+};
+
+class KernelsRejected : public Error {
+ public:
+  explicit KernelsRejected(std::vector<Rejection> all)
+      : Error(all.at(0).reason), rejections(std::move(all)) {}
+  std::vector<Rejection> rejections;
+};
+
+}  // namespace pumice

@@ -1,0 +1,228 @@
+// Chooses how threads and lanes run over a group's elements, and fills in its expressions.
+#include "schedule/kernel_builder.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace pumice {
+namespace {
+
+constexpr int kVectorBytes = 16;
+
+int lanes_dividing(const Expr& extent, int most) {
+  while (most > 1 && !exact_quotient(extent, most)) most /= 2;
+  return most;
+}
+
+// The position of an element when each value of index `id` stands for `lanes` of them.
+Expr with_lanes(int id, const Expr& extent, int lanes) {
+  return Expr::index(id, ceil_div(extent, lanes)) * lanes + Expr::index(index_id::kLane, lanes);
+}
+
+// As many lanes as make 16 bytes of the narrowest tensor, short of what would crowd registers.
+int widest_lanes(const std::vector<Buffer>& buffers, const std::vector<BufferId>& touched,
+                 const std::vector<Scalar>& scalars) {
+  const auto is_narrow = [&](BufferId id) { return size_of(buffers[id].type.dtype) < 4; };
+  const auto is_long_sum = [](const Scalar& s) { return s.kind == Scalar::Kind::Reduce && s.dtype == DType::Int64; };
+  return std::ranges::any_of(touched, is_narrow) && std::ranges::none_of(scalars, is_long_sum) ? 8 : 4;
+}
+
+// For each index id, how far a step along it moves in the largest tensor that the kernel reads.
+// Threads follow that tensor, and the result is laid out like it.
+std::vector<int64_t> leading_strides(const Kernel& probe, const std::vector<Buffer>& buffers,
+                                     const std::vector<Expr>& axes) {
+  std::vector<int64_t> best;
+  std::pair<bool, int64_t> best_rank{false, -1};
+  for (const Scalar& load : probe.scalars) {
+    if (load.kind != Scalar::Kind::Load) continue;
+    const Expr offset = load.index.substitute([](const Atom& variable) {
+      return variable.kind == Atom::Kind::Symbol ? std::optional<Expr>(variable.hint) : std::nullopt;
+    });
+    std::vector<int64_t> strides(index_id::kBatch);
+    bool moves_with_all = true;
+    for (const Expr& axis : axes) {
+      if (!axis.atom()) continue;
+      // An average over the whole axis, since a single step may cross a wrap or not move at all.
+      std::vector<int64_t> position(index_id::kBatch);
+      const int64_t last = std::max<int64_t>(axis.atom()->a.hint() - 1, 1);
+      position[axis.atom()->id] = last;
+      const int64_t distance = std::abs(offset.evaluate({}, position) - offset.evaluate({}));
+      strides[axis.atom()->id] = ceil_div(distance, last);
+      moves_with_all &= distance != 0;
+    }
+    const Buffer& buffer = buffers[load.buffer];
+    const std::pair rank{buffer.arena != Arena::Weights, buffer.type.size().hint()};
+    if (moves_with_all && rank > best_rank) std::tie(best, best_rank) = std::tie(strides, rank);
+  }
+  return best;
+}
+
+// Sets the coordinates of the axes `ids`, outermost first, to run over `position`.
+void spread(const Expr& position, const std::vector<int>& ids, const Shape& extents, Coordinates& at) {
+  Shape shape;
+  for (const int id : ids) shape.push_back(extents[id]);
+  const Coordinates coordinates = unflatten(position, shape);
+  for (size_t i = 0; i < ids.size(); ++i) at[ids[i]] = coordinates[i];
+}
+
+void add_stores(Kernel& kernel, const std::vector<Buffer>& buffers, ScalarId value,
+                const std::vector<Destination>& destinations, const Coordinates& coordinates) {
+  for (const Destination& to : destinations) {
+    kernel.stores.push_back({to.buffer, buffers[to.buffer].type.offset(at(to.position, coordinates)), value});
+  }
+}
+
+std::vector<BufferId> buffers_of(const std::vector<Destination>& destinations) {
+  std::vector<BufferId> ids;
+  for (const Destination& to : destinations) ids.push_back(to.buffer);
+  return ids;
+}
+
+}  // namespace
+
+Kernel KernelBuilder::build(const Group& group, const std::vector<Destination>& destinations) const {
+  const auto root = [](Inliner& inliner, const Coordinates& at) { return inliner.root(at); };
+  if (group.anchor != kNoNode) return build_template(group, destinations);
+  return build_rows(group, destinations, root, graph[group.root].type.shape);
+}
+
+Kernel KernelBuilder::build_copy(NodeId root, NodeId source, BufferId target) const {
+  const Shape& shape = graph[source].type.shape;
+  return build_rows({root}, {{target, axes_of(shape)}},
+                    [&](Inliner& inliner, const Coordinates& at) { return inliner.value(source, at); }, shape);
+}
+
+Kernel KernelBuilder::build_rows(const Group& group, const std::vector<Destination>& destinations,
+                                 const std::function<ScalarId(Inliner&, const Coordinates&)>& compute,
+                                 const Shape& shape) const {
+  const int rank = static_cast<int>(shape.size());
+  std::vector<int> column_ids = group.column_ids();
+  Shape extents = shape;
+  extents.resize(index_id::kBatch, 1);
+  for (size_t i = 0; i < column_ids.size(); ++i) extents[column_ids[i]] = group.columns[i];
+  Coordinates coordinates = axes_of(extents);
+  const auto fill = [&](Kernel& kernel) {
+    Inliner inliner(graph, group, buffers, lookup, kernel);
+    for (const int id : group.column_ids()) inliner.column.push_back(coordinates[id]);
+    return compute(inliner, part(coordinates, 0, rank));
+  };
+
+  // A first pass, with an index for each axis, shows how the inputs lie in memory.
+  Kernel probe;
+  fill(probe);
+  const auto is_reduce = [](const Scalar& scalar) { return scalar.kind == Scalar::Kind::Reduce; };
+  if (!column_ids.empty() && std::ranges::none_of(probe.scalars, is_reduce)) {
+    return build_rows({group.root}, destinations, compute, shape);
+  }
+  std::vector<int> order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  if (group.column_axes.empty()) order = joined(order, column_ids);
+  if (const auto strides = leading_strides(probe, buffers, coordinates); !strides.empty()) {
+    std::ranges::stable_sort(order, std::greater(), [&](int id) {
+      return extents[id] == 1 ? std::numeric_limits<int64_t>::max() : strides[id];
+    });
+  }
+  std::vector<int> row_ids;
+  std::vector<int> dim_order;
+  Kernel kernel{.root = group.root, .features = features};
+  const auto is_column = [&](int id) { return std::ranges::count(group.column_ids(), id) != 0; };
+  column_ids.clear();
+  for (const int id : order) {
+    if (id < rank) dim_order.push_back(id);
+    (is_column(id) ? column_ids : row_ids).push_back(id);
+    Expr& total = is_column(id) ? kernel.columns : kernel.rows;
+    total = total * extents[id];
+  }
+  for (const Destination& to : destinations) {
+    if (to.any_order) buffers[to.buffer].type.dim_order = dim_order;
+  }
+
+  kernel.lanes_in_columns = !order.empty() && is_column(order.back());
+  const int most_lanes = widest_lanes(buffers, joined(probe.reads(), buffers_of(destinations)), probe.scalars);
+  kernel.lanes = lanes_dividing(kernel.lanes_in_columns ? kernel.columns : kernel.rows, most_lanes);
+  const int row_lanes = kernel.lanes_in_columns ? 1 : kernel.lanes;
+  spread(with_lanes(index_id::kRow, kernel.rows, row_lanes), row_ids, extents, coordinates);
+  spread(with_lanes(index_id::kColumn, kernel.columns, kernel.lanes / row_lanes), column_ids, extents, coordinates);
+  const ScalarId value = fill(kernel);
+  add_stores(kernel, buffers, value, destinations, coordinates);
+  const auto is_map = [](const Scalar& scalar) { return scalar.kind == Scalar::Kind::Map; };
+  kernel.flops = kernel.rows * kernel.columns *
+                 (std::ranges::count_if(kernel.scalars, is_map) + std::ranges::count_if(kernel.scalars, is_reduce));
+  return kernel;
+}
+
+Kernel KernelBuilder::build_scatter(NodeId scatter, BufferId target) const {
+  const Node& node = graph[scatter];
+  const prim::Scatter& settings = *node.as<prim::Scatter>();
+  if (settings.combine && node.type.dtype == DType::Int64 && settings.combine != ReduceOp::Sum) {
+    fail("of int64 updates, a kernel can only add");
+  }
+  const Shape& shape = graph[node.inputs[1]].type.shape;
+  Kernel kernel{.root = scatter, .features = features, .rows = product(shape), .lanes_in_columns = false};
+  kernel.flops = kernel.rows;
+  const Group group{scatter};
+  Inliner inliner(graph, group, buffers, lookup, kernel);
+  const Coordinates at = unflatten(Expr::index(index_id::kRow, kernel.rows), shape);
+  const Coordinates position = inliner.resolve(settings.target, node, node.type.shape, at);
+  kernel.stores.push_back({target, buffers[target].type.offset(position), inliner.value(node.inputs[1], at),
+                           inliner.checked_in(~uint64_t{0}), settings.combine});
+  return kernel;
+}
+
+Kernel KernelBuilder::build_template(const Group& group, const std::vector<Destination>& destinations) const {
+  const Node& anchor = graph[group.anchor];
+  const Shape& shape = anchor.type.shape;
+  const int rank = anchor.type.rank();
+  const bool is_product = anchor.is<prim::Matmul, prim::Attention>();
+  const Shape leading = part(shape, 0, rank - (is_product ? 2 : 1));
+  Kernel kernel{.root = group.root, .features = features, .columns = shape.back(), .primitive = anchor.primitive};
+  Inliner inliner(graph, group, buffers, lookup, kernel);
+
+  if (!is_product) {
+    kernel.kind = anchor.is<prim::Scan>() ? Kernel::Template::Scan : Kernel::Template::Sort;
+    kernel.rows = product(leading);
+    kernel.flops = kernel.rows * kernel.columns;
+    Coordinates at = unflatten(Expr::index(index_id::kRow, kernel.rows), leading);
+    at.push_back(Expr::index(index_id::kColumn, kernel.columns));
+    kernel.operands.push_back(inliner.value(anchor.inputs[0], at));
+    if (anchor.is<prim::Sort>()) {
+      // It sorts in place, in its first destination.
+      kernel.operands.push_back(inliner.load(destinations[0].buffer, pumice::at(destinations[0].position, at)));
+    }
+    add_stores(kernel, buffers, inliner.root(at), destinations, at);
+    return kernel;
+  }
+
+  kernel.kind = anchor.is<prim::Matmul>() ? Kernel::Template::Matmul : Kernel::Template::Attention;
+  kernel.uses_matrix_units = features.cooperative_matrix && (anchor.type.dtype == DType::Float16 || anchor.multiplies_halves);
+  kernel.operand_lanes = kVectorBytes / (kernel.uses_matrix_units ? 2 : 4);
+  kernel.batch = product(leading);
+  kernel.rows = shape[rank - 2];
+  kernel.depth = graph[anchor.inputs[0]].type.shape.back();
+
+  const Coordinates batch = unflatten(Expr::index(index_id::kBatch, kernel.batch), leading);
+  const auto add_operand = [&](NodeId id, bool transposed) {
+    const Shape& own = graph[id].type.shape;
+    const Expr& depth = own[rank - (transposed ? 2 : 1)];
+    const Expr row = Expr::index(index_id::kRow, own[rank - (transposed ? 1 : 2)]);
+    const Expr column = with_lanes(index_id::kColumn, depth, kernel.operand_lanes);
+    const Coordinates at = joined(batch, transposed ? Coordinates{column, row} : Coordinates{row, column});
+    kernel.operands.push_back(inliner.value_or_zero(id, at, less(column, depth)));
+  };
+  for (size_t i = 0; i < anchor.inputs.size(); ++i) add_operand(anchor.inputs[i], anchor.is<prim::Matmul>() && i == 1);
+
+  int most_lanes = widest_lanes(buffers, buffers_of(destinations), {});
+  kernel.flops = 2 * kernel.batch * kernel.rows * kernel.columns * kernel.depth;
+  if (anchor.is<prim::Attention>()) {
+    kernel.keys = graph[anchor.inputs[1]].type.shape[rank - 2];
+    kernel.flops = 2 * kernel.batch * kernel.rows * kernel.keys * (kernel.columns + kernel.depth);
+    most_lanes = 4;
+  }
+  kernel.lanes = lanes_dividing(kernel.columns, most_lanes);
+  const Coordinates at = joined(batch, Coordinates{Expr::index(index_id::kRow, kernel.rows),
+                                                   with_lanes(index_id::kColumn, kernel.columns, kernel.lanes)});
+  add_stores(kernel, buffers, inliner.root(at), destinations, at);
+  return kernel;
+}
+
+}  // namespace pumice

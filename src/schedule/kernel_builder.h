@@ -1,0 +1,36 @@
+#pragma once
+
+#include "schedule/inliner.h"
+
+namespace pumice {
+
+/// A buffer that a kernel's root is written to, possibly under another shape.
+struct Destination {
+  BufferId buffer;
+  /// The place in the buffer of each element of the root.
+  Coordinates position;
+  /// Whether the kernel may choose the buffer's dim order.
+  bool any_order = false;
+};
+
+/// Makes the kernels for groups.
+struct KernelBuilder {
+  const Graph& graph;
+  std::vector<Buffer>& buffers;
+  BufferLookup lookup;
+  Features features;
+
+  Kernel build(const Group& group, const std::vector<Destination>& destinations) const;
+  /// Writes the updates of a Scatter into a buffer that holds its base.
+  Kernel build_scatter(NodeId scatter, BufferId target) const;
+  /// Computes any node's value, on behalf of `root`, into `target`.
+  Kernel build_copy(NodeId root, NodeId source, BufferId target) const;
+
+ private:
+  Kernel build_rows(const Group& group, const std::vector<Destination>& destinations,
+                    const std::function<ScalarId(Inliner&, const Coordinates&)>& compute,
+                    const Shape& shape) const;
+  Kernel build_template(const Group& group, const std::vector<Destination>& destinations) const;
+};
+
+}  // namespace pumice

@@ -1,0 +1,293 @@
+// Cuts the graph into stages, gives stored values their buffers, and orders the kernels.
+#include "schedule/schedule.h"
+
+#include <algorithm>
+
+#include "schedule/bindings.h"
+#include "schedule/kernel_builder.h"
+
+namespace pumice {
+namespace {
+
+class Scheduler {
+ public:
+  Scheduler(const Graph& graph, const DeviceProfile& profile, const Restrictions& restrictions)
+      : graph_(graph), profile_(profile), restrictions_(restrictions), live_(graph.live()), stage_(graph.size()) {}
+
+  Schedule run() && {
+    find_stages();
+    std::set<NodeId> required;
+    for (const auto& [root, targets] : exports_) required.insert(root);
+    for (int position = 0; position < std::ssize(graph_.states); ++position) {
+      if (graph_.states[position].unit == Unit::Cpu) continue;
+      required.insert(graph_.states[position].next);
+      state_written_by_[graph_.states[position].next] = position;
+    }
+    fusion_ = fuse(graph_, required, restrictions_.unfused_ops);
+    place_states();
+
+    std::vector<NodeId> roots;
+    for (const auto& [root, group] : fusion_.groups) roots.push_back(root);
+    std::ranges::sort(roots, {}, [&](NodeId root) { return order_of(root); });
+    for (const NodeId root : roots) attempt(root, [&] { add_group(fusion_.groups.at(root)); });
+    for (const auto& [root, state] : late_state_writes_) {
+      attempt(root, [&, root = root, state = state] {
+        add_kernel(builder_for(root).build_copy(root, root, state), last_stage_);
+      });
+    }
+    if (!rejections_.empty()) throw KernelsRejected(std::move(rejections_));
+    return std::move(schedule_);
+  }
+
+ private:
+  bool is_on_gpu(NodeId id) const {
+    const Node& node = graph_[id];
+    if (const auto* state = node.as<prim::State>()) return graph_.states[state->position].unit == Unit::Gpu;
+    return node.computes() && node.origin.unit == Unit::Gpu;
+  }
+
+  std::pair<int, NodeId> order_of(NodeId root) const { return {stage_[root], root}; }
+
+  // Each node runs as early as it can, which gives the fewest partitions.
+  void find_stages() {
+    std::set<NodeId> cpu_results;
+    const auto note_read = [&](NodeId input, bool by_gpu, int stage) {
+      const NodeId base = graph_.base_of(input);
+      if (is_on_gpu(base) && !by_gpu) exports_[base].insert(base);
+      if (!is_on_gpu(base) && graph_[base].computes() && (by_gpu || stage != stage_[base])) cpu_results.insert(base);
+    };
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (!live_[id]) continue;
+      const Node& node = graph_[id];
+      const bool on_cpu = node.computes() && !is_on_gpu(id);
+      for (const NodeId input : node.inputs) {
+        const bool comes_back = on_cpu && is_on_gpu(graph_.base_of(input));
+        stage_[id] = std::max(stage_[id], stage_[input] + (comes_back ? 1 : 0));
+      }
+      last_stage_ = is_on_gpu(id) ? std::max(last_stage_, stage_[id]) : last_stage_;
+      schedule_.stages.resize(std::max<size_t>(schedule_.stages.size(), stage_[id] + 1));
+      if (!node.computes()) continue;
+      for (const NodeId input : node.inputs) note_read(input, !on_cpu, stage_[id]);
+    }
+    for (const NodeId output : graph_.outputs) {
+      if (is_on_gpu(graph_.base_of(output))) export_output(output); else note_read(output, false, -1);
+    }
+    for (const StateSlot& state : graph_.states) {
+      if (state.unit == Unit::Cpu) note_read(state.next, false, -1);
+    }
+    for (const NodeId id : cpu_results) schedule_.stages[stage_[id]].cpu_results.push_back(id);
+  }
+
+  // Views that only move elements are done by the store that writes the output. One that selects
+  // gets a kernel, and one that repeats is left to the host.
+  void export_output(NodeId output) {
+    while (graph_[output].type.size().hint() > graph_[graph_.base_of(output)].type.size().hint()) {
+      output = graph_[output].inputs[0];
+    }
+    NodeId root = output;
+    while (graph_[root].is<prim::View>() && graph_[root].as<prim::View>()->is_bijection()) {
+      root = graph_[root].inputs[0];
+    }
+    exports_[root].insert(output);
+  }
+
+  BufferId add_buffer(TensorType type, Arena arena, NodeId node) {
+    Buffer buffer{std::move(type), arena, node};
+    const int64_t bytes = round_up(std::max<int64_t>(buffer.type.nbytes().hint(), 1), buffer_alignment(profile_));
+    if (arena == Arena::State) {
+      buffer.offset = std::exchange(schedule_.state_bytes, schedule_.state_bytes + bytes);
+    } else if (arena == Arena::Weights) {
+      std::vector<int64_t>& sizes = schedule_.weight_allocations;
+      if (sizes.empty() || sizes.back() + bytes > profile_.limits.allocation_bytes) sizes.push_back(0);
+      buffer.allocation = static_cast<int>(sizes.size()) - 1;
+      buffer.offset = std::exchange(sizes.back(), sizes.back() + bytes);
+    }
+    schedule_.buffers.push_back(std::move(buffer));
+    return static_cast<BufferId>(schedule_.buffers.size()) - 1;
+  }
+
+  TensorType stored_type(NodeId id) const {
+    const Node& node = graph_[id];
+    return {node.stored_as_half ? DType::Float16 : node.type.dtype, node.type.shape};
+  }
+
+  void place_states() {
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (!graph_[id].is<prim::State>() || !is_on_gpu(id)) continue;
+      state_nodes_[graph_[id].as<prim::State>()->position] = id;
+      buffer_of_[id] = add_buffer(stored_type(id), Arena::State, id);
+      if (exports_.contains(id)) attempt(id, [&] { add_exports_by_copy(id); });
+    }
+  }
+
+  std::optional<BufferId> buffer_to_read(NodeId id) {
+    if (!fusion_.readers.contains(id) && !buffer_of_.contains(id)) return std::nullopt;
+    if (!buffer_of_.contains(id)) {
+      const bool is_weight = graph_[id].is_constant;
+      buffer_of_[id] = add_buffer(is_weight ? stored_type(id) : graph_[id].type,
+                                  is_weight ? Arena::Weights : Arena::Activations, id);
+      if (!is_weight) schedule_.stages[stage_[id]].uploads.push_back(buffer_of_[id]);
+    }
+    return buffer_of_[id];
+  }
+
+  KernelBuilder builder_for(NodeId root) {
+    const auto is_restricted = [&](int op) { return restrictions_.base_tier_ops.contains(op); };
+    const bool base_tier = std::ranges::any_of(graph_[root].origin.ops, is_restricted);
+    return {graph_, schedule_.buffers, [this](NodeId id) { return buffer_to_read(id); },
+            base_tier ? Features() : profile_.features};
+  }
+
+  Destination export_destination(NodeId root, NodeId target) {
+    IndexMap place{axes_of(graph_[target].type.shape)};
+    for (NodeId id = target; id != root; id = graph_[id].inputs[0]) {
+      place = place.after(graph_[id].as<prim::View>()->inverse.value());
+    }
+    const BufferId buffer = add_buffer(graph_[target].type, Arena::Activations, target);
+    schedule_.stages[stage_[root]].downloads.push_back(buffer);
+    return {buffer, place.coordinates};
+  }
+
+  void add_exports_by_copy(NodeId root) {
+    for (const NodeId target : exports_[root]) {
+      const BufferId buffer = export_destination(root, target).buffer;
+      add_kernel(builder_for(root).build_copy(root, target, buffer), stage_[root]);
+    }
+  }
+
+  // Whether `root` may overwrite the buffer of `id`, because no later kernel reads that value.
+  bool is_last_reader(NodeId root, NodeId id) const {
+    const auto readers = fusion_.readers.find(id);
+    return readers == fusion_.readers.end() ||
+           std::ranges::all_of(readers->second, [&](NodeId other) { return order_of(other) <= order_of(root); });
+  }
+
+  void add_group(const Group& group) {
+    const NodeId root = group.root;
+    if (graph_[root].is<prim::Scatter>()) return add_scatter(root);
+    if (state_written_by_.contains(root)) return add_state_write(group);
+
+    std::vector<Destination> destinations;
+    for (const NodeId target : exports_[root]) destinations.push_back(export_destination(root, target));
+    const Coordinates axes = axes_of(graph_[root].type.shape);
+    std::optional<BufferId> own;
+    if (exports_[root].contains(root) && !graph_[root].stored_as_half) {
+      own = destinations[0].buffer;  // The root comes before its views.
+    } else if (fusion_.readers.contains(root)) {
+      own = add_buffer(stored_type(root), Arena::Activations, root);
+      destinations.push_back({*own, axes, true});
+    }
+    add_kernel(builder_for(root).build(group, destinations), stage_[root]);
+    if (own) buffer_of_[root] = *own;
+  }
+
+  // In place if the base is not needed again, which is how a cache is updated without a copy.
+  void add_scatter(NodeId root) {
+    const KernelBuilder builder = builder_for(root);
+    const NodeId base = graph_[root].inputs[0];
+    std::optional<Kernel> kernel;
+    if (buffer_of_.contains(base) && is_on_gpu(base) && exports_[base].empty() && is_last_reader(root, base) &&
+        (graph_[base].is<prim::State>() || stored_type(base) == stored_type(root))) {
+      kernel = builder.build_scatter(root, buffer_of_[base]);
+      if (std::ranges::count(kernel->reads(), buffer_of_[base]) != 0) kernel.reset();
+    }
+    if (!kernel) {
+      const BufferId target = add_buffer(stored_type(root), Arena::Activations, root);
+      add_kernel(builder.build_copy(root, base, target), stage_[root]);
+      kernel = builder.build_scatter(root, target);
+    }
+    buffer_of_[root] = kernel->stores[0].buffer;
+    held_by_[buffer_of_[root]] = root;
+    add_kernel(std::move(*kernel), stage_[root]);
+    add_exports_by_copy(root);
+  }
+
+  // Straight into the state if each thread reads only what it then writes; else by way of a copy.
+  void add_state_write(const Group& group) {
+    const NodeId root = group.root;
+    const BufferId state = buffer_of_.at(state_nodes_.at(state_written_by_.at(root)));
+    const NodeId source = graph_[root].inputs[0];
+    if (buffer_of_.contains(source) && buffer_of_[source] == state) return;
+
+    const KernelBuilder builder = builder_for(root);
+    const Coordinates axes = axes_of(graph_[root].type.shape);
+    Kernel direct = builder.build(group, {{state, axes}});
+    const auto reads_elsewhere = [&](const Scalar& load) {
+      return load.buffer == state &&
+             (direct.kind != Kernel::Template::Rows || direct.columns != 1 || load.index != direct.stores[0].offset);
+    };
+    const NodeId held = held_by_.contains(state) ? held_by_[state] : schedule_.buffers[state].node;
+    if (is_last_reader(root, held) && std::ranges::none_of(direct.scalars, reads_elsewhere)) {
+      return add_kernel(std::move(direct), stage_[root]);
+    }
+    const BufferId temporary = add_buffer(stored_type(root), Arena::Activations, root);
+    add_kernel(builder.build(group, {{temporary, axes}}), stage_[root]);
+    buffer_of_[root] = temporary;
+    late_state_writes_.emplace_back(root, state);
+  }
+
+  void attempt(NodeId root, const std::function<void()>& step) {
+    ops_in_hand_ = graph_[root].origin.ops;
+    try {
+      step();
+    } catch (const Error& error) {
+      rejections_.push_back({ops_in_hand_, error.what()});
+    }
+  }
+
+  // Puts the kernel in the first level after all that it depends on.
+  void add_kernel(Kernel kernel, int stage) {
+    if (kernel.rows == 0) return;
+    if (!kernel.ops.empty()) ops_in_hand_ = kernel.ops;
+    const auto is_checked = [](const Scalar& scalar) { return scalar.kind == Scalar::Kind::Checked; };
+    if (std::ranges::any_of(kernel.scalars, is_checked)) {
+      kernel.fault_buffer = add_buffer({DType::Int32, {4}}, Arena::Activations, kNoNode);
+    }
+    bind_tensors(kernel, schedule_.buffers, profile_);
+
+    std::pair<int, int> after{stage, -1};
+    for (const BufferId id : kernel.reads()) after = std::max(after, last_write_[id].value_or(after));
+    for (const BufferId id : kernel.writes()) after = std::max(after, last_access_[id].value_or(after));
+    const std::pair place{stage, after.second + 1};
+    for (const BufferId id : kernel.writes()) last_write_[id] = place;
+    for (const BufferId id : joined(kernel.reads(), kernel.writes())) {
+      last_access_[id] = std::max(last_access_[id].value_or(place), place);
+    }
+    auto& levels = schedule_.stages[stage].levels;
+    levels.resize(std::max<size_t>(levels.size(), place.second + 1));
+    levels[place.second].push_back(static_cast<int>(schedule_.kernels.size()));
+    schedule_.kernels.push_back(std::move(kernel));
+  }
+
+  const Graph& graph_;
+  const DeviceProfile& profile_;
+  const Restrictions& restrictions_;
+  const std::vector<bool> live_;
+  std::vector<int> stage_;
+  int last_stage_ = 0;
+  std::map<NodeId, std::set<NodeId>> exports_;  // for each root, it or the views of it that the host reads
+  std::map<NodeId, int> state_written_by_;
+  std::map<int, NodeId> state_nodes_;
+  Fusion fusion_;
+  std::map<NodeId, BufferId> buffer_of_;
+  std::map<BufferId, NodeId> held_by_;  // for a buffer updated in place, its latest value
+  std::vector<std::pair<NodeId, BufferId>> late_state_writes_;
+  std::map<BufferId, std::optional<std::pair<int, int>>> last_write_;  // as stage and level
+  std::map<BufferId, std::optional<std::pair<int, int>>> last_access_;
+  std::vector<int> ops_in_hand_;
+  std::vector<Rejection> rejections_;
+  Schedule schedule_;
+};
+
+}  // namespace
+
+int64_t buffer_alignment(const DeviceProfile& profile) {
+  constexpr int64_t kCacheLine = 128;
+  return std::max(profile.limits.binding_alignment, kCacheLine);
+}
+
+Schedule make_schedule(const Graph& graph, const DeviceProfile& profile, const Restrictions& restrictions) {
+  return Scheduler(graph, profile, restrictions).run();
+}
+
+}  // namespace pumice

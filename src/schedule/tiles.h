@@ -1,0 +1,51 @@
+#pragma once
+
+#include <compare>
+#include <string>
+#include <vector>
+
+#include "schedule/kernel.h"
+
+namespace pumice {
+
+/// How a kernel's work is divided. A unit is a subgroup on the matrix units, otherwise a thread.
+struct Tile {
+  int threads = 128;
+  /// What one workgroup computes. In a Rows kernel, `columns` threads share each of `rows` rows.
+  int rows = 1;
+  int columns = 1;
+  /// How much of the depth, or how many keys, one step takes. 0: no shared memory is used.
+  int depth = 0;
+  /// How the units of a workgroup divide its rows, columns and each step's depth.
+  int row_units = 1;
+  int column_units = 1;
+  int depth_units = 1;
+  /// How many steps ahead operands are fetched into registers.
+  int prefetch = 1;
+  /// With 2 copies of the operands in shared memory, a step needs one barrier, not two.
+  int copies = 1;
+  /// The rounds in which sums pass through shared memory to the epilogue.
+  int passes = 1;
+
+  auto operator<=>(const Tile&) const = default;
+};
+
+/// The shape that one unit multiplies at a time.
+MatrixShape fragment_of(const Kernel& kernel, const DeviceProfile& profile);
+
+/// Attention pads each head to a multiple of this.
+int attention_head_multiple(const Kernel& kernel, const DeviceProfile& profile);
+
+/// Every tile that the kernel can use on this device, best first by estimated time.
+std::vector<Tile> rank_tiles(const Kernel& kernel, const DeviceProfile& profile, const Sizes& sizes);
+
+/// The number of workgroups, in terms of the sizes.
+Expr workgroups_of(const Kernel& kernel, const Tile& tile);
+
+/// In words, how `rank_tiles` finds the first.
+std::string rule_name(const Kernel& kernel, const DeviceProfile& profile);
+
+/// Such as "matmul cooperative 64x32x128".
+std::string variant_name(const Kernel& kernel, const Tile& tile);
+
+}  // namespace pumice

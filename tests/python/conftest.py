@@ -1,0 +1,34 @@
+"""Every test runs under the validation layers, and fails if they report anything."""
+
+import ctypes
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+# Before the loader starts. The last is how layers before 1.3.250 check synchronisation.
+os.environ["VK_INSTANCE_LAYERS"] = "VK_LAYER_KHRONOS_validation"
+os.environ["VK_LAYER_SETTINGS_PATH"] = str(Path(__file__).with_name("vk_layer_settings.txt"))
+os.environ["VK_LAYER_ENABLES"] = "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT"
+CACHE = tempfile.TemporaryDirectory(prefix="pumice-tests-")
+os.environ["PUMICE_CACHE_DIR"] = CACHE.name
+
+
+@pytest.fixture(scope="session", autouse=True)
+def layers_are_loaded():
+    import pumice
+
+    assert pumice.devices(), "the tests need a Vulkan device; lavapipe will do"
+    assert "khronos_validation" in Path("/proc/self/maps").read_text()
+
+
+@pytest.fixture(autouse=True)
+def no_validation_errors(capfd):
+    import torch
+
+    torch.manual_seed(0)
+    yield
+    ctypes.CDLL(None).fflush(None)
+    printed = "".join(capfd.readouterr())
+    assert "Validation Error" not in printed, printed[:4000]

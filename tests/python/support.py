@@ -1,0 +1,126 @@
+"""Exporting, loading and comparing with eager PyTorch."""
+
+import copy
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+import pumice
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+_FILES = tempfile.TemporaryDirectory(prefix="pumice-models-")
+
+# A real GPU if there is one, and otherwise the software driver.
+DEVICE = min(pumice.devices(), key=lambda device: device["type"] == "software")
+GPU = {"device": DEVICE["index"], "compute_units": "gpu_only"}
+BASE_TIER = {**GPU, "target": "android-baseline"}
+MIXED = {"device": DEVICE["index"]}
+CPU = {"compute_units": "cpu_only"}
+FP16 = {**GPU, "precision": "fp16"}
+BASE_TIER_FP16 = {**BASE_TIER, "precision": "fp16"}
+
+
+class Function(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args):
+        return self.function(*args)
+
+
+def as_module(function):
+    return function.eval() if isinstance(function, torch.nn.Module) else Function(function).eval()
+
+
+def new_path(suffix=".pt2"):
+    return Path(tempfile.mkdtemp(dir=_FILES.name)) / f"model{suffix}"
+
+
+def save(function, args, kwargs=None, dynamic_shapes=None, decompose=False):
+    """Exports a module or a function, and gives the file."""
+    if dynamic_shapes is not None and not isinstance(function, torch.nn.Module):
+        dynamic_shapes = (tuple(dynamic_shapes),)
+    args, kwargs = copy.deepcopy((tuple(args), kwargs))
+    module = as_module(function)
+    program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+    path = new_path()
+    torch.export.save(program.run_decompositions() if decompose else program, path)
+    return path
+
+
+@torch.no_grad()
+def randomize(model):
+    """A fresh model has zeroed layers and trivial statistics, which hide faults."""
+    for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
+        if not tensor.is_floating_point() or name.endswith("inv_freq"):
+            continue
+        if name.endswith("running_var") or (tensor.dim() == 1 and name.endswith("weight")):
+            tensor.uniform_(0.6, 1.2)
+        elif tensor.dim() == 1:
+            tensor.normal_(0, 0.1)
+        elif tensor.numel() > 0:
+            tensor.normal_(0, tensor[0].numel() ** -0.5)
+    return model.eval()
+
+
+def assert_matches(result, expected, tolerance=None):
+    """What "matches PyTorch" means: docs/accuracy.md."""
+    results, references = tree_leaves(_plain(result)), tree_leaves(_plain(expected))
+    assert len(results) == len(references)
+    for ours, theirs in zip(results, references, strict=True):
+        if not isinstance(theirs, torch.Tensor):
+            assert ours == theirs
+            continue
+        ours = torch.as_tensor(ours)
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        if not theirs.is_floating_point():
+            assert torch.equal(ours, theirs), f"{ours} is not {theirs}"
+            continue
+        limit = tolerance or (1e-2 if theirs.element_size() == 2 else 1e-4)
+        ours, theirs, finite = ours.double(), theirs.detach().double(), theirs.isfinite()
+        torch.testing.assert_close(ours[~finite], theirs[~finite], equal_nan=True)
+        error = (ours - theirs)[finite].norm() / theirs[finite].norm().clamp(min=1e-6)
+        assert error <= limit, f"the error is {error:.3g}"
+
+
+def _plain(value):
+    return dict(value) if isinstance(value, dict) else value
+
+
+def tolerance_for(options):
+    return 1e-2 if options.get("precision") == "fp16" else None
+
+
+def check(function, *args, units=(GPU, BASE_TIER, CPU), tolerance=None, **export_options):
+    """Exports once, then compares with eager on each of `units`. Gives the file."""
+    path = save(function, args, **export_options)
+    with torch.no_grad():
+        expected = as_module(function)(*copy.deepcopy(args))
+    for options in units:
+        result = pumice.load(path, **options)(*copy.deepcopy(args))
+        try:
+            assert_matches(result, expected, tolerance or tolerance_for(options))
+        except AssertionError as error:
+            error.add_note(f"with {options}")
+            raise
+    return path
+
+
+def command(*arguments, status=0, **options):
+    """Runs `pumice`, with options given as they are to `pumice.load`."""
+    for name, value in options.items():
+        text = ",".join(value) if isinstance(value, list) else value
+        arguments += (f"--{name.replace('_', '-')}", text)
+    done = subprocess.run(["pumice", *map(str, arguments)], capture_output=True, text=True)
+    assert "Validation Error" not in done.stdout + done.stderr, done.stdout[:4000]
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def command_json(*arguments, **options):
+    return json.loads(command(*arguments, "--json", **options).stdout)

@@ -19,12 +19,15 @@ Array read_file(const std::string& path, const std::function<Array(const Bytes&)
 }
 
 // The file for each input. Those given by name are placed first, and the rest fill the gaps.
-std::vector<std::string> match_files(const std::vector<std::string>& given, const std::vector<UserInput>& inputs) {
+std::vector<std::string> match_files(const std::vector<std::string>& given,
+                                     const std::vector<UserInput>& inputs) {
   std::vector<std::string> described;
   for (const UserInput& input : inputs) described.push_back(describe(input));
   const std::string expected =
-      fmt::format("the model takes {} input{} ({})", inputs.size(), inputs.size() == 1 ? "" : "s", fmt::join(described, "; "));
-  if (given.size() != inputs.size()) fail("{}, but got {}. Give each with -i FILE", expected, given.size());
+      fmt::format("the model takes {} input{} ({})", inputs.size(), inputs.size() == 1 ? "" : "s",
+                  fmt::join(described, "; "));
+  if (given.size() != inputs.size())
+    fail("{}, but got {}. Give each with -i FILE", expected, given.size());
 
   std::vector<std::string> files(inputs.size());
   std::vector<std::string> unnamed;
@@ -53,7 +56,8 @@ std::vector<Array> read_inputs(const Arguments& arguments, const Blueprint& blue
   for (const std::string& path : match_files(arguments.inputs, inputs)) {
     arrays.push_back(read_file(path, [&](const Bytes& file) {
       if (is_image(file)) return read_image(file, inputs[arrays.size()], arguments.preprocessing);
-      if (file.text().starts_with("PK")) fail("it is a zip archive, such as .npz or .pt. Save each input with numpy.save");
+      if (file.text().starts_with("PK"))
+        fail("it is a zip archive, such as .npz or .pt. Save each input with numpy.save");
       if (!is_npy(file)) fail("it is not a .npy file, a JPEG or a PNG");
       return read_npy(file);
     }));
@@ -62,8 +66,10 @@ std::vector<Array> read_inputs(const Arguments& arguments, const Blueprint& blue
 }
 
 std::vector<Array> read_or_invent_inputs(const Arguments& arguments, const Blueprint& blueprint) {
-  if (!arguments.inputs.empty() || blueprint.program().inputs.empty()) return read_inputs(arguments, blueprint);
-  note(arguments.options, "no inputs were given, so seeded random ones are used, at the example's sizes");
+  if (!arguments.inputs.empty() || blueprint.program().inputs.empty())
+    return read_inputs(arguments, blueprint);
+  note(arguments.options,
+       "no inputs were given, so seeded random ones are used, at the example's sizes");
   return random_inputs(blueprint.program(), blueprint.lowered().graph);
 }
 

@@ -15,16 +15,20 @@ std::string describe_device(const DeviceProfile& device, size_t index) {
     if (device.features.*feature) tiers.emplace_back(name);
   }
   std::vector<std::string> shapes;
-  for (const auto [m, n, k] : device.matrix_shapes) shapes.push_back(fmt::format("{}x{}x{}", m, n, k));
+  for (const auto [m, n, k] : device.matrix_shapes)
+    shapes.push_back(fmt::format("{}x{}x{}", m, n, k));
   const Limits& limits = device.limits;
   std::vector<reports::Row> rows{
       {"kind", fmt::format("{} {}, {}", device.vendor, device.architecture, device.type)},
-      {"driver", fmt::format("{} {}, Vulkan {}", device.driver, device.driver_version, device.vulkan_version)},
+      {"driver", fmt::format("{} {}, Vulkan {}", device.driver, device.driver_version,
+                             device.vulkan_version)},
       {"uuid", device.uuid},
-      {"size", fmt::format("{} cores, {}, subgroups of {} to {}", device.cores, format_amount(double(device.memory_bytes), "B"),
+      {"size", fmt::format("{} cores, {}, subgroups of {} to {}", device.cores,
+                           format_amount(double(device.memory_bytes), "B"),
                            device.min_subgroup_size, device.max_subgroup_size)},
-      {"limits", fmt::format("{} invocations, {} KiB shared, {} storage buffers of {} MiB", limits.workgroup_invocations,
-                             limits.shared_memory_bytes >> 10, limits.storage_buffers, limits.binding_bytes >> 20)},
+      {"limits", fmt::format("{} invocations, {} KiB shared, {} storage buffers of {} MiB",
+                             limits.workgroup_invocations, limits.shared_memory_bytes >> 10,
+                             limits.storage_buffers, limits.binding_bytes >> 20)},
       {"tiers", fmt::format("{}", fmt::join(tiers, ", "))}};
   if (!shapes.empty()) rows.push_back({"matrices", fmt::format("{}", fmt::join(shapes, ", "))});
   for (const std::string& remark : device.notes) rows.push_back({"note", remark});
@@ -36,28 +40,35 @@ std::string describe_device(const DeviceProfile& device, size_t index) {
 ExitStatus devices_command(const Arguments& arguments) {
   std::string why_none = "Vulkan lists none";
   const std::vector<DeviceProfile> devices = device_profiles(&why_none);
-  if (devices.empty()) note(arguments.options, fmt::format("no Vulkan device ({}), so models run on the CPU", why_none));
+  if (devices.empty())
+    note(arguments.options,
+         fmt::format("no Vulkan device ({}), so models run on the CPU", why_none));
   if (arguments.json) {
     fmt::print("{}\n", devices_json(devices));
     return kDone;
   }
-  for (size_t i = 0; i < devices.size(); ++i) fmt::print("{}{}", i > 0 ? "\n" : "", describe_device(devices[i], i));
+  for (size_t i = 0; i < devices.size(); ++i)
+    fmt::print("{}{}", i > 0 ? "\n" : "", describe_device(devices[i], i));
   return kDone;
 }
 
 ExitStatus plan_command(const Arguments& arguments) {
   const auto [plan, obstacles] = reports::plan_file(arguments.model, arguments.options);
   if (!arguments.html.empty()) write_file(arguments.html, {plan.html()});
-  fmt::print("{}", arguments.json ? plan.json() + "\n" : plan.text(arguments.show_fallbacks, arguments.show_ops));
+  fmt::print("{}", arguments.json ? plan.json() + "\n"
+                                  : plan.text(arguments.show_fallbacks, arguments.show_ops));
   if (!obstacles.empty()) throw Error(obstacles);
   return kDone;
 }
 
 ExitStatus check_command(const Arguments& arguments) {
   Session session(arguments.model, arguments.options);
-  reports::CheckRequest request{read_or_invent_inputs(arguments, session.blueprint()), {}, arguments.repeats};
-  for (const std::string& path : arguments.expected) request.expected.push_back(read_npy_file(path));
-  if (!session.gpu()) note(arguments.options, "nothing runs on a GPU, so the CPU is compared with itself");
+  reports::CheckRequest request{
+      read_or_invent_inputs(arguments, session.blueprint()), {}, arguments.repeats};
+  for (const std::string& path : arguments.expected)
+    request.expected.push_back(read_npy_file(path));
+  if (!session.gpu())
+    note(arguments.options, "nothing runs on a GPU, so the CPU is compared with itself");
   const reports::CheckReport report = reports::check(session, request);
   fmt::print("{}", arguments.json ? report.json + "\n" : report.text);
   return report.passed ? kDone : kCheckFailed;

@@ -14,30 +14,42 @@ class Parser {
   Parser() {
     app_.set_version_flag("--version", "pumice " PUMICE_VERSION);
     app_.require_subcommand(1);
-    app_.footer("Exit status: 0 done; 1 a check failed; 2 bad arguments or input; 3 the device failed or is missing.");
+    app_.footer(
+        "Exit status: 0 done; 1 a check failed; 2 bad arguments or input; 3 the device failed or "
+        "is missing.");
 
-    CLI::App& run = add_model_command("run", run_command, "Run a model on .npy files or images",
-                                      "pumice run resnet.pt2 -i cat.jpg --labels imagenet.txt\n"
-                                      "  pumice run bert.pt2 -i input_ids=ids.npy -i attention_mask=mask.npy -o out");
+    CLI::App& run = add_model_command(
+        "run", run_command, "Run a model on .npy files or images",
+        "pumice run resnet.pt2 -i cat.jpg --labels imagenet.txt\n"
+        "  pumice run bert.pt2 -i input_ids=ids.npy -i attention_mask=mask.npy -o out");
     add_inputs(run);
-    run.add_option("-o,--output", arguments_.output, "Write output_0.npy, ... here")->type_name("DIR");
-    run.add_option("--labels", arguments_.labels, "Print the top five of these, one on each line")->type_name("FILE");
+    run.add_option("-o,--output", arguments_.output, "Write output_0.npy, ... here")
+        ->type_name("DIR");
+    run.add_option("--labels", arguments_.labels, "Print the top five of these, one on each line")
+        ->type_name("FILE");
 
-    CLI::App& plan = add_model_command("plan", plan_command, "Show where each op runs, and why",
-                                       "pumice plan model.pt2 --show-fallbacks\n"
-                                       "  pumice plan model.pt2 --target android-baseline --html plan.html");
+    CLI::App& plan =
+        add_model_command("plan", plan_command, "Show where each op runs, and why",
+                          "pumice plan model.pt2 --show-fallbacks\n"
+                          "  pumice plan model.pt2 --target android-baseline --html plan.html");
     add_json(plan);
-    plan.add_option("--html", arguments_.html, "Also write a self-contained page")->type_name("FILE");
-    plan.add_flag("--show-fallbacks", arguments_.show_fallbacks, "Group what is off the GPU by reason and op type");
+    plan.add_option("--html", arguments_.html, "Also write a self-contained page")
+        ->type_name("FILE");
+    plan.add_flag("--show-fallbacks", arguments_.show_fallbacks,
+                  "Group what is off the GPU by reason and op type");
     plan.add_flag("--show-ops", arguments_.show_ops, "List every op");
 
-    CLI::App& check = add_model_command("check", check_command, "Find the first kernel at which GPU and CPU disagree",
-                                        "pumice check model.pt2 --precision fp16\n"
-                                        "  pumice check model.pt2 -i x.npy --expected y.npy --repeat 20");
+    CLI::App& check = add_model_command(
+        "check", check_command, "Find the first kernel at which GPU and CPU disagree",
+        "pumice check model.pt2 --precision fp16\n"
+        "  pumice check model.pt2 -i x.npy --expected y.npy --repeat 20");
     add_inputs(check);
     add_json(check);
-    add_repeatable(check, "--expected", arguments_.expected, "Your own .npy for each output, in order");
-    check.add_option("--repeat", arguments_.repeats, "Run this many more times, which must give the same bits")
+    add_repeatable(check, "--expected", arguments_.expected,
+                   "Your own .npy for each output, in order");
+    check
+        .add_option("--repeat", arguments_.repeats,
+                    "Run this many more times, which must give the same bits")
         ->check(CLI::NonNegativeNumber.description(""));
 
     add_json(add_command("devices", devices_command, "List the Vulkan devices and the tiers in use",
@@ -54,31 +66,38 @@ class Parser {
   }
 
  private:
-  CLI::App& add_command(const char* name, Command command, const char* summary, const std::string& examples) {
+  CLI::App& add_command(const char* name, Command command, const char* summary,
+                        const std::string& examples) {
     CLI::App& app = *app_.add_subcommand(name, summary);
     app.footer("Examples:\n  " + examples);
     app.callback([this, command] { command_ = command; });
     return app;
   }
 
-  CLI::App& add_model_command(const char* name, Command command, const char* summary, const std::string& examples) {
+  CLI::App& add_model_command(const char* name, Command command, const char* summary,
+                              const std::string& examples) {
     CLI::App& app = add_command(name, command, summary, examples);
-    app.add_option("MODEL", arguments_.model, "A file written by torch.export.save")->required()->type_name("");
+    app.add_option("MODEL", arguments_.model, "A file written by torch.export.save")
+        ->required()
+        ->type_name("");
     for (const OptionName& option : option_names()) {
       std::string flag = std::string("--") + option.name;
       std::ranges::replace(flag, '_', '-');
       const auto set = [this, &option](std::vector<std::string> values) {
-        for (std::string& value : values) value = option.is_list ? CLI::detail::trim_copy(value) : value;
+        for (std::string& value : values)
+          value = option.is_list ? CLI::detail::trim_copy(value) : value;
         set_option(arguments_.options, option.name, values);
       };
-      CLI::Option& added = *app.add_option_function<std::vector<std::string>>(flag, set, option.help);
+      CLI::Option& added =
+          *app.add_option_function<std::vector<std::string>>(flag, set, option.help);
       added.group("Loading")->allow_extra_args(false)->type_name(option.is_list ? "A,B" : "TEXT");
       if (option.is_list) added.delimiter(',');
     }
     return app;
   }
 
-  static void add_repeatable(CLI::App& app, const char* flag, std::vector<std::string>& files, const char* help) {
+  static void add_repeatable(CLI::App& app, const char* flag, std::vector<std::string>& files,
+                             const char* help) {
     app.add_option(flag, files, help)->allow_extra_args(false)->type_name("FILE");
   }
 
@@ -86,7 +105,8 @@ class Parser {
 
   void add_inputs(CLI::App& app) {
     constexpr int kLargestSide = 1 << 14;
-    add_repeatable(app, "-i,--input", arguments_.inputs, "A .npy file, JPEG or PNG for each input: in order, or NAME=FILE");
+    add_repeatable(app, "-i,--input", arguments_.inputs,
+                   "A .npy file, JPEG or PNG for each input: in order, or NAME=FILE");
     Preprocessing& image = arguments_.preprocessing;
     app.add_option("--resize", image.resize, "The shorter side. Default: 256/224 of the crop")
         ->check(CLI::Range(1, kLargestSide).description(""))
@@ -94,10 +114,16 @@ class Parser {
     app.add_option("--crop", image.crop, "The side of the central crop. Default: the input's size")
         ->check(CLI::Range(1, kLargestSide).description(""))
         ->group("Images");
-    app.add_option("--mean", image.mean, "Subtracted from values in [0, 1]. Default: 0.485,0.456,0.406")
-        ->delimiter(',')->expected(1, 3)->group("Images");
+    app.add_option("--mean", image.mean,
+                   "Subtracted from values in [0, 1]. Default: 0.485,0.456,0.406")
+        ->delimiter(',')
+        ->expected(1, 3)
+        ->group("Images");
     app.add_option("--std", image.deviation, "Divides the result. Default: 0.229,0.224,0.225")
-        ->delimiter(',')->expected(1, 3)->check(CLI::PositiveNumber.description(""))->group("Images");
+        ->delimiter(',')
+        ->expected(1, 3)
+        ->check(CLI::PositiveNumber.description(""))
+        ->group("Images");
   }
 
   CLI::App app_{"Runs PyTorch models on any GPU with a Vulkan driver.", "pumice"};

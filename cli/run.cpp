@@ -17,11 +17,13 @@ std::vector<std::string> read_labels(const std::string& path) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   const Bytes file = map_file(path);
   std::string_view text = file.text();
-  if (text.find('\0') != std::string_view::npos) fail("{} is not UTF-8 text, with one label on each line", path);
+  if (text.find('\0') != std::string_view::npos)
+    fail("{} is not UTF-8 text, with one label on each line", path);
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   std::istringstream lines{std::string(text)};
   std::vector<std::string> labels;
-  for (std::string line; std::getline(lines, line);) labels.push_back(line.substr(0, line.find_last_not_of("\r \t") + 1));
+  for (std::string line; std::getline(lines, line);)
+    labels.push_back(line.substr(0, line.find_last_not_of("\r \t") + 1));
   while (!labels.empty() && labels.back().empty()) labels.pop_back();
   return labels;
 }
@@ -38,7 +40,8 @@ std::vector<double> as_probabilities(std::span<const double> scores) {
   return values;
 }
 
-std::string top_five(const std::vector<Tensor>& outputs, const std::vector<std::string>& labels, const std::string& path) {
+std::string top_five(const std::vector<Tensor>& outputs, const std::vector<std::string>& labels,
+                     const std::string& path) {
   const auto classes = std::ssize(labels);
   const auto scores = std::ranges::find_if(outputs, [&](const Tensor& output) {
     return output.size() > 0 && !output.shape().empty() && output.shape().back() == classes;
@@ -46,17 +49,21 @@ std::string top_five(const std::vector<Tensor>& outputs, const std::vector<std::
   if (scores == outputs.end()) {
     std::vector<Extents> shapes;
     for (const Tensor& output : outputs) shapes.push_back(output.shape());
-    fail("{} has {} labels, but no output ends in that size; their shapes are {}", path, classes, fmt::join(shapes, ", "));
+    fail("{} has {} labels, but no output ends in that size; their shapes are {}", path, classes,
+         fmt::join(shapes, ", "));
   }
   const Array values = cpu::dense(Array::of(*scores), DType::Float64);
   std::string text;
   for (int64_t start = 0; start < values.size(); start += classes) {
-    const std::vector<double> probabilities = as_probabilities({values.as<double>() + start, labels.size()});
+    const std::vector<double> probabilities =
+        as_probabilities({values.as<double>() + start, labels.size()});
     std::vector<size_t> order(labels.size());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return std::fmax(probabilities[i], -1.0); });
+    std::ranges::stable_sort(order, std::greater(),
+                             [&](size_t i) { return std::fmax(probabilities[i], -1.0); });
     if (values.size() > classes) text += fmt::format("row {}\n", start / classes);
-    for (const size_t i : std::span(order).first(std::min<size_t>(order.size(), 5))) text += fmt::format("{:6.1f}%  {}\n", 100 * probabilities[i], reports::printable(labels[i]));
+    for (const size_t i : std::span(order).first(std::min<size_t>(order.size(), 5)))
+      text += fmt::format("{:6.1f}%  {}\n", 100 * probabilities[i], reports::printable(labels[i]));
   }
   return text;
 }
@@ -65,11 +72,13 @@ std::string preview(const std::string& name, const Tensor& tensor) {
   constexpr int64_t kShown = 6;
   const int64_t count = std::min(tensor.size(), kShown);
   const bool is_real = is_floating(tensor.dtype());
-  const Array first = cpu::dense({tensor.dtype(), {count}, {1}, tensor.data<std::byte>()}, is_real ? DType::Float64 : DType::Int64);
-  const std::string values = is_real ? fmt::format("{:.5g}", fmt::join(std::span(first.as<double>(), count), " "))
-                                     : fmt::format("{}", fmt::join(std::span(first.as<int64_t>(), count), " "));
-  return fmt::format("{}  {}{}  {}{}\n", reports::printable(name), name_of(tensor.dtype()), tensor.shape(), values,
-                     tensor.size() > count ? " ..." : "");
+  const Array first = cpu::dense({tensor.dtype(), {count}, {1}, tensor.data<std::byte>()},
+                                 is_real ? DType::Float64 : DType::Int64);
+  const std::string values =
+      is_real ? fmt::format("{:.5g}", fmt::join(std::span(first.as<double>(), count), " "))
+              : fmt::format("{}", fmt::join(std::span(first.as<int64_t>(), count), " "));
+  return fmt::format("{}  {}{}  {}{}\n", reports::printable(name), name_of(tensor.dtype()),
+                     tensor.shape(), values, tensor.size() > count ? " ..." : "");
 }
 
 void write_outputs(const std::vector<Tensor>& outputs, const Arguments& arguments) {
@@ -79,7 +88,8 @@ void write_outputs(const std::vector<Tensor>& outputs, const Arguments& argument
   for (size_t i = 0; i < outputs.size(); ++i) {
     Tensor output = outputs[i];
     if (output.dtype() == DType::BFloat16) {
-      note(arguments.options, fmt::format("output {} is bfloat16, which .npy lacks, and is saved as float32", i));
+      note(arguments.options,
+           fmt::format("output {} is bfloat16, which .npy lacks, and is saved as float32", i));
       output = cpu::copy_of(cpu::dense(Array::of(output), DType::Float32));
     }
     write_npy(std::filesystem::path(arguments.output) / fmt::format("output_{}.npy", i), output);
@@ -89,14 +99,16 @@ void write_outputs(const std::vector<Tensor>& outputs, const Arguments& argument
 }  // namespace
 
 ExitStatus run_command(const Arguments& arguments) {
-  const std::vector<std::string> labels = arguments.labels.empty() ? std::vector<std::string>() : read_labels(arguments.labels);
+  const std::vector<std::string> labels =
+      arguments.labels.empty() ? std::vector<std::string>() : read_labels(arguments.labels);
   Session session(arguments.model, arguments.options);
   const std::vector<Tensor> outputs = session.run(read_inputs(arguments, session.blueprint()));
   if (!arguments.output.empty()) write_outputs(outputs, arguments);
   if (!arguments.labels.empty()) {
     fmt::print("{}", top_five(outputs, labels, arguments.labels));
   } else if (arguments.output.empty()) {
-    for (size_t i = 0; i < outputs.size(); ++i) fmt::print("{}", preview(session.blueprint().program().output_names[i], outputs[i]));
+    for (size_t i = 0; i < outputs.size(); ++i)
+      fmt::print("{}", preview(session.blueprint().program().output_names[i], outputs[i]));
   }
   return kDone;
 }

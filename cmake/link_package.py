@@ -3,8 +3,9 @@
 import shutil
 import sys
 import sysconfig
-import tomllib
 from pathlib import Path
+
+import tomllib
 
 
 def main(build: Path) -> None:

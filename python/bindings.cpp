@@ -35,14 +35,21 @@ Array borrow(const HostArray& array) {
             Extents(array.stride_ptr(), array.stride_ptr() + array.ndim()),
             static_cast<std::byte*>(const_cast<void*>(array.data()))};
   }
-  fail("an input has a dtype that is not supported; accepted are bool, uint8, signed integers and floats");
+  fail(
+      "an input has a dtype that is not supported; accepted are bool, uint8, signed integers and "
+      "floats");
 }
 
 // NumPy has no bfloat16, so those come as their bits.
 nb::ndarray<nb::numpy> to_numpy(const Tensor& tensor) {
-  const nb::capsule owner(new Tensor(tensor), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  const nb::capsule owner(new Tensor(tensor),
+                          [](void* held) noexcept { delete static_cast<Tensor*>(held); });
   const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
-  return {tensor.data(), shape.size(), shape.data(), owner, nullptr,
+  return {tensor.data(),
+          shape.size(),
+          shape.data(),
+          owner,
+          nullptr,
           dlpack_type(tensor.dtype() == DType::BFloat16 ? DType::Int16 : tensor.dtype())};
 }
 
@@ -58,7 +65,8 @@ Options options_from(const OptionTexts& texts) {
 
 auto described(const std::vector<TensorInfo>& tensors) {
   std::vector<std::tuple<std::string, std::string, std::vector<int64_t>>> all;
-  for (const TensorInfo& info : tensors) all.emplace_back(info.name, name_of(info.dtype), info.shape);
+  for (const TensorInfo& info : tensors)
+    all.emplace_back(info.name, name_of(info.dtype), info.shape);
   return all;
 }
 
@@ -81,10 +89,15 @@ void define_module(nb::module_& module) {
   module.attr("__version__") = PUMICE_VERSION;
   module.def("take_notes", [] { return std::exchange(notes, {}); });
   module.def("devices_json", [] { return devices_json(); }, Unlocked());
-  module.def("plan_json",
-             [](const std::filesystem::path& path, const OptionTexts& options) { return plan(path, options_from(options)).json(); },
-             Unlocked());
-  module.def("plan_text", [](const std::string& json, bool fallbacks, bool ops) { return Plan(json).text(fallbacks, ops); });
+  module.def(
+      "plan_json",
+      [](const std::filesystem::path& path, const OptionTexts& options) {
+        return plan(path, options_from(options)).json();
+      },
+      Unlocked());
+  module.def("plan_text", [](const std::string& json, bool fallbacks, bool ops) {
+    return Plan(json).text(fallbacks, ops);
+  });
   module.def("plan_html", [](const std::string& json) { return Plan(json).html(); });
 
   nb::class_<Session>(module, "Session")
@@ -95,12 +108,16 @@ void define_module(nb::module_& module) {
            })
       .def("run", run)
       .def("reset", &Session::reset, Unlocked())
-      .def("plan_json", [](const Session& self) { return reports::plan_of(self).json(); }, Unlocked())
+      .def(
+          "plan_json", [](const Session& self) { return reports::plan_of(self).json(); },
+          Unlocked())
       .def("device", [](const Session& self) { return self.blueprint().device_name(); })
       .def("inputs", [](const Session& self) { return described(self.blueprint().inputs()); })
       .def("outputs", [](const Session& self) { return described(self.blueprint().outputs()); })
-      .def("mutated_inputs", [](const Session& self) { return self.blueprint().lowered().mutated_inputs; })
-      .def("calling_convention", [](const Session& self) { return self.blueprint().program().calling_convention; });
+      .def("mutated_inputs",
+           [](const Session& self) { return self.blueprint().lowered().mutated_inputs; })
+      .def("calling_convention",
+           [](const Session& self) { return self.blueprint().program().calling_convention; });
 }
 
 }  // namespace

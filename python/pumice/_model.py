@@ -65,7 +65,9 @@ class Model:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         given = self._convention.flatten(args, kwargs)
-        inputs = [_arrays.as_input(x, info.name) for x, info in zip(given, self.inputs, strict=True)]
+        inputs = [
+            _arrays.as_input(x, info.name) for x, info in zip(given, self.inputs, strict=True)
+        ]
         for position in self._mutated:
             inputs[position] = _arrays.writable_copy(inputs[position])
         try:
@@ -76,7 +78,9 @@ class Model:
             _arrays.write_back(given[position], inputs[position])
         for_torch = any(map(_arrays.is_torch, given))
         pairs = zip(outputs, self.outputs, strict=True)
-        return self._convention.nest([_arrays.as_output(y, info.dtype, for_torch) for y, info in pairs])
+        return self._convention.nest(
+            [_arrays.as_output(y, info.dtype, for_torch) for y, info in pairs]
+        )
 
     def plan(self) -> Plan:
         """Where each op runs and why, read from the schedule that calls use."""

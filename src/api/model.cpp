@@ -25,7 +25,9 @@ std::string Model::device() const { return session_->blueprint().device_name(); 
 
 Plan Model::plan() const { return reports::plan_of(*session_); }
 
-Plan plan(const std::filesystem::path& path, const Options& options) { return reports::plan_file(path, options).plan; }
+Plan plan(const std::filesystem::path& path, const Options& options) {
+  return reports::plan_file(path, options).plan;
+}
 
 std::string devices_json() { return devices_json(device_profiles()); }
 

@@ -29,13 +29,17 @@ ScalarId checked_scalar(const Kernel& kernel, int variable) {
 }  // namespace
 
 std::string Memory::item(BufferId buffer, int bytes, const std::string& index) {
-  const auto holds = [&](const Binding& binding) { return std::ranges::count(binding.buffers, buffer) != 0; };
-  const int binding = static_cast<int>(std::ranges::find_if(kernel_.bindings, holds) - kernel_.bindings.begin());
+  const auto holds = [&](const Binding& binding) {
+    return std::ranges::count(binding.buffers, buffer) != 0;
+  };
+  const int binding =
+      static_cast<int>(std::ranges::find_if(kernel_.bindings, holds) - kernel_.bindings.begin());
   views_.emplace(binding, bytes);
   const auto pushed = std::ranges::find(kernel_.pushed_offsets, buffer);
-  if (pushed == kernel_.pushed_offsets.end()) return fmt::format("tensor{}_{}[{}]", binding, bytes, index);
-  return fmt::format("tensor{}_{}[offset{} * {} + {}]", binding, bytes, pushed - kernel_.pushed_offsets.begin(),
-                     kVectorBytes / bytes, index);
+  if (pushed == kernel_.pushed_offsets.end())
+    return fmt::format("tensor{}_{}[{}]", binding, bytes, index);
+  return fmt::format("tensor{}_{}[offset{} * {} + {}]", binding, bytes,
+                     pushed - kernel_.pushed_offsets.begin(), kVectorBytes / bytes, index);
 }
 
 bool Memory::uses_items_of(int bytes) const {
@@ -44,14 +48,16 @@ bool Memory::uses_items_of(int bytes) const {
 
 std::string Memory::declarations() const {
   std::string text = "layout(push_constant) uniform Call {\n  int first_group;\n";
-  for (size_t i = 0; i < kernel_.pushed_offsets.size(); ++i) text += fmt::format("  int offset{};\n", i);
+  for (size_t i = 0; i < kernel_.pushed_offsets.size(); ++i)
+    text += fmt::format("  int offset{};\n", i);
   for (const int symbol : kernel_.pushed_symbols) text += fmt::format("  int size{};\n", symbol);
   text += "};\n";
   for (const auto& [binding, bytes] : views_) {
     const Binding& use = kernel_.bindings[binding];
     const char* access = !use.writes ? "readonly restrict" : (use.reads ? "coherent" : "restrict");
-    text += fmt::format("layout(std430, binding = {0}) {1} buffer Tensor{0}_{2} {{ {3} tensor{0}_{2}[]; }};\n",
-                        binding, access, bytes, item_type(bytes));
+    text += fmt::format(
+        "layout(std430, binding = {0}) {1} buffer Tensor{0}_{2} {{ {3} tensor{0}_{2}[]; }};\n",
+        binding, access, bytes, item_type(bytes));
   }
   return text;
 }
@@ -93,7 +99,8 @@ std::string Emitter::integer(const Expr& expr, int lane) {
     if (term.coefficient != 1) factors.push_back(std::to_string(checked_int32(term.coefficient)));
     terms.push_back(fmt::format("{}", fmt::join(factors, " * ")));
   }
-  if (fixed.offset() != 0 || terms.empty()) terms.push_back(std::to_string(checked_int32(fixed.offset())));
+  if (fixed.offset() != 0 || terms.empty())
+    terms.push_back(std::to_string(checked_int32(fixed.offset())));
   return fmt::format("{}", fmt::join(terms, " + "));
 }
 
@@ -102,7 +109,8 @@ std::string Emitter::condition(const Expr& expr, int lane) {
   if (fixed.is_constant()) return fixed != 0 ? "true" : "false";
   const Term& term = fixed.terms()[0];
   const auto is_test = [](const AtomPtr& factor) { return factor->kind == Atom::Kind::IsNegative; };
-  if (fixed.terms().size() > 1 || fixed.offset() != 0 || !std::ranges::all_of(term.factors, is_test)) {
+  if (fixed.terms().size() > 1 || fixed.offset() != 0 ||
+      !std::ranges::all_of(term.factors, is_test)) {
     return integer(fixed, lane) + " != 0";
   }
   Texts tests;
@@ -112,7 +120,8 @@ std::string Emitter::condition(const Expr& expr, int lane) {
 
 bool Emitter::varies_by_lane(const Expr& expr) const {
   for (int id = index_id::kFirstLoaded; id < Expr::kIndexIds; ++id) {
-    if (expr.uses_index(id) && kernel_.scalars[checked_scalar(kernel_, id)].uses(index_id::kLane)) return true;
+    if (expr.uses_index(id) && kernel_.scalars[checked_scalar(kernel_, id)].uses(index_id::kLane))
+      return true;
   }
   return expr.uses_index(index_id::kLane);
 }
@@ -134,7 +143,8 @@ Texts Emitter::load_words(const Scalar& load, const Expr& index, int count, int 
     std::string item = items > 1 ? fmt::format("({}) * {} + {}", at, items, i) : at;
     if (bytes < kWordBytes) item = fmt::format("DIVIDE({}, {})", at, kWordBytes / bytes);
     std::string text = memory_.item(load.buffer, item_bytes, item);
-    if (bytes < kWordBytes) text += fmt::format(" >> DIVIDE_REST({}, {}) * {}", at, kWordBytes / bytes, 8 * bytes);
+    if (bytes < kWordBytes)
+      text += fmt::format(" >> DIVIDE_REST({}, {}) * {}", at, kWordBytes / bytes, 8 * bytes);
     if (guard != "true") text = fmt::format("{} ? {} : {}(0)", guard, text, item_type(item_bytes));
     const std::string name = fmt::format("raw{}", temporaries_++);
     line("{} {} = {};", item_type(item_bytes), name, text);
@@ -175,7 +185,8 @@ Texts Emitter::compute(ScalarId id) {
   const int count = scalar.uses(index_id::kLane) ? lanes_ : 1;
   Texts vector;
   if (scalar.kind == Kind::Load && count > 1 && !varies_by_lane(scalar.guard)) {
-    if (const auto index = vector_index(scalar.index)) vector = load_words(scalar, *index, count, 0);
+    if (const auto index = vector_index(scalar.index))
+      vector = load_words(scalar, *index, count, 0);
   }
   Texts names;
   for (int lane = 0; lane < count; ++lane) {
@@ -184,7 +195,8 @@ Texts Emitter::compute(ScalarId id) {
     if (!vector.empty()) {
       text = unpack(vector, lane, memory_.stored_type(scalar.buffer));
     } else {
-      text = scalar.kind == Kind::Checked ? check_index(scalar, names.back(), lane) : compute_lane(scalar, lane);
+      text = scalar.kind == Kind::Checked ? check_index(scalar, names.back(), lane)
+                                          : compute_lane(scalar, lane);
     }
     line("{} {} = {};", type_name(scalar.dtype), names.back(), text);
   }
@@ -196,12 +208,18 @@ std::string Emitter::compute_lane(const Scalar& scalar, int lane) {
   for (const ScalarId input : scalar.inputs) inputs.push_back(value(input, lane));
   switch (scalar.kind) {
     case Kind::Accumulator: return fmt::format("results[{}]", lane);
-    case Kind::Index: return convert("(" + integer(scalar.index, lane) + ")", DType::Int32, scalar.dtype);
-    case Kind::Load: return unpack(load_words(scalar, scalar.index, 1, lane), 0, memory_.stored_type(scalar.buffer));
-    case Kind::Select: return apply(MapOp::Where, scalar.dtype, joined(Texts{condition(scalar.guard, lane)}, inputs));
+    case Kind::Index:
+      return convert("(" + integer(scalar.index, lane) + ")", DType::Int32, scalar.dtype);
+    case Kind::Load:
+      return unpack(load_words(scalar, scalar.index, 1, lane), 0,
+                    memory_.stored_type(scalar.buffer));
+    case Kind::Select:
+      return apply(MapOp::Where, scalar.dtype,
+                   joined(Texts{condition(scalar.guard, lane)}, inputs));
     case Kind::Map: {
       const DType source = kernel_.scalars[scalar.inputs.back()].dtype;
-      return scalar.op == MapOp::Cast ? convert(inputs[0], source, scalar.dtype) : apply(scalar.op, source, inputs);
+      return scalar.op == MapOp::Cast ? convert(inputs[0], source, scalar.dtype)
+                                      : apply(scalar.op, source, inputs);
     }
     default: fail("internal error: a reduction is used before it is complete");
   }
@@ -215,17 +233,21 @@ std::string Emitter::check_index(const Scalar& scalar, const std::string& name, 
   const std::string guard = condition(scalar.guard, lane);
   line("int {}_checked = checked_index({}, {}, {});", name, raw, extent, scalar.wraps_negative);
   line("if ({}_checked < 0 && {}) {} = uvec4({}, {}, {});", name, guard,
-       memory_.item(kernel_.fault_buffer.value(), kVectorBytes, "0"), &scalar - kernel_.scalars.data() + 1, extent, raw);
+       memory_.item(kernel_.fault_buffer.value(), kVectorBytes, "0"),
+       &scalar - kernel_.scalars.data() + 1, extent, raw);
   return fmt::format("max({}_checked, 0)", name);
 }
 
-void Emitter::store_elements(const Store& store, const Expr& index, const Texts& words, int count, int lane) {
+void Emitter::store_elements(const Store& store, const Expr& index, const Texts& words, int count,
+                             int lane) {
   const int bytes = count * static_cast<int>(size_of(memory_.stored_type(store.buffer)));
   const std::string at = integer(index, lane);
   if (bytes < kWordBytes && !kernel_.features.narrow_storage) {
     // Another thread may own the rest of the word.
-    const std::string word = memory_.item(store.buffer, kWordBytes, fmt::format("DIVIDE({}, {})", at, kWordBytes / bytes));
-    const std::string shift = fmt::format("DIVIDE_REST({}, {}) * {}", at, kWordBytes / bytes, 8 * bytes);
+    const std::string word = memory_.item(store.buffer, kWordBytes,
+                                          fmt::format("DIVIDE({}, {})", at, kWordBytes / bytes));
+    const std::string shift =
+        fmt::format("DIVIDE_REST({}, {}) * {}", at, kWordBytes / bytes, 8 * bytes);
     line("atomicAnd({}, ~({:#x}u << {}));", word, (1U << 8 * bytes) - 1, shift);
     line("atomicOr({}, ({}) << {});", word, words[0], shift);
     return;
@@ -234,7 +256,9 @@ void Emitter::store_elements(const Store& store, const Expr& index, const Texts&
   const int items = bytes / item_bytes;
   const int per_item = std::max(item_bytes / kWordBytes, 1);
   for (int i = 0; i < items; ++i) {
-    line("{} = {}({});", memory_.item(store.buffer, item_bytes, items > 1 ? fmt::format("({}) * {} + {}", at, items, i) : at),
+    line("{} = {}({});",
+         memory_.item(store.buffer, item_bytes,
+                      items > 1 ? fmt::format("({}) * {} + {}", at, items, i) : at),
          item_type(item_bytes), fmt::join(part(words, i * per_item, (i + 1) * per_item), ", "));
   }
 }
@@ -244,18 +268,22 @@ void Emitter::combine_atomically(const Store& store) {
   const std::string update = value(store.value, 0);
   const std::string at = integer(store.offset);
   if (stored == DType::Int64) {
-    line("uint before = atomicAdd({}, {}.x);", memory_.item(store.buffer, kWordBytes, "(" + at + ") * 2"), update);
+    line("uint before = atomicAdd({}, {}.x);",
+         memory_.item(store.buffer, kWordBytes, "(" + at + ") * 2"), update);
     line("atomicAdd({0}, {1}.y + uint(before + {1}.x < before));",
          memory_.item(store.buffer, kWordBytes, "(" + at + ") * 2 + 1"), update);
     return;
   }
   const int per_word = kWordBytes / static_cast<int>(size_of(stored));
-  const std::string word = memory_.item(store.buffer, kWordBytes, fmt::format("DIVIDE({}, {})", at, per_word));
-  const std::string combined = apply(step_of(store.combine.value()), stored, {unpack({"(seen >> shift)"}, 0, stored), update});
+  const std::string word =
+      memory_.item(store.buffer, kWordBytes, fmt::format("DIVIDE({}, {})", at, per_word));
+  const std::string combined = apply(step_of(store.combine.value()), stored,
+                                     {unpack({"(seen >> shift)"}, 0, stored), update});
   line("int shift = DIVIDE_REST({}, {}) * {};", at, per_word, 32 / per_word);
   open("for (uint seen = 0u, expected = 1u; seen != expected;)");
   line("expected = seen;");
-  line("seen = atomicCompSwap({}, seen, bitfieldInsert(seen, {}, shift, {}));", word, pack({combined}, stored)[0], 32 / per_word);
+  line("seen = atomicCompSwap({}, seen, bitfieldInsert(seen, {}, shift, {}));", word,
+       pack({combined}, stored)[0], 32 / per_word);
   close();
 }
 

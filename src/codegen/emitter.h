@@ -12,7 +12,8 @@ namespace pumice::glsl {
 /// would change nothing else.
 class Memory {
  public:
-  Memory(const Kernel& kernel, const std::vector<Buffer>& buffers) : kernel_(kernel), buffers_(buffers) {}
+  Memory(const Kernel& kernel, const std::vector<Buffer>& buffers)
+      : kernel_(kernel), buffers_(buffers) {}
 
   DType stored_type(BufferId buffer) const { return buffers_[buffer].type.dtype; }
   /// Item `index` of `buffer`, seen as an array of items of `bytes` each.
@@ -31,7 +32,8 @@ class Memory {
 /// differs in, and neighbouring lanes are loaded and stored together.
 class Emitter {
  public:
-  Emitter(const Kernel& kernel, Memory& memory, int lanes) : kernel_(kernel), memory_(memory), lanes_(lanes) {}
+  Emitter(const Kernel& kernel, Memory& memory, int lanes)
+      : kernel_(kernel), memory_(memory), lanes_(lanes) {}
 
   /// The name of the value of a scalar, computing it first if need be.
   std::string value(ScalarId id, int lane);
@@ -48,7 +50,8 @@ class Emitter {
 
   template <typename... Args>
   void line(fmt::format_string<Args...> format, Args&&... args) {
-    code_.append(2 * (scopes_.size() + 1), ' ') += fmt::format(format, std::forward<Args>(args)...) + '\n';
+    code_.append(2 * (scopes_.size() + 1), ' ') +=
+        fmt::format(format, std::forward<Args>(args)...) + '\n';
   }
   /// Names defined inside a block are forgotten when it closes.
   void open(const std::string& head);
@@ -64,7 +67,8 @@ class Emitter {
   Texts compute(ScalarId id);
   std::string compute_lane(const Scalar& scalar, int lane);
   std::string check_index(const Scalar& scalar, const std::string& name, int lane);
-  void store_elements(const Store& store, const Expr& index, const Texts& words, int count, int lane);
+  void store_elements(const Store& store, const Expr& index, const Texts& words, int count,
+                      int lane);
   void combine_atomically(const Store& store);
 
   const Kernel& kernel_;

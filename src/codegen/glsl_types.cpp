@@ -18,7 +18,8 @@ std::string bits_of(const std::string& value, DType stored) {
   if (stored == DType::BFloat16) return fmt::format("bfloat16_bits({})", value);
   if (stored == DType::Float32) return fmt::format("floatBitsToUint({})", value);
   if (stored == DType::Int8) return fmt::format("(uint({}) & 0xffu)", value);
-  return fmt::format(fmt::runtime(stored == DType::Int16 ? "(uint({}) & 0xffffu)" : "uint({})"), value);
+  return fmt::format(fmt::runtime(stored == DType::Int16 ? "(uint({}) & 0xffffu)" : "uint({})"),
+                     value);
 }
 
 }  // namespace
@@ -34,29 +35,37 @@ std::string literal(Number number, DType dtype) {
   number = pumice::convert(number, dtype);
   if (is_floating(dtype)) {
     const auto real = static_cast<float>(std::get<double>(number));
-    if (std::isnormal(real) || std::bit_cast<uint32_t>(real) == 0) return fmt::format("({:#.9g})", real);
+    if (std::isnormal(real) || std::bit_cast<uint32_t>(real) == 0)
+      return fmt::format("({:#.9g})", real);
     return fmt::format("uintBitsToFloat({:#x}u)", std::bit_cast<uint32_t>(real));
   }
   const int64_t integer = std::get<int64_t>(number);
   if (dtype == DType::Bool) return integer != 0 ? "true" : "false";
   if (dtype != DType::Int64) return fmt::format("int({:#x}u)", static_cast<uint32_t>(integer));
-  return fmt::format("uvec2({:#x}u, {:#x}u)", static_cast<uint32_t>(integer), static_cast<uint32_t>(integer >> 32));
+  return fmt::format("uvec2({:#x}u, {:#x}u)", static_cast<uint32_t>(integer),
+                     static_cast<uint32_t>(integer >> 32));
 }
 
 std::string convert(const std::string& value, DType from, DType to) {
   if (from == to) return value;
   if (to == DType::Bool) return fmt::format("!op_equal({}, {})", value, literal({}, from));
   if (is_floating(to)) {
-    std::string real = is_floating(from) ? value : fmt::format("{}({})", from == DType::Int64 ? "to_float" : "float", value);
+    std::string real =
+        is_floating(from)
+            ? value
+            : fmt::format("{}({})", from == DType::Int64 ? "to_float" : "float", value);
     if (to == DType::Float16) return fmt::format("round_to_half({})", real);
-    return to == DType::BFloat16 ? fmt::format("uintBitsToFloat(bfloat16_bits({}) << 16)", real) : real;
+    return to == DType::BFloat16 ? fmt::format("uintBitsToFloat(bfloat16_bits({}) << 16)", real)
+                                 : real;
   }
-  if (to == DType::Int64) return fmt::format("to_int64({}({}))", is_floating(from) ? "float" : "int", value);
+  if (to == DType::Int64)
+    return fmt::format("to_int64({}({}))", is_floating(from) ? "float" : "int", value);
   return wrap(fmt::format("int({}{})", value, from == DType::Int64 ? ".x" : ""), to);
 }
 
 std::string apply(MapOp op, DType dtype, const Texts& operands) {
-  if (op == MapOp::Where) return fmt::format("({} ? {} : {})", operands[0], operands[1], operands[2]);
+  if (op == MapOp::Where)
+    return fmt::format("({} ? {} : {})", operands[0], operands[1], operands[2]);
   if (is_floating(dtype) && op >= MapOp::Add && op <= MapOp::Mul) {
     const char sign = op == MapOp::Add ? '+' : (op == MapOp::Sub ? '-' : '*');
     return fmt::format("({} {} {})", operands[0], sign, operands[1]);
@@ -75,7 +84,8 @@ std::string unpack(const Texts& words, int position, DType stored) {
     case DType::Float32: return fmt::format("uintBitsToFloat({})", word);
     case DType::Int32: return fmt::format("int({})", word);
     case DType::Float16: return fmt::format("unpackHalf2x16({}).{}", word, shift == 0 ? 'x' : 'y');
-    case DType::BFloat16: return fmt::format("uintBitsToFloat({} {})", word, shift == 0 ? "<< 16" : "& 0xffff0000u");
+    case DType::BFloat16:
+      return fmt::format("uintBitsToFloat({} {})", word, shift == 0 ? "<< 16" : "& 0xffff0000u");
     case DType::Bool: return fmt::format("(bitfieldExtract({}, {}, 8) != 0u)", word, shift);
     case DType::UInt8: return fmt::format("int(bitfieldExtract({}, {}, 8))", word, shift);
     default: return fmt::format("bitfieldExtract(int({}), {}, {})", word, shift, bits);
@@ -90,11 +100,13 @@ Texts pack(const Texts& values, DType stored) {
     if (stored == DType::Int64) {
       words.insert(words.end(), {values[first] + ".x", values[first] + ".y"});
     } else if (stored == DType::Float16) {
-      words.push_back(fmt::format("packHalf2x16(vec2({}, {}))", values[first], count > 1 ? values[first + 1] : "0.0"));
+      words.push_back(fmt::format("packHalf2x16(vec2({}, {}))", values[first],
+                                  count > 1 ? values[first + 1] : "0.0"));
     } else {
       words.push_back(bits_of(values[first], stored));
       for (size_t i = 1; i < count; ++i) {
-        words.back() += fmt::format(" | {} << {}", bits_of(values[first + i], stored), i * 8 * size_of(stored));
+        words.back() +=
+            fmt::format(" | {} << {}", bits_of(values[first + i], stored), i * 8 * size_of(stored));
       }
     }
   }

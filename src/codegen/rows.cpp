@@ -20,8 +20,10 @@ class RowWriter {
   std::string write() {
     // Neighbouring threads take neighbouring memory, whether that is a row or a column.
     const bool along = kernel_.lanes_in_columns;
-    out_.line("int local_row = {}(THREAD, {});", along ? "DIVIDE" : "DIVIDE_REST", along ? tile_.columns : tile_.rows);
-    out_.line("int part = {}(THREAD, {});", along ? "DIVIDE_REST" : "DIVIDE", along ? tile_.columns : tile_.rows);
+    out_.line("int local_row = {}(THREAD, {});", along ? "DIVIDE" : "DIVIDE_REST",
+              along ? tile_.columns : tile_.rows);
+    out_.line("int part = {}(THREAD, {});", along ? "DIVIDE_REST" : "DIVIDE",
+              along ? tile_.columns : tile_.rows);
     out_.line("int row = GROUP * {} + local_row;", tile_.rows);
     if (tile_.columns == 1) {
       out_.line("if (row >= {}) return;", out_.integer(rows_));
@@ -55,16 +57,17 @@ class RowWriter {
   bool has_one_item_each() const { return items_.max() <= tile_.columns; }
 
   void for_own_columns(const std::function<void()>& body) {
-    constexpr int64_t kLongestUnrolled = 32;
     const std::string items = out_.integer(items_);
     if (has_one_item_each()) {
       out_.open(fmt::format("if (part < {})", items));
-    } else if (items_.is_constant() && items_.offset() <= kLongestUnrolled * tile_.columns) {
-      out_.open(fmt::format("[[unroll]] for (int first = 0; first < {}; first += {})", items, tile_.columns));
+    } else if (items_.is_constant() && items_.offset() <= int64_t{tile_.prefetch} * tile_.columns) {
+      out_.open(fmt::format("[[unroll]] for (int first = 0; first < {}; first += {})", items,
+                            tile_.columns));
       out_.line("int column = first{};", tile_.columns > 1 ? " + part" : "");
       if (items_.offset() % tile_.columns != 0) out_.line("if (column >= {}) continue;", items);
     } else {
-      out_.open(fmt::format("for (int column = part; column < {}; column += {})", items, tile_.columns));
+      out_.open(
+          fmt::format("for (int column = part; column < {}; column += {})", items, tile_.columns));
     }
     body();
     out_.close();
@@ -92,7 +95,8 @@ class RowWriter {
     if (has_one_item_each()) out_.all_lanes(scalar.inputs[0]);
     for_own_columns([&] {
       const Texts values = out_.all_lanes(scalar.inputs[0]);
-      for (size_t lane = 0; lane < values.size(); ++lane) fold(totals[lane % totals.size()], values[lane]);
+      for (size_t lane = 0; lane < values.size(); ++lane)
+        fold(totals[lane % totals.size()], values[lane]);
     });
     for (int distance = 1; distance < shuffled_; distance *= 2) {
       fold(totals[0], fmt::format("subgroupShuffleXor({}, {})", totals[0], distance));
@@ -101,13 +105,16 @@ class RowWriter {
     out_.define(id, totals);
   }
 
-  void combine_in_shared_memory(std::string_view type, const Texts& totals,
-                                const std::function<void(const std::string&, const std::string&)>& fold) {
+  void combine_in_shared_memory(
+      std::string_view type, const Texts& totals,
+      const std::function<void(const std::string&, const std::string&)>& fold) {
     constexpr int kLongestSerialFold = 8;
     const auto slot = [&](size_t lane, const std::string& position) {
-      return fmt::format("partial_{}[{} + ({}) * {} + local_row]", type, lane * tile_.threads, position, tile_.rows);
+      return fmt::format("partial_{}[{} + ({}) * {} + local_row]", type, lane * tile_.threads,
+                         position, tile_.rows);
     };
-    const auto each_lane = [&](const std::string& condition, const std::function<void(size_t)>& statement) {
+    const auto each_lane = [&](const std::string& condition,
+                               const std::function<void(size_t)>& statement) {
       out_.open(fmt::format("if ({})", condition));
       for (size_t lane = 0; lane < totals.size(); ++lane) statement(lane);
       out_.close();
@@ -119,8 +126,9 @@ class RowWriter {
               [&](size_t lane) { out_.line("{} = {};", slot(lane, own), totals[lane]); });
     int count = tile_.columns / shuffled_;
     for (; count > kLongestSerialFold; count /= 2) {
-      each_lane(fmt::format("part < {}", count / 2),
-                [&](size_t lane) { fold(slot(lane, "part"), slot(lane, fmt::format("part + {}", count / 2))); });
+      each_lane(fmt::format("part < {}", count / 2), [&](size_t lane) {
+        fold(slot(lane, "part"), slot(lane, fmt::format("part + {}", count / 2)));
+      });
     }
     for (size_t lane = 0; lane < totals.size(); ++lane) {
       out_.line("{} = {};", totals[lane], slot(lane, "0"));
@@ -143,7 +151,8 @@ bool rows_use_subgroups(const Kernel& kernel, const Tile& tile) {
   return kernel.features.subgroups && kernel.lanes_in_columns && tile.columns > 1;
 }
 
-std::string generate_rows(const Kernel& kernel, const Tile& tile, int subgroup_size, Memory& memory) {
+std::string generate_rows(const Kernel& kernel, const Tile& tile, int subgroup_size,
+                          Memory& memory) {
   return RowWriter(kernel, tile, subgroup_size, memory).write();
 }
 

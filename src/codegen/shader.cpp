@@ -19,7 +19,8 @@ std::string define(std::string_view name, const T& value) {
   return fmt::format("#define {} {}\n", name, value);
 }
 
-std::string function(std::string_view result, std::string_view name, std::string_view extra, const Emitter& body) {
+std::string function(std::string_view result, std::string_view name, std::string_view extra,
+                     const Emitter& body) {
   return fmt::format("{} {}({}{}) {{\n{}}}\n", result, name, kPosition, extra, body.code());
 }
 
@@ -33,7 +34,8 @@ std::string operand_functions(const Kernel& kernel, glsl::Memory& memory) {
       out.line("return {};", out.value(operand, 0));
       text += function(glsl::type_name(kernel.scalars[operand].dtype), name, "", out);
     } else if (i < 3) {
-      const glsl::Texts words = out.words(operand, kernel.uses_matrix_units ? DType::Float16 : DType::Float32);
+      const glsl::Texts words =
+          out.words(operand, kernel.uses_matrix_units ? DType::Float16 : DType::Float32);
       out.line("return uvec4({});", fmt::join(words, ", "));
       text += function("uvec4", name, "", out);
     } else {
@@ -48,8 +50,10 @@ std::string operand_functions(const Kernel& kernel, glsl::Memory& memory) {
 std::string epilogue_function(const Kernel& kernel, glsl::Memory& memory) {
   Emitter out(kernel, memory, kernel.lanes);
   for (const Store& store : kernel.stores) out.store(store, kernel.lanes);
-  const auto accumulator = std::ranges::find(kernel.scalars, Scalar::Kind::Accumulator, &Scalar::kind);
-  return function("void", "finish", fmt::format(", {} results[LANES]", glsl::type_name(accumulator->dtype)), out);
+  const auto accumulator =
+      std::ranges::find(kernel.scalars, Scalar::Kind::Accumulator, &Scalar::kind);
+  return function("void", "finish",
+                  fmt::format(", {} results[LANES]", glsl::type_name(accumulator->dtype)), out);
 }
 
 std::string tile_settings(const Kernel& kernel, const Tile& tile, const DeviceProfile& profile) {
@@ -75,32 +79,40 @@ std::string tile_settings(const Kernel& kernel, const Tile& tile, const DevicePr
   return text;
 }
 
-std::string filled_template(const Kernel& kernel, const Tile& tile, const DeviceProfile& profile, glsl::Memory& memory) {
+std::string filled_template(const Kernel& kernel, const Tile& tile, const DeviceProfile& profile,
+                            glsl::Memory& memory) {
   Emitter sizes(kernel, memory, 1);
-  const auto extent = [&](const char* name, const Expr& value) { return define(name, "(" + sizes.integer(value) + ")"); };
+  const auto extent = [&](const char* name, const Expr& value) {
+    return define(name, "(" + sizes.integer(value) + ")");
+  };
   std::string text = define("LANES", kernel.lanes) + define("OPERAND_LANES", kernel.operand_lanes) +
-                     extent("ROWS", kernel.rows) + extent("COLUMNS", kernel.columns) + extent("DEPTH", kernel.depth);
+                     extent("ROWS", kernel.rows) + extent("COLUMNS", kernel.columns) +
+                     extent("DEPTH", kernel.depth);
   text += operand_functions(kernel, memory);
   text += epilogue_function(kernel, memory);
 
   if (kernel.kind == Template::Matmul) {
-    return text + tile_settings(kernel, tile, profile) + (tile.depth == 0 ? embedded::matmul_registers : embedded::matmul);
+    return text + tile_settings(kernel, tile, profile) +
+           (tile.depth == 0 ? embedded::matmul_registers : embedded::matmul);
   }
   if (const auto* attention = std::get_if<prim::Attention>(&kernel.primitive)) {
     const int multiple = attention_head_multiple(kernel, profile);
     return text + tile_settings(kernel, tile, profile) + extent("KEYS", kernel.keys) +
            define("PADDED_DEPTH", round_up(kernel.depth.offset(), multiple)) +
            define("PADDED_COLUMNS", round_up(kernel.columns.offset(), multiple)) +
-           define("SCALE", glsl::literal(attention->scale, DType::Float32)) + define("CAUSAL", attention->causal) +
+           define("SCALE", glsl::literal(attention->scale, DType::Float32)) +
+           define("CAUSAL", attention->causal) +
            define("HAS_BIAS", static_cast<int>(kernel.operands.size() > 3)) + embedded::attention;
   }
   const DType dtype = kernel.scalars[kernel.operands[0]].dtype;
   text += define("ELEMENT", glsl::type_name(dtype));
   if (const auto* scan = std::get_if<prim::Scan>(&kernel.primitive)) {
     return text + define("IDENTITY", glsl::literal(identity_of(scan->op, dtype), dtype)) +
-           define("COMBINE(a, b)", glsl::apply(step_of(scan->op), dtype, {"a", "b"})) + embedded::scan;
+           define("COMBINE(a, b)", glsl::apply(step_of(scan->op), dtype, {"a", "b"})) +
+           embedded::scan;
   }
-  return text + define("DESCENDING", std::get<prim::Sort>(kernel.primitive).descending) + embedded::sort;
+  return text + define("DESCENDING", std::get<prim::Sort>(kernel.primitive).descending) +
+         embedded::sort;
 }
 
 std::string extensions(const Kernel& kernel, const Shader& shader, const glsl::Memory& memory) {
@@ -117,8 +129,10 @@ std::string extensions(const Kernel& kernel, const Shader& shader, const glsl::M
   require(shader.uses_matrix_units, "EXT_shader_explicit_arithmetic_types_float16");
   require(kernel.features.float_controls, "EXT_spirv_intrinsics");
   if (kernel.features.float_controls) {
-    text += "// SignedZeroInfNanPreserve\n"
-            "spirv_execution_mode(extensions = [\"SPV_KHR_float_controls\"], capabilities = [4466], 4461, 32);\n";
+    text +=
+        "// SignedZeroInfNanPreserve\n"
+        "spirv_execution_mode(extensions = [\"SPV_KHR_float_controls\"], capabilities = [4466], "
+        "4461, 32);\n";
   }
   return text;
 }
@@ -128,22 +142,28 @@ std::string extensions(const Kernel& kernel, const Shader& shader, const glsl::M
 Shader generate_shader(const Kernel& kernel, const Tile& tile, const std::vector<Buffer>& buffers,
                        const DeviceProfile& profile) {
   const bool is_rows = kernel.kind == Template::Rows;
-  const bool uses_subgroups = is_rows ? glsl::rows_use_subgroups(kernel, tile) : kernel.uses_matrix_units;
+  const bool uses_subgroups =
+      is_rows ? glsl::rows_use_subgroups(kernel, tile) : kernel.uses_matrix_units;
   Shader shader{.bindings = static_cast<int>(kernel.bindings.size()),
-                .push_constant_bytes = 4 * static_cast<int>(1 + kernel.pushed_offsets.size() + kernel.pushed_symbols.size()),
+                .push_constant_bytes = 4 * static_cast<int>(1 + kernel.pushed_offsets.size() +
+                                                            kernel.pushed_symbols.size()),
                 .subgroup_size = uses_subgroups ? profile.subgroup_size : 0,
                 .uses_matrix_units = kernel.uses_matrix_units};
   glsl::Memory memory(kernel, buffers);
-  const std::string body = is_rows ? glsl::generate_rows(kernel, tile, profile.subgroup_size, memory)
-                                   : filled_template(kernel, tile, profile, memory);
-  const std::string thread = uses_subgroups
-                                 ? fmt::format("int(gl_SubgroupID * {} + gl_SubgroupInvocationID)", profile.subgroup_size)
-                                 : "int(gl_LocalInvocationID.x)";
-  shader.source = "#version 450\n" + extensions(kernel, shader, memory) + define("THREADS", tile.threads) +
-                  define("THREAD", thread) + define("GROUP", "(first_group + int(gl_WorkGroupID.x))") +
+  const std::string body = is_rows
+                               ? glsl::generate_rows(kernel, tile, profile.subgroup_size, memory)
+                               : filled_template(kernel, tile, profile, memory);
+  const std::string thread =
+      uses_subgroups
+          ? fmt::format("int(gl_SubgroupID * {} + gl_SubgroupInvocationID)", profile.subgroup_size)
+          : "int(gl_LocalInvocationID.x)";
+  shader.source = "#version 450\n" + extensions(kernel, shader, memory) +
+                  define("THREADS", tile.threads) + define("THREAD", thread) +
+                  define("GROUP", "(first_group + int(gl_WorkGroupID.x))") +
                   define("DIVIDE(a, b)", "int(uint(a) / uint(b))") +
                   define("DIVIDE_REST(a, b)", "int(uint(a) % uint(b))") +
-                  "layout(local_size_x = THREADS) in;\n" + memory.declarations() + embedded::ops + embedded::int64 + body;
+                  "layout(local_size_x = THREADS) in;\n" + memory.declarations() + embedded::ops +
+                  embedded::int64 + body;
   return shader;
 }
 

@@ -80,7 +80,8 @@ void for_each_block(int64_t size, const std::function<void(int64_t, int)>& work)
   });
 }
 
-BlockReader::BlockReader(const Array& array) : array_{array.dtype, {}, {}, array.data, array.owner} {
+BlockReader::BlockReader(const Array& array)
+    : array_{array.dtype, {}, {}, array.data, array.owner} {
   for (int axis = 0; axis < array.rank(); ++axis) {
     if (array.shape[axis] == 1) continue;
     if (array_.rank() > 0 && array_.strides.back() == array.strides[axis] * array.shape[axis]) {
@@ -122,7 +123,8 @@ void BlockReader::for_each_run(int64_t start, int64_t count, const Visit& visit)
 void BlockReader::copy(int64_t start, int64_t count, std::byte* out) const {
   const auto as = [&]<typename Word>(Word) {
     for_each_run(start, count, [&](int64_t offset, int64_t stride, int64_t length, int64_t done) {
-      convert_run<Word, Word>(array_.as<Word>() + offset, stride, length, out + done * sizeof(Word));
+      convert_run<Word, Word>(array_.as<Word>() + offset, stride, length,
+                              out + done * sizeof(Word));
     });
   };
   switch (size_of(array_.dtype)) {
@@ -165,9 +167,8 @@ void write_block(const T* values, int count, DType dtype, std::byte* out) {
   if (dtype == DType::Bool) {
     for (int i = 0; i < count; ++i) out[i] = static_cast<std::byte>(values[i] != 0);
   } else if (!is_half(dtype)) {
-    with_element_type(dtype, [&]<typename Element>(Element) {
-      convert_run<T, Element>(values, 1, count, out);
-    });
+    with_element_type(
+        dtype, [&]<typename Element>(Element) { convert_run<T, Element>(values, 1, count, out); });
   } else {
     std::array<float, kBlock> floats;  // NOLINT(*-member-init)
     convert_run<T, float>(values, 1, count, floats.data());

@@ -97,21 +97,22 @@ class Evaluation {
     std::vector<Array> in;
     for (const NodeId input : node.inputs) in.push_back(known_.at(input));
     return std::visit(
-        Overloaded{
-            [&](const prim::Constant& p) { return p.array; },
-            [&](const prim::Literal& p) { return filled(dtype, shape, p.value); },
-            [&](const prim::Iota& p) { return run_iota(p, dtype, shape, sizes_); },
-            [&](const prim::View& p) { return run_view(p, in[0], shape, sizes_); },
-            [&](const prim::Concat& p) { return run_concat(p, in, shape); },
-            [&](const prim::Reduce& p) { return run_reduce(p, in[0], shape); },
-            [&](const prim::Gather& p) { return run_gather(p, in, shape, sizes_); },
-            [&](const prim::Scatter& p) { return run_scatter(p, in, sizes_); },
-            [&](const prim::Scan& p) { return run_scan(p, in[0]); },
-            [&](const prim::Sort& p) { return run_sort(p, in[0]); },
-            [&](const prim::Matmul&) { return run_matmul(in[0], in[1], shape); },
-            [&](const prim::Convolution& p) { return run_convolution(p, in, shape); },
-            [&](const prim::Attention& p) { return run_attention(p, in, shape); },
-            [&](const auto&) -> Array { fail("internal error: {} has no value", name_of(node.primitive)); }},
+        Overloaded{[&](const prim::Constant& p) { return p.array; },
+                   [&](const prim::Literal& p) { return filled(dtype, shape, p.value); },
+                   [&](const prim::Iota& p) { return run_iota(p, dtype, shape, sizes_); },
+                   [&](const prim::View& p) { return run_view(p, in[0], shape, sizes_); },
+                   [&](const prim::Concat& p) { return run_concat(p, in, shape); },
+                   [&](const prim::Reduce& p) { return run_reduce(p, in[0], shape); },
+                   [&](const prim::Gather& p) { return run_gather(p, in, shape, sizes_); },
+                   [&](const prim::Scatter& p) { return run_scatter(p, in, sizes_); },
+                   [&](const prim::Scan& p) { return run_scan(p, in[0]); },
+                   [&](const prim::Sort& p) { return run_sort(p, in[0]); },
+                   [&](const prim::Matmul&) { return run_matmul(in[0], in[1], shape); },
+                   [&](const prim::Convolution& p) { return run_convolution(p, in, shape); },
+                   [&](const prim::Attention& p) { return run_attention(p, in, shape); },
+                   [&](const auto&) -> Array {
+                     fail("internal error: {} has no value", name_of(node.primitive));
+                   }},
         node.primitive);
   }
 
@@ -123,7 +124,8 @@ class Evaluation {
 
 }  // namespace
 
-void evaluate(const Graph& graph, std::span<const NodeId> targets, const Sizes& sizes, Values& known) {
+void evaluate(const Graph& graph, std::span<const NodeId> targets, const Sizes& sizes,
+              Values& known) {
   Evaluation(graph, sizes, known).run(targets);
 }
 

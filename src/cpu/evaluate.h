@@ -19,7 +19,8 @@ class NodeError : public Error {
 
 /// Adds `targets` to `known`, computing them from what is there already. Values in between are
 /// freed as soon as they have been read.
-void evaluate(const Graph& graph, std::span<const NodeId> targets, const Sizes& sizes, Values& known);
+void evaluate(const Graph& graph, std::span<const NodeId> targets, const Sizes& sizes,
+              Values& known);
 
 /// The value of a node that is known at load.
 Array evaluate_constant(const Graph& graph, NodeId id);

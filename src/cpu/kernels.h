@@ -27,9 +27,11 @@ template <typename T>
 void apply_binary(MapOp op, DType dtype, const T* a, const T* b, T* out, int count);
 
 Array run_iota(const prim::Iota& iota, DType dtype, const Extents& shape, const Sizes& sizes);
-Array run_view(const prim::View& view, const Array& input, const Extents& shape, const Sizes& sizes);
+Array run_view(const prim::View& view, const Array& input, const Extents& shape,
+               const Sizes& sizes);
 Array run_concat(const prim::Concat& concat, Arrays inputs, const Extents& shape);
-Array run_gather(const prim::Gather& gather, Arrays inputs, const Extents& shape, const Sizes& sizes);
+Array run_gather(const prim::Gather& gather, Arrays inputs, const Extents& shape,
+                 const Sizes& sizes);
 Array run_scatter(const prim::Scatter& scatter, Arrays inputs, const Sizes& sizes);
 
 Array run_reduce(const prim::Reduce& reduce, const Array& input, const Extents& shape);

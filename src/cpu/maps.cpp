@@ -44,7 +44,8 @@ void apply_to_integers(MapOp op, DType dtype, const int64_t* a, const int64_t* b
     case MapOp::Add: return each([](U x, U y) { return x + y; });
     case MapOp::Sub: return each([](U x, U y) { return x - y; });
     case MapOp::Mul: return each([](U x, U y) { return x * y; });
-    case MapOp::Div: return each([](T x, T y) { return y == 0 || y == -1 ? U(x) * U(y) : U(x / y); });
+    case MapOp::Div:
+      return each([](T x, T y) { return y == 0 || y == -1 ? U(x) * U(y) : U(x / y); });
     case MapOp::Rem: return each([](T x, T y) { return y == 0 || y == -1 ? 0 : x % y; });
     case MapOp::Pow: return each(integer_power);
     case MapOp::Min: return each([](T x, T y) { return std::min(x, y); });
@@ -76,7 +77,8 @@ const void* run_step(const MapStep& step, const std::vector<MapStep>& steps,
     with_compute_type(source, [&](auto type) {
       write_block(operand(0, type), count, step.dtype, stored.bytes.data());
     });
-    const T* result = BlockReader({step.dtype, {count}, {1}, stored.bytes.data()}).read(0, count, out);
+    const T* result =
+        BlockReader({step.dtype, {count}, {1}, stored.bytes.data()}).read(0, count, out);
     if (result != out) std::copy_n(result, count, out);
   } else if (step.op == MapOp::Where) {
     const int64_t* condition = operand(0, int64_t{});
@@ -86,7 +88,8 @@ const void* run_step(const MapStep& step, const std::vector<MapStep>& steps,
       const auto* a = operand(0, type);
       const auto* b = operand(1, type);
       for (int i = 0; i < count; ++i) {
-        out[i] = (step.op != MapOp::Less && a[i] == b[i]) || (step.op != MapOp::Equal && a[i] < b[i]);
+        out[i] =
+            (step.op != MapOp::Less && a[i] == b[i]) || (step.op != MapOp::Equal && a[i] < b[i]);
       }
     });
   } else if (step.operands.size() == 1) {

@@ -17,10 +17,12 @@ class Positions {
  public:
   Positions(const Extents& shape, int64_t start, int count) : axes_(shape.size()), count_(count) {
     Extents position(shape.size());
-    for (size_t axis = shape.size(); axis-- > 0; start /= shape[axis]) position[axis] = start % shape[axis];
+    for (size_t axis = shape.size(); axis-- > 0; start /= shape[axis])
+      position[axis] = start % shape[axis];
     for (int i = 0; i < count; ++i) {
       for (size_t axis = 0; axis < shape.size(); ++axis) axes_[axis][i] = position[axis];
-      for (size_t axis = shape.size(); axis-- > 0 && ++position[axis] == shape[axis];) position[axis] = 0;
+      for (size_t axis = shape.size(); axis-- > 0 && ++position[axis] == shape[axis];)
+        position[axis] = 0;
     }
   }
 
@@ -81,15 +83,16 @@ void copy_into(const Array& source, const Array& target) {
   }
   if (source.size() == 0) return;
   const BlockReader reader(source);
-  parallel_for(source.size() / run, ceil_div(int64_t{16} * kBlock, run), [&](int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end; ++row) {
-      int64_t offset = 0;
-      for (int64_t axis = outer - 1, rest = row; axis >= 0; rest /= target.shape[axis--]) {
-        offset += rest % target.shape[axis] * target.strides[axis];
-      }
-      reader.copy(row * run, run, target.element(offset));
-    }
-  });
+  parallel_for(
+      source.size() / run, ceil_div(int64_t{16} * kBlock, run), [&](int64_t begin, int64_t end) {
+        for (int64_t row = begin; row < end; ++row) {
+          int64_t offset = 0;
+          for (int64_t axis = outer - 1, rest = row; axis >= 0; rest /= target.shape[axis--]) {
+            offset += rest % target.shape[axis] * target.strides[axis];
+          }
+          reader.copy(row * run, run, target.element(offset));
+        }
+      });
 }
 
 void copy_element(const std::byte* from, std::byte* to, size_t width) {
@@ -156,7 +159,8 @@ Array run_iota(const prim::Iota& iota, DType dtype, const Extents& shape, const 
   return result;
 }
 
-Array run_view(const prim::View& view, const Array& input, const Extents& shape, const Sizes& sizes) {
+Array run_view(const prim::View& view, const Array& input, const Extents& shape,
+               const Sizes& sizes) {
   const Expr valid = view.source.valid.with_sizes(sizes);
   const Expr offset = offset_in(input, view.source.coordinates, sizes);
   if (valid == 1) {
@@ -180,7 +184,8 @@ Array run_view(const prim::View& view, const Array& input, const Extents& shape,
     const Block offsets = positions.evaluate(offset);
     const Block inside = positions.evaluate(valid);
     for (int i = 0; i < count; ++i) {
-      copy_element(inside[i] ? input.element(offsets[i]) : fill.data, result.element(start + i), width);
+      copy_element(inside[i] ? input.element(offsets[i]) : fill.data, result.element(start + i),
+                   width);
     }
   });
   return result;
@@ -197,14 +202,16 @@ Array run_concat(const prim::Concat& concat, Arrays inputs, const Extents& shape
   return result;
 }
 
-Array run_gather(const prim::Gather& gather, Arrays inputs, const Extents& shape, const Sizes& sizes) {
+Array run_gather(const prim::Gather& gather, Arrays inputs, const Extents& shape,
+                 const Sizes& sizes) {
   const Array& data = inputs[0];
   const IndirectOffsets source(gather.source, data, inputs.subspan(1), sizes);
   Array result = Array::allocate(data.dtype, shape);
   const size_t width = size_of(data.dtype);
   for_each_block(result.size(), [&](int64_t start, int count) {
     const Block offsets = source.at(shape, start, count);
-    for (int i = 0; i < count; ++i) copy_element(data.element(offsets[i]), result.element(start + i), width);
+    for (int i = 0; i < count; ++i)
+      copy_element(data.element(offsets[i]), result.element(start + i), width);
   });
   return result;
 }
@@ -226,7 +233,8 @@ Array run_scatter(const prim::Scatter& scatter, Arrays inputs, const Sizes& size
       for (int i = 0; i < count; ++i) {
         T value = values[i];
         if (T old{}; scatter.combine) {
-          apply_binary(step_of(*scatter.combine), dtype, current.read(offsets[i], 1, &old), &value, &value, 1);
+          apply_binary(step_of(*scatter.combine), dtype, current.read(offsets[i], 1, &old), &value,
+                       &value, 1);
         }
         write_block(&value, 1, dtype, result.element(offsets[i]));
       }

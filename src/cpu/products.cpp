@@ -44,11 +44,13 @@ class Matrices {
  public:
   Matrices(const Array& array, bool may_be_column_major) : array_(array) {
     const auto is_packed = [&](int inner, int outer) {
-      return array.strides.end()[inner] == 1 && array.strides.end()[outer] >= array.shape.end()[inner];
+      return array.strides.end()[inner] == 1 &&
+             array.strides.end()[outer] >= array.shape.end()[inner];
     };
     column_major_ = may_be_column_major && !is_packed(-1, -2) && is_packed(-2, -1);
     if (array.dtype == dtype_of<T>() && (column_major_ || is_packed(-1, -2))) return;
-    array_ = column_major_ ? swapped(dense(swapped(array), dtype_of<T>())) : dense(array, dtype_of<T>());
+    array_ =
+        column_major_ ? swapped(dense(swapped(array), dtype_of<T>())) : dense(array, dtype_of<T>());
   }
 
   static Array swapped(Array array) {
@@ -110,7 +112,8 @@ struct Run {
 };
 
 std::vector<Run> find_runs(const prim::Convolution& geometry, const Extents& input,
-                           const Extents& kernel, const Extents& output, int64_t first, int64_t count) {
+                           const Extents& kernel, const Extents& output, int64_t first,
+                           int64_t count) {
   const int last = static_cast<int>(input.size()) - 1;
   const Extents strides = row_major_strides(input);
   const int64_t step = geometry.stride[last];
@@ -156,7 +159,8 @@ Array convolution(const prim::Convolution& geometry, Arrays inputs, const Extent
   const int64_t step = geometry.stride.back();
   const bool depthwise = channels == 1 && outputs < 8;
   const bool pointwise = taps == 1 && spatial(x) == spatial(result) &&
-                         std::ranges::max(geometry.stride) == 1 && std::ranges::max(geometry.padding) == 0;
+                         std::ranges::max(geometry.stride) == 1 &&
+                         std::ranges::max(geometry.padding) == 0;
 
   const int64_t tile = depthwise ? pixels : ceil_div(pixels, ceil_div(pixels, kTilePixels));
   const int64_t tiles = ceil_div(pixels, tile);
@@ -172,7 +176,8 @@ Array convolution(const prim::Convolution& geometry, Arrays inputs, const Extent
       const int64_t output = task % pieces * height;
       const int64_t rows = std::min(height, outputs - output);
       const T* source = x.as<T>() + group * channels * plane;
-      const T* filter = weights.as<T>() + (group % geometry.groups * outputs + output) * channels * taps;
+      const T* filter =
+          weights.as<T>() + (group % geometry.groups * outputs + output) * channels * taps;
       T* out = result.as<T>() + (group * outputs + output) * pixels + first;
       if (pointwise && !depthwise) {
         gemm<T>({filter, channels}, {source + first, plane}, {out, pixels}, rows, count, channels);
@@ -198,7 +203,8 @@ Array convolution(const prim::Convolution& geometry, Arrays inputs, const Extent
                      &patches[(channel * taps + run.tap) * count + run.pixel], run.length);
         }
       }
-      gemm<T>({filter, channels * taps}, {patches.data(), count}, {out, pixels}, rows, count, channels * taps);
+      gemm<T>({filter, channels * taps}, {patches.data(), count}, {out, pixels}, rows, count,
+              channels * taps);
     }
   });
   return result;
@@ -261,12 +267,15 @@ Array attention(const prim::Attention& settings, Arrays inputs, const Extents& s
 
 Array run_matmul(const Array& a, const Array& b, const Extents& shape) {
   if (a.size() == 0) return filled(a.dtype, shape, {});
-  return dense(with_compute_type(a.dtype, [&]<typename T>(T) { return matmul<T>(a, b, shape); }), a.dtype);
+  return dense(with_compute_type(a.dtype, [&]<typename T>(T) { return matmul<T>(a, b, shape); }),
+               a.dtype);
 }
 
 Array run_convolution(const prim::Convolution& geometry, Arrays inputs, const Extents& shape) {
   const DType dtype = inputs[0].dtype;
-  return dense(with_compute_type(dtype, [&]<typename T>(T) { return convolution<T>(geometry, inputs, shape); }), dtype);
+  return dense(with_compute_type(
+                   dtype, [&]<typename T>(T) { return convolution<T>(geometry, inputs, shape); }),
+               dtype);
 }
 
 Array run_attention(const prim::Attention& settings, Arrays inputs, const Extents& shape) {

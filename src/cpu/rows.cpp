@@ -26,7 +26,8 @@ T fold(ReduceOp op, DType dtype, const T* values, int count) {
   std::array<T, kBlock> partial{};
   std::copy_n(values, count, partial.data());
   for (; count > 1; count -= count / 2) {
-    apply_binary(step_of(op), dtype, partial.data(), &partial[count - count / 2], partial.data(), count / 2);
+    apply_binary(step_of(op), dtype, partial.data(), &partial[count - count / 2], partial.data(),
+                 count / 2);
   }
   return partial[0];
 }
@@ -72,9 +73,10 @@ void reduce_columns(ReduceOp op, const BlockReader& reader, int64_t length, cons
 
 void for_each_row(const Array& array, const std::function<void(int64_t, int64_t)>& work) {
   const int64_t length = array.shape.back();
-  parallel_for(array.size() / length, ceil_div(kWorthAThread, length), [&](int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end; ++row) work(row * length, length);
-  });
+  parallel_for(array.size() / length, ceil_div(kWorthAThread, length),
+               [&](int64_t begin, int64_t end) {
+                 for (int64_t row = begin; row < end; ++row) work(row * length, length);
+               });
 }
 
 }  // namespace
@@ -90,7 +92,8 @@ Array run_reduce(const prim::Reduce& reduce, const Array& input, const Extents& 
   const int64_t length = input.size() / result.size();
   const bool by_rows = result.size() < kShortestRow ||
                        (length >= kShortestRow && input.strides[reduce.axes.back()] == 1);
-  const BlockReader reader(permuted(input, by_rows ? joined(kept, reduce.axes) : joined(reduce.axes, kept)));
+  const BlockReader reader(
+      permuted(input, by_rows ? joined(kept, reduce.axes) : joined(reduce.axes, kept)));
   with_compute_type(input.dtype, [&]<typename T>(T) {
     (by_rows ? reduce_rows<T> : reduce_columns<T>)(reduce.op, reader, length, result);
   });
@@ -99,17 +102,18 @@ Array run_reduce(const prim::Reduce& reduce, const Array& input, const Extents& 
 
 Array run_scan(const prim::Scan& scan, const Array& input) {
   // Floats run in double, as PyTorch's do on the CPU.
-  return with_compute_type(is_floating(input.dtype) ? DType::Float64 : DType::Int64, [&]<typename T>(T) {
-    Array result = Array::allocate(dtype_of<T>(), input.shape);
-    convert_into(input, result.dtype, result.data);
-    for_each_row(input, [&](int64_t start, int64_t length) {
-      T* row = result.as<T>() + start;
-      for (int64_t i = 1; i < length; ++i) {
-        apply_binary(step_of(scan.op), result.dtype, row + i - 1, row + i, row + i, 1);
-      }
-    });
-    return dense(result, input.dtype);
-  });
+  return with_compute_type(
+      is_floating(input.dtype) ? DType::Float64 : DType::Int64, [&]<typename T>(T) {
+        Array result = Array::allocate(dtype_of<T>(), input.shape);
+        convert_into(input, result.dtype, result.data);
+        for_each_row(input, [&](int64_t start, int64_t length) {
+          T* row = result.as<T>() + start;
+          for (int64_t i = 1; i < length; ++i) {
+            apply_binary(step_of(scan.op), result.dtype, row + i - 1, row + i, row + i, 1);
+          }
+        });
+        return dense(result, input.dtype);
+      });
 }
 
 Array run_sort(const prim::Sort& sort, const Array& input) {

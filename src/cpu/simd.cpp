@@ -38,7 +38,8 @@ void add_scaled(const float* x, int64_t stride, float scale, float* out, int64_t
 }
 
 template <int Order>
-using Operand = Eigen::Map<const Eigen::Matrix<float, Dynamic, Dynamic, Order>, 0, Eigen::OuterStride<>>;
+using Operand =
+    Eigen::Map<const Eigen::Matrix<float, Dynamic, Dynamic, Order>, 0, Eigen::OuterStride<>>;
 
 void gemm(Matrix<const float> a, Matrix<const float> b, Matrix<float> out, int64_t rows,
           int64_t columns, int64_t depth) {
@@ -69,13 +70,14 @@ extern const SimdLoops PUMICE_SIMD_NAME = {
     .add_scaled = add_scaled,
     .to_half =
         [](const float* x, uint16_t* out, int n) {
-          Eigen::Map<Eigen::Array<Eigen::half, Dynamic, 1>>(reinterpret_cast<Eigen::half*>(out), n) =
-              in(x, n).cast<Eigen::half>();
+          Eigen::Map<Eigen::Array<Eigen::half, Dynamic, 1>>(reinterpret_cast<Eigen::half*>(out),
+                                                            n) = in(x, n).cast<Eigen::half>();
         },
     .from_half =
         [](const uint16_t* x, float* out, int n) {
           const auto* halves = reinterpret_cast<const Eigen::half*>(x);
-          to(out, n) = Eigen::Map<const Eigen::Array<Eigen::half, Dynamic, 1>>(halves, n).cast<float>();
+          to(out, n) =
+              Eigen::Map<const Eigen::Array<Eigen::half, Dynamic, 1>>(halves, n).cast<float>();
         },
     .gemm = gemm,
 };

@@ -78,7 +78,8 @@ void apply_quirks(const DriverReport& report, DeviceProfile& profile) {
     profile.features.*feature = false;
     profile.notes.emplace_back(note);
   };
-  const bool amd_own_driver = report.driver_id == kAmdProprietary || report.driver_id == kAmdOpenSource;
+  const bool amd_own_driver =
+      report.driver_id == kAmdProprietary || report.driver_id == kAmdOpenSource;
   turn_off(&Features::cooperative_matrix, amd_own_driver && profile.architecture != "rdna3",
            "quirk emulated_matrices: this driver advertises matrix units that the GPU lacks "
            "(ggml-vulkan's allow-list)");
@@ -87,8 +88,9 @@ void apply_quirks(const DriverReport& report, DeviceProfile& profile) {
            "generation (ggml-vulkan's allow-list)");
   turn_off(&Features::subgroups, report.vendor_id == kQualcomm,
            "quirk broken_shuffles: some Adreno drivers miscompute subgroup shuffles (ncnn#6778)");
-  turn_off(&Features::subgroups, report.driver_id == kMoltenVk && report.vendor_id != kApple,
-           "quirk wrong_subgroup_size: MoltenVK reports a size that it does not run (MoltenVK#2750)");
+  turn_off(
+      &Features::subgroups, report.driver_id == kMoltenVk && report.vendor_id != kApple,
+      "quirk wrong_subgroup_size: MoltenVK reports a size that it does not run (MoltenVK#2750)");
   turn_off(&Features::cooperative_matrix, !profile.features.subgroups,
            "cooperative_matrix is off: it needs the subgroups tier");
 }
@@ -109,6 +111,7 @@ void identify(const DriverReport& report, DeviceProfile& profile) {
   profile.cores = report.cores > 0 ? report.cores : (discrete ? 32 : 8);
   profile.subgroup_size = preferred_subgroup_size(profile);
   profile.tuning.fast_shared_memory = report.vendor_id != kArm;
+  profile.tuning.slow_compiler = profile.type == "software";
   profile.tuning.flops_per_submission =
       profile.cores * (discrete ? kDiscreteFlopsPerCore : kOtherFlopsPerCore);
   std::ranges::stable_sort(profile.matrix_shapes, std::greater(),

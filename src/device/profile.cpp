@@ -21,7 +21,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Limits, workgroup_invocations, w
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Features, subgroups, narrow_storage,
                                                 cooperative_matrix, float_controls)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MatrixShape, m, n, k)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Tuning, fast_shared_memory, flops_per_submission)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Tuning, fast_shared_memory, slow_compiler,
+                                                flops_per_submission)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DeviceProfile, name, vendor, architecture, type,
                                                 driver, driver_version, vulkan_version, uuid,
                                                 memory_bytes, cores, subgroup_size,
@@ -35,9 +36,12 @@ constexpr int kFormatVersion = 1;
 void check_plausible(const DeviceProfile& profile) {
   const Limits& limits = profile.limits;
   const Limits least;
-  const auto is_power_of_two = [](int64_t n) { return n > 0 && n <= 4096 && std::has_single_bit(uint64_t(n)); };
+  const auto is_power_of_two = [](int64_t n) {
+    return n > 0 && n <= 4096 && std::has_single_bit(uint64_t(n));
+  };
   const auto is_fragment = [&](const MatrixShape& s) {
-    return is_power_of_two(s.m) && is_power_of_two(s.n) && is_power_of_two(s.k) && std::min({s.m, s.n, s.k}) >= 8;
+    return is_power_of_two(s.m) && is_power_of_two(s.n) && is_power_of_two(s.k) &&
+           std::min({s.m, s.n, s.k}) >= 8;
   };
   if (limits.workgroup_invocations < least.workgroup_invocations ||
       limits.shared_memory_bytes < least.shared_memory_bytes ||
@@ -50,7 +54,8 @@ void check_plausible(const DeviceProfile& profile) {
       profile.cores < 1 || !std::ranges::all_of(profile.matrix_shapes, is_fragment)) {
     throw Error("its alignment, subgroup size, core count or matrix shapes are impossible");
   }
-  if (profile.features.cooperative_matrix && (profile.matrix_shapes.empty() || !profile.features.subgroups)) {
+  if (profile.features.cooperative_matrix &&
+      (profile.matrix_shapes.empty() || !profile.features.subgroups)) {
     throw Error("cooperative_matrix needs subgroups and matrix_shapes");
   }
 }
@@ -73,10 +78,10 @@ DeviceProfile read_profile(std::istream& file) {
 }  // namespace
 
 DeviceProfile restrict_to(DeviceProfile device, const DeviceProfile& target) {
-  for (const auto limit : {&Limits::workgroup_invocations, &Limits::workgroups_per_axis,
-                           &Limits::shared_memory_bytes, &Limits::storage_buffers,
-                           &Limits::binding_bytes, &Limits::allocation_bytes,
-                           &Limits::push_constant_bytes}) {
+  for (const auto limit :
+       {&Limits::workgroup_invocations, &Limits::workgroups_per_axis, &Limits::shared_memory_bytes,
+        &Limits::storage_buffers, &Limits::binding_bytes, &Limits::allocation_bytes,
+        &Limits::push_constant_bytes}) {
     device.limits.*limit = std::min(device.limits.*limit, target.limits.*limit);
   }
   device.limits.binding_alignment =

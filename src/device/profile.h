@@ -48,6 +48,8 @@ struct MatrixShape {
 struct Tuning {
   /// False where shared memory is ordinary memory, so that staging tiles in it only costs time.
   bool fast_shared_memory = true;
+  /// True where compiling a kernel takes far longer than running it, so that short code wins.
+  bool slow_compiler = false;
   /// The arithmetic that one submission may hold, to stay well inside a 2 s watchdog.
   double flops_per_submission = 2e10;
 };

@@ -75,7 +75,8 @@ Array read_npy(const Bytes& file) {
   Array array = Array::allocate(code->second, shape);
   std::copy_n(file.data.data() + start, bytes, array.data);
   if (descriptor.starts_with('>')) {
-    for (size_t at = 0; at < bytes; at += width) std::reverse(array.data + at, array.data + at + width);
+    for (size_t at = 0; at < bytes; at += width)
+      std::reverse(array.data + at, array.data + at + width);
   }
   if (field(header, "fortran_order").starts_with("True")) {
     array.strides = row_major_strides({shape.rbegin(), shape.rend()});
@@ -89,10 +90,10 @@ void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
   constexpr size_t kAlignment = 64;
   const auto* code = std::ranges::find(kCodes, tensor.dtype(), &Code::second);
   if (code == kCodes.end()) fail("a .npy file cannot hold {}", name_of(tensor.dtype()));
-  std::string header = fmt::format(
-      "{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-      size_of(tensor.dtype()) == 1 ? '|' : '<', code->first, fmt::join(tensor.shape(), ", "),
-      tensor.shape().size() == 1 ? "," : "");
+  std::string header =
+      fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
+                  size_of(tensor.dtype()) == 1 ? '|' : '<', code->first,
+                  fmt::join(tensor.shape(), ", "), tensor.shape().size() == 1 ? "," : "");
   header.append(kAlignment - 1 - (kPreamble + header.size()) % kAlignment, ' ') += '\n';
   const std::string version_and_length{1, 0, static_cast<char>(header.size() & 0xff),
                                        static_cast<char>(header.size() >> 8)};

@@ -43,13 +43,11 @@ Contents list_contents(const Archive& archive) {
   constexpr std::string_view kMarker = "archive_format";
   const std::vector<std::string> names = archive.names();
   const auto has = [&](std::string_view part) {
-    return std::ranges::any_of(names, [&](const std::string& name) {
-      return name.find(part) != std::string::npos;
-    });
+    return std::ranges::any_of(
+        names, [&](const std::string& name) { return name.find(part) != std::string::npos; });
   };
-  const auto marker = std::ranges::find_if(names, [&](const std::filesystem::path& name) {
-    return name.filename() == kMarker;
-  });
+  const auto marker = std::ranges::find_if(
+      names, [&](const std::filesystem::path& name) { return name.filename() == kMarker; });
   if (has("serialized_exported_program.json")) refuse("this was saved by PyTorch 2.7 or older");
   if (marker == names.end()) {
     if (has("constants.pkl")) refuse("this is a TorchScript file");
@@ -81,8 +79,8 @@ class Payloads {
       : archive_(archive) {
     for (const std::string kind : {"weights", "constants"}) {
       const std::string path = fmt::format("{}data/{}/", folder, kind);
-      configs_.emplace_back(path, read_json(archive, fmt::format("{}{}_{}_config.json", path,
-                                                                 model, kind)));
+      configs_.emplace_back(
+          path, read_json(archive, fmt::format("{}{}_{}_config.json", path, model, kind)));
     }
   }
 
@@ -96,8 +94,10 @@ class Payloads {
  private:
   Array read(const std::string& name, const std::string& path, const Json& entry) {
     if (entry.at("use_pickle").get<bool>()) {
-      fail("{} is a tensor subclass, saved as a pickle, which is never loaded. Call "
-           "run_decompositions() on the exported program before saving it", name);
+      fail(
+          "{} is a tensor subclass, saved as a pickle, which is never loaded. Call "
+          "run_decompositions() on the exported program before saving it",
+          name);
     }
     const Json& meta = entry.at("tensor_meta");
     const std::optional<DType> dtype = pt2_dtype(meta.at("dtype"));
@@ -118,7 +118,9 @@ class Payloads {
     for (int axis = 0; axis < array.rank(); ++axis) {
       last += __int128{array.shape[axis] - 1} * array.strides[axis];
     }
-    if (offset < 0 || std::ranges::any_of(array.strides, [](int64_t s) { return s < 0; }) ||
+    if (offset < 0 ||
+        std::ranges::any_of(
+            array.strides, [](int64_t s) { return s < 0; }) ||
         last >= static_cast<__int128>(blob.data.size() / size_of(*dtype))) {
       fail("{} reaches outside its {} bytes of data", name, blob.data.size());
     }
@@ -147,8 +149,9 @@ SourceProgram read_pt2(const Bytes& file, const std::string& name) {
   const std::string& model = name.empty() ? models[0] : name;
   try {
     Payloads payloads(archive, folder, model);
-    SourceProgram program = read_pt2_program(read_json(archive, folder + "models/" + model + ".json"),
-                            [&](const std::string& tensor) { return payloads.read(tensor); });
+    SourceProgram program =
+        read_pt2_program(read_json(archive, folder + "models/" + model + ".json"),
+                         [&](const std::string& tensor) { return payloads.read(tensor); });
     program.name = model;
     return program;
   } catch (const Json::exception& error) {

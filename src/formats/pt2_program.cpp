@@ -103,9 +103,10 @@ class SignatureReader {
     TensorType type{*dtype};
     for (const Json& size : meta.at("sizes")) {
       const int64_t hint = example[type.shape.size()];
-      type.shape.push_back(size.contains("as_expr")
-                               ? read_size(size.at("as_expr").at("expr_str").get<std::string>(), hint)
-                               : hint);
+      type.shape.push_back(
+          size.contains("as_expr")
+              ? read_size(size.at("as_expr").at("expr_str").get<std::string>(), hint)
+              : hint);
     }
     for (const std::string& source : guard_sources(convention_["inputs"].size())) {
       for (int axis = 0; axis < type.rank(); ++axis) {
@@ -204,7 +205,8 @@ class SignatureReader {
       requirement.description = fmt::format("the example's sizes, as {} cannot be checked", guard);
       for (int id = 0; id < std::ssize(program_.symbols); ++id) {
         const auto [min, max, hint] = program_.symbols[id];
-        requirement.condition = requirement.condition * equal(Expr::symbol(id, min, max, hint), hint);
+        requirement.condition =
+            requirement.condition * equal(Expr::symbol(id, min, max, hint), hint);
       }
     }
     program_.requirements.push_back(requirement);

@@ -54,12 +54,23 @@ Fraction apply(std::string_view op, const Fraction& a, const Fraction& b) {
 
 Fraction call(std::string_view name, const std::vector<Fraction>& arguments) {
   using Pair = std::pair<std::string_view, std::string_view>;
-  static constexpr auto kOperators = std::to_array<Pair>(
-      {{"Add", "+"},        {"Mul", "*"},          {"FloorDiv", "//"},    {"CleanDiv", "//"},
-       {"Mod", "%"},        {"PythonMod", "%"},    {"Min", "min"},        {"min", "min"},
-       {"Max", "max"},      {"max", "max"},        {"Pow", "**"},         {"PowByNatural", "**"},
-       {"Rational", "/"},   {"IntTrueDiv", "/"},   {"FloatTrueDiv", "/"}, {"sym_max", "max"},
-       {"sym_min", "min"}});
+  static constexpr auto kOperators = std::to_array<Pair>({{"Add", "+"},
+                                                          {"Mul", "*"},
+                                                          {"FloorDiv", "//"},
+                                                          {"CleanDiv", "//"},
+                                                          {"Mod", "%"},
+                                                          {"PythonMod", "%"},
+                                                          {"Min", "min"},
+                                                          {"min", "min"},
+                                                          {"Max", "max"},
+                                                          {"max", "max"},
+                                                          {"Pow", "**"},
+                                                          {"PowByNatural", "**"},
+                                                          {"Rational", "/"},
+                                                          {"IntTrueDiv", "/"},
+                                                          {"FloatTrueDiv", "/"},
+                                                          {"sym_max", "max"},
+                                                          {"sym_min", "min"}});
   const auto is = [&](auto... names) { return ((name == names) || ...); };
   if (arguments.empty()) fail("{} has no arguments", name);
   Fraction x = arguments[0];
@@ -111,9 +122,21 @@ class Parser {
 
   Fraction binary(int weakest) {
     using Operator = std::pair<std::string_view, int>;
-    static constexpr auto kOperators = std::to_array<Operator>(
-        {{"**", 7}, {"//", 5}, {"*", 5}, {"/", 5}, {"%", 5}, {"+", 4}, {"-", 4}, {"<=", 3},
-         {">=", 3}, {"==", 3}, {"!=", 3}, {"<", 3}, {">", 3}, {"and", 2}, {"or", 1}});
+    static constexpr auto kOperators = std::to_array<Operator>({{"**", 7},
+                                                                {"//", 5},
+                                                                {"*", 5},
+                                                                {"/", 5},
+                                                                {"%", 5},
+                                                                {"+", 4},
+                                                                {"-", 4},
+                                                                {"<=", 3},
+                                                                {">=", 3},
+                                                                {"==", 3},
+                                                                {"!=", 3},
+                                                                {"<", 3},
+                                                                {">", 3},
+                                                                {"and", 2},
+                                                                {"or", 1}});
     if (++depth_ > kDeepest) fail("it is nested too deeply");
     Fraction value = operand();
     for (;;) {

@@ -7,18 +7,18 @@ namespace pumice {
 
 std::string_view name_of(MapOp op) {
   constexpr std::array kNames{
-      "cast", "neg", "abs",        "not",         "exp",   "expm1", "log",        "log1p", "sqrt",
-      "rsqrt", "sin", "cos",       "tanh",        "erf",   "floor", "round",      "trunc", "add",
-      "sub",  "mul", "div",        "rem",         "pow",   "atan2", "min",        "max",   "and",
-      "or",   "xor", "shift_left", "shift_right", "equal", "less",  "less_equal", "where"};
+      "cast",  "neg", "abs",        "not",         "exp",   "expm1", "log",        "log1p", "sqrt",
+      "rsqrt", "sin", "cos",        "tanh",        "erf",   "floor", "round",      "trunc", "add",
+      "sub",   "mul", "div",        "rem",         "pow",   "atan2", "min",        "max",   "and",
+      "or",    "xor", "shift_left", "shift_right", "equal", "less",  "less_equal", "where"};
   static_assert(kNames.size() == static_cast<size_t>(MapOp::Where) + 1);
   return kNames.at(static_cast<size_t>(op));
 }
 
 std::string_view name_of(const Primitive& primitive) {
-  constexpr std::array kNames{"input",  "state",  "constant", "literal", "iota",        "map",
-                              "view",   "concat", "reduce",   "gather",  "scatter", "scan", "sort", "matmul",
-                              "convolution", "attention", "missing"};
+  constexpr std::array kNames{"input", "state",  "constant",    "literal",   "iota",    "map",
+                              "view",  "concat", "reduce",      "gather",    "scatter", "scan",
+                              "sort",  "matmul", "convolution", "attention", "missing"};
   static_assert(kNames.size() == std::variant_size_v<Primitive>);
   if (const auto* map = std::get_if<prim::Map>(&primitive)) return name_of(map->op);
   return kNames.at(primitive.index());

@@ -164,9 +164,10 @@ struct Missing {
 
 }  // namespace prim
 
-using Primitive = std::variant<prim::Input, prim::State, prim::Constant, prim::Literal, prim::Iota,
-                               prim::Map, prim::View, prim::Concat, prim::Reduce, prim::Gather,
-                               prim::Scatter, prim::Scan, prim::Sort, prim::Matmul, prim::Convolution, prim::Attention, prim::Missing>;
+using Primitive =
+    std::variant<prim::Input, prim::State, prim::Constant, prim::Literal, prim::Iota, prim::Map,
+                 prim::View, prim::Concat, prim::Reduce, prim::Gather, prim::Scatter, prim::Scan,
+                 prim::Sort, prim::Matmul, prim::Convolution, prim::Attention, prim::Missing>;
 
 std::string_view name_of(const Primitive& primitive);
 

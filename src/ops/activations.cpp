@@ -74,12 +74,13 @@ void define_activations(Table& table) {
   define_softmax(table, "log_softmax.int special_log_softmax", "self dim dtype=None", log_softmax);
   define_softmax(table, "_log_softmax", "self dim half_to_float", log_softmax);
 
-  table.define("dropout feature_dropout alpha_dropout feature_alpha_dropout", "self p train",
-               [](C call) {
-                 refuse_training(call.flag("train") && call.real("p") > 0);
-                 return call.tensor("self");
-               },
-               Aliasing::Always);
+  table.define(
+      "dropout feature_dropout alpha_dropout feature_alpha_dropout", "self p train",
+      [](C call) {
+        refuse_training(call.flag("train") && call.real("p") > 0);
+        return call.tensor("self");
+      },
+      Aliasing::Always);
   table.define("native_dropout", "self p train", [](C call) {
     refuse_training((call.flag("train") || !call.given("train")) && call.real("p") > 0);
     const Value x = call.tensor("self");

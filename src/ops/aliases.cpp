@@ -49,7 +49,8 @@ void Aliases::write(Handle tensor, Value value) {
   value = broadcast_to(cast(value, read(tensor).dtype()), read(tensor).shape());
   for (; entries_[tensor].parent != tensor; tensor = entries_[tensor].parent) {
     const Entry& entry = entries_[tensor];
-    value = write_through(entries_[entry.parent].value, *entry.value.node().as<prim::View>(), value);
+    value =
+        write_through(entries_[entry.parent].value, *entry.value.node().as<prim::View>(), value);
   }
   entries_[tensor].value = value;
   ++entries_[tensor].version;

@@ -32,7 +32,8 @@ Value attention(const Call& call) {
   for (Value& x : inputs) x = broadcast_to(x, joined(batch, Shape{x.shape(-2), x.shape(-1)}));
   const Expr depth = inputs[0].shape(-1);
   require_equal(call.graph, depth, inputs[1].shape(-1), "the head sizes of queries and keys");
-  require_equal(call.graph, inputs[1].shape(-2), inputs[2].shape(-2), "the lengths of keys and values");
+  require_equal(call.graph, inputs[1].shape(-2), inputs[2].shape(-2),
+                "the lengths of keys and values");
   const Shape shape = joined(batch, Shape{inputs[0].shape(-2), inputs[2].shape(-1)});
   if (product(shape) == 0 || inputs[1].shape(-2) == 0) return full(call.graph, shape, {}, dtype);
 
@@ -49,9 +50,11 @@ Value attention(const Call& call) {
   if (call.given("attn_mask")) {
     Value bias = call.tensor("attn_mask");
     if (bias.dtype() == DType::Bool) {
-      bias = where(bias, full(call.graph, {}, {}, dtype), full(call.graph, {}, lowest(dtype), dtype));
+      bias =
+          where(bias, full(call.graph, {}, {}, dtype), full(call.graph, {}, lowest(dtype), dtype));
     }
-    inputs.push_back(broadcast_to(bias, joined(batch, Shape{inputs[0].shape(-2), inputs[1].shape(-2)})));
+    inputs.push_back(
+        broadcast_to(bias, joined(batch, Shape{inputs[0].shape(-2), inputs[1].shape(-2)})));
   }
   return add_node(prim::Attention{scale, call.flag("is_causal")}, {dtype, shape}, inputs);
 }

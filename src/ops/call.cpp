@@ -30,7 +30,9 @@ int64_t fixed(std::string_view name, const Expr& size) {
   return size.offset();
 }
 
-int category(DType dtype) { return is_floating(dtype) ? 2 : static_cast<int>(dtype != DType::Bool); }
+int category(DType dtype) {
+  return is_floating(dtype) ? 2 : static_cast<int>(dtype != DType::Bool);
+}
 
 }  // namespace
 
@@ -47,8 +49,9 @@ Value value_of(Graph& graph, const Bound& operand, DType dtype) {
   if (scalar && scalar->tensor) return cast(*scalar->tensor, dtype);
   if (scalar && scalar->denominator != 1) {
     const DType exact = promote(dtype, DType::Float32);
-    return cast(iota(graph, {}, scalar->numerator, exact) /
-                    iota(graph, {}, scalar->denominator, exact), dtype);
+    return cast(
+        iota(graph, {}, scalar->numerator, exact) / iota(graph, {}, scalar->denominator, exact),
+        dtype);
   }
   return iota(graph, {}, size_of("operand", operand), dtype);
 }

@@ -58,7 +58,8 @@ Value arange(const Call& call) {
   const double count = std::ceil((call.real("end") - start) / step);
   if (!(count >= 0 && count < 0x1p31)) fail("its bounds and step give no possible length");
   const Expr length = static_cast<int64_t>(count);
-  return cast(iota(call.graph, {length}, Expr::index(0, length), DType::Float64) * step + start, dtype);
+  return cast(iota(call.graph, {length}, Expr::index(0, length), DType::Float64) * step + start,
+              dtype);
 }
 
 Value converted(const Call& call) {
@@ -87,10 +88,12 @@ void define_creation(Table& table) {
   table.define("arange.start", with_options("start end"), arange);
   table.define("arange.start_step", with_options("start end step=1"), arange);
 
-  table.define("clone lift_fresh_copy alias_copy detach_copy", "self memory_format=None", converted);
+  table.define("clone lift_fresh_copy alias_copy detach_copy", "self memory_format=None",
+               converted);
   table.define("_to_copy", with_options("self") + " non_blocking=False", converted);
   const auto define_to = [&](std::string_view overload, std::string_view leading) {
-    table.define(overload, fmt::format("{} non_blocking=False copy=False memory_format=None", leading),
+    table.define(overload,
+                 fmt::format("{} non_blocking=False copy=False memory_format=None", leading),
                  converted, Aliasing::IfStridesAllow);
   };
   define_to("to.dtype", "self dtype");

@@ -80,8 +80,9 @@ void define_functions(Table& table) {
   define_unary(table, "abs absolute", unary(MapOp::Abs), promoted);
   define_unary(table, "square", [](Value x) { return x * x; }, promoted);
   const auto rounding = [&](std::string_view overloads, const Unary& function) {
-    define_unary(table, overloads,
-                 [=](Value x) { return is_floating(x.dtype()) ? function(x) : x; }, promoted);
+    define_unary(
+        table, overloads, [=](Value x) { return is_floating(x.dtype()) ? function(x) : x; },
+        promoted);
   };
   rounding("floor", unary(MapOp::Floor));
   rounding("ceil", [](Value x) { return -map(MapOp::Floor, -x); });

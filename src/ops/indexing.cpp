@@ -69,7 +69,8 @@ Selection index_elements(Value x, int axis, Value index) {
   const Coordinates own = axes_of(index.shape());
   Selection selection{index.shape(), {{own.begin(), own.end()}}, {index}};
   for (int i = 0; i < x.rank(); ++i) {
-    if (i != axis) x.graph->require(less(index.shape(i), x.shape(i) + 1), "an index no larger than its input");
+    if (i != axis)
+      x.graph->require(less(index.shape(i), x.shape(i) + 1), "an index no larger than its input");
   }
   selection.positions.coordinates.at(axis).reset();
   return selection;
@@ -118,7 +119,8 @@ void define_indexing(Table& table) {
   });
   table.define("index_copy", "self dim index source", [](C call) {
     const Value x = as_vector(call.tensor("self"));
-    const Selection rows = index_axis(x, call.axis("dim", x.rank()), as_vector(call.tensor("index")));
+    const Selection rows =
+        index_axis(x, call.axis("dim", x.rank()), as_vector(call.tensor("index")));
     return reshape(write(x, rows, call.tensor("source"), {}), call.tensor("self").shape());
   });
 }

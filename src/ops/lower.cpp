@@ -63,7 +63,8 @@ class Lowerer {
     graph().requirements = program.requirements;
     for (const UserInput& input : program.inputs) {
       const int position = static_cast<int>(inputs_.size());
-      inputs_.push_back(aliases_.fresh({&graph(), graph().add(prim::Input{position}, input.type, {})}));
+      inputs_.push_back(
+          aliases_.fresh({&graph(), graph().add(prim::Input{position}, input.type, {})}));
       scope_.slots[input.name] = inputs_.back();
     }
     for (const std::string& name : program.graph.inputs) {
@@ -87,7 +88,8 @@ class Lowerer {
       result_.mutated_inputs.push_back(position);
       graph().outputs.push_back(aliases_.read(inputs_[position]).id);
     }
-    for (size_t i = 0; i < states_.size(); ++i) graph().states[i].next = aliases_.read(states_[i]).id;
+    for (size_t i = 0; i < states_.size(); ++i)
+      graph().states[i].next = aliases_.read(states_[i]).id;
   }
 
   std::set<const std::byte*> written_payloads() const {
@@ -166,7 +168,8 @@ class Lowerer {
     }
     return std::visit(
         []<typename T>(const T& value) -> Bound {
-          if constexpr (std::is_constructible_v<decltype(Bound::value), std::in_place_type_t<T>, T>) {
+          if constexpr (std::is_constructible_v<decltype(Bound::value), std::in_place_type_t<T>,
+                                                T>) {
             return {value};
           } else {
             return {Opaque{"graph"}};
@@ -273,10 +276,10 @@ class Lowerer {
       const Value result = results.tensors[i];
       const TracedTensor* traced = scope.traced(op.outputs[i]);
       check_against_trace(result, traced);
-      const bool aliases = definition->aliasing == Aliasing::Always ||
-                           (definition->aliasing == Aliasing::IfStridesAllow &&
-                            shares_memory(aliases_.read(first()), arguments[0].traced, result,
-                                          traced, example_));
+      const bool aliases =
+          definition->aliasing == Aliasing::Always ||
+          (definition->aliasing == Aliasing::IfStridesAllow &&
+           shares_memory(aliases_.read(first()), arguments[0].traced, result, traced, example_));
       scope.slots[op.outputs[i]] =
           aliases ? aliases_.derive(first(), result) : aliases_.fresh(result);
     }
@@ -300,7 +303,8 @@ class Lowerer {
     const auto agrees = [](const Expr& ours, int64_t theirs) {
       return theirs < 0 || ours.hint() == theirs;
     };
-    if (result.dtype() != *traced->dtype || !std::ranges::equal(result.shape(), traced->shape, agrees)) {
+    if (result.dtype() != *traced->dtype ||
+        !std::ranges::equal(result.shape(), traced->shape, agrees)) {
       fail("it would give {} where PyTorch gave {}{}", to_string(result.type()),
            name_of(*traced->dtype), traced->shape);
     }
@@ -335,7 +339,8 @@ class Lowerer {
       scope.slots[op.outputs[i]] = aliases_.fresh(missing(i, type));
     }
     // Its effect on memory cannot be followed, so it counts whether or not its result is read.
-    const bool has_result = std::ranges::any_of(op.outputs, [](auto& name) { return !name.empty(); });
+    const bool has_result =
+        std::ranges::any_of(op.outputs, [](auto& name) { return !name.empty(); });
     if (out_of_place_twin(op.target) || !has_result) result_.unsupported[position] = reason;
   }
 

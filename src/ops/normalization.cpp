@@ -55,7 +55,8 @@ void define_normalization(Table& table) {
                with_empty_statistics);
 
   table.define("layer_norm",
-               "input normalized_shape weight=None bias=None eps=1e-5 cudnn_enable=True", layer_norm);
+               "input normalized_shape weight=None bias=None eps=1e-5 cudnn_enable=True",
+               layer_norm);
   table.define("native_layer_norm", "input normalized_shape weight bias eps", layer_norm);
 }
 

@@ -50,7 +50,8 @@ Values max_pool_with_indices(const Call& call, int spatial) {
   const Value largest = max_pool(call, spatial);
   const Value none = full(call.graph, {}, highest(DType::Int32), DType::Int32);
   const Value candidates = windows(position, window, highest(DType::Int32));
-  const Value matches = equals(values, reshape(largest, joined(largest.shape(), Shape(spatial, 1))));
+  const Value matches =
+      equals(values, reshape(largest, joined(largest.shape(), Shape(spatial, 1))));
   const Value rank = where(is_nan(values), -1 - candidates, where(matches, candidates, none));
   const Value best = reduce_windows(ReduceOp::Min, rank, spatial);
   return {largest, cast(where(best < 0, -1 - best, best), DType::Int64)};
@@ -63,7 +64,8 @@ Value average_pool(const Call& call, int spatial) {
   for (int i = 0; i < spatial; ++i) {
     const int64_t margin = call.flag("count_include_pad") ? window.padding[i] : 0;
     const Expr start = Expr::index(i, window.positions[i]) * window.stride[i] - window.padding[i];
-    count = count * (min(start + window.size[i], x.shape(i - spatial) + margin) - max(start, -margin));
+    count =
+        count * (min(start + window.size[i], x.shape(i - spatial) + margin) - max(start, -margin));
   }
   if (call.given("divisor_override")) count = call.size("divisor_override");
   const Value total = reduce_windows(ReduceOp::Sum, windows(x, window), spatial);
@@ -95,13 +97,15 @@ Value adaptive_average_pool(const Call& call, int spatial) {
     count = count * extent;
   }
   const Value total = reduce_windows(ReduceOp::Sum, reindex(x, shape, source, valid), spatial);
-  return cast(total / iota(call.graph, total.shape(), count, x.dtype()), call.tensor("self").dtype());
+  return cast(total / iota(call.graph, total.shape(), count, x.dtype()),
+              call.tensor("self").dtype());
 }
 
 }  // namespace
 
 void define_pooling(Table& table) {
-  constexpr std::string_view kMax = "self kernel_size stride=[] padding=0 dilation=1 ceil_mode=False";
+  constexpr std::string_view kMax =
+      "self kernel_size stride=[] padding=0 dilation=1 ceil_mode=False";
   for (int spatial = 1; spatial <= 3; ++spatial) {
     table.define(fmt::format("max_pool{}d", spatial), kMax,
                  [=](const Call& call) { return max_pool(call, spatial); });

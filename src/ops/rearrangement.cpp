@@ -20,7 +20,8 @@ Value cat(const Call& call) {
   // PyTorch lets an empty vector stand beside tensors of any shape.
   Value widest = *std::ranges::max_element(parts, {}, &Value::rank);
   const int axis = call.axis("dim", widest.rank());
-  std::erase_if(parts, [&](Value piece) { return piece.shape() == Shape{0} || piece.shape(axis) == 0; });
+  std::erase_if(parts,
+                [&](Value piece) { return piece.shape() == Shape{0} || piece.shape(axis) == 0; });
   return parts.empty() ? widest : concat(parts, axis);
 }
 

@@ -60,7 +60,8 @@ void define_reductions(Table& table) {
   define_reduction(table, "any any.dim", kPlain, logical(ReduceOp::Max));
   define_reduction(table, "all all.dim", kPlain, logical(ReduceOp::Min));
 
-  for (const auto& [name, op] : {std::pair{"cumsum", ReduceOp::Sum}, {"cumprod", ReduceOp::Product}}) {
+  for (const auto& [name, op] :
+       {std::pair{"cumsum", ReduceOp::Sum}, {"cumprod", ReduceOp::Product}}) {
     table.define(name, "self dim dtype=None", [op = op](const Call& call) {
       const DType own = call.tensor("self").dtype();
       const DType dtype = call.dtype("dtype", is_floating(own) ? own : DType::Int64);

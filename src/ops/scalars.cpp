@@ -97,7 +97,8 @@ void define_conversions(Table& table) {
   });
   table.define(":torch.sym_not", "a", [](const Call& call) {
     const Scalar a = scalar_of(call, "a");
-    return a.tensor ? from_tensor(equals(*a.tensor, 0)) : Scalar{DType::Bool, equal(a.numerator, 0)};
+    return a.tensor ? from_tensor(equals(*a.tensor, 0))
+                    : Scalar{DType::Bool, equal(a.numerator, 0)};
   });
   table.define(":torch.sym_float", "a", [=](const Call& call) {
     const Scalar a = scalar_of(call, "a");
@@ -107,8 +108,8 @@ void define_conversions(Table& table) {
   table.define(":torch.sym_int :math.trunc", "a", [=](const Call& call) {
     const Scalar a = scalar_of(call, "a");
     if (a.tensor) return from_tensor(as_tensor(call, a, DType::Int64));
-    return Scalar{DType::Int64, max(a.numerator, 0) / a.denominator -
-                                    max(-a.numerator, 0) / a.denominator};
+    return Scalar{DType::Int64,
+                  max(a.numerator, 0) / a.denominator - max(-a.numerator, 0) / a.denominator};
   });
   table.define(":torch.sym_sqrt :torch._sym_sqrt", "a", [=](const Call& call) {
     return from_tensor(sqrt(as_tensor(call, scalar_of(call, "a"), DType::Float32)));
@@ -141,7 +142,8 @@ void define_scalars(Table& table) {
   const auto nothing = [](const Call&) { return Results(); };
   table.define("_assert_tensor_metadata",
                "a size=None stride=None dtype=None device=None layout=None", nothing);
-  table.define("sym_constrain_range sym_constrain_range_for_size", "size min=None max=None", nothing);
+  table.define("sym_constrain_range sym_constrain_range_for_size", "size min=None max=None",
+               nothing);
   table.define("_assert_async _assert_async.msg", "self assert_msg=None", nothing);
 }
 

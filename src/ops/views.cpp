@@ -57,7 +57,8 @@ Value slice_between(const Call& call) {
     if (!call.given(name)) return if_none;
     const Expr position = call.size(name);
     if (position.max() <= -length.max()) return Expr(0);
-    return position.min() >= length.max() ? length : min(max(from_start(position, length), 0), length);
+    return position.min() >= length.max() ? length
+                                          : min(max(from_start(position, length), 0), length);
   };
   const Expr start = bound("start", 0);
   const Expr step = call.size("step");
@@ -97,8 +98,10 @@ Values split_every(Value x, int axis, const Expr& length) {
 Value as_strided(const Call& call) {
   const Value x = call.tensor("self");
   std::vector<int> order = axis_range(0, x.rank());
-  if (const TracedTensor* traced = call["self"].traced; traced && traced->strides.size() == order.size()) {
-    std::ranges::stable_sort(order, std::greater(), [&](int axis) { return traced->strides[axis]; });
+  if (const TracedTensor* traced = call["self"].traced;
+      traced && traced->strides.size() == order.size()) {
+    std::ranges::stable_sort(order, std::greater(),
+                             [&](int axis) { return traced->strides[axis]; });
     const Shape dense = TensorType{x.dtype(), x.shape(), order}.strides();
     for (const int axis : order) {
       if (x.shape(axis).hint() > 1 && dense[axis].hint() != traced->strides[axis]) {
@@ -117,7 +120,8 @@ Value as_strided(const Call& call) {
     position = position + Expr::index(axis, shape[axis]) * strides[axis];
     last = last + (shape[axis] - 1) * strides[axis];
   }
-  if (product(shape) != 0) call.graph.require(less(last, x.type().size()), "to stay inside its input");
+  if (product(shape) != 0)
+    call.graph.require(less(last, x.type().size()), "to stay inside its input");
   const Value memory = permute(x, order);
   return reindex(memory, shape, unflatten(position, memory.shape()));
 }
@@ -147,16 +151,17 @@ void define_views(Table& table) {
   define("view_as", "self other", reshape_as);
   table.define("reshape", "self size", reshape_to_size, Aliasing::IfStridesAllow);
   table.define("reshape_as", "self other", reshape_as, Aliasing::IfStridesAllow);
-  table.define("flatten.using_ints ravel", "self start_dim=0 end_dim=-1",
-               [](C call) {
-                 const Value x = call.tensor("self");
-                 if (x.rank() == 0) return unsqueeze(x, 0);
-                 const int first = call.axis("start_dim", x.rank());
-                 const int end = call.axis("end_dim", x.rank()) + 1;
-                 if (first >= end) fail("its start_dim is after its end_dim");
-                 return replace_axes(x, first, end, {product(part(x.shape(), first, end))});
-               },
-               Aliasing::IfStridesAllow);
+  table.define(
+      "flatten.using_ints ravel", "self start_dim=0 end_dim=-1",
+      [](C call) {
+        const Value x = call.tensor("self");
+        if (x.rank() == 0) return unsqueeze(x, 0);
+        const int first = call.axis("start_dim", x.rank());
+        const int end = call.axis("end_dim", x.rank()) + 1;
+        if (first >= end) fail("its start_dim is after its end_dim");
+        return replace_axes(x, first, end, {product(part(x.shape(), first, end))});
+      },
+      Aliasing::IfStridesAllow);
   define("unflatten.int", "self dim sizes", [](C call) {
     const Value x = call.tensor("self");
     const int axis = call.axis("dim", x.rank());
@@ -184,12 +189,14 @@ void define_views(Table& table) {
   define("narrow", "self dim start length", [](C call) {
     const Value x = call.tensor("self");
     const int axis = call.axis("dim", x.rank());
-    return checked_slice(x, axis, from_start(call.size("start"), x.shape(axis)), call.size("length"));
+    return checked_slice(x, axis, from_start(call.size("start"), x.shape(axis)),
+                         call.size("length"));
   });
   define("select.int", "self dim index", [](C call) {
     const Value x = call.tensor("self");
     const int axis = call.axis("dim", x.rank());
-    return squeeze(checked_slice(x, axis, from_start(call.size("index"), x.shape(axis)), 1), {axis});
+    return squeeze(checked_slice(x, axis, from_start(call.size("index"), x.shape(axis)), 1),
+                   {axis});
   });
   define("as_strided", "self size stride storage_offset=None", as_strided);
 

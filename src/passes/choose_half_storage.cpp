@@ -17,16 +17,18 @@ bool is_beyond_half(double value) { return std::isfinite(value) && std::abs(valu
 // Masks are the constants with such values. A large one is sampled at both ends, so that planning
 // does not read all weights.
 bool holds_large_number(const Node& node) {
-  if (const auto* literal = node.as<prim::Literal>()) return is_beyond_half(as_double(literal->value));
+  if (const auto* literal = node.as<prim::Literal>())
+    return is_beyond_half(as_double(literal->value));
   const auto* weight = node.as<prim::Constant>();
   if (!weight || weight->array.dtype != DType::Float32) return false;
   const cpu::BlockReader reader(weight->array);
   const int count = static_cast<int>(std::min<int64_t>(weight->array.size(), cpu::kBlock));
   std::vector<float> scratch(count);
-  return std::ranges::any_of(std::array{int64_t{0}, weight->array.size() - count}, [&](int64_t start) {
-    const float* values = reader.read(start, count, scratch.data());
-    return std::any_of(values, values + count, is_beyond_half);
-  });
+  return std::ranges::any_of(std::array{int64_t{0}, weight->array.size() - count},
+                             [&](int64_t start) {
+                               const float* values = reader.read(start, count, scratch.data());
+                               return std::any_of(values, values + count, is_beyond_half);
+                             });
 }
 
 }  // namespace
@@ -44,11 +46,13 @@ void choose_half_storage(Graph& graph) {
       return std::ranges::any_of(node.inputs, [&](NodeId input) { return flags[input]; });
     };
     const bool is_product = node.is<prim::Matmul, prim::Attention>();
-    const bool shrinks = is_product || node.is(MapOp::Exp) || node.is(MapOp::Tanh) || node.is(MapOp::Rsqrt);
+    const bool shrinks =
+        is_product || node.is(MapOp::Exp) || node.is(MapOp::Tanh) || node.is(MapOp::Rsqrt);
     may_be_large[id] = holds_large_number(node) || (any_input(may_be_large) && !shrinks);
     if (is_product && node.computes()) {
       graph[id].multiplies_halves = node.type.dtype == DType::Float32;
-      for (const NodeId operand : part(node.inputs, 0, node.is<prim::Matmul>() ? 2 : 3)) store_as_half(operand);
+      for (const NodeId operand : part(node.inputs, 0, node.is<prim::Matmul>() ? 2 : 3))
+        store_as_half(operand);
     }
     // Tables and the weights of matrix-vector products.
     if (node.computes() && (node.is<prim::Gather>() || node.is(MapOp::Mul))) {
@@ -61,8 +65,10 @@ void choose_half_storage(Graph& graph) {
       }
     }
     const auto* reduction = node.as<prim::Reduce>();
-    const bool is_statistic = reduction && reduction->op != ReduceOp::Max && reduction->op != ReduceOp::Min;
-    is_activation[id] = !is_statistic && (is_activation[id] || is_product || any_input(is_activation));
+    const bool is_statistic =
+        reduction && reduction->op != ReduceOp::Max && reduction->op != ReduceOp::Min;
+    is_activation[id] =
+        !is_statistic && (is_activation[id] || is_product || any_input(is_activation));
     if (is_activation[id] && node.computes() && !may_be_large[id]) store_as_half(id);
   }
 }

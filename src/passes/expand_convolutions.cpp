@@ -68,7 +68,8 @@ Value direct(const Problem& p) {
 Value implicit_gemm(const Problem& p) {
   constexpr int64_t kVector = 8;
   const Expr groups = p.geometry.groups;
-  Value patches = reshape(p.patches(), joined(Shape{p.shape[0], groups, p.channels}, p.pixels, p.window));
+  Value patches =
+      reshape(p.patches(), joined(Shape{p.shape[0], groups, p.channels}, p.pixels, p.window));
   Value weights = reshape(p.weights, joined(Shape{groups, p.outputs, p.channels}, p.window));
 
   // Depth runs along whatever is contiguous in the input: channels, except in the model's own
@@ -76,7 +77,8 @@ Value implicit_gemm(const Problem& p) {
   const bool is_planar = p.x.node().is<prim::Input>() && p.window.back().min() > 1;
   if (is_planar && p.window.back().is_constant()) {
     const int64_t width = p.window.back().offset();
-    const int64_t padded = width < kVector ? static_cast<int64_t>(std::bit_ceil(uint64_t(width))) : width;
+    const int64_t padded =
+        width < kVector ? static_cast<int64_t>(std::bit_ceil(uint64_t(width))) : width;
     patches = pad(patches, patches.rank() - 1, 0, padded - width);
     weights = pad(weights, weights.rank() - 1, 0, padded - width);
   }
@@ -84,14 +86,18 @@ Value implicit_gemm(const Problem& p) {
     const std::vector<int> window = axes_from(first_window_axis, p.spatial);
     return is_planar ? joined(std::vector{2}, window) : joined(window, std::vector{2});
   };
-  patches = permute(patches, joined(std::vector{1, 0}, axes_from(3, p.spatial), depth_axes(3 + p.spatial)));
+  patches = permute(patches,
+                    joined(std::vector{1, 0}, axes_from(3, p.spatial), depth_axes(3 + p.spatial)));
   weights = permute(weights, joined(std::vector{0, 1}, depth_axes(3)));
 
   const Expr depth = product(part(weights.shape(), 2, weights.rank()));
   const Value result = matmul(reshape(patches, {groups, p.shape[0] * product(p.pixels), depth}),
                               transpose(reshape(weights, {groups, p.outputs, depth}), 1, 2));
-  const Value unfolded = reshape(result, joined(Shape{groups, p.shape[0]}, p.pixels, Shape{p.outputs}));
-  return reshape(permute(unfolded, joined(std::vector{1, 0, 2 + p.spatial}, axes_from(2, p.spatial))), p.shape);
+  const Value unfolded =
+      reshape(result, joined(Shape{groups, p.shape[0]}, p.pixels, Shape{p.outputs}));
+  return reshape(
+      permute(unfolded, joined(std::vector{1, 0, 2 + p.spatial}, axes_from(2, p.spatial))),
+      p.shape);
 }
 
 }  // namespace

@@ -28,7 +28,8 @@ bool is_matrix_vector(Value a, Value b) {
 bool fits_attention_template(const Values& inputs, const DeviceProfile& profile) {
   constexpr int64_t kSharedBytesPerElement = 176;
   constexpr int64_t kWidestHead = 256;
-  const int64_t widest = std::min(kWidestHead, profile.limits.shared_memory_bytes / kSharedBytesPerElement);
+  const int64_t widest =
+      std::min(kWidestHead, profile.limits.shared_memory_bytes / kSharedBytesPerElement);
   return std::ranges::all_of(part(inputs, 1, 3), [&](Value x) {
     return x.shape(-1).is_constant() && x.shape(-1).offset() <= widest;
   });
@@ -37,12 +38,15 @@ bool fits_attention_template(const Values& inputs, const DeviceProfile& profile)
 Value written_out(const prim::Attention& attention, const Values& inputs) {
   const DType dtype = inputs[0].dtype();
   const int last = inputs[0].rank() - 1;
-  Value scores = cast(matmul(inputs[0], transpose(inputs[1], last - 1, last)), DType::Float32) * attention.scale;
+  Value scores = cast(matmul(inputs[0], transpose(inputs[1], last - 1, last)), DType::Float32) *
+                 attention.scale;
   if (inputs.size() > 3) scores = scores + cast(inputs[3], DType::Float32);
   const Value masked = full_like(scores, lowest(DType::Float32));
   if (attention.causal) {
     const Coordinates axes = axes_of(scores.shape());
-    scores = where(iota(*scores.graph, scores.shape(), less(axes[last - 1], axes[last]), DType::Bool), masked, scores);
+    scores =
+        where(iota(*scores.graph, scores.shape(), less(axes[last - 1], axes[last]), DType::Bool),
+              masked, scores);
   }
   const Value largest = reduce(ReduceOp::Max, scores, {last});
   const Value is_empty = equals(largest, as_double(lowest(DType::Float32)));
@@ -57,7 +61,8 @@ Graph expand_products(const Graph& graph, const DeviceProfile& profile) {
   return rewrite(graph, [&](const Site& site) {
     if (!site.on_gpu()) return site.unchanged();
     const Values& in = site.inputs;
-    if (site.node.is<prim::Matmul>() && (!is_floating(in[0].dtype()) || is_matrix_vector(in[0], in[1]))) {
+    if (site.node.is<prim::Matmul>() &&
+        (!is_floating(in[0].dtype()) || is_matrix_vector(in[0], in[1]))) {
       return sum_of_products(in[0], in[1]);
     }
     if (site.node.is<prim::Attention>() && !fits_attention_template(in, profile)) {

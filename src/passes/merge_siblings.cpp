@@ -19,7 +19,8 @@ struct Sibling {
 Value copy_constant(const Graph& old, NodeId id, Graph& graph, std::map<NodeId, NodeId>& copies) {
   if (!copies.contains(id)) {
     std::vector<NodeId> inputs;
-    for (const NodeId input : old[id].inputs) inputs.push_back(copy_constant(old, input, graph, copies).id);
+    for (const NodeId input : old[id].inputs)
+      inputs.push_back(copy_constant(old, input, graph, copies).id);
     copies[id] = graph.add(old[id].primitive, old[id].type, inputs);
   }
   return {&graph, copies[id]};
@@ -50,8 +51,11 @@ std::map<NodeId, std::vector<Sibling>> find_siblings(const Graph& graph) {
         graph[reader].origin.unit == Unit::Gpu && is_bias(graph, graph[reader].inputs[1])) {
       last = reader;
     }
-    const auto is_view = [&](NodeId reader) { return reader != kNoNode && graph[reader].is<prim::View>(); };
-    if (std::ranges::all_of(consumers[last], is_view)) by_input[node.inputs[0]].push_back({id, last});
+    const auto is_view = [&](NodeId reader) {
+      return reader != kNoNode && graph[reader].is<prim::View>();
+    };
+    if (std::ranges::all_of(consumers[last], is_view))
+      by_input[node.inputs[0]].push_back({id, last});
   }
   std::erase_if(by_input, [](const auto& group) { return group.second.size() < 2; });
   return by_input;
@@ -69,12 +73,16 @@ Graph merge_siblings(const Graph& graph) {
     for (const auto [product, last] : siblings) {
       site.graph.current_origin.include(graph[product].origin);
       site.graph.current_origin.include(graph[last].origin);
-      weights.push_back(transpose(copy_constant(graph, graph[product].inputs[1], site.graph, copies), 0, 1));
-      biases.push_back(last == product
-                           ? full(site.graph, {weights.back().shape(0)}, {}, weights.back().dtype())
-                           : constant_along(copy_constant(graph, graph[last].inputs[1], site.graph, copies), 1).value());
+      weights.push_back(
+          transpose(copy_constant(graph, graph[product].inputs[1], site.graph, copies), 0, 1));
+      biases.push_back(
+          last == product
+              ? full(site.graph, {weights.back().shape(0)}, {}, weights.back().dtype())
+              : constant_along(copy_constant(graph, graph[last].inputs[1], site.graph, copies), 1)
+                    .value());
     }
-    const Value all = matmul(site.inputs[0], transpose(concat(weights, 0), 0, 1)) + concat(biases, 0);
+    const Value all =
+        matmul(site.inputs[0], transpose(concat(weights, 0), 0, 1)) + concat(biases, 0);
     Expr start = 0;
     for (const Sibling& sibling : siblings) {
       const Expr& width = graph[sibling.last].type.shape[1];

@@ -21,7 +21,8 @@ Graph pack_weights(const Graph& graph) {
   constexpr int64_t kVector = 8;
   return rewrite(graph, [&](const Site& site) {
     const auto is_weight = [](Value x) { return x.node().is_constant; };
-    if (!site.node.is<prim::Matmul>() || !site.on_gpu() || std::ranges::none_of(site.inputs, is_weight)) {
+    if (!site.node.is<prim::Matmul>() || !site.on_gpu() ||
+        std::ranges::none_of(site.inputs, is_weight)) {
       return site.unchanged();
     }
     const int last = site.node.type.rank() - 1;
@@ -31,7 +32,8 @@ Graph pack_weights(const Graph& graph) {
       return is_weight(x) ? packed(x) : x;
     };
     const Value b = along_depth(transpose(site.inputs[1], last - 1, last));
-    return add_node(prim::Matmul{}, site.node.type, {along_depth(site.inputs[0]), transpose(b, last - 1, last)});
+    return add_node(prim::Matmul{}, site.node.type,
+                    {along_depth(site.inputs[0]), transpose(b, last - 1, last)});
   });
 }
 

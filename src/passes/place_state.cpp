@@ -4,7 +4,9 @@
 namespace pumice::passes {
 
 void place_state(Graph& graph) {
-  const auto on_gpu = [&](NodeId id) { return graph[id].computes() && graph[id].origin.unit == Unit::Gpu; };
+  const auto on_gpu = [&](NodeId id) {
+    return graph[id].computes() && graph[id].origin.unit == Unit::Gpu;
+  };
   const std::vector<bool> live = graph.live();
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (!live[id] || !on_gpu(id)) continue;

@@ -49,7 +49,8 @@ std::optional<Value> constant_along(Value x, int axis) {
   const auto is_fixed = [&](const Expr& coordinate) {
     return (coordinate.indices() & ~(uint64_t{1} << axis)) == 0 && !coordinate.uses_symbols();
   };
-  if (map.valid != 1 || !x.shape(axis).is_constant() || !std::ranges::all_of(map.coordinates, is_fixed)) {
+  if (map.valid != 1 || !x.shape(axis).is_constant() ||
+      !std::ranges::all_of(map.coordinates, is_fixed)) {
     return std::nullopt;
   }
   Coordinates position(x.rank());

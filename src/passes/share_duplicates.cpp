@@ -25,7 +25,8 @@ size_t hash_of(const Site& site) {
 bool is_same(const Site& site, const Node& other) {
   return other.primitive == site.node.primitive && other.type == site.node.type &&
          std::ranges::equal(other.inputs, site.inputs, {}, {}, &Value::id) &&
-         (!other.computes() || other.origin.unit == site.node.origin.unit) && !other.is<prim::Missing>();
+         (!other.computes() || other.origin.unit == site.node.origin.unit) &&
+         !other.is<prim::Missing>();
 }
 
 }  // namespace

@@ -42,7 +42,8 @@ class Sinker {
     for (const Value& input : site.inputs) {
       const Value base{input.graph, input.graph->base_of(input.id)};
       // A norm is one kernel only in the shape in which its rows are axes.
-      if (base.type().size() != input.type().size() && follows_reduction(base)) return site.unchanged();
+      if (base.type().size() != input.type().size() && follows_reduction(base))
+        return site.unchanged();
       if (!base.node().computes() || (base.id != input.id && !is_bijection(input.node()))) continue;
       if (!lead || base.id > input.graph->base_of(lead->id)) lead = &input;
     }
@@ -69,8 +70,8 @@ class Sinker {
       const auto continues = [&](NodeId input) {
         return reduced_[input] && graph[input].type.size() == node.type.size();
       };
-      reduced_.push_back(node.is<prim::Reduce>() ||
-                         (node.is<prim::Map, prim::View>() && std::ranges::any_of(node.inputs, continues)));
+      reduced_.push_back(node.is<prim::Reduce>() || (node.is<prim::Map, prim::View>() &&
+                                                     std::ranges::any_of(node.inputs, continues)));
     }
     return reduced_[x.id];
   }

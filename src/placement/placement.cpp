@@ -64,11 +64,13 @@ Fallbacks apply_filters(const std::vector<SourceOp>& ops, const Filters& filters
       }
     }
     for (int position = 0; position < std::ssize(ops) && !list.entries.empty(); ++position) {
-      const auto match = std::ranges::find_if(
-          list.entries, [&](const std::string& entry) { return list.matches(entry, ops[position]); });
+      const auto match = std::ranges::find_if(list.entries, [&](const std::string& entry) {
+        return list.matches(entry, ops[position]);
+      });
       if (list.blocks && match != list.entries.end()) {
-        fallbacks.try_emplace(position, Fallback{fmt::format("matches \"{}\" in {}", *match, list.option),
-                                                 "remove that entry"});
+        fallbacks.try_emplace(position,
+                              Fallback{fmt::format("matches \"{}\" in {}", *match, list.option),
+                                       "remove that entry"});
       } else if (!list.blocks && match == list.entries.end()) {
         fallbacks.try_emplace(position, Fallback{fmt::format("matches nothing in {}", list.option),
                                                  "add an entry for it, or drop the list"});

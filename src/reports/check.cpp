@@ -31,15 +31,18 @@ std::vector<Boundary> find_boundaries(const Blueprint& blueprint) {
   for (NodeId id = 0; id < lowered.size(); ++id) {
     const NodeId rewritten = graph.descendants[id];
     if (rewritten == kNoNode) continue;
-    counterparts.emplace(lowered[id].computes() ? graph.base_of(rewritten) : rewritten, std::pair{rewritten, id});
+    counterparts.emplace(lowered[id].computes() ? graph.base_of(rewritten) : rewritten,
+                         std::pair{rewritten, id});
   }
   for (size_t i = 0; i < graph.states.size(); ++i) {
-    counterparts.emplace(graph.states[i].next, std::pair{graph.states[i].next, lowered.states[i].next});
+    counterparts.emplace(graph.states[i].next,
+                         std::pair{graph.states[i].next, lowered.states[i].next});
   }
 
   std::vector<int> order;
   for (const Stage& stage : schedule.stages) {
-    for (const std::vector<int>& level : stage.levels) order.insert(order.end(), level.begin(), level.end());
+    for (const std::vector<int>& level : stage.levels)
+      order.insert(order.end(), level.begin(), level.end());
   }
   // Backwards, since a buffer that is updated in place shows only its last value.
   std::vector<Boundary> boundaries;
@@ -49,9 +52,11 @@ std::vector<Boundary> find_boundaries(const Blueprint& blueprint) {
     for (const Store& store : kernel.stores) {
       if (!seen.insert(store.buffer).second) continue;
       const Buffer& buffer = schedule.buffers[store.buffer];
-      const NodeId stored = buffer.arena == Arena::State || !store.checked.empty() ? kernel.root : buffer.node;
+      const NodeId stored =
+          buffer.arena == Arena::State || !store.checked.empty() ? kernel.root : buffer.node;
       for (auto [match, end] = counterparts.equal_range(stored); match != end; ++match) {
-        boundaries.push_back({order[position], position, store.buffer, stored, match->second.first, match->second.second});
+        boundaries.push_back({order[position], position, store.buffer, stored, match->second.first,
+                              match->second.second});
       }
     }
   }
@@ -60,7 +65,9 @@ std::vector<Boundary> find_boundaries(const Blueprint& blueprint) {
 }
 
 std::string quoted_for_shell(const std::string& word) {
-  const auto is_plain = [](unsigned char letter) { return std::isalnum(letter) || std::strchr("._,-", letter); };
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) || std::strchr("._,-", letter);
+  };
   if (std::ranges::all_of(word, is_plain)) return word;
   std::string quoted = "'";
   for (const char letter : word) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
@@ -74,13 +81,15 @@ std::string option_to_move(const SourceProgram& program, const std::vector<int>&
   for (const int position : ops) {
     const SourceOp& op = program.ops[position];
     std::string path = op.modules.empty() ? "" : op.modules.back().path;
-    std::ranges::replace_if(path, [](char letter) { return std::strchr(",[*\\", letter) != nullptr; }, '?');
+    std::ranges::replace_if(
+        path, [](char letter) { return std::strchr(",[*\\", letter) != nullptr; }, '?');
     (path.empty() ? operators : paths).insert(path.empty() ? op.target : path);
   }
   std::vector<std::string> flags;
   for (const auto& [flag, entries] : {std::pair{"module-path", &paths}, {"operator", &operators}}) {
     if (entries->empty()) continue;
-    flags.push_back(fmt::format("--{}-blocklist {}", flag, quoted_for_shell(fmt::format("{}", fmt::join(*entries, ",")))));
+    flags.push_back(fmt::format("--{}-blocklist {}", flag,
+                                quoted_for_shell(fmt::format("{}", fmt::join(*entries, ",")))));
   }
   return fmt::format("{}", fmt::join(flags, " "));
 }
@@ -99,16 +108,20 @@ Json first_mismatch(Session& session, std::span<const Array> inputs, double tole
     for (const Boundary& boundary : boundaries) wanted.push_back(boundary.lowered);
     const cpu::Values reference = reference_values(blueprint, inputs, wanted);
     for (const Boundary& at : boundaries) {
-      cpu::Values values{{at.stored, call.gpu->read(at.buffer, call.recording->plan().buffers[at.buffer], call.sizes)}};
+      cpu::Values values{
+          {at.stored,
+           call.gpu->read(at.buffer, call.recording->plan().buffers[at.buffer], call.sizes)}};
       cpu::evaluate(graph, {&at.rewritten, 1}, call.sizes, values);
       const Difference found = difference(values.at(at.rewritten), reference.at(at.lowered));
       if (found.within(tolerance)) continue;
       const Kernel& kernel = schedule.kernels[at.kernel];
       result = describe(found, tolerance);
       result["kernel"] = at.position;
-      result["variant"] = variant_name(kernel, blueprint.tiles_for(blueprint.bucket_of(call.sizes))[at.kernel]);
+      result["variant"] =
+          variant_name(kernel, blueprint.tiles_for(blueprint.bucket_of(call.sizes))[at.kernel]);
       result["ops"] = Json::array();
-      for (const int op : kernel.ops) result["ops"].push_back(identity_of(blueprint.program().ops[op]));
+      for (const int op : kernel.ops)
+        result["ops"].push_back(identity_of(blueprint.program().ops[op]));
       result["option"] = option_to_move(blueprint.program(), kernel.ops);
       return;
     }
@@ -126,27 +139,33 @@ std::string verdict(const Json& entry) {
 }
 
 std::string as_text(const Json& report) {
-  std::string text = printable(fmt::format("{} on {} against the CPU, tolerance {:.0e}", report["file"].get<std::string>(),
-                                           report["device"].get<std::string>(), report["tolerance"].get<double>()));
+  std::string text = printable(
+      fmt::format("{} on {} against the CPU, tolerance {:.0e}", report["file"].get<std::string>(),
+                  report["device"].get<std::string>(), report["tolerance"].get<double>()));
   std::vector<Row> rows;
   for (const Json& output : report["outputs"]) {
     const auto add_row = [&](const std::string& name, const Json& entry) {
-      rows.push_back({name, fmt::format("error {:.2e}", entry["error"].get<double>()), verdict(entry)});
+      rows.push_back(
+          {name, fmt::format("error {:.2e}", entry["error"].get<double>()), verdict(entry)});
     };
     add_row(output["name"], output);
     if (output.contains("expected")) add_row("  against the expected file", output["expected"]);
   }
   text += "\n\n" + format_table(rows, "lll", 2);
   if (report["repeats"] != 0) {
-    text += fmt::format("\n{} of {} more runs differed from the first.\n", report["varying_runs"].dump(), report["repeats"].dump());
+    text += fmt::format("\n{} of {} more runs differed from the first.\n",
+                        report["varying_runs"].dump(), report["repeats"].dump());
   }
   if (const Json& first = report["first_mismatch"]; !first.is_null()) {
-    text += fmt::format("\nThe first kernel to disagree is #{} ({}): error {:.2e}, {}\n", first["kernel"].dump(),
-                        first["variant"].get<std::string>(), first["error"].get<double>(), verdict(first));
+    text += fmt::format("\nThe first kernel to disagree is #{} ({}): error {:.2e}, {}\n",
+                        first["kernel"].dump(), first["variant"].get<std::string>(),
+                        first["error"].get<double>(), verdict(first));
     rows.clear();
-    for (const Json& op : first["ops"]) rows.push_back({op["name"], op["op"], op["module_path"], op["source"]});
+    for (const Json& op : first["ops"])
+      rows.push_back({op["name"], op["op"], op["module_path"], op["source"]});
     text += format_table(rows, "llll", 2);
-    if (!rows.empty()) text += fmt::format("To move these ops to the CPU: {}\n", printable(first["option"]));
+    if (!rows.empty())
+      text += fmt::format("To move these ops to the CPU: {}\n", printable(first["option"]));
     if (report["passed"].get<bool>()) text += "The outputs are within tolerance all the same.\n";
   }
   return text + (report["passed"].get<bool>() ? "\nPASSED\n" : "\nFAILED\n");
@@ -154,19 +173,23 @@ std::string as_text(const Json& report) {
 
 }  // namespace
 
-cpu::Values reference_values(const Blueprint& blueprint, std::span<const Array> inputs, std::span<const NodeId> wanted) {
+cpu::Values reference_values(const Blueprint& blueprint, std::span<const Array> inputs,
+                             std::span<const NodeId> wanted) {
   const Graph& graph = blueprint.lowered().graph;
   const Sizes sizes = check_inputs(blueprint.program(), graph, inputs);
   cpu::Values values;
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (const auto* input = graph[id].as<prim::Input>()) values[id] = cpu::dense(inputs[input->position], graph[id].type.dtype);
-    if (const auto* state = graph[id].as<prim::State>()) values[id] = graph.states[state->position].initial;
+    if (const auto* input = graph[id].as<prim::Input>())
+      values[id] = cpu::dense(inputs[input->position], graph[id].type.dtype);
+    if (const auto* state = graph[id].as<prim::State>())
+      values[id] = graph.states[state->position].initial;
   }
   cpu::evaluate(graph, wanted, sizes, values);
   return values;
 }
 
-std::vector<Tensor> run_afresh(Session& session, std::span<const Array> inputs, const Instrumentation& instrumentation,
+std::vector<Tensor> run_afresh(Session& session, std::span<const Array> inputs,
+                               const Instrumentation& instrumentation,
                                const std::function<void(const Session::Inspection&)>& inspect) {
   std::vector<Array> copies;
   for (const Array& input : inputs) copies.push_back(Array::of(cpu::copy_of(input)));
@@ -178,7 +201,8 @@ CheckReport check(Session& session, const CheckRequest& request) {
   const Blueprint& blueprint = session.blueprint();
   const std::vector<Tensor> outputs = run_afresh(session, request.inputs);
   if (request.expected.size() > outputs.size()) {
-    fail("{} expected files were given, but the model has {} outputs", request.expected.size(), outputs.size());
+    fail("{} expected files were given, but the model has {} outputs", request.expected.size(),
+         outputs.size());
   }
   const std::vector<NodeId>& output_nodes = blueprint.lowered().graph.outputs;
   const cpu::Values reference = reference_values(blueprint, request.inputs, output_nodes);
@@ -201,15 +225,17 @@ CheckReport check(Session& session, const CheckRequest& request) {
   for (int i = 0; i < request.repeats; ++i) {
     varying += !std::ranges::equal(run_afresh(session, request.inputs), outputs, have_same_bits);
   }
-  const Json report = {{"format_version", kFormatVersion},
-                       {"file", blueprint.name()},
-                       {"device", blueprint.device_name()},
-                       {"tolerance", tolerance},
-                       {"passed", passed && varying == 0},
-                       {"outputs", entries},
-                       {"repeats", request.repeats},
-                       {"varying_runs", varying},
-                       {"first_mismatch", session.gpu() ? first_mismatch(session, request.inputs, tolerance) : Json()}};
+  const Json report = {
+      {"format_version", kFormatVersion},
+      {"file", blueprint.name()},
+      {"device", blueprint.device_name()},
+      {"tolerance", tolerance},
+      {"passed", passed && varying == 0},
+      {"outputs", entries},
+      {"repeats", request.repeats},
+      {"varying_runs", varying},
+      {"first_mismatch",
+       session.gpu() ? first_mismatch(session, request.inputs, tolerance) : Json()}};
   session.reset();
   return {report["passed"].get<bool>(), dump(report), as_text(report)};
 }

@@ -23,10 +23,12 @@ struct CheckReport {
 CheckReport check(Session& session, const CheckRequest& request);
 
 /// Values of the lowered graph, computed on the CPU from the saved state.
-cpu::Values reference_values(const Blueprint& blueprint, std::span<const Array> inputs, std::span<const NodeId> wanted);
+cpu::Values reference_values(const Blueprint& blueprint, std::span<const Array> inputs,
+                             std::span<const NodeId> wanted);
 
 /// Runs from the saved state on copies of `inputs`, which the model may write to.
-std::vector<Tensor> run_afresh(Session& session, std::span<const Array> inputs, const Instrumentation& instrumentation = {},
+std::vector<Tensor> run_afresh(Session& session, std::span<const Array> inputs,
+                               const Instrumentation& instrumentation = {},
                                const std::function<void(const Session::Inspection&)>& inspect = {});
 
 }  // namespace pumice::reports

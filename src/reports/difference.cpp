@@ -23,7 +23,8 @@ Difference difference(const Array& result, const Array& reference) {
   for (int64_t i = 0; i < size; ++i) {
     if (found.is_exact_type) {
       unequal += ours.as<int64_t>()[i] != theirs.as<int64_t>()[i];
-    } else if (const double a = ours.as<double>()[i], b = theirs.as<double>()[i]; std::isfinite(a) && std::isfinite(b)) {
+    } else if (const double a = ours.as<double>()[i], b = theirs.as<double>()[i];
+               std::isfinite(a) && std::isfinite(b)) {
       squared_error += (a - b) * (a - b);
       squared_norm += b * b;
     } else {
@@ -35,7 +36,9 @@ Difference difference(const Array& result, const Array& reference) {
     return found;
   }
   found.error = std::sqrt(squared_error) / std::max(std::sqrt(squared_norm), kSmallestNorm);
-  if (unequal > 0) found.fault = fmt::format("{} of {} values are NaN or infinite on one side only", unequal, size);
+  if (unequal > 0)
+    found.fault =
+        fmt::format("{} of {} values are NaN or infinite on one side only", unequal, size);
   return found;
 }
 

@@ -15,7 +15,9 @@ struct Difference {
   std::string fault;
   bool is_exact_type = false;
 
-  bool within(double tolerance) const { return fault.empty() && error <= (is_exact_type ? 0 : tolerance); }
+  bool within(double tolerance) const {
+    return fault.empty() && error <= (is_exact_type ? 0 : tolerance);
+  }
 };
 
 Difference difference(const Array& result, const Array& reference);

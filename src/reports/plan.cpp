@@ -12,11 +12,14 @@ namespace {
 constexpr int kFormatVersion = 1;
 
 int64_t flops_of(const Graph& graph, const Node& node) {
-  const auto input = [&](int position) -> const TensorType& { return graph[node.inputs[position]].type; };
+  const auto input = [&](int position) -> const TensorType& {
+    return graph[node.inputs[position]].type;
+  };
   const int64_t size = node.type.size().hint();
   if (node.is<prim::Matmul>()) return 2 * size * input(0).shape.back().hint();
   if (node.is<prim::Convolution>()) return 2 * size * (input(1).size() / input(1).shape[0]).hint();
-  if (node.is<prim::Attention>()) return 2 * (size + input(0).size().hint()) * input(1).shape.end()[-2].hint();
+  if (node.is<prim::Attention>())
+    return 2 * (size + input(0).size().hint()) * input(1).shape.end()[-2].hint();
   if (node.is<prim::Reduce>()) return input(0).size().hint();
   return node.is<prim::Map, prim::Scan, prim::Sort>() ? size : 0;
 }
@@ -38,15 +41,18 @@ class PlanWriter {
     read_signatures(blueprint_.program().graph);
     const size_t first_kernel = document["kernels"].size();
     add_kernels(document["kernels"], document["ops"].size());
-    Json summary = {{"gpu", 0}, {"cpu", 0}, {"folded", 0}, {"unsupported", 0}, {"partitions", 0},
-                    {"dispatches", schedule_.kernels.size()}, {"transfer_bytes", 0}};
+    Json summary = {{"gpu", 0},           {"cpu", 0},
+                    {"folded", 0},        {"unsupported", 0},
+                    {"partitions", 0},    {"dispatches", schedule_.kernels.size()},
+                    {"transfer_bytes", 0}};
     add_timeline(document["timeline"], summary, first_kernel);
     for (int op = 0; op < std::ssize(facts_); ++op) {
       document["ops"].push_back(describe_op(op));
       add(summary[document["ops"].back()["unit"].get<std::string>()], 1);
     }
     add_memory(summary);
-    for (const auto& [key, value] : summary.items()) add(document["summary"][key], value.get<int64_t>());
+    for (const auto& [key, value] : summary.items())
+      add(document["summary"][key], value.get<int64_t>());
     document["models"].push_back({{"name", model_}, {"summary", summary}});
   }
 
@@ -64,7 +70,9 @@ class PlanWriter {
     std::vector<size_t> kernels;
   };
 
-  static void add(Json& total, int64_t amount) { total = (total.is_null() ? 0 : total.get<int64_t>()) + amount; }
+  static void add(Json& total, int64_t amount) {
+    total = (total.is_null() ? 0 : total.get<int64_t>()) + amount;
+  }
 
   void read_lowered_graph() {
     const Graph& lowered = blueprint_.lowered().graph;
@@ -91,12 +99,15 @@ class PlanWriter {
         const auto& [dtype, shape, strides] = found->second;
         types.push_back(fmt::format("{}{}", dtype ? name_of(*dtype) : "unknown", shape));
         if (std::ranges::count(shape, -1) != 0) return;
-        facts.bytes += element_count(shape) * static_cast<int64_t>(size_of(dtype.value_or(DType::Float32)));
+        facts.bytes +=
+            element_count(shape) * static_cast<int64_t>(size_of(dtype.value_or(DType::Float32)));
       };
       const std::function<void(const Argument&)> visit = [&](const Argument& argument) {
-        if (const auto* reference = argument.as<Reference>()) note_tensor(reference->name, facts.inputs);
+        if (const auto* reference = argument.as<Reference>())
+          note_tensor(reference->name, facts.inputs);
         if (const auto* items = argument.as<Argument::List>()) std::ranges::for_each(*items, visit);
-        if (const auto* nested = argument.as<std::shared_ptr<const SourceGraph>>()) read_signatures(**nested);
+        if (const auto* nested = argument.as<std::shared_ptr<const SourceGraph>>())
+          read_signatures(**nested);
       };
       const SourceOp& op = blueprint_.program().ops[position];
       for (const NamedArgument& given : op.arguments) visit(given.argument);
@@ -115,20 +126,22 @@ class PlanWriter {
           facts_[op].kernels.push_back(kernels.size());
           ops.push_back(first_op + op);
         }
-        kernels.push_back({{"id", kernels.size()},
-                           {"variant", variant_name(kernel, tiles[dispatch.kernel])},
-                           {"rule", blueprint_.rule_for(kernel, sizes_)},
-                           {"ops", ops},
-                           {"workgroups", workgroups_of(kernel, tiles[dispatch.kernel]).evaluate(sizes_)},
-                           {"barrier", dispatch.needs_barrier},
-                           {"flops", kernel.flops.evaluate(sizes_)},
-                           {"bytes", bytes_moved(kernel, schedule_, sizes_)}});
+        kernels.push_back(
+            {{"id", kernels.size()},
+             {"variant", variant_name(kernel, tiles[dispatch.kernel])},
+             {"rule", blueprint_.rule_for(kernel, sizes_)},
+             {"ops", ops},
+             {"workgroups", workgroups_of(kernel, tiles[dispatch.kernel]).evaluate(sizes_)},
+             {"barrier", dispatch.needs_barrier},
+             {"flops", kernel.flops.evaluate(sizes_)},
+             {"bytes", bytes_moved(kernel, schedule_, sizes_)}});
       }
     }
   }
 
   // Follows a stage's results back to what was known before it.
-  Json describe_cpu_work(const std::vector<NodeId>& results, std::vector<bool>& visited, std::set<NodeId>& read) {
+  Json describe_cpu_work(const std::vector<NodeId>& results, std::vector<bool>& visited,
+                         std::set<NodeId>& read) {
     std::set<int> ops;
     int64_t flops = 0;
     for (std::vector<NodeId> pending = results; !pending.empty();) {
@@ -149,7 +162,8 @@ class PlanWriter {
   void add_timeline(Json& timeline, Json& summary, size_t first_kernel) {
     std::vector<bool> visited(graph_.size());
     std::vector<Json> cpu_work;
-    for (const Stage& stage : schedule_.stages) cpu_work.push_back(describe_cpu_work(stage.cpu_results, visited, read_by_cpu_));
+    for (const Stage& stage : schedule_.stages)
+      cpu_work.push_back(describe_cpu_work(stage.cpu_results, visited, read_by_cpu_));
     for (size_t i = 0; i < schedule_.stages.size(); ++i) {
       const Stage& stage = schedule_.stages[i];
       const auto add_transfer = [&](const char* kind, const std::vector<BufferId>& buffers) {
@@ -161,15 +175,20 @@ class PlanWriter {
             add(summary["transfer_bytes"], buffer.type.nbytes().hint());
           }
         }
-        if (!buffers.empty()) timeline.push_back({{"kind", kind}, {"model", model_}, {"bytes", bytes}});
+        if (!buffers.empty())
+          timeline.push_back({{"kind", kind}, {"model", model_}, {"bytes", bytes}});
       };
       if (cpu_work[i]["ops"] != 0) timeline.push_back(cpu_work[i]);
       add_transfer("upload", stage.uploads);
       if (const std::vector<Dispatch>& dispatches = memory_.stages[i]; !dispatches.empty()) {
         int64_t flops = 0;
-        for (const Dispatch& dispatch : dispatches) flops += schedule_.kernels[dispatch.kernel].flops.hint();
-        timeline.push_back({{"kind", "gpu"}, {"model", model_}, {"first_kernel", first_kernel},
-                            {"dispatches", dispatches.size()}, {"flops", flops}});
+        for (const Dispatch& dispatch : dispatches)
+          flops += schedule_.kernels[dispatch.kernel].flops.hint();
+        timeline.push_back({{"kind", "gpu"},
+                            {"model", model_},
+                            {"first_kernel", first_kernel},
+                            {"dispatches", dispatches.size()},
+                            {"flops", flops}});
         first_kernel += dispatches.size();
         add(summary["partitions"], 1);
       }
@@ -225,20 +244,31 @@ class PlanWriter {
     } else if (!facts.kernels.empty()) {
       unit = "gpu";
       const auto& plainer = blueprint_.restrictions().reasons;
-      reason = plainer.contains(position) ? "in a plainer kernel, because " + plainer.at(position) : "the GPU can run it";
+      reason = plainer.contains(position) ? "in a plainer kernel, because " + plainer.at(position)
+                                          : "the GPU can run it";
       capable = {"gpu", "cpu"};
     } else if (facts.on_cpu && falls_back) {
       unit = "cpu";
       reason = fallback->second.reason;
-      capable = fallback->second.necessary ? std::vector<std::string>{"cpu"} : std::vector<std::string>{"gpu", "cpu"};
+      capable = fallback->second.necessary ? std::vector<std::string>{"cpu"}
+                                           : std::vector<std::string>{"gpu", "cpu"};
     }
     std::string remedy = unit == "cpu" ? fallback->second.remedy : "";
-    if (unit == "unsupported") remedy = "call run_decompositions() on the exported program before saving it, or replace the op";
+    if (unit == "unsupported")
+      remedy =
+          "call run_decompositions() on the exported program before saving it, or replace the op";
     const bool works = unit == "gpu" || unit == "cpu";
     Json entry = identity_of(op);
-    entry.update({{"model", model_}, {"unit", unit}, {"reason", reason}, {"remedy", remedy}, {"capable_units", capable},
-                  {"kernels", facts.kernels}, {"inputs", facts.inputs}, {"outputs", facts.outputs},
-                  {"flops", works ? facts.flops : 0}, {"bytes", works ? facts.bytes : 0}});
+    entry.update({{"model", model_},
+                  {"unit", unit},
+                  {"reason", reason},
+                  {"remedy", remedy},
+                  {"capable_units", capable},
+                  {"kernels", facts.kernels},
+                  {"inputs", facts.inputs},
+                  {"outputs", facts.outputs},
+                  {"flops", works ? facts.flops : 0},
+                  {"bytes", works ? facts.bytes : 0}});
     return entry;
   }
 
@@ -253,12 +283,13 @@ class PlanWriter {
 };
 
 Json empty_document(const Blueprint& blueprint) {
-  Json document = {{"format_version", kFormatVersion},
-                   {"file", blueprint.name()},
-                   {"device", blueprint.device_name()},
-                   {"precision", blueprint.options().precision == Precision::Fp16 ? "fp16" : "model"},
-                   {"dynamic", !blueprint.program().symbols.empty()},
-                   {"summary", Json::object()}};
+  Json document = {
+      {"format_version", kFormatVersion},
+      {"file", blueprint.name()},
+      {"device", blueprint.device_name()},
+      {"precision", blueprint.options().precision == Precision::Fp16 ? "fp16" : "model"},
+      {"dynamic", !blueprint.program().symbols.empty()},
+      {"summary", Json::object()}};
   for (const char* list : {"models", "timeline", "kernels", "ops"}) document[list] = Json::array();
   return document;
 }
@@ -271,14 +302,17 @@ int64_t bytes_moved(const Kernel& kernel, const Schedule& schedule, const Sizes&
   const int64_t work = (kernel.batch * kernel.rows * kernel.columns).evaluate(sizes);
   const auto touch = [&](BufferId id, bool indexed) {
     const int64_t size = schedule.buffers[id].type.size().evaluate(sizes);
-    elements[id] = std::max(elements[id], indexed && kernel.kind == Kernel::Template::Rows ? std::min(size, work) : size);
+    elements[id] =
+        std::max(elements[id],
+                 indexed && kernel.kind == Kernel::Template::Rows ? std::min(size, work) : size);
   };
   for (const Scalar& scalar : kernel.scalars) {
     if (scalar.kind == Scalar::Kind::Load) touch(scalar.buffer, !scalar.inputs.empty());
   }
   for (const Store& store : kernel.stores) touch(store.buffer, !store.checked.empty());
   int64_t bytes = 0;
-  for (const auto& [id, count] : elements) bytes += count * static_cast<int64_t>(size_of(schedule.buffers[id].type.dtype));
+  for (const auto& [id, count] : elements)
+    bytes += count * static_cast<int64_t>(size_of(schedule.buffers[id].type.dtype));
   return bytes;
 }
 
@@ -292,20 +326,23 @@ Plan plan_of(const Session& session) {
 
 FilePlan plan_file(const std::filesystem::path& path, const Options& options) {
   std::optional<DeviceProfile> profile;
-  if (!options.target.empty() && options.device.empty() && options.compute_units != ComputeUnits::CpuOnly) {
+  if (!options.target.empty() && options.device.empty() &&
+      options.compute_units != ComputeUnits::CpuOnly) {
     profile = load_target(options.target);
   } else if (const vulkan::Adapter* adapter = choose_adapter(options)) {
     profile = profile_for(*adapter, options);
   }
   Json document;
   std::vector<std::string> obstacles;
-  for (const std::string& method : options.method.empty() ? methods_in(path) : std::vector{options.method}) {
+  for (const std::string& method :
+       options.method.empty() ? methods_in(path) : std::vector{options.method}) {
     Options chosen = options;
     chosen.method = method;
     const Blueprint blueprint(path, chosen, profile);
     if (document.is_null()) document = empty_document(blueprint);
     PlanWriter(blueprint, method).append_to(document);
-    if (std::string obstacle = blueprint.obstacle(); !obstacle.empty()) obstacles.push_back(std::move(obstacle));
+    if (std::string obstacle = blueprint.obstacle(); !obstacle.empty())
+      obstacles.push_back(std::move(obstacle));
   }
   return {Plan(dump(document)), fmt::format("{}", fmt::join(obstacles, "\n"))};
 }

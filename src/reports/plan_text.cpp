@@ -19,11 +19,17 @@ using reports::Row;
 // Moving a byte takes about as long as this much arithmetic. The page has the same figure.
 constexpr double kFlopsPerByte = 16;
 
-double work_of(const Json& op) { return op["flops"].get<double>() + kFlopsPerByte * op["bytes"].get<double>(); }
+double work_of(const Json& op) {
+  return op["flops"].get<double>() + kFlopsPerByte * op["bytes"].get<double>();
+}
 
-std::string percent(double part, double whole) { return fmt::format("{:.1f}%", whole > 0 ? 100 * part / whole : 0); }
+std::string percent(double part, double whole) {
+  return fmt::format("{:.1f}%", whole > 0 ? 100 * part / whole : 0);
+}
 
-std::string joined_text(const Json& items) { return fmt::format("{}", fmt::join(items.get<std::vector<std::string>>(), ", ")); }
+std::string joined_text(const Json& items) {
+  return fmt::format("{}", fmt::join(items.get<std::vector<std::string>>(), ", "));
+}
 
 std::string summary_text(const Json& plan) {
   const Json& summary = plan["summary"];
@@ -35,25 +41,33 @@ std::string summary_text(const Json& plan) {
   }
   std::vector<Row> units{{"unit", "ops", "share", "work"}};
   for (const char* unit : {"gpu", "cpu", "folded", "unsupported"}) {
-    units.push_back({unit, summary[unit].dump(), percent(summary[unit].get<double>(), static_cast<double>(plan["ops"].size())),
+    units.push_back({unit, summary[unit].dump(),
+                     percent(summary[unit].get<double>(), static_cast<double>(plan["ops"].size())),
                      percent(work[unit], total_work)});
   }
-  const auto bytes = [&](const char* key) { return format_amount(summary[key].get<double>(), "B"); };
-  std::string text = printable(fmt::format("{} on {}, precision {}{}", plan["file"].get<std::string>(),
-                                           plan["device"].get<std::string>(), plan["precision"].get<std::string>(),
-                                           plan["dynamic"].get<bool>() ? ", at the example's sizes" : ""));
+  const auto bytes = [&](const char* key) {
+    return format_amount(summary[key].get<double>(), "B");
+  };
+  std::string text =
+      printable(fmt::format("{} on {}, precision {}{}", plan["file"].get<std::string>(),
+                            plan["device"].get<std::string>(), plan["precision"].get<std::string>(),
+                            plan["dynamic"].get<bool>() ? ", at the example's sizes" : ""));
   text += "\n\n" + format_table(units, "lrrr", 2) + "\n";
-  text += format_table({{"GPU partitions", summary["partitions"].dump()},
-                        {"dispatches", summary["dispatches"].dump()},
-                        {"crossing units", bytes("transfer_bytes")},
-                        {"peak memory", fmt::format("{} (weights {}, state {}, activations {})", bytes("peak_bytes"),
-                                                    bytes("weight_bytes"), bytes("state_bytes"), bytes("activation_bytes"))}},
-                       "ll", 2);
+  text +=
+      format_table({{"GPU partitions", summary["partitions"].dump()},
+                    {"dispatches", summary["dispatches"].dump()},
+                    {"crossing units", bytes("transfer_bytes")},
+                    {"peak memory", fmt::format("{} (weights {}, state {}, activations {})",
+                                                bytes("peak_bytes"), bytes("weight_bytes"),
+                                                bytes("state_bytes"), bytes("activation_bytes"))}},
+                   "ll", 2);
   if (plan["models"].size() == 1) return text;
-  std::vector<Row> models{{"model", "gpu", "cpu", "folded", "unsupported", "partitions", "dispatches"}};
+  std::vector<Row> models{
+      {"model", "gpu", "cpu", "folded", "unsupported", "partitions", "dispatches"}};
   for (const Json& model : plan["models"]) {
     Row row{model["name"].get<std::string>()};
-    while (row.size() < models[0].size()) row.push_back(model["summary"][models[0][row.size()]].dump());
+    while (row.size() < models[0].size())
+      row.push_back(model["summary"][models[0][row.size()]].dump());
     models.push_back(row);
   }
   return text + "\n" + format_table(models, "lrrrrrr", 2);
@@ -65,20 +79,24 @@ std::string fallbacks_text(const Json& plan) {
   for (const Json& op : plan["ops"]) {
     if (op["unit"] != "cpu" && op["unit"] != "unsupported") continue;
     const auto reason = op["reason"].get<std::string>();
-    groups[{op["unit"], reason.substr(0, reason.find("; it got")), op["remedy"]}][op["op"]].push_back(&op);
+    groups[{op["unit"], reason.substr(0, reason.find("; it got")), op["remedy"]}][op["op"]]
+        .push_back(&op);
   }
   if (groups.empty()) return "\nNothing is off the GPU.\n";
   std::string text;
   for (const auto& [key, by_type] : groups) {
     const auto& [unit, reason, remedy] = key;
-    text += fmt::format("\n{}: {}\n", unit == "cpu" ? "On the CPU" : "Unsupported", printable(reason));
+    text +=
+        fmt::format("\n{}: {}\n", unit == "cpu" ? "On the CPU" : "Unsupported", printable(reason));
     std::vector<Row> rows;
     for (const auto& [type, ops] : by_type) {
       const Json& first = *ops[0];
-      rows.push_back({std::to_string(ops.size()), type,
-                      fmt::format("{} {} {}", ops.size() > 1 ? "first in" : "in",
-                                  first["module_path"] == "" ? "the model" : first["module_path"].get<std::string>(),
-                                  first["source"].get<std::string>())});
+      rows.push_back(
+          {std::to_string(ops.size()), type,
+           fmt::format(
+               "{} {} {}", ops.size() > 1 ? "first in" : "in",
+               first["module_path"] == "" ? "the model" : first["module_path"].get<std::string>(),
+               first["source"].get<std::string>())});
     }
     text += format_table(rows, "rll", 2);
     if (!remedy.empty()) text += fmt::format("  To change it: {}.\n", remedy);
@@ -88,7 +106,8 @@ std::string fallbacks_text(const Json& plan) {
 
 std::string ops_text(const Json& plan) {
   constexpr size_t kMostNames = 4;
-  std::vector<Row> rows{{"name", "op", "module", "source", "shapes", "unit", "also", "FLOPs", "bytes", "kernel or reason"}};
+  std::vector<Row> rows{{"name", "op", "module", "source", "shapes", "unit", "also", "FLOPs",
+                         "bytes", "kernel or reason"}};
   for (const Json& op : plan["ops"]) {
     std::vector<std::string> how;
     for (const Json& id : op["kernels"]) {
@@ -96,18 +115,23 @@ std::string ops_text(const Json& plan) {
       std::vector<std::string> others;
       for (const Json& other : kernel["ops"]) {
         const Json& name = plan["ops"][other.get<size_t>()]["name"];
-        if (name != op["name"] && others.size() <= kMostNames) others.push_back(others.size() < kMostNames ? name.get<std::string>() : "...");
+        if (name != op["name"] && others.size() <= kMostNames)
+          others.push_back(others.size() < kMostNames ? name.get<std::string>() : "...");
       }
-      how.push_back(fmt::format("#{} {} ({}){}{}", id.dump(), kernel["variant"].get<std::string>(), kernel["rule"].get<std::string>(),
+      how.push_back(fmt::format("#{} {} ({}){}{}", id.dump(), kernel["variant"].get<std::string>(),
+                                kernel["rule"].get<std::string>(),
                                 others.empty() ? "" : ", fused with ", fmt::join(others, ", ")));
     }
     auto also = op["capable_units"].get<std::vector<std::string>>();
     std::erase(also, op["unit"].get<std::string>());
-    const auto amount = [&](const char* key) { return op[key] == 0 ? "" : format_amount(op[key].get<double>(), ""); };
-    rows.push_back({op["name"], op["op"], op["module_path"], op["source"],
-                    joined_text(op["inputs"]) + " -> " + joined_text(op["outputs"]), op["unit"], joined_text(also),
-                    amount("flops"), amount("bytes"),
-                    how.empty() ? op["reason"].get<std::string>() : fmt::format("{}", fmt::join(how, "; "))});
+    const auto amount = [&](const char* key) {
+      return op[key] == 0 ? "" : format_amount(op[key].get<double>(), "");
+    };
+    rows.push_back(
+        {op["name"], op["op"], op["module_path"], op["source"],
+         joined_text(op["inputs"]) + " -> " + joined_text(op["outputs"]), op["unit"],
+         joined_text(also), amount("flops"), amount("bytes"),
+         how.empty() ? op["reason"].get<std::string>() : fmt::format("{}", fmt::join(how, "; "))});
   }
   return "\n" + format_table(rows, "lllllllrrl");
 }
@@ -116,14 +140,16 @@ std::string ops_text(const Json& plan) {
 
 std::string Plan::text(bool show_fallbacks, bool show_ops) const {
   const Json plan = Json::parse(json_);
-  return summary_text(plan) + (show_fallbacks ? fallbacks_text(plan) : "") + (show_ops ? ops_text(plan) : "");
+  return summary_text(plan) + (show_fallbacks ? fallbacks_text(plan) : "") +
+         (show_ops ? ops_text(plan) : "");
 }
 
 std::string Plan::html() const {
   constexpr std::string_view kPlaceholder = "PLAN_JSON";
   // With no '<' in it, no name can end the script element that holds the data.
   std::string data;
-  for (const char letter : reports::dump(Json::parse(json_), -1)) data += letter == '<' ? "\\u003c" : std::string(1, letter);
+  for (const char letter : reports::dump(Json::parse(json_), -1))
+    data += letter == '<' ? "\\u003c" : std::string(1, letter);
   std::string page = embedded::plan_page;
   return page.replace(page.find(kPlaceholder), kPlaceholder.size(), data);
 }

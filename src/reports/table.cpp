@@ -7,7 +7,8 @@
 namespace pumice::reports {
 
 std::string printable(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }, '?');
+  std::ranges::replace_if(
+      text, [](unsigned char letter) { return letter < ' ' || letter == 0x7f; }, '?');
   return text;
 }
 
@@ -20,7 +21,8 @@ std::string format_table(const std::vector<Row>& rows, std::string_view alignmen
   for (const Row& row : rows) {
     std::string line(indent, ' ');
     for (size_t i = 0; i < row.size(); ++i) {
-      line += fmt::format(fmt::runtime(alignment[i] == 'r' ? "{:>{}}  " : "{:<{}}  "), printable(row[i]), widths[i]);
+      line += fmt::format(fmt::runtime(alignment[i] == 'r' ? "{:>{}}  " : "{:<{}}  "),
+                          printable(row[i]), widths[i]);
     }
     text += line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
   }

@@ -33,7 +33,8 @@ TensorInfo info_of(const std::string& name, const TensorType& type) {
 // One line for each kind of op and reason, with its first place in the model.
 std::string list_ops(const std::vector<SourceOp>& ops, const std::map<int, std::string>& reasons) {
   std::map<std::pair<std::string, std::string>, std::vector<int>> kinds;
-  for (const auto& [op, reason] : reasons) kinds[{ops[op].target, reason.substr(0, reason.find(';'))}].push_back(op);
+  for (const auto& [op, reason] : reasons)
+    kinds[{ops[op].target, reason.substr(0, reason.find(';'))}].push_back(op);
   std::string text;
   for (const auto& [kind, members] : kinds) {
     text += fmt::format("\n  {}: {}", describe(ops[members[0]]), reasons.at(members[0]));
@@ -49,28 +50,33 @@ std::vector<std::string> methods_in(const std::filesystem::path& path) {
   return naming_file(path.string(), [&] { return pt2_model_names(file); });
 }
 
-Blueprint::Blueprint(const std::filesystem::path& path, Options options, std::optional<DeviceProfile> profile)
+Blueprint::Blueprint(const std::filesystem::path& path, Options options,
+                     std::optional<DeviceProfile> profile)
     : Blueprint(path.string(), read_program(path, options), Options(options), std::move(profile)) {}
 
-Blueprint::Blueprint(std::string name, SourceProgram program, Options options, std::optional<DeviceProfile> profile)
+Blueprint::Blueprint(std::string name, SourceProgram program, Options options,
+                     std::optional<DeviceProfile> profile)
     : name_(std::move(name)),
       options_(std::move(options)),
       program_(std::move(program)),
       lowered_(naming_file(name_, [&] { return ops::lower(program_); })),
       uses_gpu_(profile.has_value()),
       profile_(std::move(profile).value_or(DeviceProfile())) {
-  const Filters filters{options_.nn_module_blocklist,   options_.nn_module_allowlist, options_.module_path_blocklist,
-                        options_.module_path_allowlist, options_.operator_blocklist,  options_.operator_allowlist};
+  const Filters filters{options_.nn_module_blocklist,   options_.nn_module_allowlist,
+                        options_.module_path_blocklist, options_.module_path_allowlist,
+                        options_.operator_blocklist,    options_.operator_allowlist};
   std::vector<std::string> warnings;
   Fallbacks filtered = apply_filters(program_.ops, filters, warnings);
   for (const std::string& warning : warnings) note(options_, warning);
 
   fallbacks_ = find_cpu_only_ops(lowered_.graph);
   for (const auto& [op, reason] : lowered_.unsupported) fallbacks_[op] = {reason, "", true};
-  const Fallback everything = options_.compute_units == ComputeUnits::CpuOnly
-                                  ? Fallback{"compute_units is cpu_only", "set compute_units to all"}
-                                  : Fallback{"there is no GPU", "install a Vulkan driver, or name a device"};
-  for (int op = 0; !uses_gpu_ && op < std::ssize(program_.ops); ++op) fallbacks_.try_emplace(op, everything);
+  const Fallback everything =
+      options_.compute_units == ComputeUnits::CpuOnly
+          ? Fallback{"compute_units is cpu_only", "set compute_units to all"}
+          : Fallback{"there is no GPU", "install a Vulkan driver, or name a device"};
+  for (int op = 0; !uses_gpu_ && op < std::ssize(program_.ops); ++op)
+    fallbacks_.try_emplace(op, everything);
   fallbacks_.merge(filtered);
   compile();
 }
@@ -93,11 +99,13 @@ void Blueprint::compile() {
   for (;;) {
     try {
       assign_units(lowered_.graph, fallbacks_);
-      Graph graph = uses_gpu_ ? passes::optimize(lowered_.graph, profile_, options_.precision == Precision::Fp16)
+      Graph graph = uses_gpu_ ? passes::optimize(lowered_.graph, profile_,
+                                                 options_.precision == Precision::Fp16)
                               : passes::share_duplicates(lowered_.graph);
       Schedule schedule = make_schedule(graph, profile_, restrictions_);
       plan_memory(schedule, profile_, program_.example_sizes());
-      compilation_ = std::make_shared<Compilation>(Compilation{std::move(graph), std::move(schedule)});
+      compilation_ =
+          std::make_shared<Compilation>(Compilation{std::move(graph), std::move(schedule)});
       return;
     } catch (const KernelsRejected& rejected) {
       restrict(rejected);
@@ -112,8 +120,10 @@ void Blueprint::restrict(const KernelsRejected& rejected) {
   }
   bool changed = false;
   for (const auto& [op, reason] : reasons) {
-    changed |= restrictions_.base_tier_ops.insert(op).second || restrictions_.unfused_ops.insert(op).second ||
-               fallbacks_.try_emplace(op, Fallback{"no kernel could be made: " + reason, "", true}).second;
+    changed |=
+        restrictions_.base_tier_ops.insert(op).second ||
+        restrictions_.unfused_ops.insert(op).second ||
+        fallbacks_.try_emplace(op, Fallback{"no kernel could be made: " + reason, "", true}).second;
     restrictions_.reasons[op] = reason;
   }
   if (!changed) fail<DeviceError>("{} cannot run on this device: {}", name_, rejected.what());
@@ -126,7 +136,8 @@ void Blueprint::demote(const KernelsRejected& rejected) {
 
 std::string Blueprint::obstacle() const {
   if (!lowered_.unsupported.empty()) {
-    return fmt::format("{} has ops that cannot run:{}", name_, list_ops(program_.ops, lowered_.unsupported));
+    return fmt::format("{} has ops that cannot run:{}", name_,
+                       list_ops(program_.ops, lowered_.unsupported));
   }
   if (options_.compute_units != ComputeUnits::GpuOnly) return {};
   const Graph& graph = compilation_->graph;
@@ -137,24 +148,27 @@ std::string Blueprint::obstacle() const {
     for (const int op : graph[id].origin.ops) on_cpu[op] = fallbacks_.at(op).reason;
   }
   if (on_cpu.empty()) return {};
-  return fmt::format("compute_units is gpu_only, but {} has ops that would run on the CPU:{}", name_,
-                     list_ops(program_.ops, on_cpu));
+  return fmt::format("compute_units is gpu_only, but {} has ops that would run on the CPU:{}",
+                     name_, list_ops(program_.ops, on_cpu));
 }
 
 Sizes Blueprint::bucket_of(const Sizes& sizes) const {
   // By the product of the dynamic sizes: each bucket's upper end, and what stands for it.
-  constexpr std::array<std::pair<double, double>, 4> kBuckets{{{4, 1}, {48, 16}, {512, 160}, {INFINITY, 2048}}};
+  constexpr std::array<std::pair<double, double>, 4> kBuckets{
+      {{4, 1}, {48, 16}, {512, 160}, {INFINITY, 2048}}};
   const auto bucket = [&](const Sizes& values) {
     double product = 1;
     for (const int64_t value : values) product *= static_cast<double>(value);
-    return std::ranges::find_if(kBuckets, [&](const auto& range) { return product <= range.first; });
+    return std::ranges::find_if(kBuckets,
+                                [&](const auto& range) { return product <= range.first; });
   };
   Sizes typical = program_.example_sizes();
   if (bucket(sizes) == bucket(typical)) return typical;
   double remaining = bucket(sizes)->second;
   for (size_t i = 0; i < typical.size(); ++i) {
     const double share = std::pow(remaining, 1.0 / static_cast<double>(typical.size() - i));
-    typical[i] = std::clamp<int64_t>(std::llround(share), program_.symbols[i].min, program_.symbols[i].max);
+    typical[i] =
+        std::clamp<int64_t>(std::llround(share), program_.symbols[i].min, program_.symbols[i].max);
     remaining /= static_cast<double>(typical[i]);
   }
   return typical;

@@ -25,8 +25,10 @@ std::vector<std::string> methods_in(const std::filesystem::path& path);
 class Blueprint {
  public:
   /// With no profile, everything is on the CPU.
-  Blueprint(const std::filesystem::path& path, Options options, std::optional<DeviceProfile> profile);
-  Blueprint(std::string name, SourceProgram program, Options options, std::optional<DeviceProfile> profile);
+  Blueprint(const std::filesystem::path& path, Options options,
+            std::optional<DeviceProfile> profile);
+  Blueprint(std::string name, SourceProgram program, Options options,
+            std::optional<DeviceProfile> profile);
 
   /// The file's name, for messages.
   const std::string& name() const { return name_; }
@@ -43,7 +45,8 @@ class Blueprint {
   const Restrictions& restrictions() const { return restrictions_; }
   const std::shared_ptr<const Compilation>& compilation() const { return compilation_; }
 
-  /// Plans again with the rejected ops one step plainer: on the base tier, unfused, then on the CPU.
+  /// Plans again with the rejected ops one step plainer: on the base tier, unfused, then on the
+  /// CPU.
   void demote(const KernelsRejected& rejected);
   /// Why the model cannot run: unsupported ops, or a fallback under `gpu_only`. Empty if it can.
   std::string obstacle() const;

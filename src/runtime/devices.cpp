@@ -11,13 +11,15 @@ namespace {
 using vulkan::Adapter;
 
 std::string lower_case(std::string text) {
-  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  for (char& letter : text)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   return text;
 }
 
 const Adapter& find_named(const std::string& wanted) {
   const std::vector<Adapter>& all = vulkan::adapters();
-  const bool is_index = wanted.size() <= 2 && wanted.find_first_not_of("0123456789") == std::string::npos;
+  const bool is_index =
+      wanted.size() <= 2 && wanted.find_first_not_of("0123456789") == std::string::npos;
   std::vector<std::string> names;
   for (const Adapter& adapter : all) {
     if (is_index ? std::stoul(wanted) == names.size()
@@ -33,14 +35,15 @@ const Adapter& find_named(const std::string& wanted) {
 const Adapter& find_best() {
   const auto rank = [](const Adapter& adapter) {
     const DeviceProfile& profile = adapter.profile;
-    return std::tuple(profile.type != "software", profile.type == "discrete", profile.features.cooperative_matrix,
-                      profile.memory_bytes);
+    return std::tuple(profile.type != "software", profile.type == "discrete",
+                      profile.features.cooperative_matrix, profile.memory_bytes);
   };
   const std::vector<Adapter>& all = vulkan::adapters();
   if (all.empty()) fail<DeviceError>("Vulkan lists no device");
   const Adapter& best = *std::ranges::max_element(all, {}, rank);
   if (best.profile.type == "software") {
-    fail<DeviceError>("the only device, {}, is a software driver, which is used when named", best.profile.name);
+    fail<DeviceError>("the only device, {}, is a software driver, which is used when named",
+                      best.profile.name);
   }
   return best;
 }
@@ -69,14 +72,16 @@ const Adapter* choose_adapter(const Options& options) {
   try {
     return &find_best();
   } catch (const DeviceError& error) {
-    if (options.compute_units == ComputeUnits::GpuOnly) fail<DeviceError>("no GPU: {}", error.what());
+    if (options.compute_units == ComputeUnits::GpuOnly)
+      fail<DeviceError>("no GPU: {}", error.what());
     note(options, fmt::format("no GPU, so the CPU is used ({})", error.what()));
     return nullptr;
   }
 }
 
 DeviceProfile profile_for(const Adapter& adapter, const Options& options) {
-  return options.target.empty() ? adapter.profile : restrict_to(adapter.profile, load_target(options.target));
+  return options.target.empty() ? adapter.profile
+                                : restrict_to(adapter.profile, load_target(options.target));
 }
 
 }  // namespace pumice

@@ -11,12 +11,16 @@ namespace pumice {
 
 std::string describe_ops(const SourceProgram& program, const std::vector<int>& ops) {
   if (ops.empty()) return "a copy of a result";
-  const std::string more = ops.size() > 1 ? fmt::format(" or one of {} ops fused with it", ops.size() - 1) : "";
+  const std::string more =
+      ops.size() > 1 ? fmt::format(" or one of {} ops fused with it", ops.size() - 1) : "";
   return describe(program.ops[ops[0]]) + more;
 }
 
 GpuProgram::GpuProgram(const Blueprint& blueprint, std::shared_ptr<vulkan::Device> device)
-    : blueprint_(blueprint), compilation_(blueprint.compilation()), schedule_(compilation_->schedule), arenas_(std::move(device), schedule_) {}
+    : blueprint_(blueprint),
+      compilation_(blueprint.compilation()),
+      schedule_(compilation_->schedule),
+      arenas_(std::move(device), schedule_) {}
 
 std::vector<BufferId> GpuProgram::buffers_in(Arena arena) const {
   std::vector<BufferId> ids;
@@ -29,7 +33,8 @@ std::vector<BufferId> GpuProgram::buffers_in(Arena arena) const {
 void GpuProgram::write_states(const std::vector<Array>& states) const {
   arenas_.upload(buffers_in(Arena::State), [&](BufferId id, std::byte* out) {
     const Buffer& buffer = schedule_.buffers[id];
-    cpu::convert_into(states[compilation_->graph[buffer.node].as<prim::State>()->position], buffer.type.dtype, out);
+    cpu::convert_into(states[compilation_->graph[buffer.node].as<prim::State>()->position],
+                      buffer.type.dtype, out);
   });
 }
 
@@ -37,7 +42,8 @@ void GpuProgram::read_states(std::vector<Array>& states) const {
   for (const BufferId id : buffers_in(Arena::State)) {
     const Buffer& buffer = schedule_.buffers[id];
     const Node& node = compilation_->graph[buffer.node];
-    states[node.as<prim::State>()->position] = cpu::dense(read(id, {Arena::State, 0, buffer.offset}, {}), node.type.dtype);
+    states[node.as<prim::State>()->position] =
+        cpu::dense(read(id, {Arena::State, 0, buffer.offset}, {}), node.type.dtype);
   }
 }
 
@@ -45,7 +51,9 @@ Array GpuProgram::read(BufferId buffer, const Range& range, const Sizes& sizes) 
   const TensorType& type = schedule_.buffers[buffer].type;
   Array array = Array::allocate(type.dtype, evaluate(type.shape, sizes));
   array.strides = evaluate(type.strides(), sizes);
-  arenas_.download({range.arena, range.allocation, range.offset, static_cast<int64_t>(array.nbytes())}, array.data);
+  arenas_.download(
+      {range.arena, range.allocation, range.offset, static_cast<int64_t>(array.nbytes())},
+      array.data);
   return array;
 }
 
@@ -82,7 +90,8 @@ std::vector<vulkan::Variant> GpuProgram::variants_for(const std::vector<Tile>& t
   std::vector<Rejection> rejections;
   for (size_t i = 0; i < tiles.size(); ++i) {
     try {
-      shaders.push_back(generate_shader(schedule_.kernels[i], tiles[i], schedule_.buffers, blueprint_.profile()));
+      shaders.push_back(
+          generate_shader(schedule_.kernels[i], tiles[i], schedule_.buffers, blueprint_.profile()));
     } catch (const Error& error) {
       rejections.push_back({schedule_.kernels[i].ops, error.what()});
     }
@@ -101,7 +110,8 @@ std::vector<vulkan::Variant> GpuProgram::variants_for(const std::vector<Tile>& t
   return variants;
 }
 
-vulkan::Recording& GpuProgram::recording_for(const Sizes& sizes, const Instrumentation& instrumentation) {
+vulkan::Recording& GpuProgram::recording_for(const Sizes& sizes,
+                                             const Instrumentation& instrumentation) {
   constexpr size_t kMostRecordings = 32;
   const auto known = std::ranges::find_if(recordings_, [&](const Cached& cached) {
     return cached.sizes == sizes && cached.instrumentation == instrumentation;
@@ -113,22 +123,28 @@ vulkan::Recording& GpuProgram::recording_for(const Sizes& sizes, const Instrumen
 
   MemoryPlan plan = plan_memory(schedule_, blueprint_.profile(), sizes, instrumentation.keep_all);
   const Sizes bucket = blueprint_.bucket_of(sizes);
-  if (!variants_.contains(bucket)) variants_.emplace(bucket, variants_for(blueprint_.tiles_for(bucket)));
-  const auto variants = instrumentation.tiles.empty() ? variants_.at(bucket) : variants_for(instrumentation.tiles);
+  if (!variants_.contains(bucket))
+    variants_.emplace(bucket, variants_for(blueprint_.tiles_for(bucket)));
+  const auto variants =
+      instrumentation.tiles.empty() ? variants_.at(bucket) : variants_for(instrumentation.tiles);
   // Only now, so that a compilation whose kernels are rejected never packs its weights.
   if (!has_weights_) {
     arenas_.upload(buffers_in(Arena::Weights), [&](BufferId id, std::byte* out) {
       const Buffer& buffer = schedule_.buffers[id];
-      cpu::convert_into(cpu::evaluate_constant(compilation_->graph, buffer.node), buffer.type.dtype, out);
+      cpu::convert_into(cpu::evaluate_constant(compilation_->graph, buffer.node), buffer.type.dtype,
+                        out);
     });
     has_weights_ = true;
   }
 
   std::list<Cached> earlier = std::exchange(recordings_, {});
-  if (!arenas_.reserve(plan.activation_bytes, vulkan::Staging(schedule_, plan).bytes)) recordings_ = std::move(earlier);
+  if (!arenas_.reserve(plan.activation_bytes, vulkan::Staging(schedule_, plan).bytes))
+    recordings_ = std::move(earlier);
   if (recordings_.size() == kMostRecordings) recordings_.pop_back();
-  const vulkan::Recording::Request request{schedule_, blueprint_.profile(), variants, sizes, instrumentation.timing};
-  recordings_.push_front({sizes, instrumentation, std::make_unique<vulkan::Recording>(arenas_, std::move(plan), request)});
+  const vulkan::Recording::Request request{schedule_, blueprint_.profile(), variants, sizes,
+                                           instrumentation.timing};
+  recordings_.push_front({sizes, instrumentation,
+                          std::make_unique<vulkan::Recording>(arenas_, std::move(plan), request)});
   return *recordings_.front().recording;
 }
 
@@ -145,11 +161,13 @@ void GpuProgram::check_faults(const vulkan::Recording& recording, int stage) con
     std::memcpy(&fault, recording.host_memory(*kernel.fault_buffer), sizeof(fault));
     if (fault.occurred == 0) continue;
     fail("{}: index {} is out of range for a size of {}",
-         describe_ops(blueprint_.program(), kernel.scalars[fault.occurred - 1].ops), fault.index, fault.extent);
+         describe_ops(blueprint_.program(), kernel.scalars[fault.occurred - 1].ops), fault.index,
+         fault.extent);
   }
 }
 
-void GpuProgram::run_stage(vulkan::Recording& recording, int index, const Sizes& sizes, cpu::Values& values) const {
+void GpuProgram::run_stage(vulkan::Recording& recording, int index, const Sizes& sizes,
+                           cpu::Values& values) const {
   const Stage& stage = schedule_.stages[index];
   for (const BufferId id : stage.uploads) {
     const Buffer& buffer = schedule_.buffers[id];
@@ -159,7 +177,9 @@ void GpuProgram::run_stage(vulkan::Recording& recording, int index, const Sizes&
     recording.run(index);
   } catch (const DeviceError& error) {
     if (stage.levels.empty()) throw;
-    const auto& ops = [&](const std::vector<int>& level) { return schedule_.kernels[level[0]].ops; };
+    const auto& ops = [&](const std::vector<int>& level) {
+      return schedule_.kernels[level[0]].ops;
+    };
     fail<DeviceError>("{}, while running from {} to {}", error.what(),
                       describe_ops(blueprint_.program(), ops(stage.levels.front())),
                       describe_ops(blueprint_.program(), ops(stage.levels.back())));
@@ -168,7 +188,8 @@ void GpuProgram::run_stage(vulkan::Recording& recording, int index, const Sizes&
   for (const BufferId id : stage.downloads) {
     const Buffer& buffer = schedule_.buffers[id];
     const Extents shape = evaluate(buffer.type.shape, sizes);
-    values[buffer.node] = {buffer.type.dtype, shape, row_major_strides(shape), recording.host_memory(id)};
+    values[buffer.node] = {buffer.type.dtype, shape, row_major_strides(shape),
+                           recording.host_memory(id)};
   }
 }
 

@@ -26,8 +26,10 @@ class GpuProgram {
 
   /// Compiles and records on first use. Throws KernelsRejected.
   vulkan::Recording& recording_for(const Sizes& sizes, const Instrumentation& instrumentation);
-  /// Sends the stage's uploads from `values`, runs it, and adds its downloads, which last until the next call.
-  void run_stage(vulkan::Recording& recording, int index, const Sizes& sizes, cpu::Values& values) const;
+  /// Sends the stage's uploads from `values`, runs it, and adds its downloads, which last until the
+  /// next call.
+  void run_stage(vulkan::Recording& recording, int index, const Sizes& sizes,
+                 cpu::Values& values) const;
 
   /// By position; only those of the states that live on the GPU are used or set.
   void write_states(const std::vector<Array>& states) const;

@@ -20,19 +20,20 @@ void check_dtype(const UserInput& expected, const Array& given) {
   const Array wide = cpu::dense(given, DType::Int64);
   for (const int64_t value : std::span(wide.as<int64_t>(), wide.size())) {
     if (convert(value, dtype) != Number(value)) {
-      fail("the input {} must be {}, which cannot hold its value {}", expected.name, name_of(dtype), value);
+      fail("the input {} must be {}, which cannot hold its value {}", expected.name, name_of(dtype),
+           value);
     }
   }
 }
 
 // Finds the value of a symbol from the first size that has it.
-void check_size(const UserInput& expected, const Array& given, int axis,
-                Sizes& sizes, std::vector<std::string>& sources) {
+void check_size(const UserInput& expected, const Array& given, int axis, Sizes& sizes,
+                std::vector<std::string>& sources) {
   const Expr& size = expected.type.shape[axis];
   const int64_t actual = given.shape[axis];
   const auto refuse = [&](const std::string& allowed) {
-    fail("the input {} has shape {}, but its dimension {} must be {}. The model takes {}", expected.name,
-         given.shape, axis, allowed, describe(expected));
+    fail("the input {} has shape {}, but its dimension {} must be {}. The model takes {}",
+         expected.name, given.shape, axis, allowed, describe(expected));
   };
   if (size.is_constant()) {
     if (actual != size.offset()) refuse(std::to_string(size.offset()));
@@ -41,8 +42,10 @@ void check_size(const UserInput& expected, const Array& given, int axis,
   const int id = size.terms()[0].factors[0]->id;
   if (size.complexity() == 1 && sizes[id] < 0) {
     const int64_t step = size.terms()[0].coefficient;
-    if (actual < size.min() || actual > size.max()) refuse(fmt::format("between {} and {}", size.min(), size.max()));
-    if ((actual - size.offset()) % step != 0) refuse(fmt::format("{} plus a multiple of {}", size.offset(), step));
+    if (actual < size.min() || actual > size.max())
+      refuse(fmt::format("between {} and {}", size.min(), size.max()));
+    if ((actual - size.offset()) % step != 0)
+      refuse(fmt::format("{} plus a multiple of {}", size.offset(), step));
     sizes[id] = (actual - size.offset()) / step;
     sources[id] = fmt::format("dimension {} of {}", axis, expected.name);
   } else if (size.evaluate(sizes) != actual) {
@@ -56,7 +59,8 @@ std::map<int, int64_t> index_limits(const Graph& graph) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     if (!node.is<prim::Gather, prim::Scatter>()) continue;
-    const IndirectMap& map = node.is<prim::Gather>() ? node.as<prim::Gather>()->source : node.as<prim::Scatter>()->target;
+    const IndirectMap& map = node.is<prim::Gather>() ? node.as<prim::Gather>()->source
+                                                     : node.as<prim::Scatter>()->target;
     auto index = node.inputs.end();
     for (size_t axis = map.coordinates.size(); axis-- > 0;) {
       if (map.coordinates[axis]) continue;
@@ -74,29 +78,36 @@ std::map<int, int64_t> index_limits(const Graph& graph) {
 
 std::vector<Array> random_inputs(const SourceProgram& program, const Graph& lowered) {
   const std::map<int, int64_t> limits = index_limits(lowered);
-  std::mt19937 generator(0);  // NOLINT(*-msc32-c,*-msc51-cpp,*-random-generator-seed): to be repeatable
+  std::mt19937 generator(
+      0);  // NOLINT(*-msc32-c,*-msc51-cpp,*-random-generator-seed): to be repeatable
   std::vector<Array> inputs;
   for (const UserInput& input : program.inputs) {
-    const Array values = Array::allocate(DType::Float64, evaluate(input.type.shape, program.example_sizes()));
+    const Array values =
+        Array::allocate(DType::Float64, evaluate(input.type.shape, program.example_sizes()));
     const auto limit = limits.find(static_cast<int>(inputs.size()));
     std::generate_n(values.as<double>(), values.size(), [&]() -> double {
       if (is_floating(input.type.dtype)) return std::normal_distribution()(generator);
       // Other integers are mostly masks, for which ones are always valid.
-      return limit == limits.end() ? 1 : static_cast<double>(generator() % std::max<int64_t>(limit->second, 1));
+      return limit == limits.end()
+                 ? 1
+                 : static_cast<double>(generator() % std::max<int64_t>(limit->second, 1));
     });
     inputs.push_back(cpu::dense(values, input.type.dtype));
   }
   return inputs;
 }
 
-std::string describe(const UserInput& input) { return fmt::format("{}: {}", input.name, to_string(input.type)); }
+std::string describe(const UserInput& input) {
+  return fmt::format("{}: {}", input.name, to_string(input.type));
+}
 
-Sizes check_inputs(const SourceProgram& program, const Graph& graph, std::span<const Array> inputs) {
+Sizes check_inputs(const SourceProgram& program, const Graph& graph,
+                   std::span<const Array> inputs) {
   if (inputs.size() != program.inputs.size()) {
     std::vector<std::string> expected;
     for (const UserInput& input : program.inputs) expected.push_back(describe(input));
-    fail("the model takes {} input{} ({}), but got {}", expected.size(), expected.size() == 1 ? "" : "s",
-         fmt::join(expected, "; "), inputs.size());
+    fail("the model takes {} input{} ({}), but got {}", expected.size(),
+         expected.size() == 1 ? "" : "s", fmt::join(expected, "; "), inputs.size());
   }
   Sizes sizes(program.symbols.size(), -1);
   std::vector<std::string> sources(sizes.size());
@@ -104,17 +115,19 @@ Sizes check_inputs(const SourceProgram& program, const Graph& graph, std::span<c
     const UserInput& expected = program.inputs[i];
     check_dtype(expected, inputs[i]);
     if (inputs[i].rank() != expected.type.rank()) {
-      fail("the input {} has shape {}, but must have {} dimensions. The model takes {}", expected.name,
-           inputs[i].shape, expected.type.rank(), describe(expected));
+      fail("the input {} has shape {}, but must have {} dimensions. The model takes {}",
+           expected.name, inputs[i].shape, expected.type.rank(), describe(expected));
     }
-    for (int axis = 0; axis < inputs[i].rank(); ++axis) check_size(expected, inputs[i], axis, sizes, sources);
+    for (int axis = 0; axis < inputs[i].rank(); ++axis)
+      check_size(expected, inputs[i], axis, sizes, sources);
   }
   for (const Requirement& requirement : graph.requirements) {
     if (requirement.condition.evaluate(sizes) != 0) continue;
     std::vector<std::string> values;
-    for (size_t id = 0; id < sizes.size(); ++id) values.push_back(fmt::format("s{} = {} ({})", id, sizes[id], sources[id]));
-    fail("the model was exported for inputs with {}, which does not hold for {}", requirement.description,
-         fmt::join(values, ", "));
+    for (size_t id = 0; id < sizes.size(); ++id)
+      values.push_back(fmt::format("s{} = {} ({})", id, sizes[id], sources[id]));
+    fail("the model was exported for inputs with {}, which does not hold for {}",
+         requirement.description, fmt::join(values, ", "));
   }
   return sizes;
 }

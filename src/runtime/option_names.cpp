@@ -15,11 +15,13 @@ struct Entry {
 };
 
 Entry text(const char* name, const char* help, std::string Options::* field) {
-  return {{name, help, false}, [=](Options& options, const Texts& values) { options.*field = values[0]; }};
+  return {{name, help, false},
+          [=](Options& options, const Texts& values) { options.*field = values[0]; }};
 }
 
 Entry list(const char* name, const char* help, Texts Options::* field) {
-  return {{name, help, true}, [=](Options& options, const Texts& values) { options.*field = values; }};
+  return {{name, help, true},
+          [=](Options& options, const Texts& values) { options.*field = values; }};
 }
 
 // `words` are in the order of the enum.
@@ -27,23 +29,32 @@ template <typename Enum>
 Entry choice(const char* name, const char* help, Enum Options::* field, const Texts& words) {
   return {{name, help, false}, [=](Options& options, const Texts& values) {
             const auto found = std::ranges::find(words, values[0]);
-            if (found == words.end()) fail("{} must be one of {}; it got \"{}\"", name, fmt::join(words, ", "), values[0]);
+            if (found == words.end())
+              fail("{} must be one of {}; it got \"{}\"", name, fmt::join(words, ", "), values[0]);
             options.*field = static_cast<Enum>(found - words.begin());
           }};
 }
 
 const std::vector<Entry>& entries() {
   static const std::vector<Entry> all{
-      text("device", "An index or part of a name. Default: the best hardware GPU, or else the CPU", &Options::device),
-      choice("compute_units", "all (default), gpu_only or cpu_only", &Options::compute_units, {"all", "gpu_only", "cpu_only"}),
+      text("device", "An index or part of a name. Default: the best hardware GPU, or else the CPU",
+           &Options::device),
+      choice("compute_units", "all (default), gpu_only or cpu_only", &Options::compute_units,
+             {"all", "gpu_only", "cpu_only"}),
       choice("precision", "model (default) or fp16", &Options::precision, {"model", "fp16"}),
       text("target", "A built-in profile's name or a profile's JSON file", &Options::target),
       text("method", "Which model to use, from an archive that holds several", &Options::method),
-      list("nn_module_blocklist", "Ops inside modules whose class name has one of these go to the CPU", &Options::nn_module_blocklist),
-      list("nn_module_allowlist", "Only ops inside such modules use the GPU", &Options::nn_module_allowlist),
-      list("module_path_blocklist", "Ops under these module paths (layer4.*.conv2) go to the CPU", &Options::module_path_blocklist),
-      list("module_path_allowlist", "Only ops under these paths use the GPU", &Options::module_path_allowlist),
-      list("operator_blocklist", "These operators (aten.add.Tensor, or aten.add) go to the CPU", &Options::operator_blocklist),
+      list("nn_module_blocklist",
+           "Ops inside modules whose class name has one of these go to the CPU",
+           &Options::nn_module_blocklist),
+      list("nn_module_allowlist", "Only ops inside such modules use the GPU",
+           &Options::nn_module_allowlist),
+      list("module_path_blocklist", "Ops under these module paths (layer4.*.conv2) go to the CPU",
+           &Options::module_path_blocklist),
+      list("module_path_allowlist", "Only ops under these paths use the GPU",
+           &Options::module_path_allowlist),
+      list("operator_blocklist", "These operators (aten.add.Tensor, or aten.add) go to the CPU",
+           &Options::operator_blocklist),
       list("operator_allowlist", "Only these operators use the GPU", &Options::operator_allowlist)};
   return all;
 }

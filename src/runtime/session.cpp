@@ -9,10 +9,14 @@ namespace pumice {
 Session::Session(const std::filesystem::path& path, const Options& options)
     : Session(path, options, choose_adapter(options)) {}
 
-Session::Session(const std::filesystem::path& path, const Options& options, const vulkan::Adapter* adapter)
-    : Session(Blueprint(path, options, adapter ? std::optional(profile_for(*adapter, options)) : std::nullopt), adapter) {}
+Session::Session(const std::filesystem::path& path, const Options& options,
+                 const vulkan::Adapter* adapter)
+    : Session(Blueprint(path, options,
+                        adapter ? std::optional(profile_for(*adapter, options)) : std::nullopt),
+              adapter) {}
 
-Session::Session(Blueprint blueprint, const vulkan::Adapter* adapter) : blueprint_(std::move(blueprint)) {
+Session::Session(Blueprint blueprint, const vulkan::Adapter* adapter)
+    : blueprint_(std::move(blueprint)) {
   for (const StateSlot& state : blueprint_.lowered().graph.states) states_.push_back(state.initial);
   if (adapter && blueprint_.obstacle().empty()) device_ = vulkan::Device::open(*adapter);
   adopt_compilation();
@@ -39,7 +43,8 @@ void Session::adopt_compilation() {
     read_by_cpu.insert(read_by_cpu.end(), node.inputs.begin(), node.inputs.end());
   }
   for (NodeId& id : read_by_cpu) id = graph.base_of(id);
-  std::erase_if(read_by_cpu, [&](NodeId id) { return !graph[id].is_constant || graph[id].inputs.empty(); });
+  std::erase_if(read_by_cpu,
+                [&](NodeId id) { return !graph[id].is_constant || graph[id].inputs.empty(); });
   constants_.clear();
   evaluate(read_by_cpu, {}, constants_);
 
@@ -50,7 +55,8 @@ void Session::adopt_compilation() {
 }
 
 vulkan::Recording* Session::prepare(const Sizes& sizes, const Instrumentation& instrumentation) {
-  if (!gpu_ && !blueprint_.compilation()->schedule.buffers.empty()) adopt_compilation();  // It failed before.
+  if (!gpu_ && !blueprint_.compilation()->schedule.buffers.empty())
+    adopt_compilation();  // It failed before.
   while (gpu_) {
     try {
       return &gpu_->recording_for(sizes, instrumentation);
@@ -65,7 +71,8 @@ vulkan::Recording* Session::prepare(const Sizes& sizes, const Instrumentation& i
   return nullptr;
 }
 
-void Session::evaluate(std::span<const NodeId> targets, const Sizes& sizes, cpu::Values& values) const {
+void Session::evaluate(std::span<const NodeId> targets, const Sizes& sizes,
+                       cpu::Values& values) const {
   const Graph& graph = blueprint_.compilation()->graph;
   try {
     cpu::evaluate(graph, targets, sizes, values);
@@ -80,18 +87,21 @@ cpu::Values Session::starting_values(std::span<const Array> inputs) {
     const UserInput& expected = blueprint_.program().inputs[i];
     const bool converts = inputs[i].dtype != expected.type.dtype;
     if (converts && noted_conversions_.insert(i).second) {
-      note(blueprint_.options(), fmt::format("the input {} is {}, and is converted to {}", expected.name,
-                                             name_of(inputs[i].dtype), name_of(expected.type.dtype)));
+      note(blueprint_.options(),
+           fmt::format("the input {} is {}, and is converted to {}", expected.name,
+                       name_of(inputs[i].dtype), name_of(expected.type.dtype)));
     }
     values[input_nodes_[i]] = converts ? cpu::dense(inputs[i], expected.type.dtype) : inputs[i];
   }
   for (size_t i = 0; i < states_.size(); ++i) {
-    if (blueprint_.compilation()->graph.states[i].unit == Unit::Cpu) values[state_nodes_[i]] = states_[i];
+    if (blueprint_.compilation()->graph.states[i].unit == Unit::Cpu)
+      values[state_nodes_[i]] = states_[i];
   }
   return values;
 }
 
-std::vector<Tensor> Session::run(std::span<const Array> inputs, const Instrumentation& instrumentation,
+std::vector<Tensor> Session::run(std::span<const Array> inputs,
+                                 const Instrumentation& instrumentation,
                                  const std::function<void(const Inspection&)>& inspect) {
   const std::scoped_lock lock(mutex_);
   const Sizes sizes = check_inputs(blueprint_.program(), blueprint_.compilation()->graph, inputs);
@@ -109,19 +119,23 @@ std::vector<Tensor> Session::run(std::span<const Array> inputs, const Instrument
   std::vector<Tensor> outputs;
   for (const NodeId id : graph.outputs) outputs.push_back(cpu::copy_of(values.at(id)));
   for (size_t i = 0; i < states_.size(); ++i) {
-    if (graph.states[i].unit == Unit::Cpu) states_[i] = Array::of(cpu::copy_of(values.at(graph.states[i].next)));
+    if (graph.states[i].unit == Unit::Cpu)
+      states_[i] = Array::of(cpu::copy_of(values.at(graph.states[i].next)));
   }
   const std::vector<int>& mutated = blueprint_.lowered().mutated_inputs;
-  for (auto position = mutated.rbegin(); position != mutated.rend(); ++position, outputs.pop_back()) {
+  for (auto position = mutated.rbegin(); position != mutated.rend();
+       ++position, outputs.pop_back()) {
     const Array& input = inputs[*position];
-    if (input.is_contiguous()) cpu::convert_into(Array::of(outputs.back()), input.dtype, input.data);
+    if (input.is_contiguous())
+      cpu::convert_into(Array::of(outputs.back()), input.dtype, input.data);
   }
   return outputs;
 }
 
 void Session::reset() {
   const std::scoped_lock lock(mutex_);
-  for (size_t i = 0; i < states_.size(); ++i) states_[i] = blueprint_.lowered().graph.states[i].initial;
+  for (size_t i = 0; i < states_.size(); ++i)
+    states_[i] = blueprint_.lowered().graph.states[i].initial;
   if (gpu_) gpu_->write_states(states_);
 }
 

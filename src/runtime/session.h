@@ -23,17 +23,20 @@ class Session {
   };
 
   /// Inputs that the model writes in place are updated, as in PyTorch.
-  std::vector<Tensor> run(std::span<const Array> inputs, const Instrumentation& instrumentation = {},
+  std::vector<Tensor> run(std::span<const Array> inputs,
+                          const Instrumentation& instrumentation = {},
                           const std::function<void(const Inspection&)>& inspect = {});
   void reset();
 
-  /// It may change in a call, if a kernel for new sizes is rejected; hold `lock` to read it meanwhile.
+  /// It may change in a call, if a kernel for new sizes is rejected; hold `lock` to read it
+  /// meanwhile.
   const Blueprint& blueprint() const { return blueprint_; }
   std::unique_lock<std::mutex> lock() const { return std::unique_lock(mutex_); }
   GpuProgram* gpu() const { return gpu_.get(); }
 
  private:
-  Session(const std::filesystem::path& path, const Options& options, const vulkan::Adapter* adapter);
+  Session(const std::filesystem::path& path, const Options& options,
+          const vulkan::Adapter* adapter);
   void adopt_compilation();
   vulkan::Recording* prepare(const Sizes& sizes, const Instrumentation& instrumentation);
   cpu::Values starting_values(std::span<const Array> inputs);

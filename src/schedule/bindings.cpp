@@ -15,7 +15,8 @@ std::vector<BufferId> distinct(std::vector<BufferId> ids) {
 }
 
 // The bytes that one binding of both would span; 0 where that is not known before a call.
-std::optional<int64_t> cost_of_sharing(const Binding& a, const Binding& b, const std::vector<Buffer>& buffers) {
+std::optional<int64_t> cost_of_sharing(const Binding& a, const Binding& b,
+                                       const std::vector<Buffer>& buffers) {
   const Buffer& first = buffers[a.buffers[0]];
   const Buffer& second = buffers[b.buffers[0]];
   if (first.arena != second.arena || first.allocation != second.allocation) return std::nullopt;
@@ -73,7 +74,8 @@ std::vector<BufferId> Kernel::writes() const {
   return distinct(ids);
 }
 
-void bind_tensors(Kernel& kernel, const std::vector<Buffer>& buffers, const DeviceProfile& profile) {
+void bind_tensors(Kernel& kernel, const std::vector<Buffer>& buffers,
+                  const DeviceProfile& profile) {
   const std::vector<BufferId> reads = kernel.reads();
   const std::vector<BufferId> writes = kernel.writes();
   // In order of use, so that kernels that differ only in their tensors have the same shader.
@@ -82,15 +84,19 @@ void bind_tensors(Kernel& kernel, const std::vector<Buffer>& buffers, const Devi
   std::set<BufferId> seen{-1};
   for (const BufferId id : joined(order, writes)) {
     if (!seen.insert(id).second) continue;
-    kernel.bindings.push_back({{id}, std::ranges::binary_search(reads, id), std::ranges::binary_search(writes, id)});
+    kernel.bindings.push_back(
+        {{id}, std::ranges::binary_search(reads, id), std::ranges::binary_search(writes, id)});
   }
-  while (std::ssize(kernel.bindings) > profile.limits.storage_buffers) share_cheapest(kernel.bindings, buffers);
+  while (std::ssize(kernel.bindings) > profile.limits.storage_buffers)
+    share_cheapest(kernel.bindings, buffers);
   for (const Binding& binding : kernel.bindings) {
-    if (binding.buffers.size() > 1) kernel.pushed_offsets = joined(kernel.pushed_offsets, binding.buffers);
+    if (binding.buffers.size() > 1)
+      kernel.pushed_offsets = joined(kernel.pushed_offsets, binding.buffers);
   }
 
   std::set<int> symbols;
-  for (const Expr& extent : {kernel.batch, kernel.rows, kernel.columns, kernel.depth, kernel.keys}) {
+  for (const Expr& extent :
+       {kernel.batch, kernel.rows, kernel.columns, kernel.depth, kernel.keys}) {
     collect_symbols(extent, symbols);
   }
   for (const Scalar& scalar : kernel.scalars) {
@@ -100,7 +106,8 @@ void bind_tensors(Kernel& kernel, const std::vector<Buffer>& buffers, const Devi
   for (const Store& store : kernel.stores) collect_symbols(store.offset, symbols);
   kernel.pushed_symbols.assign(symbols.begin(), symbols.end());
   // One word is for the number of the first workgroup.
-  if (4 * (1 + std::ssize(symbols) + std::ssize(kernel.pushed_offsets)) > profile.limits.push_constant_bytes) {
+  if (4 * (1 + std::ssize(symbols) + std::ssize(kernel.pushed_offsets)) >
+      profile.limits.push_constant_bytes) {
     fail("it needs more push constants than the device has");
   }
 }

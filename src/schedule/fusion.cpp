@@ -69,7 +69,7 @@ class Fuser {
   struct Facts {
     /// The anchor or reduction of which the node is the only continuation.
     NodeId producer = kNoNode;
-    int depth = 0;  // in anchors and reductions
+    int depth = 0;                   // in anchors and reductions
     int arithmetic = kCheapOps + 1;  // the ops that compute it, if it reads no tensor
   };
 
@@ -79,7 +79,9 @@ class Fuser {
     bool reached_anchor = false;  // The budget may run out on the way to an adopted one.
   };
 
-  bool is_gpu_work(const Node& node) const { return node.computes() && node.origin.unit == Unit::Gpu; }
+  bool is_gpu_work(const Node& node) const {
+    return node.computes() && node.origin.unit == Unit::Gpu;
+  }
 
   Facts facts_of(NodeId id) const {
     const Node& node = graph_[id];
@@ -95,7 +97,8 @@ class Fuser {
       if (!continues || before.producer == kNoNode || consumers_[input].size() != 1) continue;
       if (view && is_anchor(graph_[before.producer])) continue;
       // The deepest one, so that a shortcut's product can run beside the main branch.
-      if (facts.producer == kNoNode || facts_[before.producer].depth >= facts_[facts.producer].depth) {
+      if (facts.producer == kNoNode ||
+          facts_[before.producer].depth >= facts_[facts.producer].depth) {
         facts.producer = before.producer;
       }
     }
@@ -127,7 +130,8 @@ class Fuser {
     if (node.is<prim::Literal, prim::Iota>()) return true;
     if (!std::ranges::all_of(uses, [&](const Use& use) { return has_room(id, use); })) return false;
     if (node.is<prim::View>()) return true;
-    if (!is_gpu_work(node) || node.is<prim::Scatter, prim::Sort, prim::Missing>() || ends_unfused_op(id)) {
+    if (!is_gpu_work(node) || node.is<prim::Scatter, prim::Sort, prim::Missing>() ||
+        ends_unfused_op(id)) {
       return false;
     }
     if (is_cheap(id)) return true;
@@ -154,7 +158,9 @@ class Fuser {
   bool ends_unfused_op(NodeId id) const {
     const std::vector<int>& ops = graph_[id].origin.ops;
     const auto is_unfused = [&](int op) { return unfused_ops_.contains(op); };
-    const auto is_other_op = [&](NodeId reader) { return reader == kNoNode || graph_[reader].origin.ops != ops; };
+    const auto is_other_op = [&](NodeId reader) {
+      return reader == kNoNode || graph_[reader].origin.ops != ops;
+    };
     return std::ranges::any_of(ops, is_unfused) && std::ranges::any_of(consumers_[id], is_other_op);
   }
 
@@ -162,8 +168,9 @@ class Fuser {
     const Node& node = graph_[id];
     if (!node.is(MapOp::Cast)) return facts_[id].arithmetic <= kCheapOps;
     const Node& source = graph_[graph_.base_of(node.inputs[0])];
-    return !is_gpu_work(source) || (facts_[id].producer == kNoNode &&
-                                    pumice::size_of(source.type.dtype) < pumice::size_of(node.type.dtype));
+    return !is_gpu_work(source) ||
+           (facts_[id].producer == kNoNode &&
+            pumice::size_of(source.type.dtype) < pumice::size_of(node.type.dtype));
   }
 
   static uint64_t column_mask(const Group& group) {
@@ -185,7 +192,8 @@ class Fuser {
     const Shape& shape = graph_[use.root].type.shape;
     if (graph_[anchor].type.shape != shape || use.coordinates != axes_of(shape)) return false;
     const NodeId preferred = facts_[use.root].producer;
-    if (group.anchor == kNoNode && group.columns.empty() && (preferred == kNoNode || preferred == anchor)) {
+    if (group.anchor == kNoNode && group.columns.empty() &&
+        (preferred == kNoNode || preferred == anchor)) {
       group.anchor = anchor;
     }
     return group.anchor == anchor;
@@ -204,7 +212,8 @@ class Fuser {
       }
       if (group.columns.empty()) group.columns = wanted;
     }
-    if (product(group.columns) != product(wanted) || (use.indices() & column_mask(group)) != 0) return false;
+    if (product(group.columns) != product(wanted) || (use.indices() & column_mask(group)) != 0)
+      return false;
     std::swap(group, fusion_.groups.at(use.root));
     if (reads_of(use) <= kTolerableRecomputation * size_of(graph_[reduce])) return true;
     std::swap(group, fusion_.groups.at(use.root));
@@ -233,14 +242,17 @@ class Fuser {
     };
     if (const auto* view = node.as<prim::View>()) {
       const bool guarded = use.guarded || view->source.valid.at(use.coordinates) != 1;
-      add_use(node.inputs[0], {use.root, at(view->source.coordinates, use.coordinates), use.reads, guarded});
+      add_use(node.inputs[0],
+              {use.root, at(view->source.coordinates, use.coordinates), use.reads, guarded});
     } else if (node.is<prim::Map>()) {
       for (const NodeId input : node.inputs) add_use(input, use);
     } else if (node.is<prim::Reduce>()) {
       const Group& group = fusion_.groups.at(use.root);
       Coordinates column;
-      for (const int index : group.column_ids()) column.push_back(Expr::index(index, group.columns[column.size()]));
-      add_use(node.inputs[0], {use.root, reduced_coordinates(graph_, node, use.coordinates, column, group.columns)});
+      for (const int index : group.column_ids())
+        column.push_back(Expr::index(index, group.columns[column.size()]));
+      add_use(node.inputs[0], {use.root, reduced_coordinates(graph_, node, use.coordinates, column,
+                                                             group.columns)});
     } else if (node.is<prim::Gather>()) {
       read_whole(node.inputs[0], kManyTimes);
       for (size_t i = 1; i < node.inputs.size(); ++i) add_use(node.inputs[i], use);
@@ -248,7 +260,8 @@ class Fuser {
       for (const NodeId input : node.inputs) read_whole(input, reads_of(use));
     } else {
       for (size_t i = 0; i < node.inputs.size(); ++i) {
-        const bool once = node.is<prim::Scan, prim::Scatter>() || (node.is<prim::Attention>() && i == 3);
+        const bool once =
+            node.is<prim::Scan, prim::Scatter>() || (node.is<prim::Attention>() && i == 3);
         read_whole(node.inputs[i], once ? size_of(graph_[node.inputs[i]]) : kManyTimes);
       }
     }
@@ -282,7 +295,8 @@ Coordinates reduced_coordinates(const Graph& graph, const Node& reduce, Coordina
   return coordinates;
 }
 
-Fusion fuse(const Graph& graph, const std::set<NodeId>& required, const std::set<int>& unfused_ops) {
+Fusion fuse(const Graph& graph, const std::set<NodeId>& required,
+            const std::set<int>& unfused_ops) {
   return Fuser(graph, required, unfused_ops).run();
 }
 

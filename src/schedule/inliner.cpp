@@ -45,9 +45,13 @@ ScalarId Inliner::select(const Expr& condition, ScalarId value, ScalarId otherwi
   const Scalar& chosen = kernel_.scalars[value];
   const Scalar& other = kernel_.scalars[otherwise];
   // A load is zero already wherever any guard that it was given fails.
-  const bool is_implied = chosen.kind == Kind::Load && other.kind == Kind::Literal && as_double(other.literal) == 0;
+  const bool is_implied =
+      chosen.kind == Kind::Load && other.kind == Kind::Literal && as_double(other.literal) == 0;
   if (condition == 1 || is_implied) return value;
-  return add({.kind = Kind::Select, .dtype = chosen.dtype, .inputs = {value, otherwise}, .guard = condition});
+  return add({.kind = Kind::Select,
+              .dtype = chosen.dtype,
+              .inputs = {value, otherwise},
+              .guard = condition});
 }
 
 ScalarId Inliner::load(BufferId buffer, const Coordinates& coordinates, const Expr& guard) {
@@ -59,7 +63,9 @@ ScalarId Inliner::load(BufferId buffer, const Coordinates& coordinates, const Ex
               .guard = guard});
 }
 
-ScalarId Inliner::root(const Coordinates& coordinates) { return compute(group_.root, coordinates, 1); }
+ScalarId Inliner::root(const Coordinates& coordinates) {
+  return compute(group_.root, coordinates, 1);
+}
 
 ScalarId Inliner::value(NodeId id, const Coordinates& coordinates, const Expr& guard) {
   if (guard == 0) return literal({}, graph_[id].type.dtype);
@@ -67,10 +73,12 @@ ScalarId Inliner::value(NodeId id, const Coordinates& coordinates, const Expr& g
   for (const Expr& at : coordinates) hash = hash_combine(hash, at.hash());
   for (auto [visit, end] = visits_.equal_range(hash); visit != end; ++visit) {
     const Visit& earlier = visit->second;
-    if (earlier.id == id && earlier.coordinates == coordinates && earlier.guard == guard) return earlier.scalar;
+    if (earlier.id == id && earlier.coordinates == coordinates && earlier.guard == guard)
+      return earlier.scalar;
   }
   const std::optional<BufferId> buffer = lookup_(id);
-  const ScalarId scalar = buffer ? load(*buffer, coordinates, guard) : compute(id, coordinates, guard);
+  const ScalarId scalar =
+      buffer ? load(*buffer, coordinates, guard) : compute(id, coordinates, guard);
   visits_.emplace(hash, Visit{id, coordinates, guard, scalar});
   return scalar;
 }
@@ -99,7 +107,7 @@ Coordinates Inliner::resolve(const IndirectMap& map, const Node& node, const Sha
                               .guard = guard,
                               .variable = variable,
                               .wraps_negative = map.wraps_negative,
-.ops = node.origin.ops});
+                              .ops = node.origin.ops});
     // With an extent of 1 the index would simplify away, and its check with it.
     position.push_back(Expr::index(variable, max(extent, 2)));
   }
@@ -141,20 +149,23 @@ ScalarId Inliner::compute(NodeId id, const Coordinates& coordinates, const Expr&
   if (const auto* view = node.as<prim::View>()) {
     const Expr valid = view->source.valid.at(coordinates);
     if (valid == 0) return literal(view->fill, dtype);
-    const ScalarId inner = value(node.inputs[0], at(view->source.coordinates, coordinates), guard * valid);
+    const ScalarId inner =
+        value(node.inputs[0], at(view->source.coordinates, coordinates), guard * valid);
     return valid == 1 ? inner : select(valid, inner, literal(view->fill, dtype));
   }
   if (const auto* map = node.as<prim::Map>()) {
     std::vector<ScalarId> inputs;
     for (const NodeId input : node.inputs) inputs.push_back(value(input, coordinates, guard));
     const DType source = graph_[node.inputs[0]].type.dtype;
-    if (map->op == MapOp::Cast && (source == dtype || (is_half(source) && dtype == DType::Float32))) {
+    if (map->op == MapOp::Cast &&
+        (source == dtype || (is_half(source) && dtype == DType::Float32))) {
       return inputs[0];  // Half values are computed as float32 already.
     }
     return add({.kind = Kind::Map, .dtype = dtype, .inputs = inputs, .op = map->op});
   }
   if (const auto* reduce = node.as<prim::Reduce>()) {
-    const ScalarId body = value(node.inputs[0], reduced_coordinates(graph_, node, coordinates, column, group_.columns));
+    const ScalarId body = value(
+        node.inputs[0], reduced_coordinates(graph_, node, coordinates, column, group_.columns));
     return add({.kind = Kind::Reduce, .dtype = dtype, .inputs = {body}, .reduction = reduce->op});
   }
   if (const auto* gather = node.as<prim::Gather>()) {

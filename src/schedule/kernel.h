@@ -101,11 +101,13 @@ struct Kernel {
   /// run along the depth.
   std::vector<ScalarId> operands;
   std::vector<Store> stores;
-  /// If a Checked index is out of range, it gets the words {its id + 1, extent, index low, index high}.
+  /// If a Checked index is out of range, it gets the words {its id + 1, extent, index low, index
+  /// high}.
   std::optional<BufferId> fault_buffer;
 
   std::vector<Binding> bindings;
-  /// The push constants are the first workgroup, these buffers' offsets in their bindings, and sizes.
+  /// The push constants are the first workgroup, these buffers' offsets in their bindings, and
+  /// sizes.
   std::vector<BufferId> pushed_offsets;
   std::vector<int> pushed_symbols;
   Expr flops;

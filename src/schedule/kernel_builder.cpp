@@ -23,8 +23,11 @@ Expr with_lanes(int id, const Expr& extent, int lanes) {
 int widest_lanes(const std::vector<Buffer>& buffers, const std::vector<BufferId>& touched,
                  const std::vector<Scalar>& scalars) {
   const auto is_narrow = [&](BufferId id) { return size_of(buffers[id].type.dtype) < 4; };
-  const auto is_long_sum = [](const Scalar& s) { return s.kind == Scalar::Kind::Reduce && s.dtype == DType::Int64; };
-  return std::ranges::any_of(touched, is_narrow) && std::ranges::none_of(scalars, is_long_sum) ? 8 : 4;
+  const auto is_long_sum = [](const Scalar& s) {
+    return s.kind == Scalar::Kind::Reduce && s.dtype == DType::Int64;
+  };
+  return std::ranges::any_of(touched, is_narrow) && std::ranges::none_of(scalars, is_long_sum) ? 8
+                                                                                               : 4;
 }
 
 // For each index id, how far a step along it moves in the largest tensor that the kernel reads.
@@ -36,7 +39,8 @@ std::vector<int64_t> leading_strides(const Kernel& probe, const std::vector<Buff
   for (const Scalar& load : probe.scalars) {
     if (load.kind != Scalar::Kind::Load) continue;
     const Expr offset = load.index.substitute([](const Atom& variable) {
-      return variable.kind == Atom::Kind::Symbol ? std::optional<Expr>(variable.hint) : std::nullopt;
+      return variable.kind == Atom::Kind::Symbol ? std::optional<Expr>(variable.hint)
+                                                 : std::nullopt;
     });
     std::vector<int64_t> strides(index_id::kBatch);
     bool moves_with_all = true;
@@ -58,7 +62,8 @@ std::vector<int64_t> leading_strides(const Kernel& probe, const std::vector<Buff
 }
 
 // Sets the coordinates of the axes `ids`, outermost first, to run over `position`.
-void spread(const Expr& position, const std::vector<int>& ids, const Shape& extents, Coordinates& at) {
+void spread(const Expr& position, const std::vector<int>& ids, const Shape& extents,
+            Coordinates& at) {
   Shape shape;
   for (const int id : ids) shape.push_back(extents[id]);
   const Coordinates coordinates = unflatten(position, shape);
@@ -68,7 +73,8 @@ void spread(const Expr& position, const std::vector<int>& ids, const Shape& exte
 void add_stores(Kernel& kernel, const std::vector<Buffer>& buffers, ScalarId value,
                 const std::vector<Destination>& destinations, const Coordinates& coordinates) {
   for (const Destination& to : destinations) {
-    kernel.stores.push_back({to.buffer, buffers[to.buffer].type.offset(at(to.position, coordinates)), value});
+    kernel.stores.push_back(
+        {to.buffer, buffers[to.buffer].type.offset(at(to.position, coordinates)), value});
   }
 }
 
@@ -80,7 +86,8 @@ std::vector<BufferId> buffers_of(const std::vector<Destination>& destinations) {
 
 }  // namespace
 
-Kernel KernelBuilder::build(const Group& group, const std::vector<Destination>& destinations) const {
+Kernel KernelBuilder::build(const Group& group,
+                            const std::vector<Destination>& destinations) const {
   const auto root = [](Inliner& inliner, const Coordinates& at) { return inliner.root(at); };
   if (group.anchor != kNoNode) return build_template(group, destinations);
   return build_rows(group, destinations, root, graph[group.root].type.shape);
@@ -88,13 +95,15 @@ Kernel KernelBuilder::build(const Group& group, const std::vector<Destination>& 
 
 Kernel KernelBuilder::build_copy(NodeId root, NodeId source, BufferId target) const {
   const Shape& shape = graph[source].type.shape;
-  return build_rows({root}, {{target, axes_of(shape)}},
-                    [&](Inliner& inliner, const Coordinates& at) { return inliner.value(source, at); }, shape);
+  return build_rows(
+      {root}, {{target, axes_of(shape)}},
+      [&](Inliner& inliner, const Coordinates& at) { return inliner.value(source, at); }, shape);
 }
 
-Kernel KernelBuilder::build_rows(const Group& group, const std::vector<Destination>& destinations,
-                                 const std::function<ScalarId(Inliner&, const Coordinates&)>& compute,
-                                 const Shape& shape) const {
+Kernel KernelBuilder::build_rows(
+    const Group& group, const std::vector<Destination>& destinations,
+    const std::function<ScalarId(Inliner&, const Coordinates&)>& compute,
+    const Shape& shape) const {
   const int rank = static_cast<int>(shape.size());
   std::vector<int> column_ids = group.column_ids();
   Shape extents = shape;
@@ -138,16 +147,19 @@ Kernel KernelBuilder::build_rows(const Group& group, const std::vector<Destinati
   }
 
   kernel.lanes_in_columns = !order.empty() && is_column(order.back());
-  const int most_lanes = widest_lanes(buffers, joined(probe.reads(), buffers_of(destinations)), probe.scalars);
+  const int most_lanes =
+      widest_lanes(buffers, joined(probe.reads(), buffers_of(destinations)), probe.scalars);
   kernel.lanes = lanes_dividing(kernel.lanes_in_columns ? kernel.columns : kernel.rows, most_lanes);
   const int row_lanes = kernel.lanes_in_columns ? 1 : kernel.lanes;
   spread(with_lanes(index_id::kRow, kernel.rows, row_lanes), row_ids, extents, coordinates);
-  spread(with_lanes(index_id::kColumn, kernel.columns, kernel.lanes / row_lanes), column_ids, extents, coordinates);
+  spread(with_lanes(index_id::kColumn, kernel.columns, kernel.lanes / row_lanes), column_ids,
+         extents, coordinates);
   const ScalarId value = fill(kernel);
   add_stores(kernel, buffers, value, destinations, coordinates);
   const auto is_map = [](const Scalar& scalar) { return scalar.kind == Scalar::Kind::Map; };
   kernel.flops = kernel.rows * kernel.columns *
-                 (std::ranges::count_if(kernel.scalars, is_map) + std::ranges::count_if(kernel.scalars, is_reduce));
+                 (std::ranges::count_if(kernel.scalars, is_map) +
+                  std::ranges::count_if(kernel.scalars, is_reduce));
   return kernel;
 }
 
@@ -158,24 +170,30 @@ Kernel KernelBuilder::build_scatter(NodeId scatter, BufferId target) const {
     fail("of int64 updates, a kernel can only add");
   }
   const Shape& shape = graph[node.inputs[1]].type.shape;
-  Kernel kernel{.root = scatter, .features = features, .rows = product(shape), .lanes_in_columns = false};
+  Kernel kernel{
+      .root = scatter, .features = features, .rows = product(shape), .lanes_in_columns = false};
   kernel.flops = kernel.rows;
   const Group group{scatter};
   Inliner inliner(graph, group, buffers, lookup, kernel);
   const Coordinates at = unflatten(Expr::index(index_id::kRow, kernel.rows), shape);
   const Coordinates position = inliner.resolve(settings.target, node, node.type.shape, at);
-  kernel.stores.push_back({target, buffers[target].type.offset(position), inliner.value(node.inputs[1], at),
-                           inliner.checked_in(~uint64_t{0}), settings.combine});
+  kernel.stores.push_back({target, buffers[target].type.offset(position),
+                           inliner.value(node.inputs[1], at), inliner.checked_in(~uint64_t{0}),
+                           settings.combine});
   return kernel;
 }
 
-Kernel KernelBuilder::build_template(const Group& group, const std::vector<Destination>& destinations) const {
+Kernel KernelBuilder::build_template(const Group& group,
+                                     const std::vector<Destination>& destinations) const {
   const Node& anchor = graph[group.anchor];
   const Shape& shape = anchor.type.shape;
   const int rank = anchor.type.rank();
   const bool is_product = anchor.is<prim::Matmul, prim::Attention>();
   const Shape leading = part(shape, 0, rank - (is_product ? 2 : 1));
-  Kernel kernel{.root = group.root, .features = features, .columns = shape.back(), .primitive = anchor.primitive};
+  Kernel kernel{.root = group.root,
+                .features = features,
+                .columns = shape.back(),
+                .primitive = anchor.primitive};
   Inliner inliner(graph, group, buffers, lookup, kernel);
 
   if (!is_product) {
@@ -187,14 +205,16 @@ Kernel KernelBuilder::build_template(const Group& group, const std::vector<Desti
     kernel.operands.push_back(inliner.value(anchor.inputs[0], at));
     if (anchor.is<prim::Sort>()) {
       // It sorts in place, in its first destination.
-      kernel.operands.push_back(inliner.load(destinations[0].buffer, pumice::at(destinations[0].position, at)));
+      kernel.operands.push_back(
+          inliner.load(destinations[0].buffer, pumice::at(destinations[0].position, at)));
     }
     add_stores(kernel, buffers, inliner.root(at), destinations, at);
     return kernel;
   }
 
   kernel.kind = anchor.is<prim::Matmul>() ? Kernel::Template::Matmul : Kernel::Template::Attention;
-  kernel.uses_matrix_units = features.cooperative_matrix && (anchor.type.dtype == DType::Float16 || anchor.multiplies_halves);
+  kernel.uses_matrix_units = features.cooperative_matrix &&
+                             (anchor.type.dtype == DType::Float16 || anchor.multiplies_halves);
   kernel.operand_lanes = kVectorBytes / (kernel.uses_matrix_units ? 2 : 4);
   kernel.batch = product(leading);
   kernel.rows = shape[rank - 2];
@@ -206,10 +226,12 @@ Kernel KernelBuilder::build_template(const Group& group, const std::vector<Desti
     const Expr& depth = own[rank - (transposed ? 2 : 1)];
     const Expr row = Expr::index(index_id::kRow, own[rank - (transposed ? 1 : 2)]);
     const Expr column = with_lanes(index_id::kColumn, depth, kernel.operand_lanes);
-    const Coordinates at = joined(batch, transposed ? Coordinates{column, row} : Coordinates{row, column});
+    const Coordinates at =
+        joined(batch, transposed ? Coordinates{column, row} : Coordinates{row, column});
     kernel.operands.push_back(inliner.value_or_zero(id, at, less(column, depth)));
   };
-  for (size_t i = 0; i < anchor.inputs.size(); ++i) add_operand(anchor.inputs[i], anchor.is<prim::Matmul>() && i == 1);
+  for (size_t i = 0; i < anchor.inputs.size(); ++i)
+    add_operand(anchor.inputs[i], anchor.is<prim::Matmul>() && i == 1);
 
   int most_lanes = widest_lanes(buffers, buffers_of(destinations), {});
   kernel.flops = 2 * kernel.batch * kernel.rows * kernel.columns * kernel.depth;
@@ -219,8 +241,9 @@ Kernel KernelBuilder::build_template(const Group& group, const std::vector<Desti
     most_lanes = 4;
   }
   kernel.lanes = lanes_dividing(kernel.columns, most_lanes);
-  const Coordinates at = joined(batch, Coordinates{Expr::index(index_id::kRow, kernel.rows),
-                                                   with_lanes(index_id::kColumn, kernel.columns, kernel.lanes)});
+  const Coordinates at =
+      joined(batch, Coordinates{Expr::index(index_id::kRow, kernel.rows),
+                                with_lanes(index_id::kColumn, kernel.columns, kernel.lanes)});
   add_stores(kernel, buffers, inliner.root(at), destinations, at);
   return kernel;
 }

@@ -49,7 +49,8 @@ std::vector<Lifetime> find_lifetimes(const Schedule& schedule, int& end) {
 void place_activations(const Schedule& schedule, MemoryPlan& plan, bool keep_all) {
   int end = 0;
   std::vector<Lifetime> lifetimes = find_lifetimes(schedule, end);
-  std::ranges::stable_sort(lifetimes, std::greater(), [&](const Lifetime& life) { return plan.buffers[life.buffer].bytes; });
+  std::ranges::stable_sort(lifetimes, std::greater(),
+                           [&](const Lifetime& life) { return plan.buffers[life.buffer].bytes; });
   std::vector<std::vector<BufferId>> alive(end);
   std::vector<int64_t> live_bytes(end);
   std::vector<BufferId> seen_by(schedule.buffers.size(), -1);
@@ -99,7 +100,8 @@ class Hazards {
     }
     if (conflicts) pending_.clear();
     for (size_t i = 0; i < windows.size(); ++i) {
-      if (windows[i].arena != Arena::Weights) pending_.emplace_back(windows[i], kernel.bindings[i].writes);
+      if (windows[i].arena != Arena::Weights)
+        pending_.emplace_back(windows[i], kernel.bindings[i].writes);
     }
     return conflicts;
   }
@@ -117,7 +119,8 @@ Dispatch make_dispatch(const Schedule& schedule, int index, const MemoryPlan& pl
   for (const Binding& binding : kernel.bindings) {
     const Range window = window_of(binding, plan);
     if (window.bytes > profile.limits.binding_bytes) {
-      fail("it would bind {} bytes, and the device's limit is {}", window.bytes, profile.limits.binding_bytes);
+      fail("it would bind {} bytes, and the device's limit is {}", window.bytes,
+           profile.limits.binding_bytes);
     }
     dispatch.bindings.push_back(window);
     for (const BufferId id : binding.buffers) {
@@ -125,23 +128,27 @@ Dispatch make_dispatch(const Schedule& schedule, int index, const MemoryPlan& pl
         fail("a tensor has more elements than 32-bit indices reach");
       }
       if (binding.buffers.size() == 1) continue;
-      dispatch.push_constants.push_back(static_cast<int32_t>((plan.buffers[id].offset - window.offset) / kOffsetUnit));
+      dispatch.push_constants.push_back(
+          static_cast<int32_t>((plan.buffers[id].offset - window.offset) / kOffsetUnit));
     }
   }
   for (const Expr& extent : {kernel.batch, kernel.rows, kernel.columns, kernel.depth}) {
     if (extent.evaluate(sizes) > kMostElements) fail("it has more work than 32-bit indices reach");
   }
-  for (const int symbol : kernel.pushed_symbols) dispatch.push_constants.push_back(static_cast<int32_t>(sizes.at(symbol)));
+  for (const int symbol : kernel.pushed_symbols)
+    dispatch.push_constants.push_back(static_cast<int32_t>(sizes.at(symbol)));
   return dispatch;
 }
 
 }  // namespace
 
-MemoryPlan plan_memory(const Schedule& schedule, const DeviceProfile& profile, const Sizes& sizes, bool keep_all) {
+MemoryPlan plan_memory(const Schedule& schedule, const DeviceProfile& profile, const Sizes& sizes,
+                       bool keep_all) {
   MemoryPlan plan;
   for (const Buffer& buffer : schedule.buffers) {
     const int64_t bytes = std::max<int64_t>(buffer.type.nbytes().evaluate(sizes), 1);
-    plan.buffers.push_back({buffer.arena, buffer.allocation, buffer.offset, round_up(bytes, buffer_alignment(profile))});
+    plan.buffers.push_back({buffer.arena, buffer.allocation, buffer.offset,
+                            round_up(bytes, buffer_alignment(profile))});
   }
   place_activations(schedule, plan, keep_all);
 

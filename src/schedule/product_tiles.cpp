@@ -35,15 +35,19 @@ int64_t operand_bytes(const Problem& p, const Tile& tile) {
 }
 
 int64_t staging_bytes(const Tile& tile) {
-  return int64_t{tile.depth_units} * (tile.rows / tile.passes) * (tile.columns / 4 + 2) * kVectorBytes;
+  return int64_t{tile.depth_units} * (tile.rows / tile.passes) * (tile.columns / 4 + 2) *
+         kVectorBytes;
 }
 
 int loads_per_step(const Problem& p, const Tile& tile) {
   const int64_t vectors = tile.depth / p.lanes;
-  return static_cast<int>(ceil_div(tile.rows * vectors, tile.threads) + ceil_div(tile.columns * vectors, tile.threads));
+  return static_cast<int>(ceil_div(tile.rows * vectors, tile.threads) +
+                          ceil_div(tile.columns * vectors, tile.threads));
 }
 
-int accumulators(const Tile& tile) { return tile.rows * tile.columns * tile.depth_units / tile.threads; }
+int accumulators(const Tile& tile) {
+  return tile.rows * tile.columns * tile.depth_units / tile.threads;
+}
 
 // Completes a tile whose extents and units are set, unless it cannot fit.
 bool fit(const Problem& p, Tile& tile) {
@@ -51,7 +55,8 @@ bool fit(const Problem& p, Tile& tile) {
   const int row_fragments = tile.rows / (tile.row_units * p.fragment.m);
   const int column_fragments = tile.columns / (tile.column_units * p.fragment.n);
   if (row_fragments < 1 || column_fragments < 1 || tile.depth < tile.depth_units * p.fragment.k ||
-      tile.depth / p.lanes > tile.threads || operand_bytes(p, tile) > shared || accumulators(tile) > (p.is_cooperative() ? 128 : 64) ||
+      tile.depth / p.lanes > tile.threads || operand_bytes(p, tile) > shared ||
+      accumulators(tile) > (p.is_cooperative() ? 128 : 64) ||
       loads_per_step(p, tile) * tile.prefetch > 24) {
     return false;
   }
@@ -70,14 +75,28 @@ double matmul_cycles(const Problem& p, const Tile& tile) {
   const double element = real(kVectorBytes) / p.lanes;
 
   const double fetched = (tile.rows + tile.columns) * tile.depth * element;
-  const double reread = real(tile.rows * tile.column_units + tile.columns * tile.row_units) * tile.depth * element /
-                        (p.is_cooperative() ? 1 : 4);
-  const double multiplied = real(tile.rows) * tile.columns * tile.depth / (p.is_cooperative() ? 1024 : 100);
+  const double reread = real(tile.rows * tile.column_units + tile.columns * tile.row_units) *
+                        tile.depth * element / (p.is_cooperative() ? 1 : 4);
+  const double multiplied =
+      real(tile.rows) * tile.columns * tile.depth / (p.is_cooperative() ? 1024 : 100);
   const double busy = steps * std::max({fetched / 40, (fetched + reread) / 100, multiplied}) +
                       real(tile.rows) * tile.columns * (tile.depth_units + 2) / 24;
   const double waiting = steps * (100 + 600.0 / tile.prefetch) + 500 * tile.passes;
   const double underused = std::max(1.0, 256 / (tile.threads * std::min(per_core, resident)));
   return per_core * busy * std::sqrt(underused) + std::ceil(per_core / resident) * waiting;
+}
+
+// What a slow compiler adds, which follows the length of the unrolled code.
+double compile_cycles(const Problem& p, double unrolled) {
+  return p.profile.tuning.slow_compiler ? 1e9 * unrolled : 0;
+}
+
+double unrolled_length(const Problem& p, const Tile& tile) {
+  const double fragments =
+      1.0 * accumulators(tile) * p.unit_threads / (p.fragment.m * p.fragment.n);
+  const double multiplies = fragments * tile.depth / (tile.depth_units * p.fragment.k);
+  return tile.prefetch * (multiplies + loads_per_step(p, tile)) + tile.depth_units +
+         0.25 * accumulators(tile);
 }
 
 std::vector<Tile> sorted_by(std::vector<std::pair<double, Tile>> costed) {
@@ -90,7 +109,8 @@ std::vector<Tile> sorted_by(std::vector<std::pair<double, Tile>> costed) {
 
 }  // namespace
 
-std::vector<Tile> matmul_tiles(const Kernel& kernel, const DeviceProfile& profile, const Sizes& sizes) {
+std::vector<Tile> matmul_tiles(const Kernel& kernel, const DeviceProfile& profile,
+                               const Sizes& sizes) {
   const Problem p(kernel, profile, sizes);
   if (!p.is_cooperative() && !profile.tuning.fast_shared_memory) {
     return {{.threads = 64, .rows = 32, .columns = 64, .row_units = 8, .column_units = 8}};
@@ -101,7 +121,9 @@ std::vector<Tile> matmul_tiles(const Kernel& kernel, const DeviceProfile& profil
       for (tile.depth_units = 1; tile.depth_units <= 8; tile.depth_units *= 2) {
         tile.column_units = tile.threads / (p.unit_threads * tile.row_units * tile.depth_units);
         Tile fitted = tile;
-        if (tile.column_units > 0 && fit(p, fitted)) costed.emplace_back(matmul_cycles(p, fitted), fitted);
+        if (tile.column_units > 0 && fit(p, fitted))
+          costed.emplace_back(
+              matmul_cycles(p, fitted) + compile_cycles(p, unrolled_length(p, fitted)), fitted);
       }
     }
   };
@@ -112,12 +134,19 @@ std::vector<Tile> matmul_tiles(const Kernel& kernel, const DeviceProfile& profil
     return values;
   };
   const int least_threads = p.is_cooperative() ? 2 * p.unit_threads : 64;
-  for (int threads = least_threads; threads <= 4 * least_threads && threads <= profile.limits.workgroup_invocations; threads *= 2) {
+  for (int threads = least_threads;
+       threads <= 4 * least_threads && threads <= profile.limits.workgroup_invocations;
+       threads *= 2) {
     for (const int rows : sizes_for(p.rows, std::max(16, p.fragment.m), 128)) {
       for (const int columns : sizes_for(p.columns, std::max(16, p.fragment.n), 128)) {
         for (const int depth : sizes_for(p.depth, 4 * p.lanes, 32 * p.lanes)) {
-          for (int prefetch = 1; prefetch <= std::min<int64_t>(4, ceil_div(p.depth, depth)); ++prefetch) {
-            consider({.threads = threads, .rows = rows, .columns = columns, .depth = depth, .prefetch = prefetch});
+          for (int prefetch = 1; prefetch <= std::min<int64_t>(4, ceil_div(p.depth, depth));
+               ++prefetch) {
+            consider({.threads = threads,
+                      .rows = rows,
+                      .columns = columns,
+                      .depth = depth,
+                      .prefetch = prefetch});
           }
         }
       }
@@ -126,7 +155,8 @@ std::vector<Tile> matmul_tiles(const Kernel& kernel, const DeviceProfile& profil
   return sorted_by(std::move(costed));
 }
 
-std::vector<Tile> attention_tiles(const Kernel& kernel, const DeviceProfile& profile, const Sizes& sizes) {
+std::vector<Tile> attention_tiles(const Kernel& kernel, const DeviceProfile& profile,
+                                  const Sizes& sizes) {
   const Problem p(kernel, profile, sizes);
   const int multiple = attention_head_multiple(kernel, profile);
   const int64_t query_vectors = round_up(p.depth, multiple) / p.lanes + 1;
@@ -135,21 +165,29 @@ std::vector<Tile> attention_tiles(const Kernel& kernel, const DeviceProfile& pro
   for (int rows = std::max(8, p.fragment.m); rows <= 64; rows *= 2) {
     for (int keys = std::max(16, multiple); keys <= 128; keys *= 2) {
       // `columns` threads share each query.
-      for (int sharing = 2; sharing <= std::min(keys / p.lanes, p.is_cooperative() ? p.unit_threads : 16); sharing *= 2) {
+      for (int sharing = 2;
+           sharing <= std::min(keys / p.lanes, p.is_cooperative() ? p.unit_threads : 16);
+           sharing *= 2) {
         const Tile tile{.threads = rows * sharing, .rows = rows, .columns = sharing, .depth = keys};
         int64_t vectors = rows * query_vectors + keys * std::max(query_vectors, value_vectors) +
                           rows * (keys / p.lanes + 1) + tile.threads / 4;
-        if (p.is_cooperative()) vectors += rows * (std::max<int64_t>(keys, round_up(p.columns, multiple)) / 4 + 2);
-        if (vectors * kVectorBytes > profile.limits.shared_memory_bytes || tile.threads % p.unit_threads != 0 ||
+        if (p.is_cooperative())
+          vectors += rows * (std::max<int64_t>(keys, round_up(p.columns, multiple)) / 4 + 2);
+        if (vectors * kVectorBytes > profile.limits.shared_memory_bytes ||
+            tile.threads % p.unit_threads != 0 ||
             tile.threads > std::min<int64_t>(256, profile.limits.workgroup_invocations)) {
           continue;
         }
-        const auto per_core = static_cast<double>(ceil_div(p.batch * ceil_div(p.rows, rows), profile.cores));
+        const auto per_core =
+            static_cast<double>(ceil_div(p.batch * ceil_div(p.rows, rows), profile.cores));
         const auto steps = static_cast<double>(ceil_div(p.keys, keys));
         const auto width = static_cast<double>(p.depth + p.columns);
         const double work = keys * width * (0.1 + rows * (p.is_cooperative() ? 0.004 : 0.03));
-        const double busy = per_core * work * std::max(1.0, 256 / (tile.threads * std::min(per_core, 4.0)));
-        costed.emplace_back(steps * (busy + std::ceil(per_core / 4) * 1000), tile);
+        const double busy =
+            per_core * work * std::max(1.0, 256 / (tile.threads * std::min(per_core, 4.0)));
+        costed.emplace_back(steps * (busy + std::ceil(per_core / 4) * 1000) +
+                                compile_cycles(p, 1.0 * keys / sharing),
+                            tile);
       }
     }
   }

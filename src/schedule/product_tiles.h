@@ -4,7 +4,9 @@
 
 namespace pumice {
 
-std::vector<Tile> matmul_tiles(const Kernel& kernel, const DeviceProfile& profile, const Sizes& sizes);
-std::vector<Tile> attention_tiles(const Kernel& kernel, const DeviceProfile& profile, const Sizes& sizes);
+std::vector<Tile> matmul_tiles(const Kernel& kernel, const DeviceProfile& profile,
+                               const Sizes& sizes);
+std::vector<Tile> attention_tiles(const Kernel& kernel, const DeviceProfile& profile,
+                                  const Sizes& sizes);
 
 }  // namespace pumice

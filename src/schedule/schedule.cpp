@@ -12,7 +12,11 @@ namespace {
 class Scheduler {
  public:
   Scheduler(const Graph& graph, const DeviceProfile& profile, const Restrictions& restrictions)
-      : graph_(graph), profile_(profile), restrictions_(restrictions), live_(graph.live()), stage_(graph.size()) {}
+      : graph_(graph),
+        profile_(profile),
+        restrictions_(restrictions),
+        live_(graph.live()),
+        stage_(graph.size()) {}
 
   Schedule run() && {
     find_stages();
@@ -42,7 +46,8 @@ class Scheduler {
  private:
   bool is_on_gpu(NodeId id) const {
     const Node& node = graph_[id];
-    if (const auto* state = node.as<prim::State>()) return graph_.states[state->position].unit == Unit::Gpu;
+    if (const auto* state = node.as<prim::State>())
+      return graph_.states[state->position].unit == Unit::Gpu;
     return node.computes() && node.origin.unit == Unit::Gpu;
   }
 
@@ -54,7 +59,8 @@ class Scheduler {
     const auto note_read = [&](NodeId input, bool by_gpu, int stage) {
       const NodeId base = graph_.base_of(input);
       if (is_on_gpu(base) && !by_gpu) exports_[base].insert(base);
-      if (!is_on_gpu(base) && graph_[base].computes() && (by_gpu || stage != stage_[base])) cpu_results.insert(base);
+      if (!is_on_gpu(base) && graph_[base].computes() && (by_gpu || stage != stage_[base]))
+        cpu_results.insert(base);
     };
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (!live_[id]) continue;
@@ -70,7 +76,10 @@ class Scheduler {
       for (const NodeId input : node.inputs) note_read(input, !on_cpu, stage_[id]);
     }
     for (const NodeId output : graph_.outputs) {
-      if (is_on_gpu(graph_.base_of(output))) export_output(output); else note_read(output, false, -1);
+      if (is_on_gpu(graph_.base_of(output)))
+        export_output(output);
+      else
+        note_read(output, false, -1);
     }
     for (const StateSlot& state : graph_.states) {
       if (state.unit == Unit::Cpu) note_read(state.next, false, -1);
@@ -93,12 +102,14 @@ class Scheduler {
 
   BufferId add_buffer(TensorType type, Arena arena, NodeId node) {
     Buffer buffer{std::move(type), arena, node};
-    const int64_t bytes = round_up(std::max<int64_t>(buffer.type.nbytes().hint(), 1), buffer_alignment(profile_));
+    const int64_t bytes =
+        round_up(std::max<int64_t>(buffer.type.nbytes().hint(), 1), buffer_alignment(profile_));
     if (arena == Arena::State) {
       buffer.offset = std::exchange(schedule_.state_bytes, schedule_.state_bytes + bytes);
     } else if (arena == Arena::Weights) {
       std::vector<int64_t>& sizes = schedule_.weight_allocations;
-      if (sizes.empty() || sizes.back() + bytes > profile_.limits.allocation_bytes) sizes.push_back(0);
+      if (sizes.empty() || sizes.back() + bytes > profile_.limits.allocation_bytes)
+        sizes.push_back(0);
       buffer.allocation = static_cast<int>(sizes.size()) - 1;
       buffer.offset = std::exchange(sizes.back(), sizes.back() + bytes);
     }
@@ -159,7 +170,8 @@ class Scheduler {
   bool is_last_reader(NodeId root, NodeId id) const {
     const auto readers = fusion_.readers.find(id);
     return readers == fusion_.readers.end() ||
-           std::ranges::all_of(readers->second, [&](NodeId other) { return order_of(other) <= order_of(root); });
+           std::ranges::all_of(readers->second,
+                               [&](NodeId other) { return order_of(other) <= order_of(root); });
   }
 
   void add_group(const Group& group) {
@@ -168,7 +180,8 @@ class Scheduler {
     if (state_written_by_.contains(root)) return add_state_write(group);
 
     std::vector<Destination> destinations;
-    for (const NodeId target : exports_[root]) destinations.push_back(export_destination(root, target));
+    for (const NodeId target : exports_[root])
+      destinations.push_back(export_destination(root, target));
     const Coordinates axes = axes_of(graph_[root].type.shape);
     std::optional<BufferId> own;
     if (exports_[root].contains(root) && !graph_[root].stored_as_half) {
@@ -186,7 +199,8 @@ class Scheduler {
     const KernelBuilder builder = builder_for(root);
     const NodeId base = graph_[root].inputs[0];
     std::optional<Kernel> kernel;
-    if (buffer_of_.contains(base) && is_on_gpu(base) && exports_[base].empty() && is_last_reader(root, base) &&
+    if (buffer_of_.contains(base) && is_on_gpu(base) && exports_[base].empty() &&
+        is_last_reader(root, base) &&
         (graph_[base].is<prim::State>() || stored_type(base) == stored_type(root))) {
       kernel = builder.build_scatter(root, buffer_of_[base]);
       if (std::ranges::count(kernel->reads(), buffer_of_[base]) != 0) kernel.reset();
@@ -213,8 +227,8 @@ class Scheduler {
     const Coordinates axes = axes_of(graph_[root].type.shape);
     Kernel direct = builder.build(group, {{state, axes}});
     const auto reads_elsewhere = [&](const Scalar& load) {
-      return load.buffer == state &&
-             (direct.kind != Kernel::Template::Rows || direct.columns != 1 || load.index != direct.stores[0].offset);
+      return load.buffer == state && (direct.kind != Kernel::Template::Rows ||
+                                      direct.columns != 1 || load.index != direct.stores[0].offset);
     };
     const NodeId held = held_by_.contains(state) ? held_by_[state] : schedule_.buffers[state].node;
     if (is_last_reader(root, held) && std::ranges::none_of(direct.scalars, reads_elsewhere)) {
@@ -239,15 +253,19 @@ class Scheduler {
   void add_kernel(Kernel kernel, int stage) {
     if (kernel.rows == 0) return;
     if (!kernel.ops.empty()) ops_in_hand_ = kernel.ops;
-    const auto is_checked = [](const Scalar& scalar) { return scalar.kind == Scalar::Kind::Checked; };
+    const auto is_checked = [](const Scalar& scalar) {
+      return scalar.kind == Scalar::Kind::Checked;
+    };
     if (std::ranges::any_of(kernel.scalars, is_checked)) {
       kernel.fault_buffer = add_buffer({DType::Int32, {4}}, Arena::Activations, kNoNode);
     }
     bind_tensors(kernel, schedule_.buffers, profile_);
 
     std::pair<int, int> after{stage, -1};
-    for (const BufferId id : kernel.reads()) after = std::max(after, last_write_[id].value_or(after));
-    for (const BufferId id : kernel.writes()) after = std::max(after, last_access_[id].value_or(after));
+    for (const BufferId id : kernel.reads())
+      after = std::max(after, last_write_[id].value_or(after));
+    for (const BufferId id : kernel.writes())
+      after = std::max(after, last_access_[id].value_or(after));
     const std::pair place{stage, after.second + 1};
     for (const BufferId id : kernel.writes()) last_write_[id] = place;
     for (const BufferId id : joined(kernel.reads(), kernel.writes())) {
@@ -265,7 +283,8 @@ class Scheduler {
   const std::vector<bool> live_;
   std::vector<int> stage_;
   int last_stage_ = 0;
-  std::map<NodeId, std::set<NodeId>> exports_;  // for each root, it or the views of it that the host reads
+  std::map<NodeId, std::set<NodeId>>
+      exports_;  // for each root, it or the views of it that the host reads
   std::map<NodeId, int> state_written_by_;
   std::map<int, NodeId> state_nodes_;
   Fusion fusion_;
@@ -286,7 +305,8 @@ int64_t buffer_alignment(const DeviceProfile& profile) {
   return std::max(profile.limits.binding_alignment, kCacheLine);
 }
 
-Schedule make_schedule(const Graph& graph, const DeviceProfile& profile, const Restrictions& restrictions) {
+Schedule make_schedule(const Graph& graph, const DeviceProfile& profile,
+                       const Restrictions& restrictions) {
   return Scheduler(graph, profile, restrictions).run();
 }
 

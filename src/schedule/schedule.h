@@ -47,7 +47,8 @@ struct Restrictions {
 };
 
 /// Throws KernelsRejected.
-Schedule make_schedule(const Graph& graph, const DeviceProfile& profile, const Restrictions& restrictions);
+Schedule make_schedule(const Graph& graph, const DeviceProfile& profile,
+                       const Restrictions& restrictions);
 
 /// Buffers start at multiples of this and are padded to it.
 int64_t buffer_alignment(const DeviceProfile& profile);

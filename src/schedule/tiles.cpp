@@ -16,13 +16,17 @@ int power_of_two_above(int64_t n) {
 }
 
 int most_threads(const DeviceProfile& profile, int wanted) {
-  return std::min(wanted, static_cast<int>(std::bit_floor(uint64_t(profile.limits.workgroup_invocations))));
+  return std::min(wanted,
+                  static_cast<int>(std::bit_floor(uint64_t(profile.limits.workgroup_invocations))));
 }
 
-Expr row_items(const Kernel& kernel) { return kernel.lanes_in_columns ? kernel.rows : kernel.rows / kernel.lanes; }
+Expr row_items(const Kernel& kernel) {
+  return kernel.lanes_in_columns ? kernel.rows : kernel.rows / kernel.lanes;
+}
 
 // The first is the rule's choice; the rest are there for the tuner.
-std::vector<Tile> row_tiles(const Kernel& kernel, const DeviceProfile& profile, const Sizes& sizes) {
+std::vector<Tile> row_tiles(const Kernel& kernel, const DeviceProfile& profile,
+                            const Sizes& sizes) {
   constexpr int kThreads = 128;
   constexpr int kThreadsPerCore = 512;
   constexpr int kShortRow = 32;
@@ -30,10 +34,13 @@ std::vector<Tile> row_tiles(const Kernel& kernel, const DeviceProfile& profile, 
   if (kernel.columns == 1) return {{.threads = kThreads, .rows = kThreads}};
 
   const int64_t rows = row_items(kernel).evaluate(sizes);
-  const int64_t items = kernel.columns.evaluate(sizes) / (kernel.lanes_in_columns ? kernel.lanes : 1);
+  const int64_t items =
+      kernel.columns.evaluate(sizes) / (kernel.lanes_in_columns ? kernel.lanes : 1);
   const auto reductions = std::ranges::count(kernel.scalars, Scalar::Kind::Reduce, &Scalar::kind);
-  const int most = std::min(power_of_two_above(items), most_threads(profile, kernel.lanes_in_columns ? 512 : 128));
-  int sharing = power_of_two_above(ceil_div(int64_t{profile.cores} * kThreadsPerCore, std::max<int64_t>(rows, 1)));
+  const int most = std::min(power_of_two_above(items),
+                            most_threads(profile, kernel.lanes_in_columns ? 512 : 128));
+  int sharing = power_of_two_above(
+      ceil_div(int64_t{profile.cores} * kThreadsPerCore, std::max<int64_t>(rows, 1)));
   if (kernel.lanes_in_columns) {
     // A row that is read more than once stays in registers if each thread has one item of it.
     const bool is_reread = reductions > 1 || kernel.stores[0].offset.uses_index(index_id::kColumn);
@@ -44,9 +51,13 @@ std::vector<Tile> row_tiles(const Kernel& kernel, const DeviceProfile& profile, 
   std::vector<Tile> tiles;
   for (int columns = 1; columns <= most; columns *= 2) {
     const int threads = std::max(columns, kThreads);
-    tiles.push_back({.threads = threads, .rows = threads / columns, .columns = columns});
+    tiles.push_back({.threads = threads,
+                     .rows = threads / columns,
+                     .columns = columns,
+                     .prefetch = profile.tuning.slow_compiler ? 1 : kShortRow});
   }
-  std::ranges::stable_partition(tiles, [&](const Tile& tile) { return tile.columns == std::min(sharing, most); });
+  std::ranges::stable_partition(
+      tiles, [&](const Tile& tile) { return tile.columns == std::min(sharing, most); });
   return tiles;
 }
 
@@ -61,11 +72,13 @@ int attention_head_multiple(const Kernel& kernel, const DeviceProfile& profile) 
   return std::max({kernel.operand_lanes, fragment.n, fragment.k});
 }
 
-std::vector<Tile> rank_tiles(const Kernel& kernel, const DeviceProfile& profile, const Sizes& sizes) {
+std::vector<Tile> rank_tiles(const Kernel& kernel, const DeviceProfile& profile,
+                             const Sizes& sizes) {
   if (kernel.kind == Template::Rows) return row_tiles(kernel, profile, sizes);
   if (kernel.kind == Template::Matmul) return matmul_tiles(kernel, profile, sizes);
   if (kernel.kind == Template::Attention) return attention_tiles(kernel, profile, sizes);
-  const int threads = most_threads(profile, std::clamp(power_of_two_above(kernel.columns.evaluate(sizes)), 32, 512));
+  const int threads = most_threads(
+      profile, std::clamp(power_of_two_above(kernel.columns.evaluate(sizes)), 32, 512));
   return {{.threads = threads, .columns = threads}};
 }
 
@@ -76,21 +89,25 @@ Expr workgroups_of(const Kernel& kernel, const Tile& tile) {
 }
 
 std::string rule_name(const Kernel& kernel, const DeviceProfile& profile) {
-  if (kernel.kind == Template::Matmul && !kernel.uses_matrix_units && !profile.tuning.fast_shared_memory) {
+  if (kernel.kind == Template::Matmul && !kernel.uses_matrix_units &&
+      !profile.tuning.fast_shared_memory) {
     return "shared memory is no faster than the cache here";
   }
   if (kernel.kind == Template::Matmul || kernel.kind == Template::Attention) {
     return fmt::format("the least estimated time on {} cores", profile.cores);
   }
   if (kernel.kind != Template::Rows) return "a workgroup for each row";
-  return kernel.columns == 1 ? "a thread for each vector" : fmt::format("enough threads for {} cores", profile.cores);
+  return kernel.columns == 1 ? "a thread for each vector"
+                             : fmt::format("enough threads for {} cores", profile.cores);
 }
 
 std::string variant_name(const Kernel& kernel, const Tile& tile) {
-  const char* tier = kernel.uses_matrix_units ? "cooperative" : (tile.depth == 0 ? "registers" : "shared");
+  const char* tier =
+      kernel.uses_matrix_units ? "cooperative" : (tile.depth == 0 ? "registers" : "shared");
   switch (kernel.kind) {
     case Template::Matmul:
-      return fmt::format("matmul {} {}x{}x{}", tier, tile.rows, tile.columns, std::max(tile.depth, 4));
+      return fmt::format("matmul {} {}x{}x{}", tier, tile.rows, tile.columns,
+                         std::max(tile.depth, 4));
     case Template::Attention: return fmt::format("attention {} {}x{}", tier, tile.rows, tile.depth);
     case Template::Scan: return "scan";
     case Template::Sort: return "sort";

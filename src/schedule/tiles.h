@@ -20,7 +20,8 @@ struct Tile {
   int row_units = 1;
   int column_units = 1;
   int depth_units = 1;
-  /// How many steps ahead operands are fetched into registers.
+  /// How many steps ahead operands are fetched into registers. A Rows kernel unrolls a loop of
+  /// up to this many steps, to the same end.
   int prefetch = 1;
   /// With 2 copies of the operands in shared memory, a step needs one barrier, not two.
   int copies = 1;
@@ -37,7 +38,8 @@ MatrixShape fragment_of(const Kernel& kernel, const DeviceProfile& profile);
 int attention_head_multiple(const Kernel& kernel, const DeviceProfile& profile);
 
 /// Every tile that the kernel can use on this device, best first by estimated time.
-std::vector<Tile> rank_tiles(const Kernel& kernel, const DeviceProfile& profile, const Sizes& sizes);
+std::vector<Tile> rank_tiles(const Kernel& kernel, const DeviceProfile& profile,
+                             const Sizes& sizes);
 
 /// The number of workgroups, in terms of the sizes.
 Expr workgroups_of(const Kernel& kernel, const Tile& tile);

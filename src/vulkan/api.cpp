@@ -25,9 +25,11 @@ Api load() {
   void* library = dlopen("libvulkan.so.1", RTLD_NOW | RTLD_LOCAL);
   if (!library) fail<DeviceError>("the Vulkan loader, libvulkan.so.1, is not installed");
   Api api;
-  api.GetInstanceProcAddr = reinterpret_cast<PFN_vkGetInstanceProcAddr>(dlsym(library, "vkGetInstanceProcAddr"));
+  api.GetInstanceProcAddr =
+      reinterpret_cast<PFN_vkGetInstanceProcAddr>(dlsym(library, "vkGetInstanceProcAddr"));
   const auto find = [&]<typename Function>(Function& function, const char* name) {
-    if (api.GetInstanceProcAddr) function = reinterpret_cast<Function>(api.GetInstanceProcAddr(api.instance, name));
+    if (api.GetInstanceProcAddr)
+      function = reinterpret_cast<Function>(api.GetInstanceProcAddr(api.instance, name));
     if (!function) fail<DeviceError>("the Vulkan loader lacks {}; Vulkan 1.1 is needed", name);
   };
   PFN_vkCreateInstance create = nullptr;
@@ -38,9 +40,12 @@ Api load() {
   const VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
                                       .pEngineName = "Pumice",
                                       .apiVersion = VK_API_VERSION_1_3};
-  VkInstanceCreateInfo info{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO, .pApplicationInfo = &application};
-  const char* portability = VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME;  // MoltenVK hides without it
-  for (const auto& extension : list_of<VkExtensionProperties>([&](auto... out) { list_extensions(nullptr, out...); })) {
+  VkInstanceCreateInfo info{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
+                            .pApplicationInfo = &application};
+  const char* portability =
+      VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME;  // MoltenVK hides without it
+  for (const auto& extension :
+       list_of<VkExtensionProperties>([&](auto... out) { list_extensions(nullptr, out...); })) {
     if (std::string_view(extension.extensionName) != portability) continue;
     info.flags = VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR;
     info.enabledExtensionCount = 1;

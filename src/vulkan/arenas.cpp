@@ -6,8 +6,11 @@
 namespace pumice::vulkan {
 
 Arenas::Arenas(std::shared_ptr<Device> device, const Schedule& schedule)
-    : device_(std::move(device)), schedule_(schedule), state_(*device_, schedule.state_bytes, Memory::Place::Device) {
-  for (const int64_t bytes : schedule.weight_allocations) weights_.emplace_back(*device_, bytes, Memory::Place::Device);
+    : device_(std::move(device)),
+      schedule_(schedule),
+      state_(*device_, schedule.state_bytes, Memory::Place::Device) {
+  for (const int64_t bytes : schedule.weight_allocations)
+    weights_.emplace_back(*device_, bytes, Memory::Place::Device);
 }
 
 const Memory& Arenas::memory_of(const Range& range) const {
@@ -33,7 +36,8 @@ bool Arenas::reserve(int64_t activation_bytes, int64_t staging_bytes) {
 }
 
 // A batch at a time, so that the host never holds a second copy of all the weights.
-void Arenas::upload(const std::vector<BufferId>& buffers, const std::function<void(BufferId, std::byte*)>& fill) const {
+void Arenas::upload(const std::vector<BufferId>& buffers,
+                    const std::function<void(BufferId, std::byte*)>& fill) const {
   constexpr int64_t kBatchBytes = int64_t{16} << 20;
   constexpr int64_t kAlignment = 64;
   const auto bytes_of = [&](BufferId id) { return schedule_.buffers[id].type.nbytes().offset(); };
@@ -44,14 +48,17 @@ void Arenas::upload(const std::vector<BufferId>& buffers, const std::function<vo
     total += round_up(bytes_of(id), kAlignment);
   }
   if (total == 0) return;
-  const Memory staging(*device_, std::max(largest, std::min(total, kBatchBytes)), Memory::Place::Host);
+  const Memory staging(*device_, std::max(largest, std::min(total, kBatchBytes)),
+                       Memory::Place::Host);
   for (auto next = buffers.begin(); next != buffers.end();) {
     Commands commands(*device_);
     commands.begin();
-    for (int64_t used = 0; next != buffers.end() && used + bytes_of(*next) <= staging.bytes(); ++next) {
+    for (int64_t used = 0; next != buffers.end() && used + bytes_of(*next) <= staging.bytes();
+         ++next) {
       const Buffer& buffer = schedule_.buffers[*next];
       fill(*next, staging.data() + used);
-      commands.copy(staging, used, memory_of({buffer.arena, buffer.allocation}), buffer.offset, bytes_of(*next));
+      commands.copy(staging, used, memory_of({buffer.arena, buffer.allocation}), buffer.offset,
+                    bytes_of(*next));
       used += round_up(bytes_of(*next), kAlignment);
     }
     commands.end();

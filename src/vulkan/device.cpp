@@ -11,25 +11,33 @@ namespace {
 
 VkAccessFlags access_of(VkPipelineStageFlags stages, bool with_reads) {
   VkAccessFlags access = 0;
-  if (stages & kCompute) access |= VK_ACCESS_SHADER_WRITE_BIT | (with_reads ? VK_ACCESS_SHADER_READ_BIT : 0);
-  if (stages & kTransfer) access |= VK_ACCESS_TRANSFER_WRITE_BIT | (with_reads ? VK_ACCESS_TRANSFER_READ_BIT : 0);
+  if (stages & kCompute)
+    access |= VK_ACCESS_SHADER_WRITE_BIT | (with_reads ? VK_ACCESS_SHADER_READ_BIT : 0);
+  if (stages & kTransfer)
+    access |= VK_ACCESS_TRANSFER_WRITE_BIT | (with_reads ? VK_ACCESS_TRANSFER_READ_BIT : 0);
   if (stages & kHost) access |= VK_ACCESS_HOST_READ_BIT;
   return access;
 }
 
 // Reading uncached memory is a hundred times slower, but some devices have no other.
-uint32_t choose_memory_type(const VkPhysicalDeviceMemoryProperties& memory, uint32_t allowed, Memory::Place place) {
+uint32_t choose_memory_type(const VkPhysicalDeviceMemoryProperties& memory, uint32_t allowed,
+                            Memory::Place place) {
   const auto score = [&](uint32_t type) {
-    const auto has = [&](VkMemoryPropertyFlags flag) { return (memory.memoryTypes[type].propertyFlags & flag) != 0; };
+    const auto has = [&](VkMemoryPropertyFlags flag) {
+      return (memory.memoryTypes[type].propertyFlags & flag) != 0;
+    };
     const bool usable = (allowed >> type & 1) != 0 && !has(VK_MEMORY_PROPERTY_PROTECTED_BIT);
     if (place == Memory::Place::Device) {
-      return std::tuple(usable, has(VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT), !has(VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT), false);
+      return std::tuple(usable, has(VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT),
+                        !has(VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT), false);
     }
-    return std::tuple(usable && has(VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT), has(VK_MEMORY_PROPERTY_HOST_CACHED_BIT),
-                      has(VK_MEMORY_PROPERTY_HOST_COHERENT_BIT), !has(VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT));
+    return std::tuple(
+        usable && has(VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT), has(VK_MEMORY_PROPERTY_HOST_CACHED_BIT),
+        has(VK_MEMORY_PROPERTY_HOST_COHERENT_BIT), !has(VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT));
   };
   uint32_t best = 0;
-  for (uint32_t type = 1; type < memory.memoryTypeCount; ++type) best = score(type) > score(best) ? type : best;
+  for (uint32_t type = 1; type < memory.memoryTypeCount; ++type)
+    best = score(type) > score(best) ? type : best;
   return best;
 }
 
@@ -52,12 +60,15 @@ Device::Device(const Adapter& adapter) : adapter_(adapter) {
                                       .queueFamilyIndex = adapter.queue_family,
                                       .queueCount = 1,
                                       .pQueuePriorities = &priority};
-  VkDeviceCreateInfo info{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO, .queueCreateInfoCount = 1, .pQueueCreateInfos = &queue};
+  VkDeviceCreateInfo info{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+                          .queueCreateInfoCount = 1,
+                          .pQueueCreateInfos = &queue};
   VkPhysicalDeviceVulkan11Features v11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES};
   VkPhysicalDeviceVulkan12Features v12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
   VkPhysicalDeviceVulkan13Features v13{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES};
   v11.storageBuffer16BitAccess = v12.storageBuffer8BitAccess = features.narrow_storage;
-  v12.shaderFloat16 = v12.vulkanMemoryModel = v12.vulkanMemoryModelDeviceScope = v13.maintenance4 = features.cooperative_matrix;
+  v12.shaderFloat16 = v12.vulkanMemoryModel = v12.vulkanMemoryModelDeviceScope = v13.maintenance4 =
+      features.cooperative_matrix;
   v13.subgroupSizeControl = v13.computeFullSubgroups = features.subgroups;
   if (features.narrow_storage) chain(info, v11);
   if (features.narrow_storage || features.cooperative_matrix) chain(info, v12);
@@ -67,7 +78,8 @@ Device::Device(const Adapter& adapter) : adapter_(adapter) {
   if (adapter.is_portability_subset) extensions.push_back("VK_KHR_portability_subset");
 #if PUMICE_COOPERATIVE_MATRIX
   VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix{
-      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR, .cooperativeMatrix = VK_TRUE};
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR,
+      .cooperativeMatrix = VK_TRUE};
   if (features.cooperative_matrix) {
     chain(info, matrix);
     extensions.push_back(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);
@@ -87,13 +99,16 @@ VkResult Device::wait(VkFence fence) const {
   const auto spin = std::chrono::milliseconds(adapter_.profile.type == "software" ? 0 : 3);
   const auto deadline = std::chrono::steady_clock::now() + spin;
   while (std::chrono::steady_clock::now() < deadline) {
-    if (const VkResult status = vk().GetFenceStatus(handle_, fence); status != VK_NOT_READY) return status;
+    if (const VkResult status = vk().GetFenceStatus(handle_, fence); status != VK_NOT_READY)
+      return status;
   }
   return vk().WaitForFences(handle_, 1, &fence, VK_TRUE, UINT64_MAX);
 }
 
 void Device::execute(VkCommandBuffer commands, VkFence fence) {
-  const VkSubmitInfo submit{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &commands};
+  const VkSubmitInfo submit{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
+                            .commandBufferCount = 1,
+                            .pCommandBuffers = &commands};
   VkResult result = VK_ERROR_DEVICE_LOST;
   if (!lost_) {
     const std::scoped_lock lock(queue_mutex_);
@@ -112,30 +127,36 @@ Memory::Memory(const Device& device, int64_t bytes, Place place) : device_(*devi
   }
   const VkBufferCreateInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
                                 .size = static_cast<VkDeviceSize>(std::max<int64_t>(bytes, 16)),
-                                .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
+                                .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
+                                         VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
                                          VK_BUFFER_USAGE_TRANSFER_DST_BIT};
   buffer_ = {device_, vk().CreateBuffer, vk().DestroyBuffer, info, action.c_str()};
   VkMemoryRequirements needs;
   vk().GetBufferMemoryRequirements(device_, *buffer_, &needs);
   VkPhysicalDeviceMemoryProperties memory;
   vk().GetPhysicalDeviceMemoryProperties(device.adapter().handle, &memory);
-  const VkMemoryAllocateInfo allocation{.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
-                                        .allocationSize = needs.size,
-                                        .memoryTypeIndex = choose_memory_type(memory, needs.memoryTypeBits, place)};
+  const VkMemoryAllocateInfo allocation{
+      .sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
+      .allocationSize = needs.size,
+      .memoryTypeIndex = choose_memory_type(memory, needs.memoryTypeBits, place)};
   memory_ = {device_, vk().AllocateMemory, vk().FreeMemory, allocation, action.c_str()};
   check(vk().BindBufferMemory(device_, *buffer_, *memory_, 0), action.c_str());
   if (place == Place::Device) return;
-  coherent_ = memory.memoryTypes[allocation.memoryTypeIndex].propertyFlags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
-  check(vk().MapMemory(device_, *memory_, 0, VK_WHOLE_SIZE, 0, reinterpret_cast<void**>(&data_)), "map memory");
+  coherent_ = memory.memoryTypes[allocation.memoryTypeIndex].propertyFlags &
+              VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+  check(vk().MapMemory(device_, *memory_, 0, VK_WHOLE_SIZE, 0, reinterpret_cast<void**>(&data_)),
+        "map memory");
 }
 
 void Memory::flush() const {
-  const VkMappedMemoryRange all{VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE, nullptr, *memory_, 0, VK_WHOLE_SIZE};
+  const VkMappedMemoryRange all{VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE, nullptr, *memory_, 0,
+                                VK_WHOLE_SIZE};
   if (!coherent_) check(vk().FlushMappedMemoryRanges(device_, 1, &all), "flush memory");
 }
 
 void Memory::invalidate() const {
-  const VkMappedMemoryRange all{VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE, nullptr, *memory_, 0, VK_WHOLE_SIZE};
+  const VkMappedMemoryRange all{VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE, nullptr, *memory_, 0,
+                                VK_WHOLE_SIZE};
   if (!coherent_) check(vk().InvalidateMappedMemoryRanges(device_, 1, &all), "read memory back");
 }
 
@@ -145,14 +166,16 @@ Commands::Commands(Device& device)
             VkCommandPoolCreateInfo{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                     .queueFamilyIndex = device.adapter().queue_family},
             "create a command pool"),
-      fence_(*device, vk().CreateFence, vk().DestroyFence, VkFenceCreateInfo{VK_STRUCTURE_TYPE_FENCE_CREATE_INFO},
-             "create a fence") {}
+      fence_(*device, vk().CreateFence, vk().DestroyFence,
+             VkFenceCreateInfo{VK_STRUCTURE_TYPE_FENCE_CREATE_INFO}, "create a fence") {}
 
 VkCommandBuffer Commands::begin() {
   end();
-  const VkCommandBufferAllocateInfo info{
-      .sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, .commandPool = *pool_, .commandBufferCount = 1};
-  check(vk().AllocateCommandBuffers(*device_, &info, &buffers_.emplace_back()), "allocate commands");
+  const VkCommandBufferAllocateInfo info{.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
+                                         .commandPool = *pool_,
+                                         .commandBufferCount = 1};
+  check(vk().AllocateCommandBuffers(*device_, &info, &buffers_.emplace_back()),
+        "allocate commands");
   const VkCommandBufferBeginInfo start{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
   check(vk().BeginCommandBuffer(current(), &start), "record commands");
   recording_ = true;
@@ -167,12 +190,15 @@ void Commands::end() {
 
 // Always a memory barrier: some Adreno drivers ignore one that only orders execution.
 void Commands::barrier(VkPipelineStageFlags from, VkPipelineStageFlags to) const {
-  const VkMemoryBarrier memory{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, access_of(from, false), access_of(to, true)};
+  const VkMemoryBarrier memory{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, access_of(from, false),
+                               access_of(to, true)};
   vk().CmdPipelineBarrier(current(), from, to, 0, 1, &memory, 0, nullptr, 0, nullptr);
 }
 
-void Commands::copy(const Memory& from, int64_t from_offset, const Memory& to, int64_t to_offset, int64_t bytes) const {
-  const VkBufferCopy region{VkDeviceSize(from_offset), VkDeviceSize(to_offset), VkDeviceSize(bytes)};
+void Commands::copy(const Memory& from, int64_t from_offset, const Memory& to, int64_t to_offset,
+                    int64_t bytes) const {
+  const VkBufferCopy region{VkDeviceSize(from_offset), VkDeviceSize(to_offset),
+                            VkDeviceSize(bytes)};
   if (bytes > 0) vk().CmdCopyBuffer(current(), *from, *to, 1, &region);
 }
 

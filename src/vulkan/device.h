@@ -71,7 +71,8 @@ class Commands {
 
   /// Makes all that the stages `from` wrote visible to the stages `to`.
   void barrier(VkPipelineStageFlags from, VkPipelineStageFlags to) const;
-  void copy(const Memory& from, int64_t from_offset, const Memory& to, int64_t to_offset, int64_t bytes) const;
+  void copy(const Memory& from, int64_t from_offset, const Memory& to, int64_t to_offset,
+            int64_t bytes) const;
 
  private:
   Device& device_;

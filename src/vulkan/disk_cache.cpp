@@ -23,14 +23,18 @@ fs::path shader_directory() { return cache_directory() / "shaders"; }
 
 uint64_t hash_of(std::string_view bytes) { return std::hash<std::string_view>()(bytes); }
 
-fs::path path_of(const std::string& key) { return shader_directory() / fmt::format("{:016x}.bin", hash_of(key)); }
+fs::path path_of(const std::string& key) {
+  return shader_directory() / fmt::format("{:016x}.bin", hash_of(key));
+}
 
 }  // namespace
 
 fs::path cache_directory() {
-  for (const auto& [variable, below] :
-       {std::pair{"PUMICE_CACHE_DIR", ""}, {"XDG_CACHE_HOME", "pumice"}, {"HOME", ".cache/pumice"}}) {
-    const char* folder = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): nothing here sets any
+  for (const auto& [variable, below] : {std::pair{"PUMICE_CACHE_DIR", ""},
+                                        {"XDG_CACHE_HOME", "pumice"},
+                                        {"HOME", ".cache/pumice"}}) {
+    const char* folder =
+        std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): nothing here sets any
     if (folder && *folder) return fs::path(folder) / below;
   }
   return "/nonexistent";
@@ -50,21 +54,26 @@ std::optional<CachedShader> read_cached_shader(const std::string& key) {
   }
   rest.remove_prefix(key.size());
   const size_t spirv_bytes = header.spirv_words * sizeof(uint32_t);
-  CachedShader shader{std::vector<uint32_t>(header.spirv_words), std::string(rest.substr(spirv_bytes))};
+  CachedShader shader{std::vector<uint32_t>(header.spirv_words),
+                      std::string(rest.substr(spirv_bytes))};
   std::memcpy(shader.spirv.data(), rest.data(), spirv_bytes);
   return shader;
 }
 
 void write_cached_shader(const std::string& key, const CachedShader& shader) {
   std::string body = key;
-  body.append(reinterpret_cast<const char*>(shader.spirv.data()), shader.spirv.size() * sizeof(uint32_t));
+  body.append(reinterpret_cast<const char*>(shader.spirv.data()),
+              shader.spirv.size() * sizeof(uint32_t));
   body += shader.pipeline;
   const Header header{hash_of(body) ^ shader.spirv.size(), shader.spirv.size()};
 
   std::error_code error;
   fs::create_directories(shader_directory(), error);
-  const fs::path partial = shader_directory() / fmt::format("{:08x}.partial", std::random_device()());
-  std::ofstream(partial, std::ios::binary).write(reinterpret_cast<const char*>(&header), sizeof(header)) << body;
+  const fs::path partial =
+      shader_directory() / fmt::format("{:08x}.partial", std::random_device()());
+  std::ofstream(partial, std::ios::binary)
+          .write(reinterpret_cast<const char*>(&header), sizeof(header))
+      << body;
   fs::rename(partial, path_of(key), error);
   if (error) fs::remove(partial, error);
 }
@@ -72,7 +81,8 @@ void write_cached_shader(const std::string& key, const CachedShader& shader) {
 void trim_shader_cache(uintmax_t most_bytes) {
   std::vector<std::pair<fs::file_time_type, fs::path>> entries;
   std::error_code error;
-  for (fs::directory_iterator entry(shader_directory(), error); entry != fs::end(entry); entry.increment(error)) {
+  for (fs::directory_iterator entry(shader_directory(), error); entry != fs::end(entry);
+       entry.increment(error)) {
     entries.emplace_back(entry->last_write_time(error), entry->path());
   }
   std::ranges::sort(entries, std::greater());

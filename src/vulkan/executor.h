@@ -22,7 +22,8 @@ class Arenas {
   Arenas(std::shared_ptr<Device> device, const Schedule& schedule);
 
   /// Has `fill` write each of `buffers`, which are weights or state, and sends them to the device.
-  void upload(const std::vector<BufferId>& buffers, const std::function<void(BufferId, std::byte*)>& fill) const;
+  void upload(const std::vector<BufferId>& buffers,
+              const std::function<void(BufferId, std::byte*)>& fill) const;
   void download(const Range& range, std::byte* out) const;
 
   /// Grows the activations and the staging memory. If either grew, older recordings are void.
@@ -64,11 +65,13 @@ class Recording {
 
   const MemoryPlan& plan() const { return plan_; }
   /// Where the host writes an upload, or reads a download or a fault buffer.
-  std::byte* host_memory(BufferId buffer) const { return arenas_.staging().data() + staging_.offsets.at(buffer); }
+  std::byte* host_memory(BufferId buffer) const {
+    return arenas_.staging().data() + staging_.offsets.at(buffer);
+  }
   void run(int stage);
 
   struct Interval {
-    int kernel;  // -1 for a whole stage, transfers included
+    int kernel;    // -1 for a whole stage, transfers included
     double start;  // in microseconds from the start of the first stage
     double end;
   };

@@ -6,10 +6,12 @@
 namespace pumice::vulkan {
 namespace {
 
-std::vector<BufferId> fault_buffers(const Schedule& schedule, const std::vector<Dispatch>& dispatches) {
+std::vector<BufferId> fault_buffers(const Schedule& schedule,
+                                    const std::vector<Dispatch>& dispatches) {
   std::vector<BufferId> buffers;
   for (const Dispatch& dispatch : dispatches) {
-    if (const auto fault = schedule.kernels[dispatch.kernel].fault_buffer) buffers.push_back(*fault);
+    if (const auto fault = schedule.kernels[dispatch.kernel].fault_buffer)
+      buffers.push_back(*fault);
   }
   return buffers;
 }
@@ -19,27 +21,36 @@ std::vector<BufferId> fault_buffers(const Schedule& schedule, const std::vector<
 Staging::Staging(const Schedule& schedule, const MemoryPlan& plan) {
   for (size_t i = 0; i < schedule.stages.size(); ++i) {
     const Stage& stage = schedule.stages[i];
-    for (const BufferId id : joined(stage.uploads, stage.downloads, fault_buffers(schedule, plan.stages[i]))) {
+    for (const BufferId id :
+         joined(stage.uploads, stage.downloads, fault_buffers(schedule, plan.stages[i]))) {
       offsets[id] = std::exchange(bytes, bytes + plan.buffers[id].bytes);
     }
   }
 }
 
 Recording::Recording(const Arenas& arenas, MemoryPlan plan, const Request& request)
-    : arenas_(arenas), plan_(std::move(plan)), staging_(request.schedule, plan_), variants_(request.variants), commands_(arenas.device()) {
+    : arenas_(arenas),
+      plan_(std::move(plan)),
+      staging_(request.schedule, plan_),
+      variants_(request.variants),
+      commands_(arenas.device()) {
   VkDevice device = *arenas.device();
   const auto kernels = static_cast<uint32_t>(request.schedule.kernels.size());
   VkDescriptorPoolSize bindings{VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1};
-  for (const Kernel& kernel : request.schedule.kernels) bindings.descriptorCount += kernel.bindings.size();
+  for (const Kernel& kernel : request.schedule.kernels)
+    bindings.descriptorCount += kernel.bindings.size();
   descriptors_ = {device, vk().CreateDescriptorPool, vk().DestroyDescriptorPool,
-                  VkDescriptorPoolCreateInfo{VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO, nullptr, 0, kernels + 1, 1, &bindings},
+                  VkDescriptorPoolCreateInfo{VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO, nullptr,
+                                             0, kernels + 1, 1, &bindings},
                   "create a descriptor pool"};
   if (request.timing != Timing::None) {
-    if (arenas.device().adapter().timestamp_bits == 0) fail<DeviceError>("this device has no timestamps");
+    if (arenas.device().adapter().timestamp_bits == 0)
+      fail<DeviceError>("this device has no timestamps");
     queries_ = {device, vk().CreateQueryPool, vk().DestroyQueryPool,
-                VkQueryPoolCreateInfo{.sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
-                                      .queryType = VK_QUERY_TYPE_TIMESTAMP,
-                                      .queryCount = 2 * (kernels + static_cast<uint32_t>(plan_.stages.size()))},
+                VkQueryPoolCreateInfo{
+                    .sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
+                    .queryType = VK_QUERY_TYPE_TIMESTAMP,
+                    .queryCount = 2 * (kernels + static_cast<uint32_t>(plan_.stages.size()))},
                 "create a query pool"};
   }
   for (int stage = 0; stage < std::ssize(plan_.stages); ++stage) {
@@ -50,7 +61,8 @@ Recording::Recording(const Arenas& arenas, MemoryPlan plan, const Request& reque
 }
 
 uint32_t Recording::write_timestamp() {
-  vk().CmdWriteTimestamp(commands_.current(), VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, *queries_, query_count_);
+  vk().CmdWriteTimestamp(commands_.current(), VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, *queries_,
+                         query_count_);
   return query_count_++;
 }
 
@@ -59,37 +71,45 @@ void Recording::record_stage(int index, const Request& request) {
   const std::vector<Dispatch>& dispatches = plan_.stages[index];
   if (dispatches.empty() && stage.uploads.empty() && stage.downloads.empty()) return;
   const std::vector<BufferId> faults = fault_buffers(request.schedule, dispatches);
-  const auto bytes_of = [&](BufferId id) { return request.schedule.buffers[id].type.nbytes().evaluate(request.sizes); };
+  const auto bytes_of = [&](BufferId id) {
+    return request.schedule.buffers[id].type.nbytes().evaluate(request.sizes);
+  };
 
   commands_.begin();
   Measurement whole{-1};
   if (request.timing != Timing::None) {
     const size_t count = 2 + (request.timing == Timing::Kernels ? 2 * dispatches.size() : 0);
-    vk().CmdResetQueryPool(commands_.current(), *queries_, query_count_, static_cast<uint32_t>(count));
+    vk().CmdResetQueryPool(commands_.current(), *queries_, query_count_,
+                           static_cast<uint32_t>(count));
     whole.start = write_timestamp();
   }
   for (const BufferId id : stage.uploads) {
     const Range& range = plan_.buffers[id];
-    commands_.copy(arenas_.staging(), staging_.offsets.at(id), arenas_.memory_of(range), range.offset, bytes_of(id));
+    commands_.copy(arenas_.staging(), staging_.offsets.at(id), arenas_.memory_of(range),
+                   range.offset, bytes_of(id));
   }
   for (const BufferId id : faults) {
     const Range& range = plan_.buffers[id];
-    vk().CmdFillBuffer(commands_.current(), *arenas_.memory_of(range), range.offset, bytes_of(id), 0);
+    vk().CmdFillBuffer(commands_.current(), *arenas_.memory_of(range), range.offset, bytes_of(id),
+                       0);
   }
   commands_.barrier(kTransfer, kCompute);
 
   double pending_flops = 0;
   for (const Dispatch& dispatch : dispatches) {
-    if (dispatch.needs_barrier || request.timing == Timing::Kernels) commands_.barrier(kCompute, kCompute);
+    if (dispatch.needs_barrier || request.timing == Timing::Kernels)
+      commands_.barrier(kCompute, kCompute);
     const uint32_t start = request.timing == Timing::Kernels ? write_timestamp() : 0;
     record_dispatch(dispatch, request, pending_flops);
-    if (request.timing == Timing::Kernels) measurements_.push_back({dispatch.kernel, start, write_timestamp()});
+    if (request.timing == Timing::Kernels)
+      measurements_.push_back({dispatch.kernel, start, write_timestamp()});
   }
 
   commands_.barrier(kCompute, kTransfer);
   for (const BufferId id : joined(stage.downloads, faults)) {
     const Range& range = plan_.buffers[id];
-    commands_.copy(arenas_.memory_of(range), range.offset, arenas_.staging(), staging_.offsets.at(id), bytes_of(id));
+    commands_.copy(arenas_.memory_of(range), range.offset, arenas_.staging(),
+                   staging_.offsets.at(id), bytes_of(id));
   }
   commands_.barrier(kTransfer, kHost);
   if (request.timing != Timing::None) {
@@ -100,13 +120,14 @@ void Recording::record_stage(int index, const Request& request) {
 }
 
 VkDescriptorSet Recording::describe(const Dispatch& dispatch, const Pipeline& pipeline) {
-  const VkDescriptorSetAllocateInfo info{VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO, nullptr, *descriptors_, 1,
-                                         &*pipeline.set_layout};
+  const VkDescriptorSetAllocateInfo info{VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO, nullptr,
+                                         *descriptors_, 1, &*pipeline.set_layout};
   VkDescriptorSet set = VK_NULL_HANDLE;
   check(vk().AllocateDescriptorSets(*arenas_.device(), &info, &set), "allocate descriptors");
   for (uint32_t binding = 0; binding < dispatch.bindings.size(); ++binding) {
     const Range& range = dispatch.bindings[binding];
-    const VkDescriptorBufferInfo window{*arenas_.memory_of(range), VkDeviceSize(range.offset), VkDeviceSize(range.bytes)};
+    const VkDescriptorBufferInfo window{*arenas_.memory_of(range), VkDeviceSize(range.offset),
+                                        VkDeviceSize(range.bytes)};
     const VkWriteDescriptorSet write{.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
                                      .dstSet = set,
                                      .dstBinding = binding,
@@ -119,14 +140,17 @@ VkDescriptorSet Recording::describe(const Dispatch& dispatch, const Pipeline& pi
 }
 
 // A grid is cut where it exceeds the device's limit, or what one submission may hold.
-void Recording::record_dispatch(const Dispatch& dispatch, const Request& request, double& pending_flops) {
+void Recording::record_dispatch(const Dispatch& dispatch, const Request& request,
+                                double& pending_flops) {
   const Kernel& kernel = request.schedule.kernels[dispatch.kernel];
   const auto& [tile, pipeline] = request.variants[dispatch.kernel];
   const int64_t groups = workgroups_of(kernel, tile).evaluate(request.sizes);
   if (groups == 0) return;
   const double budget = request.profile.tuning.flops_per_submission;
-  const double group_flops = std::max(1.0, static_cast<double>(kernel.flops.evaluate(request.sizes)) / static_cast<double>(groups));
-  const int64_t most = std::clamp<int64_t>(std::llround(budget / group_flops), 1, request.profile.limits.workgroups_per_axis);
+  const double group_flops = std::max(
+      1.0, static_cast<double>(kernel.flops.evaluate(request.sizes)) / static_cast<double>(groups));
+  const int64_t most = std::clamp<int64_t>(std::llround(budget / group_flops), 1,
+                                           request.profile.limits.workgroups_per_axis);
 
   VkDescriptorSet set = describe(dispatch, *pipeline);
   std::vector<int32_t> constants = dispatch.push_constants;
@@ -143,9 +167,11 @@ void Recording::record_dispatch(const Dispatch& dispatch, const Request& request
     constants[0] = static_cast<int32_t>(first);
     VkCommandBuffer commands = commands_.current();
     vk().CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, *pipeline->handle);
-    vk().CmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, *pipeline->layout, 0, 1, &set, 0, nullptr);
+    vk().CmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, *pipeline->layout, 0, 1,
+                               &set, 0, nullptr);
     vk().CmdPushConstants(commands, *pipeline->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
-                          static_cast<uint32_t>(constants.size() * sizeof(int32_t)), constants.data());
+                          static_cast<uint32_t>(constants.size() * sizeof(int32_t)),
+                          constants.data());
     vk().CmdDispatch(commands, static_cast<uint32_t>(count), 1, 1);
   }
 }
@@ -153,23 +179,27 @@ void Recording::record_dispatch(const Dispatch& dispatch, const Request& request
 void Recording::run(int stage) {
   if (first_submission_[stage] == first_submission_[stage + 1]) return;
   arenas_.staging().flush();
-  for (int i = first_submission_[stage]; i < first_submission_[stage + 1]; ++i) commands_.execute(i);
+  for (int i = first_submission_[stage]; i < first_submission_[stage + 1]; ++i)
+    commands_.execute(i);
   arenas_.staging().invalidate();
 }
 
 std::vector<Recording::Interval> Recording::times() const {
   if (query_count_ == 0) return {};
   std::vector<uint64_t> ticks(query_count_);
-  check(vk().GetQueryPoolResults(*arenas_.device(), *queries_, 0, query_count_, ticks.size() * sizeof(uint64_t),
-                                 ticks.data(), sizeof(uint64_t), VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT),
+  check(vk().GetQueryPoolResults(*arenas_.device(), *queries_, 0, query_count_,
+                                 ticks.size() * sizeof(uint64_t), ticks.data(), sizeof(uint64_t),
+                                 VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT),
         "read timestamps");
   const Adapter& adapter = arenas_.device().adapter();
   const uint64_t valid = ~uint64_t{0} >> (64 - adapter.timestamp_bits);
   const auto microseconds = [&](uint32_t query) {
-    return static_cast<double>((ticks[query] - ticks[0]) & valid) * adapter.nanoseconds_per_tick / 1e3;
+    return static_cast<double>((ticks[query] - ticks[0]) & valid) * adapter.nanoseconds_per_tick /
+           1e3;
   };
   std::vector<Interval> intervals;
-  for (const auto& [kernel, start, end] : measurements_) intervals.push_back({kernel, microseconds(start), microseconds(end)});
+  for (const auto& [kernel, start, end] : measurements_)
+    intervals.push_back({kernel, microseconds(start), microseconds(end)});
   return intervals;
 }
 

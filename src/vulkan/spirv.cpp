@@ -14,10 +14,11 @@ std::vector<uint32_t> compile_to_spirv(const Shader& shader) {
   glslang::TShader unit(EShLangCompute);
   unit.setStrings(&source, 1);
   unit.setEnvInput(glslang::EShSourceGlsl, EShLangCompute, glslang::EShClientVulkan, 100);
-  unit.setEnvClient(glslang::EShClientVulkan,
-                    shader.uses_matrix_units ? glslang::EShTargetVulkan_1_3 : glslang::EShTargetVulkan_1_1);
-  unit.setEnvTarget(glslang::EShTargetSpv,
-                    shader.uses_matrix_units ? glslang::EShTargetSpv_1_6 : glslang::EShTargetSpv_1_3);
+  unit.setEnvClient(glslang::EShClientVulkan, shader.uses_matrix_units
+                                                  ? glslang::EShTargetVulkan_1_3
+                                                  : glslang::EShTargetVulkan_1_1);
+  unit.setEnvTarget(glslang::EShTargetSpv, shader.uses_matrix_units ? glslang::EShTargetSpv_1_6
+                                                                    : glslang::EShTargetSpv_1_3);
   if (!unit.parse(GetDefaultResources(), kGlslVersion, false, rules)) {
     fail("its shader does not compile: {}", unit.getInfoLog());
   }

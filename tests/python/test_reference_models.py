@@ -95,7 +95,9 @@ def test_dynamic_batch_and_length():
 def test_full_size_plans(make, most_dispatches):
     path = save(make(), (torch.randn(1, 3, 224, 224),))
     for precision in ("model", "fp16"):
-        summary = pumice.plan(path, target="nvidia-hopper", precision=precision).to_dict()["summary"]
+        summary = pumice.plan(path, target="nvidia-hopper", precision=precision).to_dict()[
+            "summary"
+        ]
         assert (summary["cpu"], summary["partitions"]) == (0, 1)
         assert summary["dispatches"] <= most_dispatches
         assert summary["activation_bytes"] <= 1.5 * summary["live_activation_bytes"]

@@ -1,0 +1,52 @@
+"""The models that are benchmarked, at full size, with random weights."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torchvision
+import transformers
+
+Example = tuple[Any, tuple[Any, ...]]
+
+
+def _randomized(model: Any) -> Any:
+    """A fresh model has zeroed layers and trivial statistics, which would hide a wrong result."""
+    with torch.no_grad():
+        for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
+            if not tensor.is_floating_point():
+                continue
+            if name.endswith("running_var") or (tensor.dim() == 1 and name.endswith("weight")):
+                tensor.uniform_(0.6, 1.2)
+            else:
+                tensor.normal_(0, 0.1 if tensor.dim() == 1 else tensor[0].numel() ** -0.5)
+    return model.eval()
+
+
+def _image_model(make: Callable[[], Any]) -> Callable[[int], Example]:
+    return lambda batch: (_randomized(make()), (torch.randn(batch, 3, 224, 224),))
+
+
+def _bert_base(batch: int) -> Example:
+    config = transformers.BertConfig(return_dict=False)
+    tokens = torch.randint(0, config.vocab_size, (batch, 128))
+    return _randomized(transformers.BertModel(config)), (tokens,)
+
+
+def _whisper_encoder(batch: int) -> Example:
+    config = transformers.WhisperConfig(return_dict=False)
+    return _randomized(transformers.WhisperModel(config).encoder), (torch.randn(batch, 80, 3000),)
+
+
+MODELS: dict[str, Callable[[int], Example]] = {
+    "mobilenet_v2": _image_model(torchvision.models.mobilenet_v2),
+    "resnet18": _image_model(torchvision.models.resnet18),
+    "resnet50": _image_model(torchvision.models.resnet50),
+    "vit_b_16": _image_model(torchvision.models.vit_b_16),
+    "bert_base": _bert_base,
+    "convnext_tiny": _image_model(torchvision.models.convnext_tiny),
+    "efficientnet_b0": _image_model(torchvision.models.efficientnet_b0),
+    "swin_t": _image_model(torchvision.models.swin_t),
+    "whisper_tiny_encoder": _whisper_encoder,
+}
+REFERENCE_MODELS = ["mobilenet_v2", "resnet18", "resnet50", "vit_b_16", "bert_base"]

@@ -74,12 +74,15 @@ std::vector<Module> read_modules(std::string_view stack) {
     const std::string_view entry = stack.substr(start, end - start);
     const size_t last = entry.rfind(',');
     if (last == std::string_view::npos || entry.find(',') == last) continue;
+    const auto ends_key = [&](size_t comma) {
+      const std::string_view key = entry.substr(0, comma);
+      return key.substr(0, key.rfind('@')).ends_with(entry.substr(comma + 1, last - comma - 1));
+    };
     size_t first = entry.find(',');
-    for (size_t comma = first; comma < last; comma = entry.find(',', comma + 1)) {
-      if (entry.substr(0, comma).ends_with(entry.substr(comma + 1, last - comma - 1))) {
-        first = comma;
-        break;
-      }
+    if (entry.find(',', first + 1) != last) {
+      while (first < last && !ends_key(first)) first = entry.find(',', first + 1);
+      if (first == last && entry.find(';') != std::string_view::npos && end < stack.size()) continue;
+      if (first == last) first = entry.find(',');
     }
     modules.push_back({std::string(entry.substr(first + 1, last - first - 1)),
                        std::string(entry.substr(last + 1))});

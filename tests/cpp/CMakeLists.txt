@@ -1,0 +1,25 @@
+pumice_find(GTest libgtest-dev gtest CONFIG)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(pumice_tests ${sources})
+target_link_libraries(pumice_tests PRIVATE pumice_core GTest::gtest_main)
+target_compile_definitions(pumice_tests PRIVATE PUMICE_EXAMPLES="${PROJECT_SOURCE_DIR}/examples")
+target_compile_options(pumice_tests PRIVATE -O0)
+# conda-forge builds GoogleTest against its newest libstdc++, which is the one found at run time.
+target_link_options(pumice_tests PRIVATE LINKER:--allow-shlib-undefined)
+
+add_test(NAME pumice_tests COMMAND pumice_tests)
+set_tests_properties(pumice_tests PROPERTIES
+  FAIL_REGULAR_EXPRESSION "Validation Error"
+  ENVIRONMENT "VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation;VK_LAYER_SETTINGS_PATH=${PROJECT_SOURCE_DIR}/tests/vk_layer_settings.txt;PUMICE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache")
+
+# The installed package, used as an outside project would.
+set(prefix ${CMAKE_CURRENT_BINARY_DIR}/installed)
+add_test(NAME install COMMAND ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR} --prefix ${prefix})
+add_test(NAME outside_project COMMAND ${CMAKE_CTEST_COMMAND}
+  --build-and-test ${PROJECT_SOURCE_DIR}/examples/cpp ${CMAKE_CURRENT_BINARY_DIR}/outside
+  --build-generator ${CMAKE_GENERATOR}
+  --build-options -DCMAKE_PREFIX_PATH=${prefix} -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} "-DCMAKE_CXX_FLAGS=${CMAKE_CXX_FLAGS}"
+  --test-command classify ${PROJECT_SOURCE_DIR}/examples/digits.pt2)
+set_tests_properties(install PROPERTIES FIXTURES_SETUP installed)
+set_tests_properties(outside_project PROPERTIES FIXTURES_REQUIRED installed PASS_REGULAR_EXPRESSION "a 1, says")

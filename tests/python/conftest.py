@@ -9,7 +9,7 @@ import pytest
 
 # Before the loader starts. The last is how layers before 1.3.250 check synchronisation.
 os.environ["VK_INSTANCE_LAYERS"] = "VK_LAYER_KHRONOS_validation"
-os.environ["VK_LAYER_SETTINGS_PATH"] = str(Path(__file__).with_name("vk_layer_settings.txt"))
+os.environ["VK_LAYER_SETTINGS_PATH"] = str(Path(__file__).parents[1] / "vk_layer_settings.txt")
 os.environ["VK_LAYER_ENABLES"] = "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT"
 CACHE = tempfile.TemporaryDirectory(prefix="pumice-tests-")
 os.environ["PUMICE_CACHE_DIR"] = CACHE.name

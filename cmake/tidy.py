@@ -1,0 +1,40 @@
+"""Runs clang-tidy on every source file of a build folder, for ./dev."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def flags_of(command: str) -> list[str]:
+    """The definitions and include paths, which clang shares with the build's compiler."""
+    words = shlex.split(command)
+    flags = [word for word in words if word.startswith(("-D", "-I", "-std"))]
+    return flags + [f"-isystem{words[i + 1]}" for i, word in enumerate(words) if word == "-isystem"]
+
+
+def main(build: Path) -> int:
+    sources = {}
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        path = Path(entry["file"])
+        if path.is_relative_to(ROOT) and path.relative_to(ROOT).parts[0] not in ("build", ".dev"):
+            sources.setdefault(path, flags_of(entry["command"]))
+
+    def tidy(path: Path) -> bool:
+        done = subprocess.run(
+            ["clang-tidy", "--quiet", path, "--", *sources[path]], capture_output=True, text=True
+        )
+        print(done.stdout, end="", flush=True)
+        return done.returncode == 0
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return 0 if all(list(pool.map(tidy, sources))) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))

@@ -1,0 +1,156 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <fstream>
+#include <thread>
+
+#include "formats/npy.h"
+#include "formats/pt2.h"
+#include "pumice/pumice.h"
+#include "reports/difference.h"
+#include "runtime/session.h"
+#include "vulkan/disk_cache.h"
+
+namespace pumice {
+namespace {
+
+constexpr const char* kDigits = PUMICE_EXAMPLES "/digits.pt2";
+
+const Options kOnGpu{.device = "0", .compute_units = ComputeUnits::GpuOnly};
+const Options kOnCpu{.compute_units = ComputeUnits::CpuOnly};
+
+Tensor digit() {
+  const Array array = read_npy(map_file(PUMICE_EXAMPLES "/digit.npy"));
+  return {array.dtype, array.shape, array.data, array.owner};
+}
+
+void expect_right(Model& model) {
+  static const Tensor expected = Model(kDigits, kOnCpu).run({digit()}).at(0);
+  EXPECT_TRUE(reports::difference(Array::of(model.run({digit()}).at(0)), Array::of(expected)).within(1e-4));
+}
+
+// Replaces a Vulkan function until the end of the scope.
+template <typename Function>
+auto replace(Function& slot, std::type_identity_t<Function> replacement) {
+  const Function original = std::exchange(slot, replacement);
+  return std::shared_ptr<void>(nullptr, [&slot, original](void*) { slot = original; });
+}
+
+TEST(Model, DescribesItsTensors) {
+  const Model model(kDigits, kOnCpu);
+  EXPECT_EQ(model.inputs().at(0).shape, (Extents{-1, 1, 8, 8}));
+  EXPECT_EQ(model.outputs().at(0).shape, (Extents{-1, 10}));
+  EXPECT_EQ(model.device(), "cpu");
+}
+
+TEST(Model, WeightsAreMappedNotCopied) {
+  const Bytes file = map_file(kDigits);
+  for (const auto& [name, array] : read_pt2(file).payloads) {
+    EXPECT_TRUE(array.data >= file.data.data() && array.data < file.data.data() + file.data.size()) << name;
+  }
+}
+
+TEST(Model, FiltersApplyFromCpp) {
+  Options options{.device = "0", .operator_blocklist = {"aten.linear"}};
+  Model model(kDigits, options);
+  expect_right(model);
+  EXPECT_NE(model.plan().text(true).find("aten.linear.default"), std::string::npos);
+  options.compute_units = ComputeUnits::GpuOnly;
+  EXPECT_THROW(Model(kDigits, options), Error);
+}
+
+TEST(Model, RefusesWrongInputs) {
+  Model model(kDigits, kOnCpu);
+  EXPECT_THROW(model.run({}), Error);
+  EXPECT_THROW(model.run({Tensor(DType::Float32, {1, 1, 8, 9})}), Error);
+  EXPECT_THROW(model.run({Tensor(DType::Int64, {1, 1, 8, 8})}), Error);
+}
+
+TEST(Model, AWarmCallSubmitsOnceAndRecordsAndAllocatesNothing) {
+  static int submissions = 0;
+  static const auto submit = vulkan::vk().QueueSubmit;
+  Model model(kDigits, kOnGpu);
+  expect_right(model);
+  const auto counted = replace(vulkan::vk().QueueSubmit, [](auto... arguments) {
+    ++submissions;
+    return submit(arguments...);
+  });
+  const auto no_memory = replace(vulkan::vk().AllocateMemory, [](auto...) { return VK_ERROR_UNKNOWN; });
+  const auto no_commands = replace(vulkan::vk().BeginCommandBuffer, [](auto...) { return VK_ERROR_UNKNOWN; });
+  expect_right(model);
+  EXPECT_EQ(submissions, 1);
+}
+
+TEST(Model, DeviceMemoryIsWhatThePlanSays) {
+  const Session session(kDigits, kOnGpu);
+  const std::string entry = fmt::format("\"peak_bytes\": {},", session.gpu()->device_bytes());
+  EXPECT_NE(plan(kDigits, kOnGpu).json().find(entry), std::string::npos);
+}
+
+TEST(Model, ThreadsShareADeviceAndTakeTurnsOnAModel) {
+  Model shared(kDigits, kOnGpu);
+  std::vector<std::jthread> threads;
+  for (int i = 0; i < 3; ++i) {
+    threads.emplace_back([&] {
+      Model own(kDigits, kOnGpu);
+      for (int call = 0; call < 10; ++call) expect_right(call % 2 == 0 ? own : shared);
+    });
+  }
+}
+
+TEST(Fallback, ARefusedPipelineGetsAPlainerKernel) {
+  static std::atomic<int> refusals = 1;
+  static const auto create = vulkan::vk().CreateComputePipelines;
+  const auto failing = replace(vulkan::vk().CreateComputePipelines, [](auto... arguments) {
+    return refusals-- > 0 ? VK_ERROR_UNKNOWN : create(arguments...);
+  });
+  Model model(kDigits, kOnGpu);
+  expect_right(model);
+  EXPECT_NE(model.plan().json().find("in a plainer kernel, because cannot create its pipeline"), std::string::npos);
+}
+
+TEST(Fallback, OpsWithNoPipelineAtAllGoToTheCpuWithTheReason) {
+  const auto failing = replace(vulkan::vk().CreateComputePipelines, [](auto...) { return VK_ERROR_UNKNOWN; });
+  Model model(kDigits, {.device = "0"});
+  expect_right(model);
+  EXPECT_NE(model.plan().json().find("\"gpu\": 0"), std::string::npos);
+  EXPECT_NE(model.plan().text(true).find("cannot create its pipeline"), std::string::npos);
+  EXPECT_THROW(Model(kDigits, kOnGpu), Error);
+}
+
+TEST(Fallback, RunningOutOfMemoryIsAnErrorThatTheModelSurvives) {
+  Model model(kDigits, kOnGpu);
+  {
+    const auto failing = replace(vulkan::vk().AllocateMemory, [](auto...) { return VK_ERROR_OUT_OF_DEVICE_MEMORY; });
+    std::vector<float> images(3 * 64);
+    EXPECT_THROW(model.run({Tensor(DType::Float32, {3, 1, 8, 8}, images.data())}), DeviceError);
+    EXPECT_THROW(Model(kDigits, kOnGpu), DeviceError);
+  }
+  expect_right(model);
+}
+
+TEST(Fallback, ALostDeviceIsAnErrorAndALaterLoadOpensAnother) {
+  Model model(kDigits, kOnGpu);
+  {
+    const auto failing = replace(vulkan::vk().QueueSubmit, [](auto...) { return VK_ERROR_DEVICE_LOST; });
+    EXPECT_THROW(model.run({digit()}), DeviceError);
+  }
+  EXPECT_THROW(model.run({digit()}), DeviceError);
+  Model again(kDigits, kOnGpu);
+  expect_right(again);
+}
+
+TEST(DiskCache, ADamagedEntryIsAMissAndTheSizeIsBounded) {
+  vulkan::trim_shader_cache(0);
+  vulkan::write_cached_shader("key", {{1, 2, 3}, "driver data"});
+  EXPECT_EQ(vulkan::read_cached_shader("key").value().pipeline, "driver data");
+  const auto folder = vulkan::cache_directory() / "shaders";
+  const std::filesystem::path entry = *std::filesystem::directory_iterator(folder);
+  std::fstream(entry, std::ios::in | std::ios::out).seekp(20) << 'x';
+  EXPECT_FALSE(vulkan::read_cached_shader("key"));
+  vulkan::trim_shader_cache(1);
+  EXPECT_TRUE(std::filesystem::is_empty(folder));
+}
+
+}  // namespace
+}  // namespace pumice

@@ -1,0 +1,64 @@
+import pytest
+import torch
+from support import BASE_TIER, CPU, GPU, assert_matches, randomize, save
+from torch import nn
+from torch.export import Dim
+
+import pumice
+
+
+def test_dynamic_height_and_width():
+    layers = [nn.Conv2d(3, 8, 3, 2, 1), nn.ReLU(), nn.MaxPool2d(3, 2, 1), nn.Conv2d(8, 8, 3, padding=1)]
+    module = randomize(nn.Sequential(*layers, nn.AdaptiveAvgPool2d(2), nn.Flatten()))
+    path = save(module, (torch.randn(1, 3, 32, 40),), dynamic_shapes=({2: Dim.AUTO, 3: Dim.AUTO},))
+    for options in (GPU, CPU):
+        model = pumice.load(path, **options)
+        for size in [(32, 40), (33, 21), (64, 27)]:
+            x = torch.randn(1, 3, *size)
+            assert_matches(model(x), module(x))
+
+
+def test_arithmetic_on_sizes():
+    def function(x):
+        n = x.shape[0]
+        return x[n // 2 :] * n**-0.5 + torch.arange(n // 2, n)[:, None], n * 3 + 1
+
+    path = save(function, (torch.randn(10, 4),), dynamic_shapes=({0: Dim.AUTO},))
+    for options in (GPU, CPU):
+        model = pumice.load(path, **options)
+        for rows in (10, 7, 100):
+            x = torch.randn(rows, 4)
+            assert_matches(model(x), function(x))
+
+
+def test_sizes_outside_what_was_exported_are_refused():
+    n = Dim("n", min=4, max=16)
+    shapes = ({0: n}, {0: 2 * n})
+    path = save(lambda a, b: a.sum() + b, (torch.ones(5), torch.ones(10)), dynamic_shapes=shapes)
+    model = pumice.load(path, **CPU)
+    assert model(torch.ones(4), torch.ones(8)).tolist() == [5] * 8
+    with pytest.raises(pumice.Error, match="dimension 0 must be between 4 and 16"):
+        model(torch.ones(17), torch.ones(34))
+    with pytest.raises(pumice.Error, match="must be 12, to agree with dimension 0 of"):
+        model(torch.ones(6), torch.ones(13))
+
+
+def test_a_branch_taken_at_export_is_guarded():
+    class Branch(nn.Module):
+        def forward(self, x):
+            return x + 1 if x.shape[0] % 4 == 0 else x - 1
+
+    model = pumice.load(save(Branch(), (torch.zeros(8),), dynamic_shapes=({0: Dim.AUTO},)), **CPU)
+    assert model(torch.zeros(12)).tolist() == [1] * 12
+    with pytest.raises(pumice.Error, match=r"% 4.*does not hold.*9 \(dimension 0 of x\)"):
+        model(torch.zeros(9))
+
+
+@pytest.mark.parametrize("options", [GPU, BASE_TIER, CPU])
+def test_an_index_out_of_range_is_an_error(options):
+    module = nn.Sequential(nn.Embedding(10, 4), nn.Tanh())
+    model = pumice.load(save(module, (torch.tensor([1, 2]),)), **options)
+    for bad in (10, -1, 2**32 + 1):
+        with pytest.raises(pumice.Error, match=f"aten.embedding.*index {bad} is out of range.* 10"):
+            model(torch.tensor([3, bad]))
+    assert_matches(model(torch.tensor([9, 0])), module(torch.tensor([9, 0])))

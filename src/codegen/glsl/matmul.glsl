@@ -128,6 +128,17 @@ void finish_pass(int pass) {
   }
 }
 
+void take_step(int slot, int step) {
+  int base = DIVIDE_REST(step, COPIES) * OPERANDS;
+  if (COPIES == 1 && step > 0) barrier();
+  share(slot, base);
+  fetch(slot, step + PREFETCH);
+  barrier();
+  multiply(base);
+}
+
+// The loops that hold a barrier are written out by macros. NVIDIA's compiler does not unroll them,
+// and then keeps the arrays that they index in memory.
 void main() {
   thread = THREAD;
   int unit = DIVIDE(thread, UNIT_THREADS);
@@ -145,17 +156,9 @@ void main() {
   }
   int steps = DIVIDE(DEPTH + TILE_DEPTH - 1, TILE_DEPTH);
   [[dont_unroll]] for (int first = 0; first < steps; first += PREFETCH) {
-    [[unroll]] for (int slot = 0; slot < PREFETCH; ++slot) {
-      int step = first + slot;
-      if (step < steps) {
-        int base = DIVIDE_REST(step, COPIES) * OPERANDS;
-        if (COPIES == 1 && step > 0) barrier();
-        share(slot, base);
-        fetch(slot, step + PREFETCH);
-        barrier();
-        multiply(base);
-      }
-    }
+#define STEP(slot) if (first + slot < steps) take_step(slot, first + slot);
+    FOR_PREFETCH(STEP)
   }
-  [[unroll]] for (int pass = 0; pass < PASSES; ++pass) finish_pass(pass);
+#define PASS(pass) finish_pass(pass);
+  FOR_PASSES(PASS)
 }

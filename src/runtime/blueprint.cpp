@@ -179,11 +179,14 @@ std::string Blueprint::rule_for(const Kernel& kernel, const Sizes& /*bucket*/) c
 }
 
 std::vector<Tile> Blueprint::tiles_for(const Sizes& bucket) const {
+  std::map<std::string, std::optional<Tile>> chosen;
   std::vector<Tile> tiles;
   std::vector<Rejection> rejections;
   for (const Kernel& kernel : compilation_->schedule.kernels) {
     try {
-      tiles.push_back(rank_tiles(kernel, profile_, bucket).at(0));
+      const auto known = chosen.try_emplace(problem_name(kernel, bucket)).first;
+      if (!known->second) known->second = rank_tiles(kernel, profile_, bucket).at(0);
+      tiles.push_back(*known->second);
     } catch (const Error& error) {
       rejections.push_back({kernel.ops, error.what()});
     }

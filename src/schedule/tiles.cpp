@@ -24,6 +24,11 @@ Expr row_items(const Kernel& kernel) {
   return kernel.lanes_in_columns ? kernel.rows : kernel.rows / kernel.lanes;
 }
 
+bool is_reread(const Kernel& kernel) {
+  return std::ranges::count(kernel.scalars, Scalar::Kind::Reduce, &Scalar::kind) > 1 ||
+         kernel.stores[0].offset.uses_index(index_id::kColumn);
+}
+
 // The first is the rule's choice; the rest are there for the tuner.
 std::vector<Tile> row_tiles(const Kernel& kernel, const DeviceProfile& profile,
                             const Sizes& sizes) {
@@ -36,17 +41,17 @@ std::vector<Tile> row_tiles(const Kernel& kernel, const DeviceProfile& profile,
   const int64_t rows = row_items(kernel).evaluate(sizes);
   const int64_t items =
       kernel.columns.evaluate(sizes) / (kernel.lanes_in_columns ? kernel.lanes : 1);
-  const auto reductions = std::ranges::count(kernel.scalars, Scalar::Kind::Reduce, &Scalar::kind);
   const int most = std::min(power_of_two_above(items),
                             most_threads(profile, kernel.lanes_in_columns ? 512 : 128));
   int sharing = power_of_two_above(
       ceil_div(int64_t{profile.cores} * kThreadsPerCore, std::max<int64_t>(rows, 1)));
   if (kernel.lanes_in_columns) {
     // A row that is read more than once stays in registers if each thread has one item of it.
-    const bool is_reread = reductions > 1 || kernel.stores[0].offset.uses_index(index_id::kColumn);
-    sharing = is_reread ? most : std::max(sharing, kCoalescedThreads);
-  } else if (items <= kShortRow) {
-    sharing = 1;
+    sharing = is_reread(kernel)
+                  ? most
+                  : std::max(std::min(sharing, power_of_two_above(items / 8)), kCoalescedThreads);
+  } else {
+    sharing = std::min(sharing, std::max(power_of_two_above(items / 8), 4));
   }
   std::vector<Tile> tiles;
   for (int columns = 1; columns <= most; columns *= 2) {
@@ -86,6 +91,21 @@ Expr workgroups_of(const Kernel& kernel, const Tile& tile) {
   if (kernel.kind == Template::Rows) return ceil_div(row_items(kernel), tile.rows);
   const Expr across = kernel.kind == Template::Matmul ? ceil_div(kernel.columns, tile.columns) : 1;
   return kernel.batch * ceil_div(kernel.rows, tile.rows) * across;
+}
+
+std::string problem_name(const Kernel& kernel, const Sizes& sizes) {
+  constexpr std::array kNames{"rows", "matmul", "attention", "scan", "sort"};
+  std::string name = fmt::format(
+      "{}{} {}", kNames.at(static_cast<size_t>(kernel.kind)),
+      kernel.uses_matrix_units ? " cooperative" : "",
+      fmt::join(
+          evaluate({kernel.batch, kernel.rows, kernel.columns, kernel.depth, kernel.keys}, sizes),
+          "x"));
+  if (kernel.kind == Template::Matmul) name += fmt::format(" gathers {}", gather_weight(kernel));
+  if (kernel.kind != Template::Rows) return name;
+  return fmt::format("{} lanes {} in {}{}", name, kernel.lanes,
+                     kernel.lanes_in_columns ? "columns" : "rows",
+                     is_reread(kernel) ? " reread" : "");
 }
 
 std::string rule_name(const Kernel& kernel, const DeviceProfile& profile) {

@@ -44,6 +44,9 @@ std::vector<Tile> rank_tiles(const Kernel& kernel, const DeviceProfile& profile,
 /// The number of workgroups, in terms of the sizes.
 Expr workgroups_of(const Kernel& kernel, const Tile& tile);
 
+/// Names all that the best tile depends on, such as "matmul cooperative 1x128x768x3072 ...".
+std::string problem_name(const Kernel& kernel, const Sizes& sizes);
+
 /// In words, how `rank_tiles` finds the first.
 std::string rule_name(const Kernel& kernel, const DeviceProfile& profile);
 

@@ -128,11 +128,17 @@ void finish_pass(int pass) {
   }
 }
 
+// PREFETCH steps are fetched together. Fetching one as each slot frees up gains nothing on
+// NVIDIA, where waiting for any load in a loop waits for the newest.
+void fetch_round(int first) {
+  [[unroll]] for (int slot = 0; slot < PREFETCH; ++slot) fetch(slot, first + slot);
+}
+
 void take_step(int slot, int step) {
   int base = DIVIDE_REST(step, COPIES) * OPERANDS;
   if (COPIES == 1 && step > 0) barrier();
   share(slot, base);
-  fetch(slot, step + PREFETCH);
+  if (slot == PREFETCH - 1 && (step + 1) * TILE_DEPTH < DEPTH) fetch_round(step + 1);
   barrier();
   multiply(base);
 }
@@ -150,7 +156,7 @@ void main() {
   first_row = DIVIDE_REST(DIVIDE(GROUP, across), down) * TILE_ROWS;
   batch = DIVIDE(GROUP, across * down);
 
-  [[unroll]] for (int slot = 0; slot < PREFETCH; ++slot) fetch(slot, slot);
+  fetch_round(0);
   [[unroll]] for (int i = 0; i < ROW_FRAGMENTS; ++i) {
     [[unroll]] for (int j = 0; j < COLUMN_FRAGMENTS; ++j) sums[i][j] = Sums(0.0);
   }

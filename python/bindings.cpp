@@ -7,6 +7,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "ops/table.h"
 #include "reports/plan.h"
 #include "runtime/option_names.h"
 
@@ -88,6 +89,11 @@ void define_module(nb::module_& module) {
   const nb::exception<DeviceError> device_error(module, "DeviceError", error);
   module.attr("__version__") = PUMICE_VERSION;
   module.def("take_notes", [] { return std::exchange(notes, {}); });
+  module.def("operators", [] {
+    std::vector<std::string> targets;
+    for (const auto& [target, _] : ops::Table::instance().definitions()) targets.push_back(target);
+    return targets;
+  });
   module.def("devices_json", [] { return devices_json(); }, Unlocked());
   module.def(
       "plan_json",

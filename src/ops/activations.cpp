@@ -37,9 +37,19 @@ void define_softmax(Table& table, std::string_view overloads, std::string_view s
   });
 }
 
-Value log_softmax(Value x, int axis) {
-  const Value shifted = x - reduce(ReduceOp::Max, x, {axis});
-  return shifted - log(sum(exp(shifted), {axis}));
+// A row that is wholly masked gives zeros.
+Value safe_softmax(Value x, int axis) {
+  return where(equals(reduce(ReduceOp::Max, x, {axis}), -kInfinity), 0, softmax(x, axis));
+}
+
+Value elu(Value x, double alpha, double scale, double input_scale) {
+  return where(x > 0, x * scale, expm1(x * input_scale) * (alpha * scale));
+}
+
+Value gated_linear_unit(Value x, const Call& call) {
+  const int axis = call.axis("dim", x.rank());
+  const Expr half = x.shape(axis) / 2;
+  return slice(x, axis, 0, half) * sigmoid(slice(x, axis, half, half));
 }
 
 }  // namespace
@@ -47,6 +57,11 @@ Value log_softmax(Value x, int axis) {
 Value softmax(Value x, int axis) {
   const Value weights = exp(x - reduce(ReduceOp::Max, x, {axis}));
   return weights / sum(weights, {axis});
+}
+
+Value log_softmax(Value x, int axis) {
+  const Value shifted = x - reduce(ReduceOp::Max, x, {axis});
+  return shifted - log(sum(exp(shifted), {axis}));
 }
 
 void refuse_training(bool training) {
@@ -68,7 +83,45 @@ void define_activations(Table& table) {
   define_activation(table, "leaky_relu", "self negative_slope=0.01", [](Value x, C call) {
     return where(x > 0, x, x * call.real("negative_slope"));
   });
+  define_activation(table, "prelu", "self weight", [](Value x, C call) {
+    const Value slope = call.operand("weight", x.dtype());
+    return where(x > 0, x, x * (x.rank() > 1 ? along(slope, 1, x.rank()) : reshape(slope, {})));
+  });
+  define_activation(table, "_prelu_kernel", "self weight", [](Value x, C call) {
+    return where(x > 0, x, x * call.operand("weight", x.dtype()));
+  });
+  define_activation(table, "rrelu",
+                    "self lower=0.125 upper=0.3333333333333333 training=False generator=None",
+                    [](Value x, C call) {
+                      refuse_training(call.flag("training"));
+                      return where(x > 0, x, x * ((call.real("lower") + call.real("upper")) / 2));
+                    });
+  define_activation(table, "elu", "self alpha=1 scale=1 input_scale=1", [](Value x, C call) {
+    return elu(x, call.real("alpha"), call.real("scale"), call.real("input_scale"));
+  });
+  define_activation(table, "celu", "self alpha=1", [](Value x, C call) {
+    return elu(x, call.real("alpha"), 1, 1 / call.real("alpha"));
+  });
+  define_activation(table, "selu", "self",
+                    [](Value x, C) { return elu(x, 1.6732632423543772, 1.0507009873554805, 1); });
+  define_activation(table, "softplus", "self beta=1 threshold=20", [](Value x, C call) {
+    const Value scaled = x * call.real("beta");
+    return where(scaled > call.real("threshold"), x, log1p(exp(scaled)) / call.real("beta"));
+  });
+  define_activation(table, "mish", "self", [](Value x, C) { return x * tanh(log1p(exp(x))); });
+  define_activation(table, "log_sigmoid", "self", [](Value x, C) { return log_sigmoid(x); });
+  define_activation(table, "glu", "self dim=-1", gated_linear_unit);
+  define_activation(table, "hardshrink", "self lambd=0.5",
+                    [](Value x, C call) { return where(abs(x) <= call.real("lambd"), 0, x); });
+  define_activation(table, "softshrink", "self lambd=0.5", [](Value x, C call) {
+    return x - clamp(x, -call.real("lambd"), call.real("lambd"));
+  });
+  table.define("threshold", "self threshold value", [](C call) {
+    const Value x = call.tensor("self");
+    return where(x <= call.operand("threshold", x.dtype()), call.operand("value", x.dtype()), x);
+  });
 
+  define_softmax(table, "_safe_softmax", "self dim dtype=None", safe_softmax);
   define_softmax(table, "softmax.int special_softmax", "self dim dtype=None", softmax);
   define_softmax(table, "_softmax", "self dim half_to_float", softmax);
   define_softmax(table, "log_softmax.int special_log_softmax", "self dim dtype=None", log_softmax);

@@ -1,6 +1,8 @@
 // New tensors, copies and conversions. Devices and memory formats are ours to choose.
 #include <cmath>
+#include <numbers>
 
+#include "ops/functions.h"
 #include "ops/table.h"
 
 namespace pumice::ops {
@@ -38,14 +40,26 @@ void define_fill(Table& table, std::string_view name, double number) {
                });
 }
 
+// An argument that is a whole number, even if it is written as a float.
+std::optional<Expr> whole(const Call& call, std::string_view name, int64_t if_none) {
+  if (!call.given(name)) return if_none;
+  const auto* real = call[name].as<double>();
+  if (!real) return call.size(name);
+  if (*real != std::floor(*real) || std::abs(*real) > 0x1p53) return std::nullopt;
+  return static_cast<int64_t>(*real);
+}
+
 Value arange(const Call& call) {
   const DType natural = promote(call.result_type({"start", "end", "step"}), DType::Int64);
   const DType dtype = call.dtype("dtype", natural);
-  if (!is_floating(natural)) {
-    const Expr start = call.given("start") ? call.size("start") : 0;
-    const Expr step = call.given("step") ? call.size("step") : 1;
+  const std::optional<Expr> whole_start = whole(call, "start", 0);
+  const std::optional<Expr> whole_end = whole(call, "end", 0);
+  const std::optional<Expr> whole_step = whole(call, "step", 1);
+  if (whole_start && whole_end && whole_step) {
+    const Expr& start = *whole_start;
+    const Expr& step = *whole_step;
     if (step == 0) fail("its step must not be 0");
-    const Expr span = call.size("end") - start;
+    const Expr span = *whole_end - start;
     const Expr length = max(step.hint() > 0 ? ceil_div(span, step) : ceil_div(-span, -step), 0);
     // The arithmetic is on tensors, whose integers are wider than a kernel's indices.
     Value values = iota(call.graph, {length}, Expr::index(0, length), DType::Int64);
@@ -53,6 +67,7 @@ Value arange(const Call& call) {
     if (start != 0) values = values + iota(call.graph, {}, start, DType::Int64);
     return cast(values, dtype);
   }
+  if (!is_floating(dtype)) fail("for an integer dtype, its bounds and step must be whole numbers");
   const double start = call.given("start") ? call.real("start") : 0;
   const double step = call.given("step") ? call.real("step") : 1;
   const double count = std::ceil((call.real("end") - start) / step);
@@ -60,6 +75,48 @@ Value arange(const Call& call) {
   const Expr length = static_cast<int64_t>(count);
   return cast(iota(call.graph, {length}, Expr::index(0, length), DType::Float64) * step + start,
               dtype);
+}
+
+// Fixed lengths are computed once, at load, where float64 costs nothing.
+DType working_dtype(const Expr& length, DType dtype) {
+  return length.is_constant() ? DType::Float64 : promote(dtype, DType::Float32);
+}
+
+// Counts from the nearer end, so that both ends are exact.
+Value evenly_spaced(const Call& call, DType dtype) {
+  const Expr steps = call.size("steps");
+  const bool from_data = call["start"].as<Value>() || call["end"].as<Value>() ||
+                         call["start"].as<Scalar>() || call["end"].as<Scalar>();
+  const DType wide = from_data ? promote(dtype, DType::Float32) : working_dtype(steps, dtype);
+  const auto bound = [&](std::string_view name) {
+    const bool truncates = !is_floating(dtype) && !call.given("base");
+    return truncates ? cast(call.operand(name, dtype), wide) : call.operand(name, wide);
+  };
+  const Value own = count_up(call.graph, steps, wide);
+  const Value last = size_like(own, max(steps - 1, 1));
+  const Value step = (bound("end") - bound("start")) / last;
+  return where(2 * own < last, bound("start") + own * step, bound("end") - (last - own) * step);
+}
+
+Value eye(const Call& call) {
+  const Shape shape{call.size("n"), call.size(call.given("m") ? "m" : "n")};
+  return iota(call.graph, shape, equal(Expr::index(0, shape[0]), Expr::index(1, shape[1])),
+              call.dtype("dtype", DType::Float32));
+}
+
+// a0 - a1 cos(t) + a2 cos(2 t), over one turn.
+void define_window(Table& table, std::string_view name, double a0, double a1, double a2) {
+  const auto lower = [=](const Call& call) {
+    const Expr length = call.size("window_length");
+    const DType dtype = call.dtype("dtype", DType::Float32);
+    const Value own = count_up(call.graph, length, working_dtype(length, dtype));
+    const Value turn = size_like(own, max(length - (call.flag("periodic") ? 0 : 1), 1));
+    const Value angle = own * (2 * std::numbers::pi) / turn;
+    const Value values = a0 - a1 * map(MapOp::Cos, angle) + a2 * map(MapOp::Cos, 2 * angle);
+    return cast(where(equals(size_like(own, length), 1), 1, values), dtype);
+  };
+  table.define(fmt::format("{0}_window {0}_window.periodic", name),
+               with_options("window_length periodic=True"), lower);
 }
 
 Value converted(const Call& call) {
@@ -87,9 +144,33 @@ void define_creation(Table& table) {
   table.define("arange", with_options("end"), arange);
   table.define("arange.start", with_options("start end"), arange);
   table.define("arange.start_step", with_options("start end step=1"), arange);
+  table.define(
+      "empty_strided empty_permuted", with_options("size arrangement"),
+      [](const Call& call) { return filled(call, call.sizes("size"), DType::Float32, 0); });
+  table.define("new_empty_strided", with_options("self size stride"), [](const Call& call) {
+    return filled(call, call.sizes("size"), call.tensor("self").dtype(), 0);
+  });
+  table.define("eye", with_options("n"), eye);
+  table.define("eye.m", with_options("n m"), eye);
+  for (const char* overload : {"default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor"}) {
+    table.define(fmt::format("linspace.{}", overload), with_options("start end steps"),
+                 [](const Call& call) {
+                   const DType dtype = call.dtype("dtype", DType::Float32);
+                   return cast(evenly_spaced(call, dtype), dtype);
+                 });
+    table.define(fmt::format("logspace.{}", overload), with_options("start end steps base=10.0"),
+                 [](const Call& call) {
+                   const DType dtype = call.dtype("dtype", DType::Float32);
+                   return cast(map(MapOp::Pow, call.real("base"), evenly_spaced(call, dtype)),
+                               dtype);
+                 });
+  }
+  define_window(table, "hann", 0.5, 0.5, 0);
+  define_window(table, "hamming", 0.54, 0.46, 0);
+  define_window(table, "blackman", 0.42, 0.5, 0.08);
 
-  table.define("clone lift_fresh_copy alias_copy detach_copy", "self memory_format=None",
-               converted);
+  table.define("clone conj_physical _conj_physical lift_fresh_copy alias_copy detach_copy",
+               "self memory_format=None", converted);
   table.define("_to_copy", with_options("self") + " non_blocking=False", converted);
   const auto define_to = [&](std::string_view overload, std::string_view leading) {
     table.define(overload,

@@ -55,19 +55,62 @@ Value floor_divide(Value a, Value b) {
   return where(equals(b, 0), a / b, whole - correction);
 }
 
-// A driver's pow is inexact, so common exponents are multiplications and roots.
-Value power(Value x, Value exponent) {
-  const auto* literal = exponent.node().as<prim::Literal>();
-  if (!literal || exponent.rank() > 0) return map(MapOp::Pow, x, exponent);
-  const double n = as_double(literal->value);
-  if (n == 0) return full_like(x, 1.0);
-  if (n == 1) return x;
-  if (n == 2) return x * x;
-  if (n == 3) return x * x * x;
-  if (is_floating(x.dtype()) && n == 0.5) return sqrt(x);
-  if (is_floating(x.dtype()) && n == -0.5) return rsqrt(x);
-  if (is_floating(x.dtype()) && (n == -1 || n == -2)) return 1 / (n == -1 ? x : x * x);
-  return map(MapOp::Pow, x, exponent);
+// atan2 is the one primitive that tells -0 from 0.
+Value sign_bit(Value x) {
+  return is_floating(x.dtype()) ? (x < 0) | (equals(x, 0) & (map(MapOp::Atan2, widen(x), -1) < 0))
+                                : x < 0;
+}
+
+Value sign(Value x) {
+  return x.dtype() == DType::Bool ? x : cast(x > 0, x.dtype()) - cast(x < 0, x.dtype());
+}
+
+Value round_to_decimals(const Call& call) {
+  const Value x = call.tensor("self");
+  const double decimals = call.real("decimals");
+  const double scale = std::pow(10, std::abs(decimals));
+  const Value wide = widen(x);
+  return cast(decimals < 0 ? map(MapOp::Round, wide / scale) * scale
+                           : map(MapOp::Round, wide * scale) / scale,
+              x.dtype());
+}
+
+double largest_finite(DType dtype) {
+  if (is_half(dtype)) return dtype == DType::Float16 ? 0x1.ffcp15 : 0x1.fep127;
+  return dtype == DType::Float32 ? std::numeric_limits<float>::max()
+                                 : std::numeric_limits<double>::max();
+}
+
+Value nan_to_num(const Call& call) {
+  const Value x = call.tensor("self");
+  if (!is_floating(x.dtype())) return x;
+  const auto number = [&](std::string_view name, double if_none) {
+    return call.given(name) ? call.real(name) : if_none;
+  };
+  const double largest = largest_finite(x.dtype());
+  const Value bounded = where(equals(x, kInfinity), number("posinf", largest),
+                              where(equals(x, -kInfinity), number("neginf", -largest), x));
+  return where(is_nan(x), number("nan", 0), bounded);
+}
+
+Value is_close(const Call& call) {
+  const Value a = widen(call.tensor("self"));
+  const Value b = call.operand("other", a.dtype());
+  const Value gap = abs(a - b);
+  const Value near = (gap < kInfinity) & (gap <= call.real("atol") + call.real("rtol") * abs(b));
+  const Value close = equals(a, b) | near;
+  return call.flag("equal_nan") ? close | (is_nan(a) & is_nan(b)) : close;
+}
+
+// Exact at both ends.
+Value lerp(const Call& call) {
+  const DType dtype = call.result_type({"self", "end"});
+  const Value start = widen(call.operand("self", dtype));
+  const Value end = call.operand("end", start.dtype());
+  const Value weight = call.operand("weight", start.dtype());
+  return cast(
+      where(abs(weight) < 0.5, start + weight * (end - start), end - (end - start) * (1 - weight)),
+      dtype);
 }
 
 void define_functions(Table& table) {
@@ -88,6 +131,10 @@ void define_functions(Table& table) {
   rounding("ceil", [](Value x) { return -map(MapOp::Floor, -x); });
   rounding("round", unary(MapOp::Round));
   rounding("trunc fix", unary(MapOp::Trunc));
+  table.define("round.decimals", "self decimals", round_to_decimals);
+  define_unary(table, "frac", [](Value x) { return x - map(MapOp::Trunc, x); });
+  define_unary(table, "sign sgn", sign, promoted);
+  table.define("nan_to_num", "self nan=None posinf=None neginf=None", nan_to_num);
 }
 
 void define_arithmetic(Table& table) {
@@ -103,26 +150,50 @@ void define_arithmetic(Table& table) {
     });
   };
   with_alpha("add.Tensor add.Scalar", MapOp::Add, "self", "other");
-  with_alpha("sub.Tensor sub.Scalar subtract.Tensor", MapOp::Sub, "self", "other");
+  with_alpha("sub.Tensor sub.Scalar subtract.Tensor subtract.Scalar", MapOp::Sub, "self", "other");
   with_alpha("rsub.Tensor rsub.Scalar", MapOp::Sub, "other", "self");
-  define_binary(table, "mul.Tensor mul.Scalar multiply.Tensor", binary(MapOp::Mul));
-  define_binary(table, "div.Tensor div.Scalar true_divide.Tensor", binary(MapOp::Div), floating);
+  define_binary(table, "mul.Tensor mul.Scalar multiply.Tensor multiply.Scalar", binary(MapOp::Mul));
+  define_binary(
+      table,
+      "div.Tensor div.Scalar divide.Tensor divide.Scalar true_divide.Tensor true_divide.Scalar",
+      binary(MapOp::Div), floating);
   define_binary(table, "floor_divide floor_divide.Scalar", floor_divide);
   define_binary(table, "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", remainder);
   define_binary(table, "fmod.Tensor fmod.Scalar", binary(MapOp::Rem));
-  define_binary(table, "pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar pow.Tensor", power);
+  define_binary(table, "pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar pow.Tensor",
+                [](Value x, Value exponent) { return power(x, exponent); });
+  define_binary(table, "float_power.Tensor_Tensor float_power.Tensor_Scalar float_power.Scalar",
+                binary(MapOp::Pow), [](DType) { return DType::Float64; });
+  define_binary(table, "copysign.Tensor copysign.Scalar", copy_sign, floating);
+  define_binary(table, "heaviside", [](Value x, Value at_zero) {
+    return where(equals(x, 0), at_zero, cast(x > 0, x.dtype()));
+  });
+  define_binary(table, "fmin", [](Value a, Value b) { return where(is_nan(a) | (b < a), b, a); });
+  define_binary(table, "fmax", [](Value a, Value b) { return where(is_nan(a) | (b > a), b, a); });
+  table.define("lerp.Scalar lerp.Tensor", "self end weight", lerp);
+  for (const MapOp op : {MapOp::Mul, MapOp::Div}) {
+    table.define(
+        fmt::format("addc{}", name_of(op)), "self tensor1 tensor2 value=1", [=](const Call& call) {
+          const DType dtype = call.result_type({"self", "tensor1", "tensor2"});
+          const DType wide = is_half(dtype) ? DType::Float32 : dtype;
+          const Value scaled = call.operand("value", wide) * call.operand("tensor1", wide);
+          return cast(call.operand("self", wide) + map(op, scaled, call.operand("tensor2", wide)),
+                      dtype);
+        });
+  }
   define_binary(table, "atan2 arctan2", binary(MapOp::Atan2), floating);
   define_binary(table, "minimum min.other", binary(MapOp::Min));
   define_binary(table, "maximum max.other", binary(MapOp::Max));
-  table.define("div.Tensor_mode div.Scalar_mode", "self other rounding_mode", [](const Call& call) {
-    DType dtype = call.result_type({"self", "other"});
-    if (!call.given("rounding_mode")) dtype = floating(dtype);
-    const Value a = call.operand("self", dtype);
-    const Value b = call.operand("other", dtype);
-    if (!call.given("rounding_mode")) return a / b;
-    if (call.text("rounding_mode") == "floor") return floor_divide(a, b);
-    return is_floating(dtype) ? map(MapOp::Trunc, a / b) : a / b;
-  });
+  table.define("div.Tensor_mode div.Scalar_mode divide.Tensor_mode divide.Scalar_mode",
+               "self other rounding_mode", [](const Call& call) {
+                 DType dtype = call.result_type({"self", "other"});
+                 if (!call.given("rounding_mode")) dtype = floating(dtype);
+                 const Value a = call.operand("self", dtype);
+                 const Value b = call.operand("other", dtype);
+                 if (!call.given("rounding_mode")) return a / b;
+                 if (call.text("rounding_mode") == "floor") return floor_divide(a, b);
+                 return is_floating(dtype) ? map(MapOp::Trunc, a / b) : a / b;
+               });
 
   const auto clamp = [](const Call& call) {
     const DType dtype = call.result_type({"self", "min", "max"});
@@ -141,21 +212,40 @@ void define_logic(Table& table) {
     define_binary(table, fmt::format("{0}.Tensor {0}.Scalar", name), function);
   };
   both_overloads("eq", binary(MapOp::Equal));
-  both_overloads("ne", [](Value a, Value b) { return ~equals(a, b); });
-  both_overloads("lt", binary(MapOp::Less));
-  both_overloads("le", binary(MapOp::LessEqual));
-  both_overloads("gt", [](Value a, Value b) { return a > b; });
-  both_overloads("ge", [](Value a, Value b) { return a >= b; });
+  const auto both_names = [&](std::string_view name, std::string_view alias,
+                              const Binary& function) {
+    both_overloads(name, function);
+    both_overloads(alias, function);
+  };
+  both_names("ne", "not_equal", [](Value a, Value b) { return ~equals(a, b); });
+  both_names("lt", "less", binary(MapOp::Less));
+  both_names("le", "less_equal", binary(MapOp::LessEqual));
+  both_names("gt", "greater", [](Value a, Value b) { return a > b; });
+  both_names("ge", "greater_equal", [](Value a, Value b) { return a >= b; });
   for (const MapOp op : {MapOp::And, MapOp::Or, MapOp::Xor}) {
     both_overloads(fmt::format("bitwise_{}", name_of(op)), binary(op));
+    define_binary(table, fmt::format("bitwise_{}.Scalar_Tensor", name_of(op)), binary(op));
     both_overloads(fmt::format("__{}__", name_of(op)), binary(op));
     define_binary(table, fmt::format("logical_{}", name_of(op)), binary(op), boolean);
   }
   both_overloads("__lshift__", binary(MapOp::ShiftLeft));
   both_overloads("__rshift__", binary(MapOp::ShiftRight));
+  for (const auto& [side, op] :
+       {std::pair{"left", MapOp::ShiftLeft}, {"right", MapOp::ShiftRight}}) {
+    for (const char* overload : {"Tensor", "Tensor_Scalar", "Scalar_Tensor"}) {
+      define_binary(table, fmt::format("bitwise_{}_shift.{}", side, overload), binary(op));
+    }
+  }
   define_unary(table, "bitwise_not", unary(MapOp::Not), promoted);
   define_unary(table, "logical_not", unary(MapOp::Not), boolean);
   define_unary(table, "isnan", is_nan, promoted);
+  define_unary(table, "isinf", is_infinite);
+  define_unary(table, "isposinf", [](Value x) { return equals(x, kInfinity); });
+  define_unary(table, "isneginf", [](Value x) { return equals(x, -kInfinity); });
+  define_unary(table, "isfinite", [](Value x) { return ~(is_nan(x) | is_infinite(x)); });
+  define_unary(table, "isreal", [](Value x) { return full_like(x, 1.0); }, boolean);
+  define_unary(table, "signbit", sign_bit, promoted);
+  table.define("isclose", "self other rtol=1e-5 atol=1e-8 equal_nan=False", is_close);
 
   table.define("where.self where.ScalarOther where.ScalarSelf where.Scalar", "condition self other",
                [](const Call& call) {
@@ -170,6 +260,23 @@ void define_logic(Table& table) {
 }
 
 }  // namespace
+
+// A driver's pow is inexact, so common exponents are multiplications and roots.
+Value power(Value x, Value exponent) {
+  const auto* literal = exponent.node().as<prim::Literal>();
+  if (!literal || exponent.rank() > 0) return map(MapOp::Pow, x, exponent);
+  const double n = as_double(literal->value);
+  if (n == 0) return full_like(x, 1.0);
+  if (n == 1) return x;
+  if (n == 2) return x * x;
+  if (n == 3) return x * x * x;
+  if (is_floating(x.dtype()) && n == 0.5) return sqrt(x);
+  if (is_floating(x.dtype()) && n == -0.5) return rsqrt(x);
+  if (is_floating(x.dtype()) && (n == -1 || n == -2)) return 1 / (n == -1 ? x : x * x);
+  return map(MapOp::Pow, x, exponent);
+}
+
+Value copy_sign(Value x, Value sign) { return where(sign_bit(sign), -abs(x), abs(x)); }
 
 void define_elementwise(Table& table) {
   define_functions(table);

@@ -1,4 +1,6 @@
 // Matrix products.
+#include <algorithm>
+
 #include "ops/functions.h"
 #include "ops/table.h"
 
@@ -10,43 +12,112 @@ Value times_matrix(Value a, Value matrix, std::optional<Value> bias = {}) {
   const Expr inner = a.shape(-1);
   const Shape leading = part(a.shape(), 0, a.rank() - 1);
   Value rows = matmul(reshape(a, {product(leading), inner}), matrix);
-  if (bias) rows = rows + *bias;
+  if (bias) rows = rows + cast(*bias, rows.dtype());
   return reshape(rows, joined(leading, Shape{matrix.shape(1)}));
 }
 
-Value general_matmul(Value a, Value b) {
-  if (b.rank() == 1) return squeeze(times_matrix(a, unsqueeze(b, 1)), {a.rank() - 1});
-  if (b.rank() == 2) return times_matrix(a, b);
-  if (a.rank() == 1) return squeeze(matmul(unsqueeze(a, 0), b), {b.rank() - 2});
-  return matmul(a, b);
-}
-
-Value scaled_sum(const Call& call) {
-  Value result = general_matmul(call.tensor("a"), call.tensor("b"));
+// beta * self + alpha * result.
+Value scaled_sum(const Call& call, Value result) {
   if (call.real("alpha") != 1) result = result * call.real("alpha");
   if (call.real("beta") == 0) return result;
   const Value addend = call.operand("self", result.dtype());
   return result + (call.real("beta") == 1 ? addend : addend * call.real("beta"));
 }
 
+Value chain_product(const Call& call) {
+  const Values factors = call.tensors("tensors");
+  if (factors.empty()) fail("it needs at least one tensor");
+  Value result = factors[0];
+  for (size_t i = 1; i < factors.size(); ++i) result = general_matmul(result, factors[i]);
+  return result;
+}
+
+Value matrix_power(const Call& call) {
+  Value square = call.tensor("self");
+  if (call.integer("n") < 0) fail("its n must not be negative");
+  const Shape plane{square.shape(-2), square.shape(-1)};
+  const Expr on_diagonal = equal(Expr::index(0, plane[0]), Expr::index(1, plane[1]));
+  std::optional<Value> result;
+  for (int64_t bits = call.integer("n"); bits != 0; bits >>= 1, square = matmul(square, square)) {
+    if (bits & 1) result = result ? matmul(*result, square) : square;
+  }
+  return result.value_or(
+      broadcast_to(iota(call.graph, plane, on_diagonal, square.dtype()), square.shape()));
+}
+
+Value kronecker(const Call& call) {
+  const DType dtype = call.result_type({"self", "other"});
+  Value a = call.operand("self", dtype);
+  Value b = call.operand("other", dtype);
+  while (a.rank() < b.rank()) a = unsqueeze(a, 0);
+  while (b.rank() < a.rank()) b = unsqueeze(b, 0);
+  for (int axis = 0; axis < a.rank(); ++axis) {
+    const Expr block = b.shape(axis);
+    const Expr length = a.shape(axis) * block;
+    a = remap_axis(a, axis, length, [&](const Expr& i) { return i / block; });
+    b = remap_axis(b, axis, length, [&](const Expr& i) { return i % block; });
+  }
+  return a * b;
+}
+
+Value cross(const Call& call) {
+  const Value a = call.tensor("self");
+  const Value b = of_rank(call.operand("other", a.dtype()), a.rank(), "other");
+  const auto first_of_three = std::ranges::find(a.shape(), Expr(3)) - a.shape().begin();
+  const int axis = wrap_axis(call.given("dim") ? call.integer("dim") : first_of_three, a.rank());
+  if (a.shape(axis) != 3 || b.shape(axis) != 3) fail("its vectors must have 3 elements");
+  const auto ahead = [&](Value x, int steps) {
+    return remap_axis(x, axis, 3, [&](const Expr& i) { return (i + steps) % 3; });
+  };
+  return ahead(a, 1) * ahead(b, 2) - ahead(a, 2) * ahead(b, 1);
+}
+
 }  // namespace
+
+Value general_matmul(Value a, Value b) {
+  if (a.rank() == 0 || b.rank() == 0) fail("its operands must have at least one axis");
+  if (b.rank() == 1) return squeeze(times_matrix(a, unsqueeze(b, 1)), {a.rank() - 1});
+  if (b.rank() == 2) return times_matrix(a, b);
+  if (a.rank() == 1) return squeeze(matmul(unsqueeze(a, 0), b), {b.rank() - 2});
+  return matmul(a, b);
+}
 
 Value linear(Value x, Value weight, std::optional<Value> bias) {
   if (weight.rank() == 2 && (!bias || bias->rank() <= 1)) {
     return times_matrix(x, transpose(weight, 0, 1), bias);
   }
   const Value result = general_matmul(x, transpose(weight, 0, weight.rank() - 1));
-  return bias ? result + *bias : result;
+  return bias ? result + cast(*bias, result.dtype()) : result;
 }
 
 void define_linear(Table& table) {
   table.define("linear", "input weight bias=None", [](const Call& call) {
-    return linear(call.tensor("input"), call.tensor("weight"),
-                  call.given("bias") ? std::optional(call.tensor("bias")) : std::nullopt);
+    return linear(call.tensor("input"), call.tensor("weight"), optional_tensor(call, "bias"));
   });
   table.define("matmul linalg_matmul mm bmm mv dot vdot", "a b",
                [](const Call& call) { return general_matmul(call.tensor("a"), call.tensor("b")); });
-  table.define("addmm baddbmm addmv", "self a b beta=1 alpha=1", scaled_sum);
+  constexpr std::string_view kScaledSum = "self a b beta=1 alpha=1";
+  table.define("addmm baddbmm addmv", kScaledSum, [](const Call& call) {
+    return scaled_sum(call, general_matmul(call.tensor("a"), call.tensor("b")));
+  });
+  table.define("addbmm", kScaledSum, [](const Call& call) {
+    const Bound equation{std::string("bij,bjk->ik")};
+    return scaled_sum(
+        call, invoke(call.graph, "einsum", {equation, {Bound::List{call["a"], call["b"]}}})[0]);
+  });
+  table.define("addr", kScaledSum, [](const Call& call) {
+    const DType dtype = call.result_type({"self", "a", "b"});
+    return scaled_sum(call, along(call.operand("a", dtype), 0, 2) * call.operand("b", dtype));
+  });
+  table.define("linalg_vecdot", "x y dim=-1", [](const Call& call) {
+    const Value terms = call.tensor("x") * call.operand("y", call.tensor("x").dtype());
+    return invoke(call.graph, "sum.dim_IntList", {{terms}, call["dim"]});
+  });
+  table.define("linalg_multi_dot chain_matmul", "tensors", chain_product);
+  table.define("matrix_power linalg_matrix_power", "self n", matrix_power);
+  table.define("kron", "self other", kronecker);
+  table.define("cross", "self other dim=None", cross);
+  table.define("linalg_cross", "self other dim=-1", cross);
 }
 
 }  // namespace pumice::ops

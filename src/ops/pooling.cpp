@@ -7,9 +7,8 @@
 namespace pumice::ops {
 namespace {
 
-Window sliding_window(const Call& call, int spatial) {
-  const Value x = call.tensor("self");
-  if (x.rank() <= spatial) fail("its input needs a channel axis");
+Window sliding_window(const Call& call, const Shape& image, int spatial) {
+  if (std::ssize(image) <= spatial) fail("its input needs a channel axis");
   const Extents kernel = call.integers("kernel_size", spatial);
   Window window{{kernel.begin(), kernel.end()},
                 call.integers("stride").empty() ? kernel : call.integers("stride", spatial),
@@ -19,7 +18,7 @@ Window sliding_window(const Call& call, int spatial) {
     if (std::min({kernel[i], window.stride[i], window.dilation[i]}) < 1 || window.padding[i] < 0) {
       fail("its kernel, stride and dilation must be positive");
     }
-    const Expr length = x.shape(i - spatial) + window.padding[i];
+    const Expr length = image.end()[i - spatial] + window.padding[i];
     Expr slack = length + window.padding[i] - (window.size[i] - 1) * window.dilation[i] - 1;
     // A last, partial window counts if it starts inside the input.
     if (call.flag("ceil_mode")) slack = min(slack + window.stride[i] - 1, length - 1);
@@ -27,6 +26,10 @@ Window sliding_window(const Call& call, int spatial) {
     window.positions.push_back(max(slack, 0) / window.stride[i] + 1);
   }
   return window;
+}
+
+Window sliding_window(const Call& call, int spatial) {
+  return sliding_window(call, call.tensor("self").shape(), spatial);
 }
 
 Value reduce_windows(ReduceOp op, Value windows, int spatial) {
@@ -40,21 +43,43 @@ Value max_pool(const Call& call, int spatial) {
                         spatial);
 }
 
-// The position of each maximum within its plane: the first, or the last NaN.
-Values max_pool_with_indices(const Call& call, int spatial) {
-  const Value x = call.tensor("self");
-  const Window window = sliding_window(call, spatial);
+// Each element's position within its plane of `spatial` axes.
+Value plane_positions(Value x, int spatial) {
   const Shape plane = part(x.shape(), x.rank() - spatial, x.rank());
-  const Value position = iota(call.graph, plane, flatten(axes_of(plane), plane), DType::Int32);
-  const Value values = windows(x, window, lowest(x.dtype()));
-  const Value largest = max_pool(call, spatial);
-  const Value none = full(call.graph, {}, highest(DType::Int32), DType::Int32);
-  const Value candidates = windows(position, window, highest(DType::Int32));
+  return iota(*x.graph, plane, flatten(axes_of(plane), plane), DType::Int32);
+}
+
+// Each maximum, and its position within its plane: the first, or the last NaN.
+Values maxima_and_positions(Value x, int spatial,
+                            const std::function<Value(Value, Number)>& windows_of) {
+  const Value values = windows_of(x, lowest(x.dtype()));
+  const Value largest = reduce_windows(ReduceOp::Max, values, spatial);
+  const Value none = full(*x.graph, {}, highest(DType::Int32), DType::Int32);
+  const Value candidates = windows_of(plane_positions(x, spatial), highest(DType::Int32));
   const Value matches =
       equals(values, reshape(largest, joined(largest.shape(), Shape(spatial, 1))));
   const Value rank = where(is_nan(values), -1 - candidates, where(matches, candidates, none));
   const Value best = reduce_windows(ReduceOp::Min, rank, spatial);
   return {largest, cast(where(best < 0, -1 - best, best), DType::Int64)};
+}
+
+Values max_pool_with_indices(const Call& call, int spatial) {
+  const Window window = sliding_window(call, spatial);
+  return maxima_and_positions(call.tensor("self"), spatial,
+                              [&](Value x, Number fill) { return windows(x, window, fill); });
+}
+
+Value max_unpool(const Call& call, int spatial) {
+  const Value x = call.tensor("self");
+  const Shape plane = call.sizes("output_size");
+  const int leading = x.rank() - spatial;
+  if (leading < 0 || std::ssize(plane) != spatial) fail("it needs {} output sizes", spatial);
+  const Shape batch = part(x.shape(), 0, leading);
+  const Coordinates own = axes_of(batch);
+  IndirectMap target{{own.begin(), own.end()}};
+  target.coordinates.emplace_back();
+  const Value zeros = full(call.graph, joined(batch, Shape{product(plane)}), {}, x.dtype());
+  return reshape(scatter(zeros, x, target, {call.tensor("indices")}), joined(batch, plane));
 }
 
 Value average_pool(const Call& call, int spatial) {
@@ -73,9 +98,13 @@ Value average_pool(const Call& call, int spatial) {
               call.tensor("self").dtype());
 }
 
+struct AdaptiveWindows {
+  Value values;
+  Expr count;  // of the elements in each window
+};
+
 // Windows differ in length, so each is padded to the longest.
-Value adaptive_average_pool(const Call& call, int spatial) {
-  const Value x = widen(call.tensor("self"));
+AdaptiveWindows adaptive_windows(const Call& call, int spatial, Value x, Number fill) {
   Shape positions = call.sizes("output_size");
   if (positions.size() == 1) positions.assign(spatial, Expr(positions[0]));
   const int leading = x.rank() - spatial;
@@ -96,9 +125,58 @@ Value adaptive_average_pool(const Call& call, int spatial) {
     valid = valid * less(step, extent);
     count = count * extent;
   }
-  const Value total = reduce_windows(ReduceOp::Sum, reindex(x, shape, source, valid), spatial);
+  return {reindex(x, shape, source, valid, fill), count};
+}
+
+Value adaptive_average_pool(const Call& call, int spatial) {
+  const Value x = widen(call.tensor("self"));
+  const auto [values, count] = adaptive_windows(call, spatial, x, {});
+  const Value total = reduce_windows(ReduceOp::Sum, values, spatial);
   return cast(total / iota(call.graph, total.shape(), count, x.dtype()),
               call.tensor("self").dtype());
+}
+
+Values adaptive_max_pool(const Call& call, int spatial) {
+  if (call.tensor("self").rank() <= spatial) fail("its input needs a channel axis");
+  return maxima_and_positions(call.tensor("self"), spatial, [&](Value x, Number fill) {
+    return adaptive_windows(call, spatial, x, fill).values;
+  });
+}
+
+// [..., C, H, W] to [..., C * window, positions].
+Value image_to_columns(const Call& call) {
+  const Value x = call.tensor("self");
+  const Window window = sliding_window(call, 2);
+  const int channel = x.rank() - 3;
+  const std::vector<int> order =
+      joined(axis_range(0, channel + 1), axis_range(channel + 3, channel + 5),
+             axis_range(channel + 1, channel + 3));
+  const Shape matrix{x.shape(channel) * product(window.size), product(window.positions)};
+  return reshape(permute(windows(x, window), order), joined(part(x.shape(), 0, channel), matrix));
+}
+
+// The reverse, summing where windows overlap. Each element looks for the windows that hold it.
+Value columns_to_image(const Call& call) {
+  const Value x = call.tensor("self");
+  const Shape plane = call.sizes("output_size");
+  if (plane.size() != 2 || x.rank() < 2) fail("it needs a matrix and 2 output sizes");
+  const Window window = sliding_window(call, joined(Shape{1}, plane), 2);
+  const Shape channels =
+      joined(part(x.shape(), 0, x.rank() - 2), Shape{x.shape(-2) / product(window.size)});
+  const int leading = static_cast<int>(channels.size());
+  const Shape shape = joined(channels, plane, window.size);
+  const Coordinates own = axes_of(shape);
+  Coordinates source = joined(part(own, 0, leading), part(own, leading + 2, leading + 4));
+  Expr valid = 1;
+  for (int i = 0; i < 2; ++i) {
+    const Expr start =
+        own[leading + i] + window.padding[i] - own[leading + 2 + i] * window.dilation[i];
+    source.push_back(start / window.stride[i]);
+    valid = valid * less(start % window.stride[i], 1) * within(source.back(), window.positions[i]);
+  }
+  const Value columns =
+      reshape(is_half(x.dtype()) ? widen(x) : x, joined(channels, window.size, window.positions));
+  return cast(reduce_windows(ReduceOp::Sum, reindex(columns, shape, source, valid), 2), x.dtype());
 }
 
 }  // namespace
@@ -119,7 +197,16 @@ void define_pooling(Table& table) {
                      (spatial > 1 ? fmt::format(" _adaptive_avg_pool{}d", spatial) : ""),
                  "self output_size",
                  [=](const Call& call) { return adaptive_average_pool(call, spatial); });
+    table.define(fmt::format("adaptive_max_pool{}d", spatial), "self output_size",
+                 [=](const Call& call) { return adaptive_max_pool(call, spatial); });
   }
+  for (const int spatial : {2, 3}) {
+    table.define(fmt::format("max_unpool{}d", spatial),
+                 "self indices output_size stride=[] padding=[]",
+                 [=](const Call& call) { return max_unpool(call, spatial); });
+  }
+  table.define("im2col", "self kernel_size dilation padding stride", image_to_columns);
+  table.define("col2im", "self output_size kernel_size dilation padding stride", columns_to_image);
 }
 
 }  // namespace pumice::ops

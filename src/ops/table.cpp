@@ -11,6 +11,12 @@ std::vector<std::string> words_of(std::string_view text) {
   return {std::istream_iterator<std::string>(stream), {}};
 }
 
+std::string target_of(std::string_view overload) {
+  if (overload.starts_with(':')) return std::string(overload.substr(1));
+  const bool has_overload = overload.find('.') != std::string::npos;
+  return fmt::format("aten.{}{}", overload, has_overload ? "" : ".default");
+}
+
 Bound parse_default(const std::string& text) {
   if (text == "None") return {};
   if (text == "True" || text == "False") return {text == "True"};
@@ -30,9 +36,12 @@ const Table& Table::instance() {
   static const Table table = [] {
     Table all;
     for (const auto define :
-         {define_activations, define_attention, define_convolutions, define_creation,
-          define_elementwise, define_indexing, define_linear, define_normalization, define_pooling,
-          define_rearrangement, define_reductions, define_scalars, define_views}) {
+         {define_activations, define_attention,   define_convolutions,  define_creation,
+          define_einsum,      define_elementwise, define_indexing,      define_joining,
+          define_linear,      define_losses,      define_normalization, define_norms,
+          define_padding,     define_pooling,     define_rearrangement, define_recurrent,
+          define_reductions,  define_resample,    define_scalars,       define_scans,
+          define_sorting,     define_special,     define_views}) {
       define(all);
     }
     return all;
@@ -51,13 +60,19 @@ void Table::define(std::string_view overloads, std::string_view schema, const Lo
     }
   }
   for (const std::string& overload : words_of(overloads)) {
-    const bool has_overload = overload.find('.') != std::string::npos;
-    const std::string target = overload.starts_with(':')
-                                   ? overload.substr(1)
-                                   : "aten." + overload + (has_overload ? "" : ".default");
+    const std::string target = target_of(overload);
     if (!definitions_.emplace(target, definition).second) {
       fail("internal error: {} is defined twice", target);
     }
+  }
+}
+
+void Table::define_copies(std::string_view overloads) {
+  for (const std::string& overload : words_of(overloads)) {
+    std::string target = target_of(overload);
+    Definition definition = definitions_.at(target);
+    definition.aliasing = Aliasing::Never;
+    definitions_.emplace(target.insert(target.rfind('.'), "_copy"), std::move(definition));
   }
 }
 
@@ -67,6 +82,18 @@ const Definition* Table::find(const std::string& target) const {
     found = definitions_.find(*twin);
   }
   return found == definitions_.end() ? nullptr : &found->second;
+}
+
+Values invoke(Graph& graph, std::string_view overload, const std::vector<Bound>& positional) {
+  const Definition& definition = Table::instance().definitions().at(target_of(overload));
+  Call::Arguments arguments;
+  for (const Parameter& parameter : definition.parameters) {
+    const size_t i = arguments.size();
+    arguments.emplace_back(parameter.name, i < positional.size()
+                                               ? positional[i]
+                                               : parameter.fallback.value_or(Bound()));
+  }
+  return definition.lower({graph, std::move(arguments)}).tensors;
 }
 
 std::optional<std::string> out_of_place_twin(const std::string& target) {

@@ -47,12 +47,18 @@ class Table {
   void define(std::string_view overloads, std::string_view schema, const Lowering& lower,
               Aliasing aliasing = Aliasing::Never);
 
+  /// For each view that is already defined, its twin that copies: `permute_copy` for `permute`.
+  void define_copies(std::string_view overloads);
+
   const Definition* find(const std::string& target) const;
   const std::map<std::string, Definition>& definitions() const { return definitions_; }
 
  private:
   std::map<std::string, Definition> definitions_;
 };
+
+/// Lowers another operator. `overload` is written as for `Table::define`.
+Values invoke(Graph& graph, std::string_view overload, const std::vector<Bound>& positional);
 
 /// For "aten.add_.Tensor", "aten.add.Tensor"; nothing for an op that does not write in place.
 std::optional<std::string> out_of_place_twin(const std::string& target);
@@ -62,14 +68,24 @@ void define_activations(Table& table);
 void define_attention(Table& table);
 void define_convolutions(Table& table);
 void define_creation(Table& table);
+void define_einsum(Table& table);
 void define_elementwise(Table& table);
 void define_indexing(Table& table);
+void define_joining(Table& table);
 void define_linear(Table& table);
+void define_losses(Table& table);
 void define_normalization(Table& table);
+void define_norms(Table& table);
+void define_padding(Table& table);
 void define_pooling(Table& table);
 void define_rearrangement(Table& table);
+void define_recurrent(Table& table);
 void define_reductions(Table& table);
+void define_resample(Table& table);
 void define_scalars(Table& table);
+void define_scans(Table& table);
+void define_sorting(Table& table);
+void define_special(Table& table);
 void define_views(Table& table);
 
 }  // namespace pumice::ops

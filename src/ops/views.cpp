@@ -8,6 +8,8 @@
 namespace pumice::ops {
 namespace {
 
+constexpr int64_t kMostParts = 1 << 16;
+
 // Fills in the one size that may be -1.
 Shape infer_size(Shape shape, const Expr& total) {
   const auto unknown = std::ranges::find(shape, Expr(-1));
@@ -85,7 +87,6 @@ Values split_into(Value x, int axis, const Shape& lengths) {
 
 // The graph has one result for each part, so their number stays that of the example.
 Values split_every(Value x, int axis, const Expr& length) {
-  constexpr int64_t kMostParts = 1 << 16;
   const Expr count = max(ceil_div(x.shape(axis), length), 1);
   if (count.hint() > kMostParts) fail("it gives more than {} parts", kMostParts);
   require_equal(*x.graph, count, count.hint(), "the number of parts and the example's");
@@ -94,26 +95,108 @@ Values split_every(Value x, int axis, const Expr& length) {
   return split_into(x, axis, lengths);
 }
 
-// Addresses the memory of `self` as PyTorch laid it out, which must have no gaps.
-Value as_strided(const Call& call) {
+// Cuts at the given positions, or into a number of parts of nearly one length.
+Values tensor_split(const Call& call, int64_t dim) {
   const Value x = call.tensor("self");
-  std::vector<int> order = axis_range(0, x.rank());
-  if (const TracedTensor* traced = call["self"].traced;
-      traced && traced->strides.size() == order.size()) {
-    std::ranges::stable_sort(order, std::greater(),
-                             [&](int axis) { return traced->strides[axis]; });
-    const Shape dense = TensorType{x.dtype(), x.shape(), order}.strides();
-    for (const int axis : order) {
-      if (x.shape(axis).hint() > 1 && dense[axis].hint() != traced->strides[axis]) {
-        fail("it reads memory around a tensor that has gaps or repeats");
-      }
+  const int axis = wrap_axis(dim, x.rank());
+  const Expr& length = x.shape(axis);
+  Shape cuts;
+  if (call["cuts"].as<Bound::List>()) {
+    cuts = call.sizes("cuts");
+    for (Expr& cut : cuts) cut = min(max(from_start(cut, length), 0), length);
+  } else {
+    const int64_t count = call.integer("cuts");
+    if (count < 1 || count > kMostParts) fail("it must give from 1 to {} parts", kMostParts);
+    for (int64_t i = 1; i < count; ++i) cuts.push_back(length / count * i + min(length % count, i));
+  }
+  cuts.push_back(length);
+  Values parts;
+  Expr start = 0;
+  for (const Expr& end : cuts) {
+    parts.push_back(slice(x, axis, start, max(end - start, 0)));
+    start = end;
+  }
+  return parts;
+}
+
+Value move_axes(const Call& call) {
+  const Value x = call.tensor("self");
+  const std::vector<int> from = call.axes("source", x.rank());
+  const std::vector<int> to = call.axes("destination", x.rank());
+  if (from.size() != to.size()) fail("it needs one destination for each source");
+  std::vector<int> order(x.rank(), -1);
+  for (size_t i = 0; i < from.size(); ++i) order[to[i]] = from[i];
+  for (const int axis : all_axes(x)) {
+    const auto vacant = std::ranges::find(order, -1);
+    if (std::ranges::count(from, axis) == 0 && vacant != order.end()) *vacant = axis;
+  }
+  return permute(x, order);
+}
+
+Value unfold(const Call& call) {
+  const Value x = as_vector(call.tensor("self"));
+  const int axis = call.axis("dimension", x.rank());
+  const Expr size = call.size("size");
+  const Expr step = call.size("step");
+  call.graph.require(within(size, x.shape(axis) + 1) * less(0, step),
+                     "a window that fits, and a positive step");
+  if (call.tensor("self").rank() == 0) return slice(x, 0, 0, size);
+  Shape shape = joined(x.shape(), Shape{size});
+  shape[axis] = (x.shape(axis) - size) / step + 1;
+  Coordinates source = axes_of(shape);
+  source[axis] = source[axis] * step + source.back();
+  source.pop_back();
+  return reindex(x, shape, source);
+}
+
+// The axes of `self` from outermost to innermost as PyTorch laid it out, which must have no gaps.
+std::vector<int> memory_order(const Call& call) {
+  const Value x = call.tensor("self");
+  std::vector<int> order = all_axes(x);
+  const TracedTensor* traced = call["self"].traced;
+  if (!traced || traced->strides.size() != order.size()) return order;
+  std::ranges::stable_sort(order, std::greater(), [&](int axis) { return traced->strides[axis]; });
+  const Shape dense = TensorType{x.dtype(), x.shape(), order}.strides();
+  for (const int axis : order) {
+    if (x.shape(axis).hint() > 1 && dense[axis].hint() != traced->strides[axis]) {
+      fail("it depends on the memory around a tensor that has gaps or repeats");
     }
   }
+  return order;
+}
+
+Shape strides_of(const Call& call) {
+  const Value x = call.tensor("self");
+  return TensorType{x.dtype(), x.shape(), memory_order(call)}.strides();
+}
+
+// Whether `x` may begin after the start of the memory that it is a view of.
+bool may_be_offset(Value x) {
+  const IndexMap map = x.graph->view_of_base(x.id);
+  return std::ranges::any_of(map.coordinates, [](const Expr& at) { return at.hint() != 0; });
+}
+
+// What PyTorch would leave uninitialised is zero.
+Value resize(const Call& call) {
+  const Shape shape = call.sizes("size");
+  const Value x = call.tensor("self");
+  const Expr added = product(shape) - x.type().size();
+  if (added.max() > 0 && x.node().is<prim::View>()) fail("it grows into the memory under a view");
+  if (call.given("memory_format") && call.integer("memory_format") != 1)
+    fail("its memory format must be contiguous");
+  if (x.type().size() == 0) return full(call.graph, shape, {}, x.dtype());
+  return reshape(pad(flattened(permute(x, memory_order(call))), 0, 0, added), shape);
+}
+
+Value as_strided(const Call& call) {
+  const Value x = call.tensor("self");
+  const std::vector<int> order = memory_order(call);
   const Shape shape = call.sizes("size");
   const Shape strides = call.sizes("stride");
   if (strides.size() != shape.size()) fail("it needs one stride for each size");
   Expr position = call.given("storage_offset") ? call.size("storage_offset") : 0;
-  if (position != 0 && x.node().is<prim::View>()) fail("it offsets into the memory under a view");
+  if (call.given("storage_offset") && may_be_offset(x))
+    fail("it offsets into the memory under a view");
   Expr last = position;
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
     if (strides[axis].min() < 0) fail("its strides must not be negative");
@@ -134,6 +217,34 @@ std::vector<int> axis_range(int first, int end) {
   return axes;
 }
 
+Value of_rank(Value x, int rank, std::string_view name) {
+  if (x.rank() != rank) fail("its {} must have rank {}", name, rank);
+  return x;
+}
+
+Value diagonal(Value x, int64_t offset, int first, int second) {
+  if (first == second) fail("its two axes must differ");
+  const Expr top = max(-Expr(offset), 0);
+  const Expr left = max(offset, 0);
+  const Expr length = max(min(x.shape(first) - top, x.shape(second) - left), 0);
+  const Coordinates own = axes_of(x.shape());
+  const Expr step = own[first] - top;
+  Shape shape;
+  Coordinates source(x.rank());
+  IndexMap inverse{{}, equal(step, own[second] - left) * less(-1, step)};
+  for (const int axis : all_axes(x)) {
+    if (axis == first || axis == second) continue;
+    source[axis] = Expr::index(static_cast<int>(shape.size()), x.shape(axis));
+    shape.push_back(x.shape(axis));
+    inverse.coordinates.push_back(own[axis]);
+  }
+  source[first] = Expr::index(x.rank() - 2, length) + top;
+  source[second] = Expr::index(x.rank() - 2, length) + left;
+  shape.push_back(length);
+  inverse.coordinates.push_back(step);
+  return view(x, shape, {{source}, inverse});
+}
+
 void define_views(Table& table) {
   using C = const Call&;
   const auto define = [&](std::string_view overloads, std::string_view schema,
@@ -145,7 +256,7 @@ void define_views(Table& table) {
     return reshape(call.tensor("self"), call.tensor("other").shape());
   };
 
-  define("alias detach lift_fresh resolve_conj resolve_neg positive", "self", self);
+  define("alias detach lift_fresh resolve_conj resolve_neg positive conj _conj real", "self", self);
   table.define("contiguous", "self memory_format=None", self, Aliasing::IfStridesAllow);
   define("view _unsafe_view", "self size", reshape_to_size);
   define("view_as", "self other", reshape_as);
@@ -181,6 +292,16 @@ void define_views(Table& table) {
     const Value x = call.tensor("self");
     return transpose(x, call.axis("dim0", x.rank()), call.axis("dim1", x.rank()));
   });
+  define("mT mH adjoint matrix_H", "self", [](C call) {
+    const Value x = call.tensor("self");
+    return x.rank() < 2 ? x : transpose(x, x.rank() - 2, x.rank() - 1);
+  });
+  define("numpy_T", "self", [](C call) {
+    const std::vector<int> axes = all_axes(call.tensor("self"));
+    return permute(call.tensor("self"), {axes.rbegin(), axes.rend()});
+  });
+  define("movedim.int movedim.intlist moveaxis.int moveaxis.intlist", "self source destination",
+         move_axes);
   define("expand broadcast_to", "self size implicit=False", expand);
   define("expand_as", "self other",
          [](C call) { return broadcast_to(call.tensor("self"), call.tensor("other").shape()); });
@@ -199,6 +320,30 @@ void define_views(Table& table) {
                    {axis});
   });
   define("as_strided", "self size stride storage_offset=None", as_strided);
+  define("unfold", "self dimension size step", unfold);
+  define("resize", "self size memory_format=None", resize);
+  const auto diagonal_of = [](C call) {
+    const Value x = call.tensor("self");
+    return diagonal(x, call.integer("offset"), call.axis("dim1", x.rank()),
+                    call.axis("dim2", x.rank()));
+  };
+  define("diagonal", "self offset=0 dim1=0 dim2=1", diagonal_of);
+  define("linalg_diagonal", "self offset=0 dim1=-2 dim2=-1", diagonal_of);
+
+  table.define("sym_stride.int", "self dim", [](C call) {
+    const int axis = call.axis("dim", call.tensor("self").rank());
+    return Scalar{DType::Int64, strides_of(call).at(axis)};
+  });
+  table.define("sym_storage_offset", "self", [](C call) {
+    if (may_be_offset(call.tensor("self"))) fail("it asks for the offset of a view");
+    return Scalar{DType::Int64, 0};
+  });
+  table.define("sym_is_contiguous", "self memory_format=1", [](C call) {
+    if (call.integer("memory_format") != 1) fail("its memory format must be contiguous");
+    std::vector<int> order = memory_order(call);
+    std::erase_if(order, [&](int axis) { return call.tensor("self").shape(axis) == 1; });
+    return Scalar{DType::Bool, std::ranges::is_sorted(order) ? 1 : 0};
+  });
 
   define("split.Tensor unsafe_split.Tensor", "self split_size dim=0", [](C call) {
     const Value x = call.tensor("self");
@@ -211,6 +356,8 @@ void define_views(Table& table) {
   define("chunk unsafe_chunk", "self chunks dim=0", [](C call) {
     const Value x = call.tensor("self");
     const int axis = call.axis("dim", x.rank());
+    if (x.shape(axis) == 0)
+      return Values(std::clamp<int64_t>(call.integer("chunks"), 0, kMostParts), x);
     return split_every(x, axis, ceil_div(x.shape(axis), call.size("chunks")));
   });
   define("unbind.int", "self dim=0", [](C call) {
@@ -220,6 +367,17 @@ void define_views(Table& table) {
     for (Value& piece : parts) piece = squeeze(piece, {axis});
     return parts;
   });
+  define("tensor_split.sections tensor_split.indices", "self cuts dim=0",
+         [](C call) { return tensor_split(call, call.integer("dim")); });
+  define("vsplit.int vsplit.array", "self cuts", [](C call) { return tensor_split(call, 0); });
+  define("hsplit.int hsplit.array", "self cuts",
+         [](C call) { return tensor_split(call, call.tensor("self").rank() > 1 ? 1 : 0); });
+  define("dsplit.int dsplit.array", "self cuts", [](C call) { return tensor_split(call, 2); });
+
+  table.define_copies(
+      "as_strided diagonal expand narrow permute select.int slice.Tensor split.Tensor "
+      "split_with_sizes squeeze squeeze.dim squeeze.dims t transpose.int unbind.int "
+      "unfold unsqueeze view");
 }
 
 }  // namespace pumice::ops

@@ -1,0 +1,171 @@
+"""Runs PyTorch's own float32 OpInfo samples through Pumice, and compares with eager.
+
+An entry passes if every sample that PyTorch can export matches. It is refused if Pumice declines a
+sample with an error, and wrong if a result differs or the process crashes or hangs. The exit
+status is 1 if any entry is wrong.
+"""
+
+import argparse
+import collections
+import copy
+import io
+import logging
+import multiprocessing
+import multiprocessing.connection
+import random
+import shutil
+import sys
+import time
+import types
+import unittest
+import warnings
+
+import torch
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+# The samples share a module with PyTorch's test harness, which takes only a base class from this.
+sys.modules.setdefault("expecttest", types.SimpleNamespace(TestCase=unittest.TestCase))
+
+SECONDS_PER_ENTRY = 600
+
+
+def name_of(entry):
+    return ".".join(filter(None, [entry.name, entry.variant_test_name]))
+
+
+def deterministic_entries():
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    def is_random(entry):
+        code = getattr(entry.op, "__code__", None)
+        return entry.has_nondeterministic_output or (code and "wrapper_set_seed" in code.co_names)
+
+    def is_uninitialised(entry):
+        return "empty" in entry.name or entry.name in ("resize_", "resize_as_")
+
+    return [
+        entry
+        for entry in op_db
+        if torch.float32 in entry.supported_dtypes("cpu")
+        and not is_random(entry)
+        and not is_uninitialised(entry)
+    ]
+
+
+def as_function(entry, sample):
+    """The sample's tensors become inputs, and the rest is frozen into the function."""
+    leaves, nesting = tree_flatten(((sample.input, *sample.args), sample.kwargs))
+    places = [i for i, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
+
+    def function(*tensors):
+        given = dict(zip(places, tensors, strict=True))
+        args, kwargs = tree_unflatten(
+            [given.get(i, leaf) for i, leaf in enumerate(leaves)], nesting
+        )
+        result = entry.op(*args, **kwargs)
+        return tuple(result) if isinstance(result, tuple) else result
+
+    return function, [leaves[i].detach().clone() for i in places]
+
+
+def judge(entry, sample, units, decompose):
+    import support
+
+    import pumice
+
+    try:
+        function, tensors = as_function(entry, sample)
+        expected = function(*copy.deepcopy(tensors))
+        path = support.save(function, tensors, decompose=decompose)
+    except Exception as error:
+        return "not exported", str(error)
+    try:
+        options = {"cpu": support.CPU, "gpu": support.MIXED}.get(units)
+        model = pumice.load(path, **(options or {**support.MIXED, "target": "android-baseline"}))
+        support.assert_matches(model(*tensors), expected)
+    except pumice.Error as error:
+        is_fault = isinstance(error, pumice.DeviceError) or "internal error" in str(error)
+        return "wrong" if is_fault else "refused", str(error).replace(str(path), "")
+    except Exception as error:
+        return "wrong", f"{error} for {sample.summary()}"
+    finally:
+        shutil.rmtree(path.parent)
+    return "passed", ""
+
+
+def run_entry(entry, arguments, pipe):
+    torch.manual_seed(arguments.seed)
+    samples = list(entry.sample_inputs("cpu", torch.float32))
+    if arguments.samples and len(samples) > arguments.samples:
+        samples = random.Random(arguments.seed).sample(samples, arguments.samples)
+    pipe.send([judge(entry, sample, arguments.units, arguments.decompose) for sample in samples])
+
+
+def run_entries(entries, arguments):
+    """Each entry has a process of its own, so that a crash is one entry's result."""
+    context = multiprocessing.get_context("fork")
+    waiting, running = collections.deque(entries), {}
+    while waiting or running:
+        while waiting and len(running) < arguments.workers:
+            entry, (reader, writer) = waiting.popleft(), context.Pipe(duplex=False)
+            process = context.Process(target=run_entry, args=(entry, arguments, writer))
+            process.start()
+            writer.close()
+            running[reader] = entry, process, time.monotonic()
+        for _, process, start in running.values():
+            if time.monotonic() - start > SECONDS_PER_ENTRY:
+                process.kill()
+        for reader in multiprocessing.connection.wait(list(running), timeout=1):
+            entry, process, _ = running.pop(reader)
+            try:
+                outcomes = reader.recv()
+            except EOFError:
+                outcomes = [("wrong", "the process crashed or hung")]
+            process.join()
+            yield entry, outcomes
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="entries to run (default: all)")
+    parser.add_argument("--units", choices=["gpu", "base-tier", "cpu"], default="gpu")
+    parser.add_argument("--entries", type=int, help="run only this many, chosen by the seed")
+    parser.add_argument("--samples", type=int, help="at most this many for each entry")
+    parser.add_argument("--decompose", action="store_true", help="after run_decompositions()")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--workers", type=int, default=1)
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    logging.disable()
+    torch.set_num_threads(1)
+
+    entries = deterministic_entries()
+    if unknown := set(arguments.names) - set(map(name_of, entries)):
+        parser.error(f"no deterministic float32 entry is named {', '.join(sorted(unknown))}")
+    entries = [
+        entry for entry in entries if not arguments.names or name_of(entry) in arguments.names
+    ]
+    if arguments.entries:
+        entries = random.Random(arguments.seed).sample(entries, arguments.entries)
+    # The first export is slow, and the workers inherit what it loads.
+    torch.export.save(torch.export.export(torch.nn.ReLU(), (torch.ones(1),)), io.BytesIO())
+
+    verdicts = collections.Counter()
+    for entry, outcomes in run_entries(entries, arguments):
+        counts = collections.Counter(kind for kind, _ in outcomes)
+        verdict = next(
+            (kind for kind in ("wrong", "refused", "passed") if counts[kind]), "not exported"
+        )
+        verdicts[verdict] += 1
+        reason = " ".join(next((text for kind, text in outcomes if kind == verdict), "").split())
+        tally = ", ".join(f"{count} {kind}" for kind, count in counts.items())
+        print(f"{verdict:12} {name_of(entry)} ({tally}) {reason[:400]}", flush=True)
+    tally = ", ".join(
+        f"{verdicts[kind]} {kind}" for kind in ("passed", "refused", "not exported", "wrong")
+    )
+    print(f"{len(entries)} entries: {tally}; {verdicts['passed'] / len(entries):.1%} pass")
+    return 1 if verdicts["wrong"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

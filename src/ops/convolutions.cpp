@@ -22,33 +22,46 @@ Value convolve(Value x, Value weight, const prim::Convolution& geometry, const E
   return add_node(geometry, {x.dtype(), shape}, {x, weight});
 }
 
-// A transposed convolution is an ordinary one, with the kernel mirrored, on an input whose
-// elements are spread `stride` apart.
-Value convolve_transposed(Value x, Value weight, prim::Convolution geometry,
+// Outputs that lie a whole number of strides apart use the same taps of the kernel. So a transposed
+// convolution is an ordinary one with a set of channels for each such phase, then interleaved.
+Value convolve_transposed(Value x, Value weight, const prim::Convolution& geometry,
                           const Extents& output_padding) {
+  const int spatial = x.rank() - 2;
+  const Shape strides(geometry.stride.begin(), geometry.stride.end());
+  const Expr phases = product(strides);
   const Expr inputs_per_group = weight.shape(0) / geometry.groups;
   const Expr outputs_per_group = weight.shape(1);
-  Shape weight_shape = weight.shape();
-  weight_shape[0] = outputs_per_group * geometry.groups;
-  weight_shape[1] = inputs_per_group;
-  Coordinates mirrored = axes_of(weight_shape);
-  const Expr output = mirrored[0];
-  mirrored[0] = output / outputs_per_group * inputs_per_group + mirrored[1];
-  mirrored[1] = output % outputs_per_group;
+  const Expr channels = outputs_per_group * phases * geometry.groups;
+  const Coordinates parts = unflatten(Expr::index(0, channels), joined(Shape{geometry.groups}, strides, Shape{outputs_per_group}));
 
-  for (int i = 0, axis = 2; axis < x.rank(); ++i, ++axis) {
-    mirrored[axis] = weight_shape[axis] - 1 - mirrored[axis];
-    Shape spread = x.shape();
-    spread[axis] = (spread[axis] - 1) * geometry.stride[i] + 1;
-    Coordinates source = axes_of(spread);
-    const Expr lands_on_element = less(source[axis] % geometry.stride[i], 1);
-    source[axis] = source[axis] / geometry.stride[i];
-    const Expr margin = (weight_shape[axis] - 1) * geometry.dilation[i] - geometry.padding[i];
-    x = pad(reindex(x, spread, source, lands_on_element), axis, margin, margin + output_padding[i]);
+  prim::Convolution plain{Extents(spatial, 1), Extents(spatial), Extents(spatial, 1), geometry.groups};
+  Shape kernel{channels, inputs_per_group};
+  IndexMap taps{{parts[0] * inputs_per_group + Expr::index(1, inputs_per_group), parts.back()}};
+  Shape shape{x.shape(0), outputs_per_group * geometry.groups};
+  Coordinates phase;
+  Coordinates source{Expr::index(0, shape[0]), 0};
+  for (int i = 0, axis = 2; i < spatial; ++i, ++axis) {
+    const int64_t stride = geometry.stride[i];
+    const int64_t padding = geometry.padding[i];
+    const Expr reach = (weight.shape(axis) - 1) * geometry.dilation[i] + 1;
+    shape.push_back((x.shape(axis) - 1) * stride - 2 * padding + reach + output_padding[i]);
+    // With a stride as well, a dilation becomes zeros in the kernel.
+    const int64_t gap = stride == 1 ? 1 : geometry.dilation[i];
+    plain.dilation[i] = geometry.dilation[i] / gap;
+    kernel.push_back(stride == 1 ? weight.shape(axis) : ceil_div(reach, stride));
+    const Expr tap = (kernel[axis] - 1 - Expr::index(axis, kernel[axis])) * stride + parts[1 + i];
+    taps.coordinates.push_back(tap / gap);
+    taps.valid = taps.valid * less(tap % gap, 1) * less(tap / gap, weight.shape(axis));
+
+    const Expr own = Expr::index(axis, shape[axis]) + padding % stride;
+    phase.push_back(own % stride);
+    source.push_back(own / stride);
+    x = pad(x, axis, (kernel[axis] - 1) * plain.dilation[i] - padding / stride,
+            (reach - 1 + output_padding[i] - padding) / stride);
   }
-  std::ranges::fill(geometry.stride, 1);
-  std::ranges::fill(geometry.padding, 0);
-  return convolve(x, reindex(weight, weight_shape, mirrored), geometry, geometry.padding);
+  const Expr output = Expr::index(1, shape[1]);
+  source[1] = (output / outputs_per_group * phases + flatten(phase, strides)) * outputs_per_group + output % outputs_per_group;
+  return reindex(convolve(x, view(weight, kernel, {taps}), plain, plain.padding), shape, source);
 }
 
 Value convolution(const Call& call, bool transposed) {

@@ -69,32 +69,48 @@ Values max_pool_with_indices(const Call& call, int spatial) {
                               [&](Value x, Number fill) { return windows(x, window, fill); });
 }
 
-Value max_unpool(const Call& call, int spatial) {
-  const Value x = call.tensor("self");
-  const Shape plane = call.sizes("output_size");
-  const int leading = x.rank() - spatial;
-  if (leading < 0 || std::ssize(plane) != spatial) fail("it needs {} output sizes", spatial);
-  const Shape batch = part(x.shape(), 0, leading);
+// Zeros of `shape`, with `updates` at `positions` within each plane of `spatial` axes. `spare`
+// more positions follow each plane, and what is written there is dropped.
+Value scatter_in_planes(const Shape& shape, int spatial, Value positions, Value updates,
+                        std::optional<ReduceOp> combine, int spare = 0) {
+  const int leading = static_cast<int>(shape.size()) - spatial;
+  if (leading < 0 || updates.rank() < leading) fail("its tensors need {} spatial axes", spatial);
+  const Shape batch = part(shape, 0, leading);
+  const Expr area = product(part(shape, leading, leading + spatial));
+  updates = broadcast_to(updates, broadcast_shapes(*updates.graph, updates.shape(), positions.shape()));
   const Coordinates own = axes_of(batch);
   IndirectMap target{{own.begin(), own.end()}};
   target.coordinates.emplace_back();
-  const Value zeros = full(call.graph, joined(batch, Shape{product(plane)}), {}, x.dtype());
-  return reshape(scatter(zeros, x, target, {call.tensor("indices")}), joined(batch, plane));
+  const Value zeros = full(*updates.graph, joined(batch, Shape{area + spare}), {}, updates.dtype());
+  return reshape(slice(scatter(zeros, updates, target, {positions}, combine), leading, 0, area), shape);
+}
+
+Value max_unpool(const Call& call, int spatial) {
+  const Value x = call.tensor("self");
+  const Shape plane = call.sizes("output_size");
+  if (x.rank() < spatial || std::ssize(plane) != spatial) fail("it needs {} output sizes", spatial);
+  return scatter_in_planes(joined(part(x.shape(), 0, x.rank() - spatial), plane), spatial, call.tensor("indices"), x, {});
+}
+
+// Of each window, as an expression of its position.
+Expr divisor_of(const Call& call, const Window& window) {
+  if (call.given("divisor_override")) return call.size("divisor_override");
+  const int spatial = static_cast<int>(window.size.size());
+  Expr count = 1;
+  for (int i = 0; i < spatial; ++i) {
+    const int64_t margin = call.flag("count_include_pad") ? window.padding[i] : 0;
+    const Expr start = Expr::index(i, window.positions[i]) * window.stride[i] - window.padding[i];
+    const Expr end = min(start + window.size[i], call.tensor("self").shape(i - spatial) + margin);
+    count = count * (end - max(start, -margin));
+  }
+  return count;
 }
 
 Value average_pool(const Call& call, int spatial) {
   const Value x = widen(call.tensor("self"));
   const Window window = sliding_window(call, spatial);
-  Expr count = 1;
-  for (int i = 0; i < spatial; ++i) {
-    const int64_t margin = call.flag("count_include_pad") ? window.padding[i] : 0;
-    const Expr start = Expr::index(i, window.positions[i]) * window.stride[i] - window.padding[i];
-    count =
-        count * (min(start + window.size[i], x.shape(i - spatial) + margin) - max(start, -margin));
-  }
-  if (call.given("divisor_override")) count = call.size("divisor_override");
   const Value total = reduce_windows(ReduceOp::Sum, windows(x, window), spatial);
-  return cast(total / iota(call.graph, window.positions, count, x.dtype()),
+  return cast(total / iota(call.graph, window.positions, divisor_of(call, window), x.dtype()),
               call.tensor("self").dtype());
 }
 
@@ -104,8 +120,7 @@ struct AdaptiveWindows {
 };
 
 // Windows differ in length, so each is padded to the longest.
-AdaptiveWindows adaptive_windows(const Call& call, int spatial, Value x, Number fill) {
-  Shape positions = call.sizes("output_size");
+AdaptiveWindows adaptive_windows(Shape positions, int spatial, Value x, Number fill) {
   if (positions.size() == 1) positions.assign(spatial, Expr(positions[0]));
   const int leading = x.rank() - spatial;
   if (leading < 0 || std::ssize(positions) != spatial) fail("it needs {} output sizes", spatial);
@@ -130,7 +145,7 @@ AdaptiveWindows adaptive_windows(const Call& call, int spatial, Value x, Number 
 
 Value adaptive_average_pool(const Call& call, int spatial) {
   const Value x = widen(call.tensor("self"));
-  const auto [values, count] = adaptive_windows(call, spatial, x, {});
+  const auto [values, count] = adaptive_windows(call.sizes("output_size"), spatial, x, {});
   const Value total = reduce_windows(ReduceOp::Sum, values, spatial);
   return cast(total / iota(call.graph, total.shape(), count, x.dtype()),
               call.tensor("self").dtype());
@@ -139,8 +154,21 @@ Value adaptive_average_pool(const Call& call, int spatial) {
 Values adaptive_max_pool(const Call& call, int spatial) {
   if (call.tensor("self").rank() <= spatial) fail("its input needs a channel axis");
   return maxima_and_positions(call.tensor("self"), spatial, [&](Value x, Number fill) {
-    return adaptive_windows(call, spatial, x, fill).values;
+    return adaptive_windows(call.sizes("output_size"), spatial, x, fill).values;
   });
+}
+
+// Shares the gradient of each average among the elements of its window.
+Value average_pool_gradient(const Call& call, bool adaptive) {
+  const Value x = call.tensor("self");
+  const Value gradient = widen(of_rank(call.tensor("grad_output"), x.rank(), "gradient"));
+  const Shape stops{gradient.shape(-2), gradient.shape(-1)};
+  const Value own = plane_positions(x, 2);
+  const auto [held, count] = adaptive ? adaptive_windows(stops, 2, own, int64_t{-1})
+      : AdaptiveWindows{windows(own, sliding_window(call, 2), int64_t{-1}), divisor_of(call, sliding_window(call, 2))};
+  const Value share = gradient / iota(call.graph, stops, count, gradient.dtype());
+  const Value positions = where(held < 0, size_like(own, own.type().size()), held);
+  return cast(scatter_in_planes(x.shape(), 2, positions, reshape(share, joined(share.shape(), Shape{1, 1})), ReduceOp::Sum, 1), x.dtype());
 }
 
 // [..., C, H, W] to [..., C * window, positions].
@@ -205,6 +233,16 @@ void define_pooling(Table& table) {
                  "self indices output_size stride=[] padding=[]",
                  [=](const Call& call) { return max_unpool(call, spatial); });
   }
+  table.define("avg_pool2d_backward",
+               "grad_output self kernel_size stride padding ceil_mode count_include_pad divisor_override",
+               [](const Call& call) { return average_pool_gradient(call, false); });
+  table.define("_adaptive_avg_pool2d_backward", "grad_output self",
+               [](const Call& call) { return average_pool_gradient(call, true); });
+  table.define("max_pool2d_with_indices_backward",
+               "grad_output self kernel_size stride padding dilation ceil_mode indices", [](const Call& call) {
+                 return scatter_in_planes(call.tensor("self").shape(), 2, call.tensor("indices"),
+                                          call.tensor("grad_output"), ReduceOp::Sum);
+               });
   table.define("im2col", "self kernel_size dilation padding stride", image_to_columns);
   table.define("col2im", "self output_size kernel_size dilation padding stride", columns_to_image);
 }

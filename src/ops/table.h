@@ -70,6 +70,7 @@ void define_convolutions(Table& table);
 void define_creation(Table& table);
 void define_einsum(Table& table);
 void define_elementwise(Table& table);
+void define_gradients(Table& table);
 void define_indexing(Table& table);
 void define_joining(Table& table);
 void define_linear(Table& table);

@@ -1,0 +1,81 @@
+"""Runs each row of op_cases.py against eager PyTorch, and checks that no operator is missing."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+from op_cases import CASES, f
+from support import BASE_TIER, CPU, GPU, as_module, assert_matches, check, save
+
+import pumice
+from pumice import _core
+
+ROOT = Path(__file__).parents[2]
+FULL = os.environ.get("PUMICE_TEST_FULL") == "1"
+UNITS = (CPU, GPU, BASE_TIER) if FULL else (CPU, GPU)
+
+
+@pytest.mark.parametrize("form", ["plain", "decomposed"] if FULL else ["plain"])
+@pytest.mark.parametrize("name", CASES)
+def test_op(name, form):
+    case = CASES[name]
+    options = {"dynamic_shapes": case.dynamic_shapes, "decompose": form == "decomposed"}
+    path = check(case.function, *case.inputs, units=UNITS, **options)
+    for unit in UNITS if case.resized else ():
+        expected = as_module(case.function)(*case.resized)
+        assert_matches(pumice.load(path, **unit)(*case.resized), expected)
+
+
+@pytest.mark.parametrize(
+    ("function", "advice"),
+    [
+        (lambda x: torch.linalg.matrix_norm(x, 2), "'fro', 1, -1, inf or -inf"),
+        (lambda x: F.dropout(x, 0.5), r"model\.eval\(\)"),
+        (lambda x: F.interpolate(x.byte(), 5, mode="bilinear"), "floating dtype"),
+        (torch.linalg.inv, "does not have this operator"),
+    ],
+)
+def test_refusals_say_what_is_accepted(function, advice):
+    path = save(function, (f(1, 2, 3, 3),))
+    with pytest.raises(pumice.Error, match=advice):
+        pumice.load(path, **CPU)
+
+
+# What has no entry in the table of lowerings, and why.
+EXCEPTIONS = {
+    "random": ["aten.rand.default", "aten.randn.default", "aten.randperm.default"],
+    "complex": ["aten._fft_c2r.default", "aten._fft_r2c.default", "aten._fft_c2c.default"],
+    "inlined": ["higher_order.wrap_with_set_grad_enabled"],
+    "writes to an out= argument": ["aten.atan2.out"],
+}
+
+
+def core_operators():
+    for name in torch._C._dispatch_get_all_op_names():
+        packet, _, overload = name.removeprefix("aten::").partition(".")
+        op = getattr(getattr(torch.ops.aten, packet, None), overload or "default", None)
+        if name.startswith("aten::") and op is not None and torch.Tag.core in op.tags:
+            yield str(op)
+
+
+def test_core_operators_and_those_of_stock_models_are_lowered():
+    stock = Path(__file__).with_name("stock_model_ops.txt").read_text().split()
+    wanted = {name.replace("_.", ".") if "__." not in name else name for name in [*stock, *core_operators()]}
+    assert wanted.difference(_core.operators(), *EXCEPTIONS.values()) == set()
+
+
+def test_the_list_in_the_docs_is_current():
+    script = ROOT / "docs" / "list_operators.py"
+    table = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True).stdout
+    assert table in (ROOT / "docs" / "operators.md").read_text(), f"run {script.name} --write"
+
+
+def test_one_command_runs_one_row():
+    arguments = [sys.executable, ROOT / "benchmarks" / "op.py", "einsum", "--seconds", "0.01"]
+    done = subprocess.run(arguments, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "matches PyTorch" in done.stdout

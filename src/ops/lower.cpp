@@ -270,9 +270,13 @@ class Lowerer {
       if (!op.outputs.empty()) scope.slots[op.outputs[0]] = first();
       return;
     }
-    for (size_t i = 0; i < op.outputs.size(); ++i) {
+    // A lowering may leave out the last results, which exist for the backward pass.
+    if (op.outputs.size() > results.tensors.size()) {
+      stand_in(graph().current_origin.ops.at(0), arguments, "not all its results are supported",
+               scope);
+    }
+    for (size_t i = 0; i < std::min(op.outputs.size(), results.tensors.size()); ++i) {
       if (op.outputs[i].empty()) continue;
-      if (i >= results.tensors.size()) fail("it has more results than expected");
       const Value result = results.tensors[i];
       const TracedTensor* traced = scope.traced(op.outputs[i]);
       check_against_trace(result, traced);
@@ -335,7 +339,9 @@ class Lowerer {
         continue;
       }
       TensorType type{traced->dtype.value_or(DType::Float32)};
-      for (const int64_t size : traced->shape) type.shape.emplace_back(size < 0 ? 1 : size);
+      // An empty tensor needs no computing, but one of a dtype that Pumice lacks is still missing.
+      const int64_t least = traced->dtype ? 0 : 1;
+      for (const int64_t size : traced->shape) type.shape.emplace_back(size < least ? 1 : size);
       scope.slots[op.outputs[i]] = aliases_.fresh(missing(i, type));
     }
     // Its effect on memory cannot be followed, so it counts whether or not its result is read.

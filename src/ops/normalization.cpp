@@ -33,6 +33,7 @@ Value channel_affine(const Call& call, Value x) {
 // One scale and one shift for each channel, so that both fold into the weights before them.
 Value use_running_statistics(const Call& call) {
   const Value x = call.tensor("input");
+  if (x.rank() < 2) fail("its input needs a batch axis and a channel axis");
   const DType dtype = promote(x.dtype(), DType::Float32);
   Value scale = 1 / sqrt(call.operand("running_var", dtype) + call.real("eps"));
   if (call.given("weight")) scale = scale * call.operand("weight", dtype);

@@ -7,6 +7,7 @@ status is 1 if any entry is wrong.
 
 import argparse
 import collections
+import contextlib
 import copy
 import io
 import logging
@@ -76,7 +77,8 @@ def judge(entry, sample, units, decompose):
     try:
         function, tensors = as_function(entry, sample)
         expected = function(*copy.deepcopy(tensors))
-        path = support.save(function, tensors, decompose=decompose)
+        with contextlib.redirect_stderr(io.StringIO()):  # A failed export prints its graph.
+            path = support.save(function, tensors, decompose=decompose)
     except Exception as error:
         return "not exported", str(error)
     try:

@@ -132,8 +132,14 @@ class SignatureReader {
     sources.push_back("L['args']" + path);
     const auto argument = static_cast<size_t>(std::strtol(path.c_str() + 1, nullptr, 10));
     if (const Json& names = convention_["argument_names"]; argument < names.size()) {
-      sources.push_back(fmt::format("L['{}']{}", names[argument].get<std::string>(),
-                                    path.substr(path.find(']') + 1)));
+      const auto name = names[argument].get<std::string>();
+      const std::string rest = path.substr(path.find(']') + 1);
+      sources.push_back(fmt::format("L['{}']{}", name, rest));
+      // The items of `*inputs` are named inputs_0, inputs_1 and so on.
+      if (const size_t mark = name.rfind('_'); mark != std::string::npos) {
+        sources.push_back(
+            fmt::format("L['{}'][{}]{}", name.substr(0, mark), name.substr(mark + 1), rest));
+      }
     }
     return sources;
   }

@@ -108,7 +108,9 @@ def measure(name: str, settings: argparse.Namespace, folder: Path) -> bool:
         for label, peer in peers.items():
             theirs = median_ms(peer, settings.seconds)
             error = error_of(peer(), expected)
-            print(f"  {label:24}{theirs:8.3f} ms  error {error:.1e}  ours/theirs {ours / theirs:.2f}")
+            print(
+                f"  {label:24}{theirs:8.3f} ms  error {error:.1e}  ours/theirs {ours / theirs:.2f}"
+            )
         sys.stdout.flush()
     return correct
 
@@ -127,7 +129,9 @@ def main() -> int:
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
-        results = [measure(name, settings, settings.keep or Path(scratch)) for name in settings.models]
+        results = [
+            measure(name, settings, settings.keep or Path(scratch)) for name in settings.models
+        ]
     return 0 if all(results) else 1
 
 

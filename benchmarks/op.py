@@ -19,7 +19,9 @@ def main() -> None:
     support = importlib.import_module("support")
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("row", nargs="?", help="a row of tests/python/op_cases.py (default: list them)")
+    parser.add_argument(
+        "row", nargs="?", help="a row of tests/python/op_cases.py (default: list them)"
+    )
     parser.add_argument("--seconds", type=float, default=0, help="time calls for this long")
     parser.add_argument("--plan", action="store_true", help="print where each op runs")
     for option in ("--device", "--compute-units", "--precision", "--target"):

@@ -24,11 +24,15 @@ PHOTOGRAPH = Path(skimage.data_dir) / "chelsea.png"
 
 
 def vulkan_device() -> dict[str, Any] | None:
-    devices = sorted(pumice.devices(), key=lambda d: (d["type"] == "software", d["type"] != "discrete"))
+    devices = sorted(
+        pumice.devices(), key=lambda d: (d["type"] == "software", d["type"] != "discrete")
+    )
     if not devices:
         print("There is no Vulkan driver here, so only the CPU back end is used.")
     elif devices[0]["type"] == "software":
-        print(f"There is no GPU here, so Vulkan runs on lavapipe, in software: {devices[0]['name']}.")
+        print(
+            f"There is no GPU here, so Vulkan runs on lavapipe, in software: {devices[0]['name']}."
+        )
         print("That shows the results, not the speed.")
     return devices[0] if devices else None
 

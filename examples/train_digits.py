@@ -17,7 +17,11 @@ HELD_OUT = 360
 
 
 def convolution(inputs: int, outputs: int) -> list[Any]:
-    return [nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]
+    return [
+        nn.Conv2d(inputs, outputs, 3, padding=1, bias=False),
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(),
+    ]
 
 
 def main() -> None:

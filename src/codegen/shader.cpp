@@ -76,7 +76,8 @@ std::string tile_settings(const Kernel& kernel, const Tile& tile, const DevicePr
            {"FRAGMENT_K", fragment.k}}) {
     text += define(name, value);
   }
-  for (const auto& [name, count] : {std::pair{"FOR_PREFETCH(X)", tile.prefetch}, {"FOR_PASSES(X)", tile.passes}}) {
+  for (const auto& [name, count] :
+       {std::pair{"FOR_PREFETCH(X)", tile.prefetch}, {"FOR_PASSES(X)", tile.passes}}) {
     std::string calls;
     for (int i = 0; i < count; ++i) calls += fmt::format(" X({})", i);
     text += define(name, calls);

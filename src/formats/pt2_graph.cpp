@@ -81,7 +81,8 @@ std::vector<Module> read_modules(std::string_view stack) {
     size_t first = entry.find(',');
     if (entry.find(',', first + 1) != last) {
       while (first < last && !ends_key(first)) first = entry.find(',', first + 1);
-      if (first == last && entry.find(';') != std::string_view::npos && end < stack.size()) continue;
+      if (first == last && entry.find(';') != std::string_view::npos && end < stack.size())
+        continue;
       if (first == last) first = entry.find(',');
     }
     modules.push_back({std::string(entry.substr(first + 1, last - first - 1)),

@@ -32,9 +32,11 @@ Value convolve_transposed(Value x, Value weight, const prim::Convolution& geomet
   const Expr inputs_per_group = weight.shape(0) / geometry.groups;
   const Expr outputs_per_group = weight.shape(1);
   const Expr channels = outputs_per_group * phases * geometry.groups;
-  const Coordinates parts = unflatten(Expr::index(0, channels), joined(Shape{geometry.groups}, strides, Shape{outputs_per_group}));
+  const Coordinates parts = unflatten(
+      Expr::index(0, channels), joined(Shape{geometry.groups}, strides, Shape{outputs_per_group}));
 
-  prim::Convolution plain{Extents(spatial, 1), Extents(spatial), Extents(spatial, 1), geometry.groups};
+  prim::Convolution plain{Extents(spatial, 1), Extents(spatial), Extents(spatial, 1),
+                          geometry.groups};
   Shape kernel{channels, inputs_per_group};
   IndexMap taps{{parts[0] * inputs_per_group + Expr::index(1, inputs_per_group), parts.back()}};
   Shape shape{x.shape(0), outputs_per_group * geometry.groups};
@@ -60,7 +62,8 @@ Value convolve_transposed(Value x, Value weight, const prim::Convolution& geomet
             (reach - 1 + output_padding[i] - padding) / stride);
   }
   const Expr output = Expr::index(1, shape[1]);
-  source[1] = (output / outputs_per_group * phases + flatten(phase, strides)) * outputs_per_group + output % outputs_per_group;
+  source[1] = (output / outputs_per_group * phases + flatten(phase, strides)) * outputs_per_group +
+              output % outputs_per_group;
   return reindex(convolve(x, view(weight, kernel, {taps}), plain, plain.padding), shape, source);
 }
 

@@ -18,17 +18,21 @@ Value sum_to(Value x, const Shape& shape) {
 
 // With respect to the input, the weight and the bias. `input` and `gradient` are standardised over
 // `axes`, and the weight is laid out as `affine`.
-Values norm_gradients(const Call& call, const Shape& shape, const std::vector<int>& axes, const Shape& affine) {
+Values norm_gradients(const Call& call, const Shape& shape, const std::vector<int>& axes,
+                      const Shape& affine) {
   const Value input = call.tensor("input");
   const Value x = reshape(widen(input), shape);
   const Value gradient = reshape(call.operand("grad_out", x.dtype()), shape);
   const Shape statistics = sum(x, axes).shape();
   const Value scale = reshape(call.operand("rstd", x.dtype()), statistics);
   const Value standard = (x - reshape(call.operand("mean", x.dtype()), statistics)) * scale;
-  const Value inner = call.given("weight") ? gradient * reshape(call.operand("weight", x.dtype()), affine) : gradient;
+  const Value inner = call.given("weight")
+                          ? gradient * reshape(call.operand("weight", x.dtype()), affine)
+                          : gradient;
   const Value outer = (inner - mean(inner, axes) - standard * mean(inner * standard, axes)) * scale;
   return {cast(reshape(outer, input.shape()), input.dtype()),
-          cast(sum_to(gradient * standard, affine), input.dtype()), cast(sum_to(gradient, affine), input.dtype())};
+          cast(sum_to(gradient * standard, affine), input.dtype()),
+          cast(sum_to(gradient, affine), input.dtype())};
 }
 
 Values layer_norm_gradients(const Call& call) {
@@ -42,7 +46,8 @@ Values layer_norm_gradients(const Call& call) {
 Values group_norm_gradients(const Call& call) {
   const Expr groups = call.size("group");
   const Expr members = call.size("C") / groups;
-  const Values all = norm_gradients(call, {call.size("N"), groups, members, call.size("HxW")}, {2, 3}, {groups, members, 1});
+  const Values all = norm_gradients(call, {call.size("N"), groups, members, call.size("HxW")},
+                                    {2, 3}, {groups, members, 1});
   return {all[0], flattened(all[1]), flattened(all[2])};
 }
 
@@ -64,16 +69,27 @@ Values convolution_gradients(const Call& call) {
   Shape slack;
   for (const int64_t stride : window.stride) slack.emplace_back(stride - 1);
   Value of_input = invoke(call.graph, "convolution",
-                          {{gradient}, {weight}, {}, call["stride"], call["padding"], call["dilation"],
-                           {!transposed}, list_of(slack), call["groups"]})[0];
-  for (int axis = 2; axis < input.rank(); ++axis) of_input = slice(of_input, axis, 0, input.shape(axis));
+                          {{gradient},
+                           {weight},
+                           {},
+                           call["stride"],
+                           call["padding"],
+                           call["dilation"],
+                           {!transposed},
+                           list_of(slack),
+                           call["groups"]})[0];
+  for (int axis = 2; axis < input.rank(); ++axis)
+    of_input = slice(of_input, axis, 0, input.shape(axis));
 
   const Expr groups = call.size("groups");
   const Expr count = product(window.positions);
-  const Value patches = reshape(windows(image, window), {image.shape(0), groups, weight.shape(1), count, product(window.size)});
-  const Value scales = reshape(positions, {image.shape(0), groups, weight.shape(0) / groups, count});
+  const Value patches = reshape(windows(image, window), {image.shape(0), groups, weight.shape(1),
+                                                         count, product(window.size)});
+  const Value scales =
+      reshape(positions, {image.shape(0), groups, weight.shape(0) / groups, count});
   const Bound equation{std::string("ngop,ngipk->goik")};
-  const Value of_weight = invoke(call.graph, "einsum", {equation, {Bound::List{{scales}, {patches}}}})[0];
+  const Value of_weight =
+      invoke(call.graph, "einsum", {equation, {Bound::List{{scales}, {patches}}}})[0];
   const Value of_bias = sum_to(gradient, joined(Shape{gradient.shape(1)}, Shape(spatial, 1)));
   return {of_input, reshape(of_weight, weight.shape()), flattened(of_bias)};
 }
@@ -82,23 +98,32 @@ Value embedding_gradient(const Call& call) {
   const Value indices = flattened(call.operand("indices", DType::Int64));
   const Value gradient = call.tensor("grad_output");
   const auto add_rows = [&](Value rows) {
-    const Value zeros = full(call.graph, {call.size("num_weights"), rows.shape(1)}, {}, rows.dtype());
+    const Value zeros =
+        full(call.graph, {call.size("num_weights"), rows.shape(1)}, {}, rows.dtype());
     return invoke(call.graph, "index_add", {{zeros}, {int64_t{0}}, {indices}, {rows}})[0];
   };
-  const Value counts = along(cast(~equals(indices, call.operand("padding_idx", DType::Int64)), gradient.dtype()), 0, 2);
-  const Value total = add_rows(where(counts > 0, reshape(gradient, {indices.shape(0), gradient.shape(-1)}), 0));
+  const Value counts = along(
+      cast(~equals(indices, call.operand("padding_idx", DType::Int64)), gradient.dtype()), 0, 2);
+  const Value total =
+      add_rows(where(counts > 0, reshape(gradient, {indices.shape(0), gradient.shape(-1)}), 0));
   return call.flag("scale_grad_by_freq") ? total / maximum(add_rows(counts), 1) : total;
 }
 
 }  // namespace
 
 void define_gradients(Table& table) {
-  table.define("native_layer_norm_backward", "grad_out input normalized_shape mean rstd weight bias output_mask", layer_norm_gradients);
-  table.define("native_group_norm_backward", "grad_out input mean rstd weight N C HxW group output_mask", group_norm_gradients);
+  table.define("native_layer_norm_backward",
+               "grad_out input normalized_shape mean rstd weight bias output_mask",
+               layer_norm_gradients);
+  table.define("native_group_norm_backward",
+               "grad_out input mean rstd weight N C HxW group output_mask", group_norm_gradients);
   table.define("convolution_backward",
-               "grad_output input weight bias_sizes stride padding dilation transposed output_padding groups output_mask",
+               "grad_output input weight bias_sizes stride padding dilation transposed "
+               "output_padding groups output_mask",
                convolution_gradients);
-  table.define("embedding_dense_backward", "grad_output indices num_weights padding_idx scale_grad_by_freq", embedding_gradient);
+  table.define("embedding_dense_backward",
+               "grad_output indices num_weights padding_idx scale_grad_by_freq",
+               embedding_gradient);
 }
 
 }  // namespace pumice::ops

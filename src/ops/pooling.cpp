@@ -77,19 +77,22 @@ Value scatter_in_planes(const Shape& shape, int spatial, Value positions, Value 
   if (leading < 0 || updates.rank() < leading) fail("its tensors need {} spatial axes", spatial);
   const Shape batch = part(shape, 0, leading);
   const Expr area = product(part(shape, leading, leading + spatial));
-  updates = broadcast_to(updates, broadcast_shapes(*updates.graph, updates.shape(), positions.shape()));
+  updates =
+      broadcast_to(updates, broadcast_shapes(*updates.graph, updates.shape(), positions.shape()));
   const Coordinates own = axes_of(batch);
   IndirectMap target{{own.begin(), own.end()}};
   target.coordinates.emplace_back();
   const Value zeros = full(*updates.graph, joined(batch, Shape{area + spare}), {}, updates.dtype());
-  return reshape(slice(scatter(zeros, updates, target, {positions}, combine), leading, 0, area), shape);
+  return reshape(slice(scatter(zeros, updates, target, {positions}, combine), leading, 0, area),
+                 shape);
 }
 
 Value max_unpool(const Call& call, int spatial) {
   const Value x = call.tensor("self");
   const Shape plane = call.sizes("output_size");
   if (x.rank() < spatial || std::ssize(plane) != spatial) fail("it needs {} output sizes", spatial);
-  return scatter_in_planes(joined(part(x.shape(), 0, x.rank() - spatial), plane), spatial, call.tensor("indices"), x, {});
+  return scatter_in_planes(joined(part(x.shape(), 0, x.rank() - spatial), plane), spatial,
+                           call.tensor("indices"), x, {});
 }
 
 // Of each window, as an expression of its position.
@@ -164,11 +167,16 @@ Value average_pool_gradient(const Call& call, bool adaptive) {
   const Value gradient = widen(of_rank(call.tensor("grad_output"), x.rank(), "gradient"));
   const Shape stops{gradient.shape(-2), gradient.shape(-1)};
   const Value own = plane_positions(x, 2);
-  const auto [held, count] = adaptive ? adaptive_windows(stops, 2, own, int64_t{-1})
-      : AdaptiveWindows{windows(own, sliding_window(call, 2), int64_t{-1}), divisor_of(call, sliding_window(call, 2))};
+  const auto [held, count] =
+      adaptive ? adaptive_windows(stops, 2, own, int64_t{-1})
+               : AdaptiveWindows{windows(own, sliding_window(call, 2), int64_t{-1}),
+                                 divisor_of(call, sliding_window(call, 2))};
   const Value share = gradient / iota(call.graph, stops, count, gradient.dtype());
   const Value positions = where(held < 0, size_like(own, own.type().size()), held);
-  return cast(scatter_in_planes(x.shape(), 2, positions, reshape(share, joined(share.shape(), Shape{1, 1})), ReduceOp::Sum, 1), x.dtype());
+  return cast(
+      scatter_in_planes(x.shape(), 2, positions, reshape(share, joined(share.shape(), Shape{1, 1})),
+                        ReduceOp::Sum, 1),
+      x.dtype());
 }
 
 // [..., C, H, W] to [..., C * window, positions].
@@ -233,13 +241,15 @@ void define_pooling(Table& table) {
                  "self indices output_size stride=[] padding=[]",
                  [=](const Call& call) { return max_unpool(call, spatial); });
   }
-  table.define("avg_pool2d_backward",
-               "grad_output self kernel_size stride padding ceil_mode count_include_pad divisor_override",
-               [](const Call& call) { return average_pool_gradient(call, false); });
+  table.define(
+      "avg_pool2d_backward",
+      "grad_output self kernel_size stride padding ceil_mode count_include_pad divisor_override",
+      [](const Call& call) { return average_pool_gradient(call, false); });
   table.define("_adaptive_avg_pool2d_backward", "grad_output self",
                [](const Call& call) { return average_pool_gradient(call, true); });
   table.define("max_pool2d_with_indices_backward",
-               "grad_output self kernel_size stride padding dilation ceil_mode indices", [](const Call& call) {
+               "grad_output self kernel_size stride padding dilation ceil_mode indices",
+               [](const Call& call) {
                  return scatter_in_planes(call.tensor("self").shape(), 2, call.tensor("indices"),
                                           call.tensor("grad_output"), ReduceOp::Sum);
                });

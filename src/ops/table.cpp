@@ -36,12 +36,12 @@ const Table& Table::instance() {
   static const Table table = [] {
     Table all;
     for (const auto define :
-         {define_activations, define_attention,   define_convolutions,  define_creation,
-          define_einsum,      define_elementwise, define_gradients, define_indexing,      define_joining,
-          define_linear,      define_losses,      define_normalization, define_norms,
-          define_padding,     define_pooling,     define_rearrangement, define_recurrent,
-          define_reductions,  define_resample,    define_scalars,       define_scans,
-          define_sorting,     define_special,     define_views}) {
+         {define_activations, define_attention,   define_convolutions, define_creation,
+          define_einsum,      define_elementwise, define_gradients,    define_indexing,
+          define_joining,     define_linear,      define_losses,       define_normalization,
+          define_norms,       define_padding,     define_pooling,      define_rearrangement,
+          define_recurrent,   define_reductions,  define_resample,     define_scalars,
+          define_scans,       define_sorting,     define_special,      define_views}) {
       define(all);
     }
     return all;

@@ -26,7 +26,8 @@ Tensor digit() {
 
 void expect_right(Model& model) {
   static const Tensor expected = Model(kDigits, kOnCpu).run({digit()}).at(0);
-  EXPECT_TRUE(reports::difference(Array::of(model.run({digit()}).at(0)), Array::of(expected)).within(1e-4));
+  EXPECT_TRUE(
+      reports::difference(Array::of(model.run({digit()}).at(0)), Array::of(expected)).within(1e-4));
 }
 
 // Replaces a Vulkan function until the end of the scope.
@@ -46,7 +47,8 @@ TEST(Model, DescribesItsTensors) {
 TEST(Model, WeightsAreMappedNotCopied) {
   const Bytes file = map_file(kDigits);
   for (const auto& [name, array] : read_pt2(file).payloads) {
-    EXPECT_TRUE(array.data >= file.data.data() && array.data < file.data.data() + file.data.size()) << name;
+    EXPECT_TRUE(array.data >= file.data.data() && array.data < file.data.data() + file.data.size())
+        << name;
   }
 }
 
@@ -75,8 +77,10 @@ TEST(Model, AWarmCallSubmitsOnceAndRecordsAndAllocatesNothing) {
     ++submissions;
     return submit(arguments...);
   });
-  const auto no_memory = replace(vulkan::vk().AllocateMemory, [](auto...) { return VK_ERROR_UNKNOWN; });
-  const auto no_commands = replace(vulkan::vk().BeginCommandBuffer, [](auto...) { return VK_ERROR_UNKNOWN; });
+  const auto no_memory =
+      replace(vulkan::vk().AllocateMemory, [](auto...) { return VK_ERROR_UNKNOWN; });
+  const auto no_commands =
+      replace(vulkan::vk().BeginCommandBuffer, [](auto...) { return VK_ERROR_UNKNOWN; });
   expect_right(model);
   EXPECT_EQ(submissions, 1);
 }
@@ -106,11 +110,13 @@ TEST(Fallback, ARefusedPipelineGetsAPlainerKernel) {
   });
   Model model(kDigits, kOnGpu);
   expect_right(model);
-  EXPECT_NE(model.plan().json().find("in a plainer kernel, because cannot create its pipeline"), std::string::npos);
+  EXPECT_NE(model.plan().json().find("in a plainer kernel, because cannot create its pipeline"),
+            std::string::npos);
 }
 
 TEST(Fallback, OpsWithNoPipelineAtAllGoToTheCpuWithTheReason) {
-  const auto failing = replace(vulkan::vk().CreateComputePipelines, [](auto...) { return VK_ERROR_UNKNOWN; });
+  const auto failing =
+      replace(vulkan::vk().CreateComputePipelines, [](auto...) { return VK_ERROR_UNKNOWN; });
   Model model(kDigits, {.device = "0"});
   expect_right(model);
   EXPECT_NE(model.plan().json().find("\"gpu\": 0"), std::string::npos);
@@ -121,7 +127,8 @@ TEST(Fallback, OpsWithNoPipelineAtAllGoToTheCpuWithTheReason) {
 TEST(Fallback, RunningOutOfMemoryIsAnErrorThatTheModelSurvives) {
   Model model(kDigits, kOnGpu);
   {
-    const auto failing = replace(vulkan::vk().AllocateMemory, [](auto...) { return VK_ERROR_OUT_OF_DEVICE_MEMORY; });
+    const auto failing =
+        replace(vulkan::vk().AllocateMemory, [](auto...) { return VK_ERROR_OUT_OF_DEVICE_MEMORY; });
     std::vector<float> images(3 * 64);
     EXPECT_THROW(model.run({Tensor(DType::Float32, {3, 1, 8, 8}, images.data())}), DeviceError);
     EXPECT_THROW(Model(kDigits, kOnGpu), DeviceError);
@@ -132,7 +139,8 @@ TEST(Fallback, RunningOutOfMemoryIsAnErrorThatTheModelSurvives) {
 TEST(Fallback, ALostDeviceIsAnErrorAndALaterLoadOpensAnother) {
   Model model(kDigits, kOnGpu);
   {
-    const auto failing = replace(vulkan::vk().QueueSubmit, [](auto...) { return VK_ERROR_DEVICE_LOST; });
+    const auto failing =
+        replace(vulkan::vk().QueueSubmit, [](auto...) { return VK_ERROR_DEVICE_LOST; });
     EXPECT_THROW(model.run({digit()}), DeviceError);
   }
   EXPECT_THROW(model.run({digit()}), DeviceError);

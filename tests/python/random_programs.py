@@ -27,7 +27,9 @@ def _split_axis(x, choose):
 
 def _like(y, x):
     """`y`, or failing that a statistic of it, in a shape that broadcasts to `x`."""
-    fits = y.dim() <= x.dim() and all(b in (1, a) for a, b in zip(x.shape[::-1], y.shape[::-1], strict=False))
+    fits = y.dim() <= x.dim() and all(
+        b in (1, a) for a, b in zip(x.shape[::-1], y.shape[::-1], strict=False)
+    )
     return y.clone() if fits else y.tanh().sum() / (1 + y.numel())
 
 
@@ -97,9 +99,17 @@ class LayerProgram(nn.Module):
     def __init__(self, seed, count=8):
         super().__init__()
         generator = random.Random(seed)
-        kinds = [lambda n: nn.Linear(n, n), nn.BatchNorm1d, nn.LayerNorm, Accumulator, lambda n: nn.Tanh()]
+        kinds = [
+            lambda n: nn.Linear(n, n),
+            nn.BatchNorm1d,
+            nn.LayerNorm,
+            Accumulator,
+            lambda n: nn.Tanh(),
+        ]
         self.layers = nn.ModuleList(generator.choice(kinds)(self.WIDTH) for _ in range(count))
-        self.sources = [generator.choices(range(i + 1), k=generator.choice([1, 1, 2])) for i in range(count)]
+        self.sources = [
+            generator.choices(range(i + 1), k=generator.choice([1, 1, 2])) for i in range(count)
+        ]
 
     def forward(self, x):
         values = [x]

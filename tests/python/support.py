@@ -61,7 +61,7 @@ def randomize(model):
             continue
         if name.endswith("running_var") or (tensor.dim() == 1 and name.endswith("weight")):
             tensor.uniform_(0.6, 1.2)
-        elif tensor.dim() == 1:
+        elif tensor.dim() <= 1:
             tensor.normal_(0, 0.1)
         elif tensor.numel() > 0:
             tensor.normal_(0, tensor[0].numel() ** -0.5)

@@ -49,17 +49,32 @@ def image(side=32):
     return torch.randn(1, 3, side, side)
 
 
-def text(length=9):
-    mask = torch.ones(2, length, dtype=torch.int64)
-    mask[1, length - 3 :] = 0
-    return {"input_ids": torch.randint(3, 99, (2, length)), "attention_mask": mask}
+def text(length=9, batch=2):
+    mask = torch.ones(batch, length, dtype=torch.int64)
+    mask[-1, length - 3 :] = 0
+    return {"input_ids": torch.randint(3, 99, (batch, length)), "attention_mask": mask}
 
 
-TRANSFORMER = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
-DECODER = {**TRANSFORMER, "vocab_size": 99, "num_key_value_heads": 2, "head_dim": 8, "use_cache": False}
+TRANSFORMER = {
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+}
+DECODER = {
+    **TRANSFORMER,
+    "vocab_size": 99,
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+    "use_cache": False,
+}
 SEQUENCE_TO_SEQUENCE = {
     "d_model": 32,
-    **{f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in [("layers", 1), ("attention_heads", 2), ("ffn_dim", 48)]},
+    **{
+        f"{side}_{name}": size
+        for side in ("encoder", "decoder")
+        for name, size in [("layers", 1), ("attention_heads", 2), ("ffn_dim", 48)]
+    },
 }
 
 
@@ -71,7 +86,9 @@ def mobilenet_v3():
 @architecture
 def efficientnet():
     sizes = {"channel_multiplier": 0.25, "depth_multiplier": 0.3, "pad_type": "same"}
-    return timm.models.efficientnet._gen_efficientnet("efficientnet_b0", num_classes=10, **sizes), image(50)
+    return timm.models.efficientnet._gen_efficientnet(
+        "efficientnet_b0", num_classes=10, **sizes
+    ), image(50)
 
 
 @architecture
@@ -103,7 +120,12 @@ def regnet():
 
 @architecture
 def deeplab_v3():
-    resnet = models.ResNet(models.resnet.Bottleneck, [1, 1, 1, 1], width_per_group=8, replace_stride_with_dilation=[True, True, True])
+    resnet = models.ResNet(
+        models.resnet.Bottleneck,
+        [1, 1, 1, 1],
+        width_per_group=8,
+        replace_stride_with_dilation=[True, True, True],
+    )
     backbone = models._utils.IntermediateLayerGetter(resnet, {"layer2": "out"})
     return by_keyword(DeepLabV3(backbone, DeepLabHead(512, 5, (2, 4))), x=image())
 
@@ -124,7 +146,8 @@ def distilbert():
 @architecture
 def gpt2():
     config = hf.GPT2Config(vocab_size=99, n_embd=32, n_layer=2, n_head=2, use_cache=False)
-    return by_keyword(hf.GPT2LMHeadModel(config), **text())
+    # PyTorch fails to decompose this model's attention for a larger batch.
+    return by_keyword(hf.GPT2LMHeadModel(config), **text(batch=1))
 
 
 @architecture
@@ -139,16 +162,29 @@ def qwen3():
 
 @architecture
 def t5():
-    config = hf.T5Config(vocab_size=99, d_model=32, d_kv=8, d_ff=48, num_layers=2, num_heads=2, use_cache=False)
-    return by_keyword(hf.T5ForConditionalGeneration(config), **text(24), decoder_input_ids=text(5)["input_ids"])
+    config = hf.T5Config(
+        vocab_size=99, d_model=32, d_kv=8, d_ff=48, num_layers=2, num_heads=2, use_cache=False
+    )
+    return by_keyword(
+        hf.T5ForConditionalGeneration(config), **text(24), decoder_input_ids=text(5)["input_ids"]
+    )
 
 
 @architecture
 def whisper():
     tokens = {f"{name}_token_id": 1 for name in ("pad", "bos", "eos", "decoder_start")}
-    config = hf.WhisperConfig(vocab_size=99, num_mel_bins=16, max_source_positions=20, use_cache=False, **tokens, **SEQUENCE_TO_SEQUENCE)
+    config = hf.WhisperConfig(
+        vocab_size=99,
+        num_mel_bins=16,
+        max_source_positions=20,
+        use_cache=False,
+        **tokens,
+        **SEQUENCE_TO_SEQUENCE,
+    )
     model = hf.WhisperForConditionalGeneration(config)
-    return by_keyword(model, input_features=torch.randn(2, 16, 40), decoder_input_ids=text(5)["input_ids"])
+    return by_keyword(
+        model, input_features=torch.randn(2, 16, 40), decoder_input_ids=text(5)["input_ids"]
+    )
 
 
 @architecture
@@ -167,7 +203,9 @@ def dinov2():
 
 @architecture
 def detr():
-    backbone = hf.ResNetConfig(embedding_size=8, hidden_sizes=[16, 32], depths=[1, 1], out_features=["stage2"])
+    backbone = hf.ResNetConfig(
+        embedding_size=8, hidden_sizes=[16, 32], depths=[1, 1], out_features=["stage2"]
+    )
     config = hf.DetrConfig(backbone_config=backbone, num_queries=5, **SEQUENCE_TO_SEQUENCE)
     return by_keyword(hf.DetrForObjectDetection(config), pixel_values=image())
 
@@ -187,7 +225,9 @@ class UNet(nn.Module):
         super().__init__()
 
         def block(inputs, outputs):
-            return nn.Sequential(nn.Conv2d(inputs, outputs, 3, padding=1), nn.GroupNorm(2, outputs), nn.SiLU())
+            return nn.Sequential(
+                nn.Conv2d(inputs, outputs, 3, padding=1), nn.GroupNorm(2, outputs), nn.SiLU()
+            )
 
         self.down, self.middle, self.bottom = block(3, 8), block(8, 16), block(16, 16)
         self.up, self.last = nn.ConvTranspose2d(32, 8, 2, stride=2), block(16, 4)
@@ -213,7 +253,9 @@ def lstm():
 def transformer_encoder():
     layer = nn.TransformerEncoderLayer(32, 4, 48, batch_first=True)
     model = nn.TransformerEncoder(layer, 2, enable_nested_tensor=False)
-    return by_keyword(model, src=torch.randn(2, 9, 32), src_key_padding_mask=text()["attention_mask"] == 0)
+    return by_keyword(
+        model, src=torch.randn(2, 9, 32), src_key_padding_mask=text()["attention_mask"] == 0
+    )
 
 
 @pytest.mark.parametrize("form", ["plain", "decomposed"])

@@ -8,7 +8,12 @@ import pumice
 
 
 def test_dynamic_height_and_width():
-    layers = [nn.Conv2d(3, 8, 3, 2, 1), nn.ReLU(), nn.MaxPool2d(3, 2, 1), nn.Conv2d(8, 8, 3, padding=1)]
+    layers = [
+        nn.Conv2d(3, 8, 3, 2, 1),
+        nn.ReLU(),
+        nn.MaxPool2d(3, 2, 1),
+        nn.Conv2d(8, 8, 3, padding=1),
+    ]
     module = randomize(nn.Sequential(*layers, nn.AdaptiveAvgPool2d(2), nn.Flatten()))
     path = save(module, (torch.randn(1, 3, 32, 40),), dynamic_shapes=({2: Dim.AUTO, 3: Dim.AUTO},))
     for options in (GPU, CPU):

@@ -56,7 +56,11 @@ def test_a_cache_is_written_in_place(decompose):
     calls = [(torch.randn(2, 2, 8), torch.tensor(at)) for at in ([0, 1], [5, 2], [1, 63])]
     path = check_calls(Cache(), calls, decompose=decompose)
     plan = pumice.plan(path, target="nvidia-hopper").to_dict()
-    assert sorted(kernel["variant"].split()[0] for kernel in plan["kernels"]) == ["rows", "rows", "scatter"]
+    assert sorted(kernel["variant"].split()[0] for kernel in plan["kernels"]) == [
+        "rows",
+        "rows",
+        "scatter",
+    ]
     assert plan["summary"]["activation_bytes"] < plan["summary"]["state_bytes"]
 
 

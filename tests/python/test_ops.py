@@ -64,13 +64,18 @@ def core_operators():
 
 def test_core_operators_and_those_of_stock_models_are_lowered():
     stock = Path(__file__).with_name("stock_model_ops.txt").read_text().split()
-    wanted = {name.replace("_.", ".") if "__." not in name else name for name in [*stock, *core_operators()]}
+    wanted = {
+        name.replace("_.", ".") if "__." not in name else name
+        for name in [*stock, *core_operators()]
+    }
     assert wanted.difference(_core.operators(), *EXCEPTIONS.values()) == set()
 
 
 def test_the_list_in_the_docs_is_current():
     script = ROOT / "docs" / "list_operators.py"
-    table = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True).stdout
+    table = subprocess.run(
+        [sys.executable, script], capture_output=True, text=True, check=True
+    ).stdout
     assert table in (ROOT / "docs" / "operators.md").read_text(), f"run {script.name} --write"
 
 

@@ -57,8 +57,14 @@ FIRST = {f"first.{i}{child}" for i in "01" for child in ("", ".conv", ".norm")}
         ({"operator_blocklist": ["aten.add"]}, {"first.0", "first.1", "second"}),
         ({"operator_blocklist": ["aten.batch_norm.default"]}, NORMS),
         ({"operator_allowlist": ["aten.conv2d", "aten.add.Tensor"]}, NORMS | {"head"}),
-        ({"module_path_allowlist": ["first"], "nn_module_blocklist": ["Norm"]}, NORMS | SECOND | {"head"}),
-        ({"module_path_allowlist": ["second", "head"], "nn_module_allowlist": ["Block"]}, FIRST | {"head"}),
+        (
+            {"module_path_allowlist": ["first"], "nn_module_blocklist": ["Norm"]},
+            NORMS | SECOND | {"head"},
+        ),
+        (
+            {"module_path_allowlist": ["second", "head"], "nn_module_allowlist": ["Block"]},
+            FIRST | {"head"},
+        ),
     ],
 )
 def test_filters(network, options, expected):
@@ -102,13 +108,17 @@ def test_independent_branches_share_partitions_and_a_tensor_crosses_once():
 
     x = torch.randn(4, 8)
     options = {**MIXED, "operator_blocklist": ["aten.mul", "aten.sin"]}
-    summary = pumice.load(check(function, x, units=[options]), **options).plan().to_dict()["summary"]
+    summary = (
+        pumice.load(check(function, x, units=[options]), **options).plan().to_dict()["summary"]
+    )
     assert summary["partitions"] == 2
     assert summary["transfer_bytes"] == x.nbytes + 4 * 4 * (7 + 6 + 5 + 8)
 
 
 def test_weights_live_only_where_they_are_used():
-    path = save(nn.Sequential(nn.Linear(64, 64, False), nn.Linear(64, 32, False)), (torch.randn(4, 64),))
+    path = save(
+        nn.Sequential(nn.Linear(64, 64, False), nn.Linear(64, 32, False)), (torch.randn(4, 64),)
+    )
     assert plan_of(path, module_path_blocklist=["0"])["summary"]["weight_bytes"] == 4 * 64 * 32
 
 
@@ -136,7 +146,9 @@ def test_a_tensor_beyond_the_binding_range_falls_back_when_a_call_makes_one(tmp_
     for length, falls_back in [(4, False), (50, True), (4, True)]:
         x = torch.randn(length)
         assert_matches(model(x), eager(x))
-        assert ("the device's limit is 4096" in model.plan().text(show_fallbacks=True)) == falls_back
+        assert (
+            "the device's limit is 4096" in model.plan().text(show_fallbacks=True)
+        ) == falls_back
     assert model.plan().to_dict()["summary"]["gpu"] > 0
 
 

@@ -43,11 +43,19 @@ def test_every_op_has_its_unit_even_when_one_is_unsupported(mixed):
         "relu": "cpu",
         "linalg_qr": "unsupported",
     }
-    assert [plan["summary"][unit] for unit in ("gpu", "cpu", "folded", "unsupported")] == [3, 1, 4, 1]
+    assert [plan["summary"][unit] for unit in ("gpu", "cpu", "folded", "unsupported")] == [
+        3,
+        1,
+        4,
+        1,
+    ]
     for name, word in [("cos", "not used"), ("view", "view"), ("exp", "constant")]:
         assert word in ops[name]["reason"]
     linear = ops["linear"]
-    assert (linear["module_path"], linear["module_type"]) == ("linear", "torch.nn.modules.linear.Linear")
+    assert (linear["module_path"], linear["module_type"]) == (
+        "linear",
+        "torch.nn.modules.linear.Linear",
+    )
     assert re.fullmatch(r"test_plan.py:\d+", linear["source"])
     assert linear["kernels"] == ops["mul"]["kernels"] == [0]
     assert (linear["flops"], linear["bytes"]) == (2 * 4 * 8 * 8 + 4 * 8, 4 * (32 + 64 + 8 + 32))
@@ -58,19 +66,28 @@ def test_text(mixed):
     assert len(str(plan).splitlines()) < 24
     assert re.search(r"gpu +3 +33.3%", str(plan))
     fallbacks = plan.text(show_fallbacks=True)
-    assert re.search(r'On the CPU: matches "aten.relu" in operator_blocklist\n +1 +aten.relu', fallbacks)
+    assert re.search(
+        r'On the CPU: matches "aten.relu" in operator_blocklist\n +1 +aten.relu', fallbacks
+    )
     assert "To change it: remove that entry" in fallbacks
-    assert re.search(r"linear .*float32\[4, 8\].* gpu +cpu .*#0 matmul.*fused with mul", plan.text(show_ops=True))
+    assert re.search(
+        r"linear .*float32\[4, 8\].* gpu +cpu .*#0 matmul.*fused with mul", plan.text(show_ops=True)
+    )
 
 
 def test_a_loaded_model_gives_the_same_plan():
     for options in (GPU, CPU):
-        assert pumice.load(DIGITS, **options).plan().to_dict() == command_json("plan", DIGITS, **options)
+        assert pumice.load(DIGITS, **options).plan().to_dict() == command_json(
+            "plan", DIGITS, **options
+        )
 
 
 def test_every_model_in_an_archive(tmp_path):
     x = torch.randn(2, 4)
-    programs = {name: torch.export.export(layer, (x,)) for name, layer in [("a", nn.Tanh()), ("b", nn.Linear(4, 3))]}
+    programs = {
+        name: torch.export.export(layer, (x,))
+        for name, layer in [("a", nn.Tanh()), ("b", nn.Linear(4, 3))]
+    }
     package_pt2(str(tmp_path / "both.pt2"), exported_programs=programs)
     plan = command_json("plan", tmp_path / "both.pt2", **HOPPER)
     assert [(op["model"], op["kernels"]) for op in plan["ops"]] == [("a", [0]), ("b", [1])]
@@ -84,8 +101,19 @@ def in_browser(page, script, folder):
     """Opens the page, runs `script` in it, and gives what that returns."""
     report = f"document.documentElement.textContent = JSON.stringify((() => {{{script}}})())"
     (folder / "probe.html").write_text(f"{page}<script>{report}</script>")
-    flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking", "--dump-dom"]
-    browser = ["chromium", *flags, f"--user-data-dir={folder}/profile", (folder / "probe.html").as_uri()]
+    flags = [
+        "--headless",
+        "--no-sandbox",
+        "--disable-gpu",
+        "--disable-background-networking",
+        "--dump-dom",
+    ]
+    browser = [
+        "chromium",
+        *flags,
+        f"--user-data-dir={folder}/profile",
+        (folder / "probe.html").as_uri(),
+    ]
     dom = subprocess.run(browser, capture_output=True, text=True, timeout=120, check=True).stdout
     text = re.search(r"<html[^>]*>(.*)</html>", dom, re.S)[1]
     return json.loads(text.replace("&lt;", "<").replace("&gt;", ">"))
@@ -93,14 +121,19 @@ def in_browser(page, script, folder):
 
 def test_the_page_shows_names_as_text(tmp_path):
     name = "</script><b>a,b;c"
-    path = save(nn.Sequential(OrderedDict([(name, nn.Linear(4, 4)), ("last", nn.Tanh())])), (torch.randn(3, 4),))
+    path = save(
+        nn.Sequential(OrderedDict([(name, nn.Linear(4, 4)), ("last", nn.Tanh())])),
+        (torch.randn(3, 4),),
+    )
     command("plan", path, "--html", tmp_path / "plan.html", **HOPPER, nn_module_blocklist=["Tanh"])
     script = """
         const texts = query => [...document.querySelectorAll(query)].map(node => node.textContent);
         return [texts("#tree button"), texts("#rows td:nth-child(4)"), texts("#timeline div"),
                 texts("b").length - texts("#summary b").length];
     """
-    tree, modules, timeline, injected = in_browser((tmp_path / "plan.html").read_text(), script, tmp_path)
+    tree, modules, timeline, injected = in_browser(
+        (tmp_path / "plan.html").read_text(), script, tmp_path
+    )
     assert (tree, modules, injected) == (["model", name, "last"], [name, "last"], 0)
     assert timeline == ["↑ 48 B", "GPU, 1 dispatches", "↓ 48 B", "CPU, 1 ops"]
 

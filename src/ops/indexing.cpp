@@ -194,6 +194,21 @@ Value index_put(const Call& call) {
                call.flag("accumulate") ? std::optional(ReduceOp::Sum) : std::nullopt);
 }
 
+// Positions are clamped first, since those that the mask excludes may be out of range.
+Value masked_index(const Call& call) {
+  const Value x = call.tensor("self");
+  const Value fill = call.operand("fill", x.dtype());
+  Selection selection = index_list(call);
+  if (x.type().size() == 0) return broadcast_to(fill, selection.shape);
+  auto index = selection.indices.begin();
+  for (const int axis : all_axes(x)) {
+    if (selection.positions.coordinates[axis]) continue;
+    *index = clamp(*index, size_like(*index, -x.shape(axis)), size_like(*index, x.shape(axis) - 1));
+    ++index;
+  }
+  return where(call.operand("mask", DType::Bool), read(x, selection), fill);
+}
+
 Value take_along_dim(const Call& call) {
   const Value x = call.tensor("self");
   const Value index = call.tensor("indices");
@@ -280,6 +295,7 @@ void define_indexing(Table& table) {
     const Value x = flattened(call.tensor("self"));
     return read(x, advanced_index(x, {call.tensor("index")}, true));
   });
+  table.define("_unsafe_masked_index", "self mask indices fill", masked_index);
   table.define("take_along_dim", "self indices dim=None", take_along_dim);
   table.define("embedding_bag embedding_bag.padding_idx _embedding_bag _embedding_bag_forward_only",
                "weight indices offsets scale_grad_by_freq=False mode=0 sparse=False "

@@ -24,6 +24,30 @@ Value scaled_sum(const Call& call, Value result) {
   return result + (call.real("beta") == 1 ? addend : addend * call.real("beta"));
 }
 
+// A mixture of experts: each run of rows has a matrix of its own, and `offs` says where runs end.
+Value grouped_product(const Call& call) {
+  const Value x = of_rank(call.tensor("self"), 2, "input");
+  const Value matrices = of_rank(call.operand("mat2", x.dtype()), 3, "weight");
+  const Value ends = of_rank(call.operand("offs", DType::Int32), 1, "offs");
+  if (call.given("bias")) fail("its bias must be None");
+  const Expr rows = x.shape(0);
+  const Value ended = ends <= unsqueeze(count_up(call.graph, rows, DType::Int32), 1);
+  const Value passed = sum(cast(ended, DType::Int32), {1});
+  const Value last = size_like(passed, matrices.shape(0) - 1);
+  const Value group = minimum(passed, last);
+  Value result;
+  if (rows.max() <= matrices.shape(0).min()) {
+    // So few rows read less by fetching a matrix each.
+    require_equal(call.graph, x.shape(1), matrices.shape(1), "the inner sizes of a matrix product");
+    result = sum(widen(unsqueeze(x, 2)) * widen(take(matrices, 0, flattened(group))), {1});
+  } else {
+    const Value all = matmul(x, matrices);
+    result = take_along(all, 0, broadcast_to(group, {1, rows, all.shape(2)}));
+  }
+  result = where(passed > last, 0, reshape(result, {rows, matrices.shape(2)}));
+  return cast(result, call.dtype("out_dtype", x.dtype()));
+}
+
 Value chain_product(const Call& call) {
   const Values factors = call.tensors("tensors");
   if (factors.empty()) fail("it needs at least one tensor");
@@ -113,6 +137,8 @@ void define_linear(Table& table) {
     const Value terms = call.tensor("x") * call.operand("y", call.tensor("x").dtype());
     return invoke(call.graph, "sum.dim_IntList", {{terms}, call["dim"]});
   });
+  table.define("_grouped_mm :transformers.grouped_mm_fallback.default",
+               "self mat2 offs=None bias=None out_dtype=None", grouped_product);
   table.define("linalg_multi_dot chain_matmul", "tensors", chain_product);
   table.define("matrix_power linalg_matrix_power", "self n", matrix_power);
   table.define("kron", "self other", kronecker);

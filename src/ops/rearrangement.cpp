@@ -51,6 +51,16 @@ Value roll(const Call& call) {
   return reshape(x, self.shape());
 }
 
+// Moves the first element of each axis to its middle, or back.
+Value centre(const Call& call, bool back) {
+  Value x = call.tensor("self");
+  for (const int axis : reduced_axes(call, x.rank())) {
+    const Expr length = x.shape(axis);
+    x = remap_axis(x, axis, length, [&](const Expr& i) { return (i + (length + (back ? 0 : 1)) / 2) % length; });
+  }
+  return x;
+}
+
 Value rotate(const Call& call) {
   const Value x = call.tensor("self");
   const std::vector<int> axes =
@@ -173,6 +183,8 @@ void define_rearrangement(Table& table) {
   table.define("flipud", "self", [](C call) { return flip(call.tensor("self"), 0); });
   table.define("fliplr", "self", [](C call) { return flip(call.tensor("self"), 1); });
   table.define("roll", "self shifts dims=[]", roll);
+  table.define("fft_fftshift", "self dim=None", [](C call) { return centre(call, false); });
+  table.define("fft_ifftshift", "self dim=None", [](C call) { return centre(call, true); });
   table.define("rot90", "self k=1 dims=None", rotate);
   table.define("pixel_shuffle", "self factor", pixel_shuffle);
   table.define("pixel_unshuffle", "self factor", pixel_unshuffle);

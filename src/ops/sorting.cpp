@@ -114,6 +114,23 @@ Value search_sorted(const Call& call) {
               call.flag("out_int32") ? DType::Int32 : DType::Int64);
 }
 
+// Equal bounds stand for those of the data.
+Value histogram(const Call& call) {
+  const Value x = widen(flattened(call.tensor("self")));
+  const Expr bins = call.size("bins");
+  Value low = call.operand("min", x.dtype());
+  Value high = call.operand("max", x.dtype());
+  if (call.real("min") == call.real("max")) {
+    const Value least = reduce(ReduceOp::Min, x, {0});
+    const Value most = reduce(ReduceOp::Max, x, {0});
+    low = where(equals(least, most), least - 1, least);
+    high = where(equals(least, most), most + 1, most);
+  }
+  const Value bin = minimum(floor((x - low) * size_like(x, bins) / (high - low)), size_like(x, bins - 1));
+  const Value hits = equals(bin, unsqueeze(count_up(call.graph, bins, x.dtype()), 1)) & (x >= low) & (x <= high);
+  return cast(flattened(count_of(hits, 1)), call.tensor("self").dtype());
+}
+
 Value is_in(const Call& call) {
   const DType dtype = call.result_type({"elements", "test_elements"});
   const Value x = call.operand("elements", dtype);
@@ -163,6 +180,7 @@ void define_sorting(Table& table) {
                "sequence self out_int32=False right=False side=None sorter=None", search_sorted);
   table.define("bucketize.Tensor bucketize.Scalar", "self sequence out_int32=False right=False",
                search_sorted);
+  table.define("histc", "self bins=100 min=0 max=0", histogram);
   table.define("isin.Tensor_Tensor isin.Tensor_Scalar isin.Scalar_Tensor",
                "elements test_elements assume_unique=False invert=False", is_in);
 }

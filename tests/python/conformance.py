@@ -1,4 +1,4 @@
-"""Runs PyTorch's own float32 OpInfo samples through Pumice, and compares with eager.
+"""Runs PyTorch's own OpInfo samples through Pumice, and compares with eager.
 
 An entry passes if every sample that PyTorch can export matches. It is refused if Pumice declines a
 sample with an error, and wrong if a result differs or the process crashes or hangs. The exit
@@ -34,7 +34,7 @@ def name_of(entry):
     return ".".join(filter(None, [entry.name, entry.variant_test_name]))
 
 
-def deterministic_entries():
+def deterministic_entries(dtype):
     from torch.testing._internal.common_methods_invocations import op_db
 
     def is_random(entry):
@@ -47,7 +47,7 @@ def deterministic_entries():
     return [
         entry
         for entry in op_db
-        if torch.float32 in entry.supported_dtypes("cpu")
+        if dtype in entry.supported_dtypes("cpu")
         and not is_random(entry)
         and not is_uninitialised(entry)
     ]
@@ -97,7 +97,7 @@ def judge(entry, sample, units, decompose):
 
 def run_entry(entry, arguments, pipe):
     torch.manual_seed(arguments.seed)
-    samples = list(entry.sample_inputs("cpu", torch.float32))
+    samples = list(entry.sample_inputs("cpu", getattr(torch, arguments.dtype)))
     if arguments.samples and len(samples) > arguments.samples:
         samples = random.Random(arguments.seed).sample(samples, arguments.samples)
     pipe.send([judge(entry, sample, arguments.units, arguments.decompose) for sample in samples])
@@ -134,6 +134,7 @@ def main():
     parser.add_argument("--entries", type=int, help="run only this many, chosen by the seed")
     parser.add_argument("--samples", type=int, help="at most this many for each entry")
     parser.add_argument("--decompose", action="store_true", help="after run_decompositions()")
+    parser.add_argument("--dtype", default="float32")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--workers", type=int, default=1)
     arguments = parser.parse_args()
@@ -141,9 +142,9 @@ def main():
     logging.disable()
     torch.set_num_threads(1)
 
-    entries = deterministic_entries()
+    entries = deterministic_entries(getattr(torch, arguments.dtype))
     if unknown := set(arguments.names) - set(map(name_of, entries)):
-        parser.error(f"no deterministic float32 entry is named {', '.join(sorted(unknown))}")
+        parser.error(f"no deterministic entry is named {', '.join(sorted(unknown))}")
     entries = [
         entry for entry in entries if not arguments.names or name_of(entry) in arguments.names
     ]

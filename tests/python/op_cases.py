@@ -333,6 +333,7 @@ row("long_rows", lambda x: (x.cumsum(1), x.argmax(1), x.topk(5), x.var(1)), f(2,
 row("sort", lambda x: (x.sort(), x.sort(0, True), x.argsort(1), x.kthvalue(2, 1)), f(3, 4, 5))
 row("topk", lambda x: (x.topk(2), x.topk(3, 0, largest=False), x.topk(1, 1), x.topk(0)), f(3, 4, 5))
 row("quantile", lambda x: (x.quantile(0.3, 1), x.quantile(0.6, interpolation="nearest")), f(3, 7))
+row("histogram", lambda x: (x.histc(5), x.histc(4, -1, 1)), f(3, 9))
 row("mode", lambda x: x.mode(1)[0], of(torch.int64, 3, 9))
 row(
     "searching",
@@ -550,6 +551,8 @@ row(
     f(2, 3),
     f(2, 3),
 )
+for rows in (3, 9):
+    row(f"grouped_product_of_{rows}_rows", torch._grouped_mm, f(rows, 8).bfloat16(), f(4, 8, 16).bfloat16(), torch.tensor([1, 1, 2, rows], dtype=torch.int32))
 row("bilinear", nn.Bilinear(3, 4, 5), f(2, 3), f(2, 4))
 attend = F.scaled_dot_product_attention
 row(

@@ -15,15 +15,19 @@ struct Overloaded : Cases... {
 
 class Evaluation {
  public:
-  Evaluation(const Graph& graph, const Sizes& sizes, Values& known)
-      : graph_(graph), sizes_(sizes), known_(known) {}
+  Evaluation(const Graph& graph, const Sizes& sizes, Values& known, const BodyRunner& run_body)
+      : graph_(graph), sizes_(sizes), known_(known), run_body_(run_body) {}
 
   void run(std::span<const NodeId> targets) {
     find_needed(targets);
+    bind_measured_sizes();
     for (auto& [id, need] : needed_) {
       if (need.fused || known_.contains(id)) continue;
       try {
         known_[id] = compute(id);
+        if (std::ranges::binary_search(graph_.measured, id)) bind_measured_sizes();
+      } catch (const DeviceError&) {
+        throw;
       } catch (const Error& error) {
         throw NodeError(error.what(), id);
       }
@@ -49,6 +53,9 @@ class Evaluation {
       auto& [id, need] = *--at;
       const Node& node = graph_[id];
       need.fused = need.fused && need.readers == 1 && !need.is_target && node.is<prim::Map>();
+      for (const NodeId size : node.measures) {
+        if (!known_.contains(size)) needed_[size].is_target = true;
+      }
       for (const NodeId input : node.inputs) {
         if (known_.contains(input)) continue;
         Need& source = needed_[input];
@@ -57,6 +64,46 @@ class Evaluation {
         source.fused = node.is<prim::Map>() && source.depth < kDeepestExpression;
       }
     }
+  }
+
+  // Requirements are checked as soon as their sizes are known, so before anything relies on them.
+  void bind_measured_sizes() {
+    if (graph_.measured.empty()) return;
+    sizes_.resize(graph_.first_measured_symbol);
+    for (const NodeId id : graph_.measured)
+      sizes_.push_back(known_.contains(id) ? *known_.at(id).as<int64_t>() : 0);
+    const auto is_known = [&](int position) { return known_.contains(graph_.measured[position]); };
+    for (const auto& [condition, description] : graph_.requirements) {
+      const std::vector<int> used = graph_.measured_in(condition);
+      if (!used.empty() && std::ranges::all_of(used, is_known) && condition.evaluate(sizes_) == 0) {
+        fail("these values break a condition of the model: {}", description);
+      }
+    }
+  }
+
+  std::vector<Array> run_body(const Graph& body, const std::vector<Array>& inputs) const {
+    if (run_body_) return run_body_(body, inputs);
+    Values values;
+    for (NodeId id = 0; id < body.size(); ++id) {
+      if (const auto* input = body[id].as<prim::Input>()) values[id] = inputs[input->position];
+    }
+    evaluate(body, body.outputs, sizes_, values);
+    std::vector<Array> outputs;
+    for (const NodeId id : body.outputs) outputs.push_back(values.at(id));
+    return outputs;
+  }
+
+  // The loop runs once for all of its results.
+  Array run_loop(const prim::Loop& loop, const std::vector<Array>& inputs) {
+    const auto [finished, is_new] =
+        loops_.try_emplace(loop.body.get(), part(inputs, 1, static_cast<int>(inputs.size())));
+    std::vector<Array>& values = finished->second;
+    for (Array condition = inputs[0]; is_new && *condition.as<uint8_t>() != 0;) {
+      const std::vector<Array> next = run_body(*loop.body, values);
+      condition = next[0];
+      std::copy(next.begin() + 1, next.end(), values.begin());
+    }
+    return values[loop.result];
   }
 
   void release_inputs(NodeId id) {
@@ -84,7 +131,7 @@ class Evaluation {
     return static_cast<int>(steps.size()) - 1;
   }
 
-  Array compute(NodeId id) const {
+  Array compute(NodeId id) {
     const Node& node = graph_[id];
     const DType dtype = node.type.dtype;
     const Extents shape = pumice::evaluate(node.type.shape, sizes_);
@@ -110,6 +157,7 @@ class Evaluation {
                    [&](const prim::Matmul&) { return run_matmul(in[0], in[1], shape); },
                    [&](const prim::Convolution& p) { return run_convolution(p, in, shape); },
                    [&](const prim::Attention& p) { return run_attention(p, in, shape); },
+                   [&](const prim::Loop& p) { return run_loop(p, in); },
                    [&](const auto&) -> Array {
                      fail("internal error: {} has no value", name_of(node.primitive));
                    }},
@@ -117,16 +165,18 @@ class Evaluation {
   }
 
   const Graph& graph_;
-  const Sizes& sizes_;
+  Sizes sizes_;
   Values& known_;
+  const BodyRunner& run_body_;
+  std::map<const Graph*, std::vector<Array>> loops_;
   std::map<NodeId, Need> needed_;
 };
 
 }  // namespace
 
 void evaluate(const Graph& graph, std::span<const NodeId> targets, const Sizes& sizes,
-              Values& known) {
-  Evaluation(graph, sizes, known).run(targets);
+              Values& known, const BodyRunner& run_body) {
+  Evaluation(graph, sizes, known, run_body).run(targets);
 }
 
 Array evaluate_constant(const Graph& graph, NodeId id) {

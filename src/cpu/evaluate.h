@@ -17,10 +17,14 @@ class NodeError : public Error {
   NodeId node;
 };
 
+/// Runs the body of a loop once.
+using BodyRunner =
+    std::function<std::vector<Array>(const Graph& body, const std::vector<Array>& inputs)>;
+
 /// Adds `targets` to `known`, computing them from what is there already. Values in between are
-/// freed as soon as they have been read.
+/// freed as soon as they have been read. With no `run_body`, loops run on the CPU.
 void evaluate(const Graph& graph, std::span<const NodeId> targets, const Sizes& sizes,
-              Values& known);
+              Values& known, const BodyRunner& run_body = {});
 
 /// The value of a node that is known at load.
 Array evaluate_constant(const Graph& graph, NodeId id);

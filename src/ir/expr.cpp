@@ -353,6 +353,17 @@ Expr operator*(const Expr& a, const Expr& b) {
   return Expr::sum(std::move(terms), checked_multiply(a.offset(), b.offset()));
 }
 
+void collect_symbols(const Expr& expr, std::set<int>& symbols) {
+  for (const Term& term : expr.terms()) {
+    for (const AtomPtr& atom : term.factors) {
+      if (atom->kind == Atom::Kind::Symbol) symbols.insert(atom->id);
+      if (atom->kind == Atom::Kind::Symbol || !atom->uses_symbols) continue;
+      collect_symbols(atom->a, symbols);
+      collect_symbols(atom->b, symbols);
+    }
+  }
+}
+
 std::string to_string(const Expr& a) {
   std::vector<std::string> terms;
   for (const Term& term : a.terms()) {

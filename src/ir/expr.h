@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -120,6 +121,7 @@ bool provably_nonnegative(const Expr& a);
 /// `a / b`, when that is known to leave no remainder.
 std::optional<Expr> exact_quotient(const Expr& a, const Expr& b);
 
+void collect_symbols(const Expr& expr, std::set<int>& symbols);
 std::string to_string(const Expr& a);
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }

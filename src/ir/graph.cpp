@@ -6,24 +6,38 @@
 namespace pumice {
 namespace {
 
+std::vector<Expr> expressions_of(const Node& node) {
+  std::vector<Expr> all = node.type.shape;
+  const auto add_direct = [&](const IndirectMap& map) {
+    for (const std::optional<Expr>& at : map.coordinates) all.push_back(at.value_or(0));
+  };
+  if (const auto* iota = node.as<prim::Iota>()) all.push_back(iota->value);
+  if (const auto* view = node.as<prim::View>())
+    all = joined(all, view->source.coordinates, Shape{view->source.valid});
+  if (const auto* gather = node.as<prim::Gather>()) add_direct(gather->source);
+  if (const auto* scatter = node.as<prim::Scatter>()) add_direct(scatter->target);
+  return all;
+}
+
+std::vector<NodeId> measures_of(const Graph& graph, const Node& node) {
+  std::set<NodeId> all;
+  for (const Expr& expr : expressions_of(node)) {
+    for (const int position : graph.measured_in(expr)) all.insert(graph.measured.at(position));
+  }
+  if (node.is<prim::View>())
+    all.insert(graph[node.inputs[0]].measures.begin(), graph[node.inputs[0]].measures.end());
+  return {all.begin(), all.end()};
+}
+
 // Folding is refused where it would blow small constants up into a large one, as a mask does.
 bool is_foldable(const Graph& graph, const Node& node) {
   constexpr int64_t kAlwaysFoldedElements = int64_t{1} << 20;
-  if (node.is<prim::Input, prim::State, prim::Missing>()) return false;
-  if (std::ranges::any_of(node.type.shape, &Expr::uses_symbols)) return false;
-  if (const auto* iota = node.as<prim::Iota>()) return !iota->value.uses_symbols();
-  if (!std::ranges::all_of(node.inputs, [&](NodeId id) { return graph[id].is_constant; })) {
+  if (node.is<prim::Input, prim::State, prim::Loop, prim::Missing>() ||
+      !std::ranges::all_of(node.inputs, [&](NodeId id) { return graph[id].is_constant; }) ||
+      std::ranges::any_of(expressions_of(node), &Expr::uses_symbols)) {
     return false;
   }
-  if (const auto* view = node.as<prim::View>()) {
-    return !view->source.valid.uses_symbols() &&
-           std::ranges::none_of(view->source.coordinates, &Expr::uses_symbols);
-  }
-  const auto is_dynamic = [](const IndirectMap& map) {
-    return std::ranges::any_of(map.coordinates, [](auto& at) { return at && at->uses_symbols(); });
-  };
-  if (node.is<prim::Gather>() && is_dynamic(node.as<prim::Gather>()->source)) return false;
-  if (node.is<prim::Scatter>() && is_dynamic(node.as<prim::Scatter>()->target)) return false;
+  if (node.is<prim::View>()) return true;
   int64_t read = 0;
   for (const NodeId input : node.inputs) {
     const Node& base = graph[graph.base_of(input)];
@@ -52,6 +66,7 @@ NodeId Graph::add(Primitive primitive, TensorType type, std::vector<NodeId> inpu
     node.primitive = prim::Literal{convert({}, node.type.dtype)};
     node.inputs.clear();
   }
+  if (!measured.empty()) node.measures = measures_of(*this, node);
   node.is_constant = is_foldable(*this, node);
   nodes_.push_back(std::move(node));
   return size() - 1;
@@ -64,10 +79,20 @@ void Graph::require(const Expr& condition, const std::string& description) {
   if (std::ranges::none_of(requirements, same)) requirements.push_back({condition, description});
 }
 
+std::vector<int> Graph::measured_in(const Expr& expr) const {
+  std::set<int> symbols;
+  collect_symbols(expr, symbols);
+  std::vector<int> positions;
+  for (const int symbol : symbols) {
+    if (symbol >= first_measured_symbol) positions.push_back(symbol - first_measured_symbol);
+  }
+  return positions;
+}
+
 std::vector<NodeId> Graph::results() const {
   std::vector<NodeId> all = outputs;
   for (const StateSlot& state : states) all.push_back(state.next);
-  return all;
+  return joined(all, measured);
 }
 
 std::vector<bool> Graph::live() const {

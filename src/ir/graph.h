@@ -27,6 +27,8 @@ struct Node {
   TensorType type;
   std::vector<NodeId> inputs;
   Origin origin;
+  /// The measured nodes that its sizes or positions depend on, directly or through views.
+  std::vector<NodeId> measures;
   /// Known at load, so never computed during a call.
   bool is_constant = false;
   /// Held in half precision wherever the GPU stores it, although its type is float32.
@@ -72,7 +74,7 @@ class Graph {
   Node& operator[](NodeId id) { return nodes_[id]; }
   int size() const { return static_cast<int>(nodes_.size()); }
 
-  /// The outputs, then the next value of each state.
+  /// The outputs, the next value of each state, and the measured nodes.
   std::vector<NodeId> results() const;
   /// Which nodes the results depend on.
   std::vector<bool> live() const;
@@ -88,7 +90,16 @@ class Graph {
   std::vector<Requirement> requirements;
   /// For each node of the graph as first lowered, the node here with the same value, if any.
   std::vector<NodeId> descendants;
+  /// Sizes that depend on data: symbol `first_measured_symbol + i` is the value of `measured[i]`,
+  /// an int64 of rank 0. Only the CPU works with these.
+  std::vector<NodeId> measured;
+  int first_measured_symbol = 0;
+  /// The measured symbols in `expr`, as positions in `measured`.
+  std::vector<int> measured_in(const Expr& expr) const;
+
   Origin current_origin;
+  /// While a branch is lowered, the bool of rank 0 that says whether it is taken.
+  NodeId current_predicate = kNoNode;
 
  private:
   std::deque<Node> nodes_;  // A deque, so that references survive `add`.

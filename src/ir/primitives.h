@@ -11,6 +11,8 @@
 
 namespace pumice {
 
+class Graph;
+
 // clang-format off
 enum class MapOp : uint8_t {
   Cast,  // to the same dtype, it is a copy
@@ -156,6 +158,15 @@ struct Attention {
   bool operator==(const Attention&) const = default;
 };
 
+/// One carried value, after the host has repeated `body` while a condition holds. Inputs: the first
+/// condition, then the inputs of the body, of which the first are carried. The body's outputs are
+/// the next condition and the next carried values.
+struct Loop {
+  std::shared_ptr<const Graph> body;
+  int result;
+  bool operator==(const Loop&) const = default;
+};
+
 /// Stands in for a result of an op that cannot be lowered, so that the rest can still be planned.
 struct Missing {
   int result;
@@ -164,10 +175,10 @@ struct Missing {
 
 }  // namespace prim
 
-using Primitive =
-    std::variant<prim::Input, prim::State, prim::Constant, prim::Literal, prim::Iota, prim::Map,
-                 prim::View, prim::Concat, prim::Reduce, prim::Gather, prim::Scatter, prim::Scan,
-                 prim::Sort, prim::Matmul, prim::Convolution, prim::Attention, prim::Missing>;
+using Primitive = std::variant<prim::Input, prim::State, prim::Constant, prim::Literal, prim::Iota,
+                               prim::Map, prim::View, prim::Concat, prim::Reduce, prim::Gather,
+                               prim::Scatter, prim::Scan, prim::Sort, prim::Matmul,
+                               prim::Convolution, prim::Attention, prim::Loop, prim::Missing>;
 
 std::string_view name_of(const Primitive& primitive);
 

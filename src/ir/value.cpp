@@ -6,9 +6,13 @@ namespace pumice {
 namespace {
 
 Values with_indices(Values inputs, const Values& indices, const Shape& shape) {
-  for (const Value index : indices) {
+  for (Value index : indices) {
     if (index.dtype() != DType::Int64 && index.dtype() != DType::Int32) {
       fail("indices must be int64 or int32, not {}", name_of(index.dtype()));
+    }
+    // A branch that is not taken is computed all the same, and must not report a bad index.
+    if (const NodeId taken = index.graph->current_predicate; taken != kNoNode) {
+      index = where({index.graph, taken}, index, full_like(index, {}));
     }
     inputs.push_back(broadcast_to(index, shape));
   }
@@ -34,6 +38,15 @@ void require_equal(Graph& graph, const Expr& a, const Expr& b, std::string_view 
   const std::string description =
       fmt::format("{} to agree ({} and {})", what, to_string(a), to_string(b));
   graph.require(a.hint() == b.hint() ? equal(a, b) : 0, description);
+}
+
+Expr measure(Value count, int64_t least, int64_t most) {
+  // Neither 0 nor 1, which lowerings would take for special.
+  constexpr int64_t kAssumed = 2;
+  Graph& graph = *count.graph;
+  const int symbol = graph.first_measured_symbol + static_cast<int>(graph.measured.size());
+  graph.measured.push_back(copy(cast(count, DType::Int64)).id);
+  return Expr::symbol(symbol, least, most, std::clamp(kAssumed, least, most));
 }
 
 Value constant(Graph& graph, const Array& array) {

@@ -29,6 +29,9 @@ Value add_node(Primitive primitive, TensorType type, const Values& inputs);
 /// Notes that two sizes must be equal. Fails now if they never can be.
 void require_equal(Graph& graph, const Expr& a, const Expr& b, std::string_view what);
 
+/// The value of `count`, an integer of rank 0, as a size that is known only during a call.
+Expr measure(Value count, int64_t least, int64_t most);
+
 // Sources
 Value constant(Graph& graph, const Array& array);
 Value full(Graph& graph, const Shape& shape, Number value, DType dtype);

@@ -41,7 +41,7 @@ const char* fault_in(const Graph& graph, NodeId id) {
                                   !agree(input(0).shape.back(), input(1).shape.end()[-2]))) {
     return "its operands do not match";
   }
-  if (!node.is<prim::Map, prim::Sort, prim::Missing>() && !node.inputs.empty() &&
+  if (!node.is<prim::Map, prim::Sort, prim::Loop, prim::Missing>() && !node.inputs.empty() &&
       input(0).dtype != node.type.dtype) {
     return "it changes dtype";
   }

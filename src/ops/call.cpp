@@ -21,12 +21,14 @@ Expr size_of(std::string_view name, const Bound& argument) {
   if (const auto* flag = argument.as<bool>()) return *flag;
   if (const auto* integer = argument.as<int64_t>()) return *integer;
   const auto& scalar = expect<Scalar>(name, argument, "an integer");
-  if (scalar.tensor || scalar.denominator != 1) fail("its {} depends on a tensor's values", name);
+  if (is_floating(scalar.dtype) && (scalar.tensor || scalar.denominator != 1))
+    wrong_kind(name, argument, "an integer");
+  if (scalar.tensor) return measure_integer(*scalar.tensor);
   return scalar.numerator;
 }
 
 int64_t fixed(std::string_view name, const Expr& size) {
-  if (!size.is_constant()) fail("its {} must not depend on a dynamic size", name);
+  if (!size.is_constant()) fail("its {} must not depend on a dynamic size or on data", name);
   return size.offset();
 }
 
@@ -35,6 +37,11 @@ int category(DType dtype) {
 }
 
 }  // namespace
+
+Expr measure_integer(Value x) {
+  return measure(x, std::get<int64_t>(lowest(DType::Int64)) / 4,
+                 std::get<int64_t>(highest(DType::Int64)) / 4 + 1);
+}
 
 int wrap_axis(int64_t axis, int rank) {
   const int count = std::max(rank, 1);

@@ -74,6 +74,8 @@ class Call {
 
 /// As in PyTorch, a tensor of rank 0 accepts axes 0 and -1.
 int wrap_axis(int64_t axis, int rank);
+/// An integer tensor of rank 0 as a size, of which nothing is known before a call.
+Expr measure_integer(Value x);
 /// A tensor or a number, as a value of `dtype`.
 Value value_of(Graph& graph, const Bound& operand, DType dtype);
 

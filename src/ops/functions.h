@@ -91,6 +91,9 @@ inline std::optional<Value> optional_tensor(const Call& call, std::string_view n
 }
 /// Fails unless `x` has `rank`.
 Value of_rank(Value x, int rank, std::string_view name);
+/// For each axis of `mask`, the coordinates of its elements that are not zero.
+Values nonzero_coordinates(Value mask);
+
 /// Fails with advice on exporting if `training` is set.
 void refuse_training(bool training);
 

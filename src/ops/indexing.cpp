@@ -58,10 +58,23 @@ Selection index_list(const Call& call) {
   const auto* items = call["indices"].as<Bound::List>();
   if (!items) fail("its indices must be a list");
   std::vector<std::optional<Value>> indices;
+  const Value x = call.tensor("self");
   for (const Bound& item : *items) {
-    indices.push_back(item.as<Value>() ? std::optional(*item.as<Value>()) : std::nullopt);
+    const auto* index = item.as<Value>();
+    if (!index || (index->dtype() != DType::Bool && index->dtype() != DType::UInt8)) {
+      indices.push_back(index ? std::optional(*index) : std::nullopt);
+      continue;
+    }
+    if (index->rank() == 0) fail("a mask must have at least one axis");
+    const int first = static_cast<int>(indices.size());
+    for (const Value coordinate : nonzero_coordinates(*index)) {
+      const int axis = static_cast<int>(indices.size());
+      require_equal(call.graph, x.shape(axis), index->shape(axis - first),
+                    "a mask and what it selects from");
+      indices.emplace_back(coordinate);
+    }
   }
-  return advanced_index(call.tensor("self"), indices, true);
+  return advanced_index(x, indices, true);
 }
 
 // `index` has the rank of `x`, and gives one coordinate of each element.

@@ -61,6 +61,7 @@ class Lowerer {
   Lowerer(const SourceProgram& program, const std::set<const std::byte*>& stateful)
       : program_(program), example_(program.example_sizes()), scope_{program.graph} {
     graph().requirements = program.requirements;
+    graph().first_measured_symbol = static_cast<int>(example_.size());
     for (const UserInput& input : program.inputs) {
       const int position = static_cast<int>(inputs_.size());
       inputs_.push_back(
@@ -114,6 +115,14 @@ class Lowerer {
   }
 
  private:
+  using GraphPointer = std::shared_ptr<const SourceGraph>;
+
+  // For the body of a loop, which is a graph of its own.
+  explicit Lowerer(const SourceProgram& program)
+      : program_(program), example_(program.example_sizes()), scope_{program.graph} {
+    graph().first_measured_symbol = static_cast<int>(example_.size());
+  }
+
   Graph& graph() { return result_.graph; }
 
   Aliases::Handle bind_payload(const Array& array, bool is_state) {
@@ -143,6 +152,7 @@ class Lowerer {
 
   Value tensor_of(const Bound& value) {
     if (const auto* scalar = value.as<Scalar>()) return value_of(graph(), value, scalar->dtype);
+    if (value.as<int64_t>()) return value_of(graph(), value, DType::Int64);
     if (!value.as<Value>()) fail("an output is neither a tensor nor a number");
     return *value.as<Value>();
   }
@@ -192,11 +202,18 @@ class Lowerer {
       }
       const size_t requirements = graph().requirements.size();
       try {
-        lower_op(op, arguments, scope);
+        if (op.target == "higher_order.cond") {
+          lower_branches(op, arguments, scope);
+        } else if (op.target == "higher_order.while_loop") {
+          lower_loop(op, arguments, scope);
+        } else {
+          lower_op(op, arguments, scope);
+        }
         for (size_t i = requirements; i < graph().requirements.size(); ++i) {
           graph().requirements[i].description += " at " + describe(op);
         }
       } catch (const Error& error) {
+        graph().current_origin = {{position}};
         graph().requirements.resize(requirements);
         stand_in(position, arguments, error.what(), scope);
       }
@@ -205,7 +222,6 @@ class Lowerer {
 
   // The grad-mode and autocast wrappers: settings, then a graph, then its operands.
   void inline_wrapper(const SourceOp& op, Scope& outer) {
-    using GraphPointer = std::shared_ptr<const SourceGraph>;
     const auto body = std::ranges::find_if(op.arguments, [](const NamedArgument& given) {
       return given.argument.as<GraphPointer>() != nullptr;
     });
@@ -230,6 +246,122 @@ class Lowerer {
     for (size_t i = 0; i < op.outputs.size(); ++i) {
       outer.slots[op.outputs[i]] = pass(inner.graph.outputs[i], inner);
     }
+  }
+
+  // Lowers the graph that is argument `position` of `op` in place, and gives its results.
+  Values call_graph(const SourceOp& op, size_t position, const Bound::List& operands) {
+    const auto* callee = op.arguments[position].argument.as<GraphPointer>();
+    if (!callee || (*callee)->inputs.size() != operands.size())
+      fail("its operands do not match its graph");
+    Scope inner{**callee};
+    for (size_t i = 0; i < operands.size(); ++i) {
+      const Bound& operand = operands[i];
+      Slot& slot = inner.slots[inner.graph.inputs[i]];
+      if (operand.as<Scalar>()) slot = *operand.as<Scalar>();
+      if (operand.as<int64_t>()) slot = Scalar{DType::Int64, *operand.as<int64_t>()};
+      if (operand.as<Value>()) slot = aliases_.fresh(*operand.as<Value>());
+    }
+    const Origin origin = graph().current_origin;
+    run(inner);
+    graph().current_origin = origin;
+    Values results;
+    for (const Argument& output : inner.graph.outputs)
+      results.push_back(tensor_of(resolve(output, inner)));
+    return results;
+  }
+
+  static const Bound::List& list_at(const std::vector<Bound>& arguments, size_t position) {
+    if (arguments.size() != 4 || !arguments[position].as<Bound::List>())
+      fail("its arguments are damaged");
+    return *arguments[position].as<Bound::List>();
+  }
+
+  void set_results(const SourceOp& op, const Values& results, Scope& scope) {
+    if (results.size() < op.outputs.size()) fail("its graph has too few results");
+    for (size_t i = 0; i < op.outputs.size(); ++i) {
+      const bool is_tensor = scope.traced(op.outputs[i]) != nullptr;
+      scope.slots[op.outputs[i]] = is_tensor
+                                       ? Slot(aliases_.fresh(results[i]))
+                                       : Scalar{.dtype = results[i].dtype(), .tensor = results[i]};
+    }
+  }
+
+  // cond(predicate, if_true, if_false, operands). Both branches are computed and one is kept,
+  // which keeps the model in one submission with no wait for the predicate.
+  void lower_branches(const SourceOp& op, const std::vector<Bound>& arguments, Scope& scope) {
+    const Bound::List& operands = list_at(arguments, 3);
+    const Value predicate = reshape(value_of(graph(), arguments[0], DType::Bool), {});
+    const NodeId outer = graph().current_predicate;
+    const auto branch = [&](size_t position, Value taken) {
+      graph().current_predicate = (outer == kNoNode ? taken : taken & Value{&graph(), outer}).id;
+      Values results = call_graph(op, position, operands);
+      graph().current_predicate = outer;
+      return results;
+    };
+    Values results = branch(1, predicate);
+    const Values otherwise = branch(2, ~predicate);
+    if (!std::ranges::equal(results, otherwise, {}, &Value::type, &Value::type)) {
+      fail("its branches must give results of the same shapes and dtypes");
+    }
+    for (size_t i = 0; i < results.size(); ++i)
+      results[i] = where(predicate, results[i], otherwise[i]);
+    set_results(op, results, scope);
+  }
+
+  // while_loop(condition, body, carried, others).
+  void lower_loop(const SourceOp& op, const std::vector<Bound>& arguments, Scope& scope) {
+    const size_t carried = list_at(arguments, 2).size();
+    Bound::List operands = joined(list_at(arguments, 2), list_at(arguments, 3));
+    const auto condition_in = [&](Lowerer& lowerer) {
+      const Values results = lowerer.call_graph(op, 0, operands);
+      if (results.size() != 1) fail("its condition must have one result");
+      return copy(reshape(cast(results[0], DType::Bool), {}));
+    };
+    Values inputs{condition_in(*this)};
+    if (graph().current_predicate != kNoNode)
+      inputs[0] = inputs[0] & Value{&graph(), graph().current_predicate};
+
+    Lowerer inner(program_);
+    Graph& body = inner.graph();
+    body.current_origin = graph().current_origin;
+    const auto replace = [&](size_t i, Value value) {
+      operands[i] = operands[i].as<Value>()
+                        ? Bound{value}
+                        : Bound{Scalar{.dtype = value.dtype(), .tensor = value}};
+    };
+    for (size_t i = 0; i < operands.size(); ++i) {
+      const Value value = tensor_of(operands[i]);
+      if (i >= carried && !value.node().computes() && value.node().measures.empty() &&
+          !operands[i].as<Value>())
+        continue;
+      if (!value.node().measures.empty()) fail("its operands' sizes must not depend on data");
+      if (const auto* weight = value.node().as<prim::Constant>(); weight && i >= carried) {
+        replace(i, constant(body, weight->array));  // so that it stays on the device
+        continue;
+      }
+      replace(
+          i, {&body, body.add(prim::Input{static_cast<int>(inputs.size()) - 1}, value.type(), {})});
+      inputs.push_back(value);
+    }
+    const Values next = inner.call_graph(op, 1, operands);
+    if (!std::ranges::equal(next, part(inputs, 1, 1 + static_cast<int>(carried)), {}, &Value::type,
+                            &Value::type)) {
+      fail("its body must keep the shapes and dtypes of what it carries");
+    }
+    for (size_t i = 0; i < carried; ++i) replace(i, next[i]);
+    for (const Value output : joined(Values{condition_in(inner)}, next))
+      body.outputs.push_back(output.id);
+
+    Lowered lowered = std::move(inner).finish();
+    result_.unsupported.merge(lowered.unsupported);
+    for (const auto& [condition, description] : lowered.graph.requirements) {
+      if (lowered.graph.measured_in(condition).empty()) graph().require(condition, description);
+    }
+    const auto shared = std::make_shared<const Graph>(std::move(lowered.graph));
+    Values results;
+    for (int i = 0; i < static_cast<int>(carried); ++i)
+      results.push_back(add_node(prim::Loop{shared, i}, inputs[1 + i].type(), inputs));
+    set_results(op, results, scope);
   }
 
   Call bind(const SourceOp& op, const Definition& definition, const std::vector<Bound>& values) {

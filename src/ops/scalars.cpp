@@ -117,7 +117,8 @@ void define_conversions(Table& table) {
   table.define("item _local_scalar_dense", "self", [](const Call& call) {
     const Value x = reshape(call.tensor("self"), {});
     if (x.dtype() == DType::Bool) return from_tensor(x);
-    return from_tensor(cast(x, is_floating(x.dtype()) ? DType::Float32 : DType::Int64));
+    if (is_floating(x.dtype())) return from_tensor(cast(x, DType::Float32));
+    return Scalar{DType::Int64, measure_integer(x)};
   });
 }
 

@@ -41,7 +41,8 @@ const Table& Table::instance() {
           define_joining,     define_linear,      define_losses,       define_normalization,
           define_norms,       define_padding,     define_pooling,      define_rearrangement,
           define_recurrent,   define_reductions,  define_resample,     define_scalars,
-          define_scans,       define_sorting,     define_special,      define_views}) {
+          define_scans,       define_sorting,     define_special,      define_views,
+          define_selection}) {
       define(all);
     }
     return all;

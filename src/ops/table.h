@@ -85,6 +85,7 @@ void define_reductions(Table& table);
 void define_resample(Table& table);
 void define_scalars(Table& table);
 void define_scans(Table& table);
+void define_selection(Table& table);
 void define_sorting(Table& table);
 void define_special(Table& table);
 void define_views(Table& table);

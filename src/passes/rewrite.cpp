@@ -15,6 +15,7 @@ Value Site::unchanged() const {
 Graph rewrite(const Graph& old, const std::function<Value(const Site&)>& rule) {
   Graph graph;
   graph.requirements = old.requirements;
+  graph.first_measured_symbol = old.first_measured_symbol;
   std::vector<bool> keep = old.live();
   // An unread view of a kept value costs nothing, and may be all that is left of a lowered node.
   std::vector<bool> is_descendant(old.size());
@@ -30,6 +31,9 @@ Graph rewrite(const Graph& old, const std::function<Value(const Site&)>& rule) {
     for (const NodeId input : node.inputs) inputs.push_back({&graph, renamed[input]});
     graph.current_origin = node.origin;
     renamed[id] = rule({id, node, inputs, graph}).id;
+    const size_t next = graph.measured.size();
+    if (next < old.measured.size() && old.measured[next] == id)
+      graph.measured.push_back(renamed[id]);
   }
   for (const NodeId id : old.outputs) graph.outputs.push_back(renamed[id]);
   for (StateSlot state : old.states) {

@@ -34,6 +34,7 @@ bool is_same(const Site& site, const Node& other) {
 Graph share_duplicates(const Graph& graph) {
   std::unordered_multimap<size_t, NodeId> seen;
   return rewrite(graph, [&](const Site& site) -> Value {
+    if (std::ranges::binary_search(graph.measured, site.id)) return site.unchanged();
     const size_t hash = hash_of(site);
     for (auto [twin, end] = seen.equal_range(hash); twin != end; ++twin) {
       Node& other = site.graph[twin->second];

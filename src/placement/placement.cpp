@@ -86,6 +86,12 @@ Fallbacks find_cpu_only_ops(const Graph& lowered) {
   for (NodeId id = 0; id < lowered.size(); ++id) {
     const Node& node = lowered[id];
     if (!node.computes() || node.origin.ops.empty()) continue;
+    const auto is_measured = [&](NodeId other) { return !lowered[other].measures.empty(); };
+    if (std::ranges::binary_search(lowered.measured, id) || is_measured(id) ||
+        std::ranges::any_of(node.inputs, is_measured)) {
+      fallbacks[node.origin.ops[0]] = {"its sizes depend on a tensor's values",
+                                       "use torch.where or a fixed size in its place", true};
+    }
     if (is_double(id) || std::ranges::any_of(node.inputs, is_double)) {
       fallbacks[node.origin.ops[0]] = {"GPU kernels have no float64",
                                        "convert to float32 before exporting", true};
@@ -97,10 +103,10 @@ Fallbacks find_cpu_only_ops(const Graph& lowered) {
 void assign_units(Graph& lowered, const Fallbacks& fallbacks) {
   for (NodeId id = 0; id < lowered.size(); ++id) {
     Origin& origin = lowered[id].origin;
-    if (!origin.ops.empty()) {
+    if (!origin.ops.empty() && !lowered[id].is<prim::Loop>()) {
       origin.unit = fallbacks.contains(origin.ops[0]) ? Unit::Cpu : Unit::Gpu;
     } else {
-      origin.unit = Unit::Cpu;  // It only prepares a result for the caller.
+      origin.unit = Unit::Cpu;  // It prepares a result for the caller, or drives a loop.
     }
   }
 }

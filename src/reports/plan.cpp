@@ -24,54 +24,64 @@ int64_t flops_of(const Graph& graph, const Node& node) {
   return node.is<prim::Map, prim::Scan, prim::Sort>() ? size : 0;
 }
 
+// What is known of one source op.
+struct Facts {
+  bool has_nodes = false;
+  bool is_live = false;
+  bool has_constants = false;
+  bool has_views = false;
+
+  int64_t flops = 0;
+  int64_t bytes = 0;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::vector<size_t> kernels;
+  std::optional<Fallback> fallback;
+};
+
 class PlanWriter {
  public:
-  PlanWriter(const Blueprint& blueprint, std::string model)
+  PlanWriter(const Blueprint& blueprint, std::string model, std::vector<Facts>& facts)
       : blueprint_(blueprint),
         model_(std::move(model)),
         graph_(blueprint.compilation()->graph),
         schedule_(blueprint.compilation()->schedule),
         sizes_(blueprint.program().example_sizes()),
         memory_(plan_memory(schedule_, blueprint.profile(), sizes_)),
-        facts_(blueprint.program().ops.size()) {}
+        facts_(facts) {}
 
   /// Adds this model to a document, which may hold others.
   void append_to(Json& document) {
-    read_lowered_graph();
     read_signatures(blueprint_.program().graph);
-    const size_t first_kernel = document["kernels"].size();
-    add_kernels(document["kernels"], document["ops"].size());
-    Json summary = {{"gpu", 0},           {"cpu", 0},
-                    {"folded", 0},        {"unsupported", 0},
-                    {"partitions", 0},    {"dispatches", schedule_.kernels.size()},
-                    {"transfer_bytes", 0}};
-    add_timeline(document["timeline"], summary, first_kernel);
+    Json summary;
+    for (const char* count :
+         {"gpu", "cpu", "folded", "unsupported", "partitions", "dispatches", "transfer_bytes"})
+      summary[count] = 0;
+    add_graph(document, summary);
     for (int op = 0; op < std::ssize(facts_); ++op) {
       document["ops"].push_back(describe_op(op));
       add(summary[document["ops"].back()["unit"].get<std::string>()], 1);
     }
-    add_memory(summary);
     for (const auto& [key, value] : summary.items())
       add(document["summary"][key], value.get<int64_t>());
     document["models"].push_back({{"name", model_}, {"summary", summary}});
   }
 
  private:
-  struct Facts {
-    bool has_nodes = false;
-    bool is_live = false;
-    bool has_constants = false;
-    bool has_views = false;
-    bool on_cpu = false;
-    int64_t flops = 0;
-    int64_t bytes = 0;
-    std::vector<std::string> inputs;
-    std::vector<std::string> outputs;
-    std::vector<size_t> kernels;
-  };
-
   static void add(Json& total, int64_t amount) {
     total = (total.is_null() ? 0 : total.get<int64_t>()) + amount;
+  }
+
+  // The body of a loop counts once, after the graph that holds it.
+  void add_graph(Json& document, Json& summary) {
+    read_lowered_graph();
+    const size_t first_kernel = document["kernels"].size();
+    add_kernels(document["kernels"], document["ops"].size());
+    add(summary["dispatches"], std::ssize(schedule_.kernels));
+    add_timeline(document["timeline"], summary, first_kernel);
+    add_memory(summary);
+    for (const auto& [source, body] : blueprint_.bodies())
+      PlanWriter(*body, model_, facts_).add_graph(document, summary);
   }
 
   void read_lowered_graph() {
@@ -155,7 +165,9 @@ class PlanWriter {
       ops.insert(node.origin.ops.begin(), node.origin.ops.end());
       pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
     }
-    for (const int op : ops) facts_[op].on_cpu = true;
+    for (const int op : ops) {
+      if (blueprint_.fallbacks().contains(op)) facts_[op].fallback = blueprint_.fallbacks().at(op);
+    }
     return {{"kind", "cpu"}, {"model", model_}, {"ops", ops.size()}, {"flops", flops}};
   }
 
@@ -215,14 +227,15 @@ class PlanWriter {
       }
       activations = std::max(activations, bytes);
     }
-    summary["peak_bytes"] = weights + state + activations;
-    summary["weight_bytes"] = weights;
-    summary["state_bytes"] = state;
-    summary["activation_bytes"] = activations;
-    summary["live_activation_bytes"] = blueprint_.uses_gpu() ? memory_.live_bytes : activations;
+    add(summary["peak_bytes"], weights + state + activations);
+    add(summary["weight_bytes"], weights);
+    add(summary["state_bytes"], state);
+    add(summary["activation_bytes"], activations);
+    add(summary["live_activation_bytes"], blueprint_.uses_gpu() ? memory_.live_bytes : activations);
   }
 
   std::string why_folded(const SourceOp& op, const Facts& facts) const {
+    if (op.target == "higher_order.while_loop") return "the host repeats its body";
     if (op.target.starts_with("higher_order.")) return "its graph is inlined";
     if (facts.outputs.empty()) return "it only computes or checks sizes";
     if (facts.has_nodes && !facts.is_live) return "its result is not used";
@@ -233,8 +246,7 @@ class PlanWriter {
   Json describe_op(int position) const {
     const SourceOp& op = blueprint_.program().ops[position];
     const Facts& facts = facts_[position];
-    const auto fallback = blueprint_.fallbacks().find(position);
-    const bool falls_back = fallback != blueprint_.fallbacks().end();
+
     std::string unit = "folded";
     std::string reason = why_folded(op, facts);
     std::vector<std::string> capable;
@@ -247,13 +259,13 @@ class PlanWriter {
       reason = plainer.contains(position) ? "in a plainer kernel, because " + plainer.at(position)
                                           : "the GPU can run it";
       capable = {"gpu", "cpu"};
-    } else if (facts.on_cpu && falls_back) {
+    } else if (facts.fallback) {
       unit = "cpu";
-      reason = fallback->second.reason;
-      capable = fallback->second.necessary ? std::vector<std::string>{"cpu"}
-                                           : std::vector<std::string>{"gpu", "cpu"};
+      reason = facts.fallback->reason;
+      capable = facts.fallback->necessary ? std::vector<std::string>{"cpu"}
+                                          : std::vector<std::string>{"gpu", "cpu"};
     }
-    std::string remedy = unit == "cpu" ? fallback->second.remedy : "";
+    std::string remedy = unit == "cpu" ? facts.fallback->remedy : "";
     if (unit == "unsupported")
       remedy =
           "call run_decompositions() on the exported program before saving it, or replace the op";
@@ -278,9 +290,14 @@ class PlanWriter {
   const Schedule& schedule_;
   Sizes sizes_;
   MemoryPlan memory_;
-  std::vector<Facts> facts_;
+  std::vector<Facts>& facts_;
   std::set<NodeId> read_by_cpu_;  // or computed there
 };
+
+void append_model(const Blueprint& blueprint, Json& document) {
+  std::vector<Facts> facts(blueprint.program().ops.size());
+  PlanWriter(blueprint, blueprint.program().name, facts).append_to(document);
+}
 
 Json empty_document(const Blueprint& blueprint) {
   Json document = {
@@ -320,7 +337,7 @@ Plan plan_of(const Session& session) {
   const auto lock = session.lock();
   const Blueprint& blueprint = session.blueprint();
   Json document = empty_document(blueprint);
-  PlanWriter(blueprint, blueprint.program().name).append_to(document);
+  append_model(blueprint, document);
   return Plan(dump(document));
 }
 
@@ -340,7 +357,7 @@ FilePlan plan_file(const std::filesystem::path& path, const Options& options) {
     chosen.method = method;
     const Blueprint blueprint(path, chosen, profile);
     if (document.is_null()) document = empty_document(blueprint);
-    PlanWriter(blueprint, method).append_to(document);
+    append_model(blueprint, document);
     if (std::string obstacle = blueprint.obstacle(); !obstacle.empty())
       obstacles.push_back(std::move(obstacle));
   }

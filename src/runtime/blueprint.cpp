@@ -58,38 +58,59 @@ Blueprint::Blueprint(std::string name, SourceProgram program, Options options,
                      std::optional<DeviceProfile> profile)
     : name_(std::move(name)),
       options_(std::move(options)),
-      program_(std::move(program)),
-      lowered_(naming_file(name_, [&] { return ops::lower(program_); })),
+      program_(std::make_shared<SourceProgram>(std::move(program))),
+      lowered_(naming_file(name_, [&] { return ops::lower(*program_); })),
       uses_gpu_(profile.has_value()),
       profile_(std::move(profile).value_or(DeviceProfile())) {
   const Filters filters{options_.nn_module_blocklist,   options_.nn_module_allowlist,
                         options_.module_path_blocklist, options_.module_path_allowlist,
                         options_.operator_blocklist,    options_.operator_allowlist};
   std::vector<std::string> warnings;
-  Fallbacks filtered = apply_filters(program_.ops, filters, warnings);
+  Fallbacks filtered = apply_filters(program_->ops, filters, warnings);
   for (const std::string& warning : warnings) note(options_, warning);
+  place(std::move(filtered));
+}
 
+Blueprint::Blueprint(const Blueprint& outer, const Graph& body)
+    : name_(outer.name_),
+      options_(outer.options_),
+      program_(outer.program_),
+      lowered_{body, {}, outer.lowered_.unsupported},
+      uses_gpu_(outer.uses_gpu_),
+      profile_(outer.profile_) {
+  place(outer.fallbacks_);
+}
+
+void Blueprint::place(Fallbacks filtered) {
   fallbacks_ = find_cpu_only_ops(lowered_.graph);
   for (const auto& [op, reason] : lowered_.unsupported) fallbacks_[op] = {reason, "", true};
   const Fallback everything =
       options_.compute_units == ComputeUnits::CpuOnly
           ? Fallback{"compute_units is cpu_only", "set compute_units to all"}
           : Fallback{"there is no GPU", "install a Vulkan driver, or name a device"};
-  for (int op = 0; !uses_gpu_ && op < std::ssize(program_.ops); ++op)
+  for (int op = 0; !uses_gpu_ && op < std::ssize(program_->ops); ++op)
     fallbacks_.try_emplace(op, everything);
   fallbacks_.merge(filtered);
   compile();
+
+  const std::vector<bool> live = lowered_.graph.live();
+  for (NodeId id = 0; id < lowered_.graph.size(); ++id) {
+    const auto* loop = lowered_.graph[id].as<prim::Loop>();
+    if (!loop || !live[id] || (!bodies_.empty() && bodies_.back().first == loop->body.get()))
+      continue;
+    bodies_.emplace_back(loop->body.get(), std::make_shared<Blueprint>(*this, *loop->body));
+  }
 }
 
 std::vector<TensorInfo> Blueprint::inputs() const {
   std::vector<TensorInfo> all;
-  for (const UserInput& input : program_.inputs) all.push_back(info_of(input.name, input.type));
+  for (const UserInput& input : program_->inputs) all.push_back(info_of(input.name, input.type));
   return all;
 }
 
 std::vector<TensorInfo> Blueprint::outputs() const {
   std::vector<TensorInfo> all;
-  for (const std::string& name : program_.output_names) {
+  for (const std::string& name : program_->output_names) {
     all.push_back(info_of(name, lowered_.graph[lowered_.graph.outputs[all.size()]].type));
   }
   return all;
@@ -103,7 +124,7 @@ void Blueprint::compile() {
                                                  options_.precision == Precision::Fp16)
                               : passes::share_duplicates(lowered_.graph);
       Schedule schedule = make_schedule(graph, profile_, restrictions_);
-      plan_memory(schedule, profile_, program_.example_sizes());
+      plan_memory(schedule, profile_, program_->example_sizes());
       compilation_ =
           std::make_shared<Compilation>(Compilation{std::move(graph), std::move(schedule)});
       return;
@@ -137,19 +158,24 @@ void Blueprint::demote(const KernelsRejected& rejected) {
 std::string Blueprint::obstacle() const {
   if (!lowered_.unsupported.empty()) {
     return fmt::format("{} has ops that cannot run:{}", name_,
-                       list_ops(program_.ops, lowered_.unsupported));
+                       list_ops(program_->ops, lowered_.unsupported));
   }
   if (options_.compute_units != ComputeUnits::GpuOnly) return {};
   const Graph& graph = compilation_->graph;
   const std::vector<bool> live = graph.live();
   std::map<int, std::string> on_cpu;
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (!live[id] || !graph[id].computes() || graph[id].origin.unit != Unit::Cpu) continue;
+    if (!live[id] || !graph[id].computes() || graph[id].origin.unit != Unit::Cpu ||
+        graph[id].is<prim::Loop>())
+      continue;
     for (const int op : graph[id].origin.ops) on_cpu[op] = fallbacks_.at(op).reason;
+  }
+  for (const auto& [source, body] : bodies_) {
+    if (std::string inner = body->obstacle(); on_cpu.empty() && !inner.empty()) return inner;
   }
   if (on_cpu.empty()) return {};
   return fmt::format("compute_units is gpu_only, but {} has ops that would run on the CPU:{}",
-                     name_, list_ops(program_.ops, on_cpu));
+                     name_, list_ops(program_->ops, on_cpu));
 }
 
 Sizes Blueprint::bucket_of(const Sizes& sizes) const {
@@ -162,13 +188,13 @@ Sizes Blueprint::bucket_of(const Sizes& sizes) const {
     return std::ranges::find_if(kBuckets,
                                 [&](const auto& range) { return product <= range.first; });
   };
-  Sizes typical = program_.example_sizes();
+  Sizes typical = program_->example_sizes();
   if (bucket(sizes) == bucket(typical)) return typical;
   double remaining = bucket(sizes)->second;
   for (size_t i = 0; i < typical.size(); ++i) {
     const double share = std::pow(remaining, 1.0 / static_cast<double>(typical.size() - i));
-    typical[i] =
-        std::clamp<int64_t>(std::llround(share), program_.symbols[i].min, program_.symbols[i].max);
+    typical[i] = std::clamp<int64_t>(std::llround(share), program_->symbols[i].min,
+                                     program_->symbols[i].max);
     remaining /= static_cast<double>(typical[i]);
   }
   return typical;

@@ -30,10 +30,16 @@ class Blueprint {
   Blueprint(std::string name, SourceProgram program, Options options,
             std::optional<DeviceProfile> profile);
 
+  /// For the body of one of `outer`'s loops.
+  Blueprint(const Blueprint& outer, const Graph& body);
+
+  using Bodies = std::vector<std::pair<const Graph*, std::shared_ptr<Blueprint>>>;
+  const Bodies& bodies() const { return bodies_; }
+
   /// The file's name, for messages.
   const std::string& name() const { return name_; }
   const Options& options() const { return options_; }
-  const SourceProgram& program() const { return program_; }
+  const SourceProgram& program() const { return *program_; }
   /// The primitives before any rewrite.
   const ops::Lowered& lowered() const { return lowered_; }
   std::vector<TensorInfo> inputs() const;
@@ -59,17 +65,19 @@ class Blueprint {
   std::string rule_for(const Kernel& kernel, const Sizes& bucket) const;
 
  private:
+  void place(Fallbacks filtered);
   void compile();
   void restrict(const KernelsRejected& rejected);
 
   std::string name_;
   Options options_;
-  SourceProgram program_;
+  std::shared_ptr<const SourceProgram> program_;
   ops::Lowered lowered_;
   bool uses_gpu_;
   DeviceProfile profile_;
   Fallbacks fallbacks_;
   Restrictions restrictions_;
+  Bodies bodies_;
   std::shared_ptr<const Compilation> compilation_;
 };
 

@@ -122,7 +122,9 @@ Sizes check_inputs(const SourceProgram& program, const Graph& graph,
       check_size(expected, inputs[i], axis, sizes, sources);
   }
   for (const Requirement& requirement : graph.requirements) {
-    if (requirement.condition.evaluate(sizes) != 0) continue;
+    if (!graph.measured_in(requirement.condition).empty() ||
+        requirement.condition.evaluate(sizes) != 0)
+      continue;
     std::vector<std::string> values;
     for (size_t id = 0; id < sizes.size(); ++id)
       values.push_back(fmt::format("s{} = {} ({})", id, sizes[id], sources[id]));

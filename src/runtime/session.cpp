@@ -11,22 +11,25 @@ Session::Session(const std::filesystem::path& path, const Options& options)
 
 Session::Session(const std::filesystem::path& path, const Options& options,
                  const vulkan::Adapter* adapter)
-    : Session(Blueprint(path, options,
-                        adapter ? std::optional(profile_for(*adapter, options)) : std::nullopt),
+    : Session(std::make_shared<Blueprint>(
+                  path, options,
+                  adapter ? std::optional(profile_for(*adapter, options)) : std::nullopt),
               adapter) {}
 
-Session::Session(Blueprint blueprint, const vulkan::Adapter* adapter)
-    : blueprint_(std::move(blueprint)) {
+Session::Session(std::shared_ptr<Blueprint> blueprint, const vulkan::Adapter* adapter)
+    : shared_blueprint_(std::move(blueprint)), blueprint_(*shared_blueprint_) {
   for (const StateSlot& state : blueprint_.lowered().graph.states) states_.push_back(state.initial);
   if (adapter && blueprint_.obstacle().empty()) device_ = vulkan::Device::open(*adapter);
   adopt_compilation();
   prepare(blueprint_.program().example_sizes(), {});
+  for (const auto& [source, body] : blueprint_.bodies())
+    bodies_[source] = std::make_unique<Session>(body, adapter);
 }
 
 void Session::adopt_compilation() {
   if (const std::string obstacle = blueprint_.obstacle(); !obstacle.empty()) throw Error(obstacle);
   const auto& [graph, schedule] = *blueprint_.compilation();
-  input_nodes_.resize(blueprint_.program().inputs.size());
+  input_nodes_.clear();
   state_nodes_.resize(graph.states.size());
   host_results_ = graph.outputs;
   for (const StateSlot& state : graph.states) {
@@ -37,7 +40,7 @@ void Session::adopt_compilation() {
   const std::vector<bool> live = graph.live();
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    if (const auto* input = node.as<prim::Input>()) input_nodes_[input->position] = id;
+    if (node.is<prim::Input>()) input_nodes_.push_back(id);
     if (const auto* state = node.as<prim::State>()) state_nodes_[state->position] = id;
     if (!live[id] || !node.computes() || node.origin.unit != Unit::Cpu) continue;
     read_by_cpu.insert(read_by_cpu.end(), node.inputs.begin(), node.inputs.end());
@@ -74,8 +77,14 @@ vulkan::Recording* Session::prepare(const Sizes& sizes, const Instrumentation& i
 void Session::evaluate(std::span<const NodeId> targets, const Sizes& sizes,
                        cpu::Values& values) const {
   const Graph& graph = blueprint_.compilation()->graph;
+  const auto run_body = [&](const Graph& body, const std::vector<Array>& inputs) {
+    std::vector<Array> outputs;
+    for (const Tensor& output : bodies_.at(&body)->execute(inputs, sizes, {}, {}))
+      outputs.push_back(Array::of(output));
+    return outputs;
+  };
   try {
-    cpu::evaluate(graph, targets, sizes, values);
+    cpu::evaluate(graph, targets, sizes, values, run_body);
   } catch (const cpu::NodeError& error) {
     fail("{}: {}", describe_ops(blueprint_.program(), graph[error.node].origin.ops), error.what());
   }
@@ -84,14 +93,14 @@ void Session::evaluate(std::span<const NodeId> targets, const Sizes& sizes,
 cpu::Values Session::starting_values(std::span<const Array> inputs) {
   cpu::Values values = constants_;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const UserInput& expected = blueprint_.program().inputs[i];
-    const bool converts = inputs[i].dtype != expected.type.dtype;
+    const DType dtype = blueprint_.compilation()->graph[input_nodes_[i]].type.dtype;
+    const bool converts = inputs[i].dtype != dtype;
     if (converts && noted_conversions_.insert(i).second) {
-      note(blueprint_.options(),
-           fmt::format("the input {} is {}, and is converted to {}", expected.name,
-                       name_of(inputs[i].dtype), name_of(expected.type.dtype)));
+      note(blueprint_.options(), fmt::format("the input {} is {}, and is converted to {}",
+                                             blueprint_.program().inputs[i].name,
+                                             name_of(inputs[i].dtype), name_of(dtype)));
     }
-    values[input_nodes_[i]] = converts ? cpu::dense(inputs[i], expected.type.dtype) : inputs[i];
+    values[input_nodes_[i]] = converts ? cpu::dense(inputs[i], dtype) : inputs[i];
   }
   for (size_t i = 0; i < states_.size(); ++i) {
     if (blueprint_.compilation()->graph.states[i].unit == Unit::Cpu)
@@ -105,6 +114,12 @@ std::vector<Tensor> Session::run(std::span<const Array> inputs,
                                  const std::function<void(const Inspection&)>& inspect) {
   const std::scoped_lock lock(mutex_);
   const Sizes sizes = check_inputs(blueprint_.program(), blueprint_.compilation()->graph, inputs);
+  return execute(inputs, sizes, instrumentation, inspect);
+}
+
+std::vector<Tensor> Session::execute(std::span<const Array> inputs, const Sizes& sizes,
+                                     const Instrumentation& instrumentation,
+                                     const std::function<void(const Inspection&)>& inspect) {
   vulkan::Recording* recording = prepare(sizes, instrumentation);
   const auto& [graph, schedule] = *blueprint_.compilation();
   cpu::Values values = starting_values(inputs);

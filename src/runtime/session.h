@@ -12,7 +12,7 @@ class Session {
  public:
   Session(const std::filesystem::path& path, const Options& options);
   /// `adapter` must be what the blueprint was planned for; null for the CPU.
-  Session(Blueprint blueprint, const vulkan::Adapter* adapter);
+  Session(std::shared_ptr<Blueprint> blueprint, const vulkan::Adapter* adapter);
 
   /// What a tool sees of a call before its values are dropped.
   struct Inspection {
@@ -38,12 +38,17 @@ class Session {
   Session(const std::filesystem::path& path, const Options& options,
           const vulkan::Adapter* adapter);
   void adopt_compilation();
+  std::vector<Tensor> execute(std::span<const Array> inputs, const Sizes& sizes,
+                              const Instrumentation& instrumentation,
+                              const std::function<void(const Inspection&)>& inspect);
   vulkan::Recording* prepare(const Sizes& sizes, const Instrumentation& instrumentation);
   cpu::Values starting_values(std::span<const Array> inputs);
   void evaluate(std::span<const NodeId> targets, const Sizes& sizes, cpu::Values& values) const;
 
   mutable std::mutex mutex_;
-  Blueprint blueprint_;
+  std::shared_ptr<Blueprint> shared_blueprint_;  // A body's is also its outer blueprint's.
+  Blueprint& blueprint_;
+  std::map<const Graph*, std::unique_ptr<Session>> bodies_;
   std::shared_ptr<vulkan::Device> device_;
   std::unique_ptr<GpuProgram> gpu_;
   std::vector<NodeId> input_nodes_;

@@ -46,17 +46,6 @@ void share_cheapest(std::vector<Binding>& bindings, const std::vector<Buffer>& b
   bindings.erase(bindings.begin() + static_cast<std::ptrdiff_t>(merged));
 }
 
-void collect_symbols(const Expr& expr, std::set<int>& symbols) {
-  for (const Term& term : expr.terms()) {
-    for (const AtomPtr& atom : term.factors) {
-      if (atom->kind == Atom::Kind::Symbol) symbols.insert(atom->id);
-      if (atom->kind == Atom::Kind::Symbol || !atom->uses_symbols) continue;
-      collect_symbols(atom->a, symbols);
-      collect_symbols(atom->b, symbols);
-    }
-  }
-}
-
 }  // namespace
 
 std::vector<BufferId> Kernel::reads() const {

@@ -66,6 +66,7 @@ class Scheduler {
       if (!live_[id]) continue;
       const Node& node = graph_[id];
       const bool on_cpu = node.computes() && !is_on_gpu(id);
+      for (const NodeId size : node.measures) stage_[id] = std::max(stage_[id], stage_[size]);
       for (const NodeId input : node.inputs) {
         const bool comes_back = on_cpu && is_on_gpu(graph_.base_of(input));
         stage_[id] = std::max(stage_[id], stage_[input] + (comes_back ? 1 : 0));
@@ -84,13 +85,15 @@ class Scheduler {
     for (const StateSlot& state : graph_.states) {
       if (state.unit == Unit::Cpu) note_read(state.next, false, -1);
     }
+    cpu_results.insert(graph_.measured.begin(), graph_.measured.end());
     for (const NodeId id : cpu_results) schedule_.stages[stage_[id]].cpu_results.push_back(id);
   }
 
   // Views that only move elements are done by the store that writes the output. One that selects
   // gets a kernel, and one that repeats is left to the host.
   void export_output(NodeId output) {
-    while (graph_[output].type.size().hint() > graph_[graph_.base_of(output)].type.size().hint()) {
+    while (!graph_[output].measures.empty() ||
+           graph_[output].type.size().hint() > graph_[graph_.base_of(output)].type.size().hint()) {
       output = graph_[output].inputs[0];
     }
     NodeId root = output;

@@ -23,16 +23,20 @@ struct Arguments {
   std::string labels;
 
   std::string html;
+  std::string shaders;
   bool show_fallbacks = false;
   bool show_ops = false;
 
   std::vector<std::string> expected;
   int repeats = 0;
+
+  double budget = 30;
 };
 
 ExitStatus run_command(const Arguments& arguments);
 ExitStatus plan_command(const Arguments& arguments);
 ExitStatus check_command(const Arguments& arguments);
+ExitStatus tune_command(const Arguments& arguments);
 ExitStatus devices_command(const Arguments& arguments);
 
 /// The files given with -i, in the order of the model's inputs.

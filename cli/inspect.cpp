@@ -53,7 +53,8 @@ ExitStatus devices_command(const Arguments& arguments) {
 }
 
 ExitStatus plan_command(const Arguments& arguments) {
-  const auto [plan, obstacles] = reports::plan_file(arguments.model, arguments.options);
+  const auto [plan, obstacles] =
+      reports::plan_file(arguments.model, arguments.options, arguments.shaders);
   if (!arguments.html.empty()) write_file(arguments.html, {plan.html()});
   fmt::print("{}", arguments.json ? plan.json() + "\n"
                                   : plan.text(arguments.show_fallbacks, arguments.show_ops));

@@ -35,6 +35,9 @@ class Parser {
     add_json(plan);
     plan.add_option("--html", arguments_.html, "Also write a self-contained page")
         ->type_name("FILE");
+    plan.add_option("--shaders", arguments_.shaders,
+                    "Also write each kernel's GLSL and SPIR-V here")
+        ->type_name("DIR");
     plan.add_flag("--show-fallbacks", arguments_.show_fallbacks,
                   "Group what is off the GPU by reason and op type");
     plan.add_flag("--show-ops", arguments_.show_ops, "List every op");
@@ -51,6 +54,14 @@ class Parser {
         .add_option("--repeat", arguments_.repeats,
                     "Run this many more times, which must give the same bits")
         ->check(CLI::NonNegativeNumber.description(""));
+
+    CLI::App& tune =
+        add_model_command("tune", tune_command, "Find faster tiles for this device, and save them",
+                          "pumice tune model.pt2 --precision fp16\n"
+                          "  pumice tune model.pt2 --budget 120 --tuning shipped.json");
+    add_inputs(tune);
+    tune.add_option("--budget", arguments_.budget, "Seconds to search for. Default: 30")
+        ->check(CLI::Range(0.0, 1e6).description(""));
 
     add_json(add_command("devices", devices_command, "List the Vulkan devices and the tiers in use",
                          "pumice devices --json > phone.json"));

@@ -26,6 +26,8 @@ struct Options {
   Precision precision = Precision::Model;
   /// A built-in profile's name or a profile's JSON file, within which the device is kept.
   std::string target;
+  /// A file from `pumice tune`. Empty: the one in the cache folder, if there is one.
+  std::string tuning;
   /// Which model to load from an archive that holds several.
   std::string method;
 

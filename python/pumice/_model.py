@@ -101,6 +101,7 @@ def load(path: Path, **options: Option) -> Model:
         compute_units: "all", "gpu_only" or "cpu_only".
         precision: "model" or "fp16".
         target: a built-in profile's name or a profile's JSON file, to keep the device within.
+        tuning: a file from `pumice tune`. Default: the one in the cache folder.
         method: which model to load, from an archive that holds several.
         nn_module_blocklist, nn_module_allowlist: parts of module class names.
         module_path_blocklist, module_path_allowlist: globs such as "layer4.*.conv2".

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace pumice {
 namespace {
@@ -72,27 +73,57 @@ std::string version_text(const DriverReport& report) {
   return fmt::format("{}.{}.{}", v >> 22, v >> 12 & 0x3ff, v & 0xfff);
 }
 
+struct Quirk {
+  const char* name;
+  bool (*applies)(const DriverReport&, const DeviceProfile&);
+  /// The first driver version without the fault. None of these has a known one yet.
+  uint32_t fixed_in = UINT32_MAX;
+  bool Features::* turns_off;
+  const char* report;
+};
+
+constexpr auto kQuirks = std::to_array<Quirk>({
+    {.name = "emulated_matrices",
+     .applies =
+         [](const DriverReport& report, const DeviceProfile& profile) {
+           return (report.driver_id == kAmdProprietary || report.driver_id == kAmdOpenSource) &&
+                  profile.architecture != "rdna3";
+         },
+     .turns_off = &Features::cooperative_matrix,
+     .report = "this driver advertises matrix units that the GPU lacks (ggml-vulkan's allow-list)"},
+    {.name = "slow_matrices",
+     .applies = [](const DriverReport&,
+                   const DeviceProfile& profile) { return profile.architecture == "xe"; },
+     .turns_off = &Features::cooperative_matrix,
+     .report =
+         "they are slower than plain code on the first Arc generation (ggml-vulkan's allow-list)"},
+    {.name = "broken_shuffles",
+     .applies = [](const DriverReport& report,
+                   const DeviceProfile&) { return report.vendor_id == kQualcomm; },
+     .turns_off = &Features::subgroups,
+     .report = "some Adreno drivers miscompute subgroup shuffles (ncnn#6778)"},
+    {.name = "wrong_subgroup_size",
+     .applies =
+         [](const DriverReport& report, const DeviceProfile&) {
+           return report.driver_id == kMoltenVk && report.vendor_id != kApple;
+         },
+     .turns_off = &Features::subgroups,
+     .report = "MoltenVK reports a size that it does not run (MoltenVK#2750)"},
+});
+
 void apply_quirks(const DriverReport& report, DeviceProfile& profile) {
-  const auto turn_off = [&](bool Features::* feature, bool applies, const char* note) {
-    if (!applies || !(profile.features.*feature)) return;
-    profile.features.*feature = false;
-    profile.notes.emplace_back(note);
-  };
-  const bool amd_own_driver =
-      report.driver_id == kAmdProprietary || report.driver_id == kAmdOpenSource;
-  turn_off(&Features::cooperative_matrix, amd_own_driver && profile.architecture != "rdna3",
-           "quirk emulated_matrices: this driver advertises matrix units that the GPU lacks "
-           "(ggml-vulkan's allow-list)");
-  turn_off(&Features::cooperative_matrix, profile.architecture == "xe",
-           "quirk slow_matrices: cooperative matrices are slower than plain code on the first Arc "
-           "generation (ggml-vulkan's allow-list)");
-  turn_off(&Features::subgroups, report.vendor_id == kQualcomm,
-           "quirk broken_shuffles: some Adreno drivers miscompute subgroup shuffles (ncnn#6778)");
-  turn_off(
-      &Features::subgroups, report.driver_id == kMoltenVk && report.vendor_id != kApple,
-      "quirk wrong_subgroup_size: MoltenVK reports a size that it does not run (MoltenVK#2750)");
-  turn_off(&Features::cooperative_matrix, !profile.features.subgroups,
-           "cooperative_matrix is off: it needs the subgroups tier");
+  for (const Quirk& quirk : kQuirks) {
+    if (report.driver_version >= quirk.fixed_in || !quirk.applies(report, profile) ||
+        !std::exchange(profile.features.*quirk.turns_off, false))
+      continue;
+    const auto* tier = std::ranges::find(kFeatureNames, quirk.turns_off,
+                                         &decltype(kFeatureNames)::value_type::second);
+    profile.notes.push_back(
+        fmt::format("{} is off for the quirk {}: {}", tier->first, quirk.name, quirk.report));
+  }
+  if (!profile.features.subgroups && std::exchange(profile.features.cooperative_matrix, false)) {
+    profile.notes.emplace_back("cooperative_matrix is off: it needs the subgroups tier");
+  }
 }
 
 }  // namespace

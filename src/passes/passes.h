@@ -20,6 +20,8 @@ Graph fold_batch_norms(const Graph& graph);
 Graph merge_siblings(const Graph& graph);
 /// Convolutions become matrix products of a view of patches, or, if depthwise, direct sums.
 Graph expand_convolutions(const Graph& graph);
+/// Cuts tables and weights that exceed the binding range into parts, by rows.
+Graph split_large_weights(const Graph& graph, const DeviceProfile& profile, bool half_precision);
 /// Products that suit no template (integers, vectors, very wide heads) become sums.
 Graph expand_products(const Graph& graph, const DeviceProfile& profile);
 /// Lays constant operands out the way that kernels read them.

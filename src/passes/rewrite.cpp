@@ -68,6 +68,7 @@ Graph optimize(Graph graph, const DeviceProfile& profile, bool half_precision) {
   graph = fold_batch_norms(graph);
   graph = merge_siblings(graph);
   graph = expand_convolutions(graph);
+  graph = split_large_weights(graph, profile, half_precision);
   graph = expand_products(graph, profile);
   graph = sink_views(graph);
   graph = pack_weights(graph);

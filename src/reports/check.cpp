@@ -39,11 +39,7 @@ std::vector<Boundary> find_boundaries(const Blueprint& blueprint) {
                          std::pair{graph.states[i].next, lowered.states[i].next});
   }
 
-  std::vector<int> order;
-  for (const Stage& stage : schedule.stages) {
-    for (const std::vector<int>& level : stage.levels)
-      order.insert(order.end(), level.begin(), level.end());
-  }
+  const std::vector<int> order = schedule.running_order();
   // Backwards, since a buffer that is updated in place shows only its last value.
   std::vector<Boundary> boundaries;
   std::set<BufferId> seen;

@@ -3,8 +3,10 @@
 
 #include <algorithm>
 
+#include "formats/bytes.h"
 #include "reports/json.h"
 #include "runtime/devices.h"
+#include "vulkan/spirv.h"
 
 namespace pumice::reports {
 namespace {
@@ -139,7 +141,7 @@ class PlanWriter {
         kernels.push_back(
             {{"id", kernels.size()},
              {"variant", variant_name(kernel, tiles[dispatch.kernel])},
-             {"rule", blueprint_.rule_for(kernel, sizes_)},
+             {"rule", blueprint_.rule_for(kernel, tiles[dispatch.kernel], sizes_)},
              {"ops", ops},
              {"workgroups", workgroups_of(kernel, tiles[dispatch.kernel]).evaluate(sizes_)},
              {"barrier", dispatch.needs_barrier},
@@ -294,6 +296,23 @@ class PlanWriter {
   std::set<NodeId> read_by_cpu_;  // or computed there
 };
 
+// Numbered as the plan numbers kernels.
+void write_shaders(const Blueprint& blueprint, const std::filesystem::path& folder, size_t& next) {
+  const Schedule& schedule = blueprint.compilation()->schedule;
+  const std::vector<Tile> tiles = blueprint.tiles_for(blueprint.program().example_sizes());
+  std::error_code reported_by_the_write;
+  std::filesystem::create_directories(folder, reported_by_the_write);
+  for (const int index : schedule.running_order()) {
+    const Shader shader = generate_shader(schedule.kernels[index], tiles[index], schedule.buffers,
+                                          blueprint.profile());
+    write_file(folder / fmt::format("{}.comp", next), {shader.source});
+    const std::vector<uint32_t> words = vulkan::compile_to_spirv(shader);
+    write_file(folder / fmt::format("{}.spv", next++),
+               {{reinterpret_cast<const char*>(words.data()), sizeof(uint32_t) * words.size()}});
+  }
+  for (const auto& [source, body] : blueprint.bodies()) write_shaders(*body, folder, next);
+}
+
 void append_model(const Blueprint& blueprint, Json& document) {
   std::vector<Facts> facts(blueprint.program().ops.size());
   PlanWriter(blueprint, blueprint.program().name, facts).append_to(document);
@@ -341,7 +360,8 @@ Plan plan_of(const Session& session) {
   return Plan(dump(document));
 }
 
-FilePlan plan_file(const std::filesystem::path& path, const Options& options) {
+FilePlan plan_file(const std::filesystem::path& path, const Options& options,
+                   const std::filesystem::path& shaders) {
   std::optional<DeviceProfile> profile;
   if (!options.target.empty() && options.device.empty() &&
       options.compute_units != ComputeUnits::CpuOnly) {
@@ -357,6 +377,8 @@ FilePlan plan_file(const std::filesystem::path& path, const Options& options) {
     chosen.method = method;
     const Blueprint blueprint(path, chosen, profile);
     if (document.is_null()) document = empty_document(blueprint);
+    if (size_t next = document["kernels"].size(); !shaders.empty())
+      write_shaders(blueprint, shaders, next);
     append_model(blueprint, document);
     if (std::string obstacle = blueprint.obstacle(); !obstacle.empty())
       obstacles.push_back(std::move(obstacle));

@@ -13,7 +13,9 @@ struct FilePlan {
   std::string obstacles;  // why it cannot run, if it cannot
 };
 /// Covers every model in the file, unless `options` name one.
-FilePlan plan_file(const std::filesystem::path& path, const Options& options);
+/// Each kernel's GLSL and SPIR-V are written to `shaders`, unless that is empty.
+FilePlan plan_file(const std::filesystem::path& path, const Options& options,
+                   const std::filesystem::path& shaders = {});
 
 /// The bytes that a kernel reads and writes.
 int64_t bytes_moved(const Kernel& kernel, const Schedule& schedule, const Sizes& sizes);

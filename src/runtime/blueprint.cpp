@@ -68,6 +68,7 @@ Blueprint::Blueprint(std::string name, SourceProgram program, Options options,
   std::vector<std::string> warnings;
   Fallbacks filtered = apply_filters(program_->ops, filters, warnings);
   for (const std::string& warning : warnings) note(options_, warning);
+  if (uses_gpu_) tuned_ = read_tuning(options_, profile_);
   place(std::move(filtered));
 }
 
@@ -77,7 +78,8 @@ Blueprint::Blueprint(const Blueprint& outer, const Graph& body)
       program_(outer.program_),
       lowered_{body, {}, outer.lowered_.unsupported},
       uses_gpu_(outer.uses_gpu_),
-      profile_(outer.profile_) {
+      profile_(outer.profile_),
+      tuned_(outer.tuned_) {
   place(outer.fallbacks_);
 }
 
@@ -200,8 +202,10 @@ Sizes Blueprint::bucket_of(const Sizes& sizes) const {
   return typical;
 }
 
-std::string Blueprint::rule_for(const Kernel& kernel, const Sizes& /*bucket*/) const {
-  return rule_name(kernel, profile_);
+std::string Blueprint::rule_for(const Kernel& kernel, const Tile& tile, const Sizes& bucket) const {
+  const auto tuned = tuned_.find(problem_name(kernel, bucket));
+  return tuned != tuned_.end() && tuned->second == tile ? "tuned on this device"
+                                                        : rule_name(kernel, profile_);
 }
 
 std::vector<Tile> Blueprint::tiles_for(const Sizes& bucket) const {
@@ -211,7 +215,15 @@ std::vector<Tile> Blueprint::tiles_for(const Sizes& bucket) const {
   for (const Kernel& kernel : compilation_->schedule.kernels) {
     try {
       const auto known = chosen.try_emplace(problem_name(kernel, bucket)).first;
-      if (!known->second) known->second = rank_tiles(kernel, profile_, bucket).at(0);
+      if (!known->second) {
+        const std::vector<Tile> ranked = rank_tiles(kernel, profile_, bucket);
+        const auto tuned = tuned_.find(known->first);
+        const bool is_usable =
+            tuned != tuned_.end() && std::ranges::count(ranked, tuned->second) != 0 &&
+            std::ranges::none_of(kernel.ops,
+                                 [&](int op) { return restrictions_.base_tier_ops.contains(op); });
+        known->second = is_usable ? tuned->second : ranked.at(0);
+      }
       tiles.push_back(*known->second);
     } catch (const Error& error) {
       rejections.push_back({kernel.ops, error.what()});

@@ -7,6 +7,7 @@
 #include "ops/lower.h"
 #include "placement/placement.h"
 #include "pumice/model.h"
+#include "runtime/tuning_file.h"
 #include "schedule/memory.h"
 #include "schedule/tiles.h"
 
@@ -62,7 +63,7 @@ class Blueprint {
   /// The tile of each kernel. Throws KernelsRejected.
   std::vector<Tile> tiles_for(const Sizes& bucket) const;
   /// What chose a kernel's tile.
-  std::string rule_for(const Kernel& kernel, const Sizes& bucket) const;
+  std::string rule_for(const Kernel& kernel, const Tile& tile, const Sizes& bucket) const;
 
  private:
   void place(Fallbacks filtered);
@@ -75,6 +76,7 @@ class Blueprint {
   ops::Lowered lowered_;
   bool uses_gpu_;
   DeviceProfile profile_;
+  TunedTiles tuned_;
   Fallbacks fallbacks_;
   Restrictions restrictions_;
   Bodies bodies_;

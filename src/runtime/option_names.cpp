@@ -43,6 +43,7 @@ const std::vector<Entry>& entries() {
              {"all", "gpu_only", "cpu_only"}),
       choice("precision", "model (default) or fp16", &Options::precision, {"model", "fp16"}),
       text("target", "A built-in profile's name or a profile's JSON file", &Options::target),
+      text("tuning", "A tuning file. Default: the one in the cache folder", &Options::tuning),
       text("method", "Which model to use, from an archive that holds several", &Options::method),
       list("nn_module_blocklist",
            "Ops inside modules whose class name has one of these go to the CPU",

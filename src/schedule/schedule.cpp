@@ -27,6 +27,9 @@ class Scheduler {
       required.insert(graph_.states[position].next);
       state_written_by_[graph_.states[position].next] = position;
     }
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (needs_own_kernel(id)) required.insert(id);
+    }
     fusion_ = fuse(graph_, required, restrictions_.unfused_ops);
     place_states();
 
@@ -49,6 +52,16 @@ class Scheduler {
     if (const auto* state = node.as<prim::State>())
       return graph_.states[state->position].unit == Unit::Gpu;
     return node.computes() && node.origin.unit == Unit::Gpu;
+  }
+
+  // Where bindings are few they are shared, and two large tables do not fit in one.
+  bool needs_own_kernel(NodeId id) const {
+    constexpr int64_t kEnoughBindings = 24;
+    const Node& node = graph_[id];
+    return live_[id] && node.is<prim::Gather>() && is_on_gpu(id) &&
+           profile_.limits.storage_buffers < kEnoughBindings &&
+           graph_[node.inputs[0]].is_constant &&
+           graph_[node.inputs[0]].type.nbytes().hint() > profile_.limits.binding_bytes / 4;
   }
 
   std::pair<int, NodeId> order_of(NodeId root) const { return {stage_[root], root}; }
@@ -302,6 +315,15 @@ class Scheduler {
 };
 
 }  // namespace
+
+std::vector<int> Schedule::running_order() const {
+  std::vector<int> order;
+  for (const Stage& stage : stages) {
+    for (const std::vector<int>& level : stage.levels)
+      order.insert(order.end(), level.begin(), level.end());
+  }
+  return order;
+}
 
 int64_t buffer_alignment(const DeviceProfile& profile) {
   constexpr int64_t kCacheLine = 128;

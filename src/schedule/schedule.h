@@ -37,6 +37,8 @@ struct Schedule {
   std::vector<Stage> stages;
   std::vector<int64_t> weight_allocations;  // their sizes
   int64_t state_bytes = 0;
+
+  std::vector<int> running_order() const;
 };
 
 /// The plainer plans that ops are given after their kernels were rejected.

@@ -148,6 +148,40 @@ TEST(Fallback, ALostDeviceIsAnErrorAndALaterLoadOpensAnother) {
   expect_right(again);
 }
 
+TEST(Model, MemoryThatIsNotCoherentIsFlushedAndInvalidated) {
+  static const auto query = vulkan::vk().GetPhysicalDeviceMemoryProperties;
+  static int flushes = 0;
+  static int invalidations = 0;
+  const auto not_coherent =
+      replace(vulkan::vk().GetPhysicalDeviceMemoryProperties, [](auto device, auto* memory) {
+        query(device, memory);
+        for (VkMemoryType& type : memory->memoryTypes)
+          type.propertyFlags &= ~VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+      });
+  Model model(kDigits, kOnGpu);
+  expect_right(model);
+  const auto flush =
+      replace(vulkan::vk().FlushMappedMemoryRanges, [](auto...) { return ++flushes, VK_SUCCESS; });
+  const auto invalidate = replace(vulkan::vk().InvalidateMappedMemoryRanges,
+                                  [](auto...) { return ++invalidations, VK_SUCCESS; });
+  expect_right(model);
+  EXPECT_EQ(std::pair(flushes, invalidations), std::pair(1, 1));
+}
+
+TEST(Model, LongWorkIsCutIntoSubmissions) {
+  static int submissions = 0;
+  static const auto submit = vulkan::vk().QueueSubmit;
+  const auto path = std::filesystem::path(testing::TempDir()) / "impatient.json";
+  std::ofstream(path) << R"({"limits": {}, "tuning": {"flops_per_submission": 1e5}})";
+  Model model(kDigits, {.device = "0", .target = path});
+  expect_right(model);
+  const auto counted = replace(vulkan::vk().QueueSubmit, [](auto... arguments) {
+    return ++submissions, submit(arguments...);
+  });
+  expect_right(model);
+  EXPECT_GE(submissions, 3);
+}
+
 TEST(DiskCache, ADamagedEntryIsAMissAndTheSizeIsBounded) {
   vulkan::trim_shader_cache(0);
   vulkan::write_cached_shader("key", {{1, 2, 3}, "driver data"});

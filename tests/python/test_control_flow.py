@@ -64,14 +64,15 @@ def test_the_body_of_a_loop_runs_on_the_gpu():
     command("check", path, **GPU)
 
 
-def test_a_loop_that_counts_with_a_number():
+def test_a_loop_that_indexes_with_its_counter():
     def function(x):
         def body(i, total):
-            torch._check(i >= 0)
-            torch._check(i < 4)
-            return i + 1, total * 2 + x[i]
+            row = i.item()
+            torch._check(row >= 0)
+            torch._check(row < 4)
+            return i + 1, total * 2 + x[row]
 
-        return while_loop(lambda i, total: i < 4, body, (0, torch.zeros(3)))[1]
+        return while_loop(lambda i, total: i < 4, body, (torch.tensor(0), torch.zeros(3)))[1]
 
     check_all(function, [(torch.randn(4, 3),)], gpu=MIXED)
 

@@ -1,0 +1,161 @@
+// Each round gives every kernel its next candidate and runs the whole model, so that one run times
+// them all, with weights as cold as they are in use.
+#include "reports/tune.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "reports/check.h"
+#include "reports/difference.h"
+#include "runtime/inputs.h"
+
+namespace pumice::reports {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr int kRuns = 7;
+constexpr double kLeastGain = 0.97;
+
+struct Problem {
+  std::vector<int> kernels;
+  std::vector<Tile> candidates;
+  Tile best;
+  double best_time = 0;
+
+  double time_in(const std::map<int, double>& times) const {
+    double total = 0;
+    for (const int kernel : kernels) total += times.at(kernel);
+    return total;
+  }
+};
+
+class Tuner {
+ public:
+  Tuner(Session& session, std::span<const Array> inputs)
+      : session_(session), inputs_(inputs), tolerance_(tolerance_of(session.blueprint())) {
+    run_afresh(session, inputs);  // so that any kernel that these sizes reject is replaced first
+    const Blueprint& blueprint = session.blueprint();
+    if (!session.gpu()) fail("nothing runs on a GPU, so there is nothing to tune");
+    reference_ = reference_values(blueprint, inputs, blueprint.lowered().graph.outputs);
+    const Sizes bucket =
+        blueprint.bucket_of(check_inputs(blueprint.program(), blueprint.lowered().graph, inputs));
+    initial_ = blueprint.tiles_for(bucket);
+    for (int index = 0; index < std::ssize(initial_); ++index) {
+      const Kernel& kernel = blueprint.compilation()->schedule.kernels[index];
+      Problem& problem = problems_[problem_name(kernel, bucket)];
+      if (problem.kernels.empty())
+        problem.candidates = rank_tiles(kernel, blueprint.profile(), bucket);
+      problem.kernels.push_back(index);
+      problem.best = initial_[index];
+      std::erase(problem.candidates, problem.best);
+    }
+  }
+
+  TuneResult run(double seconds, const std::function<void(const TuneResult&)>& on_round) {
+    const auto deadline = Clock::now() + std::chrono::duration<double>(seconds);
+    const auto first = measure(initial_, vulkan::Timing::Kernels);
+    if (!first) fail("the model does not match the CPU even before tuning. Run `pumice check`");
+    for (auto& [name, problem] : problems_) problem.best_time = problem.time_in(*first);
+    TuneResult result;
+    for (size_t round = 0; Clock::now() < deadline && try_round(round, result); ++round)
+      on_round(result);
+
+    // The least of many times is biased low, so the winners must win once more.
+    const auto before = measure(initial_, vulkan::Timing::Kernels);
+    const auto after = measure(best_tiles(), vulkan::Timing::Kernels);
+    for (auto& [name, problem] : problems_) {
+      const Tile& initial = initial_[problem.kernels[0]];
+      if (!before || !after || problem.time_in(*after) > kLeastGain * problem.time_in(*before))
+        problem.best = initial;
+      if (problem.best != initial) result.winners[name] = problem.best;
+    }
+    const auto whole_before = measure(initial_, vulkan::Timing::Stages);
+    const auto whole_after = measure(best_tiles(), vulkan::Timing::Stages);
+    if (!whole_before || !whole_after)
+      fail("the model's results vary between runs. Run `pumice check --repeat 20`");
+    result.microseconds_before = whole_before->at(-1);
+    result.microseconds_after = whole_after->at(-1);
+    return result;
+  }
+
+ private:
+  std::vector<Tile> best_tiles() const {
+    std::vector<Tile> tiles = initial_;
+    for (const auto& [name, problem] : problems_) {
+      for (const int kernel : problem.kernels) tiles[kernel] = problem.best;
+    }
+    return tiles;
+  }
+
+  bool try_round(size_t round, TuneResult& result) {
+    std::vector<Tile> tiles = best_tiles();
+    std::vector<Problem*> trying;
+    for (auto& [name, problem] : problems_) {
+      if (round >= problem.candidates.size()) continue;
+      trying.push_back(&problem);
+      for (const int kernel : problem.kernels) tiles[kernel] = problem.candidates[round];
+    }
+    if (trying.empty()) return false;
+    result.tried += static_cast<int>(trying.size());
+    const auto times = measure(tiles, vulkan::Timing::Kernels);
+    result.rounds_discarded += times ? 0 : 1;
+    for (Problem* problem : trying) {
+      if (!times || problem->time_in(*times) >= problem->best_time) continue;
+      problem->best = problem->candidates[round];
+      problem->best_time = problem->time_in(*times);
+    }
+    return true;
+  }
+
+  // The median time of each kernel, and under -1 of the call. Nothing if any run is wrong.
+  std::optional<std::map<int, double>> measure(const std::vector<Tile>& tiles,
+                                               vulkan::Timing timing) {
+    constexpr auto kWarmUp =
+        std::chrono::milliseconds(30);  // A GPU slows down while shaders compile.
+    std::map<int, std::vector<double>> samples;
+    const auto collect = [&](const Session::Inspection& call) {
+      std::map<int, double> totals;
+      for (const auto& [kernel, start, end] : call.recording->times())
+        totals[kernel] += end - start;
+      for (const auto& [kernel, total] : totals) samples[kernel].push_back(total);
+    };
+    const Instrumentation how{.timing = timing, .tiles = tiles};
+    try {
+      run_afresh(session_, inputs_, how);
+    } catch (const KernelsRejected&) {
+      return std::nullopt;
+    }
+    for (const auto end = Clock::now() + kWarmUp; Clock::now() < end;)
+      run_afresh(session_, inputs_, how);
+    for (int run = 0; run < kRuns; ++run) {
+      const std::vector<Tensor> outputs = run_afresh(session_, inputs_, how, collect);
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        const Array& expected = reference_.at(session_.blueprint().lowered().graph.outputs[i]);
+        if (!difference(Array::of(outputs[i]), expected).within(tolerance_)) return std::nullopt;
+      }
+    }
+    std::map<int, double> medians;
+    for (auto& [kernel, times] : samples) {
+      std::ranges::sort(times);
+      medians[kernel] = times[times.size() / 2];
+    }
+    return medians;
+  }
+
+  Session& session_;
+  std::span<const Array> inputs_;
+  double tolerance_;
+  cpu::Values reference_;
+  std::vector<Tile> initial_;
+  std::map<std::string, Problem> problems_;
+};
+
+}  // namespace
+
+TuneResult tune(Session& session, std::span<const Array> inputs, double seconds,
+                const std::function<void(const TuneResult&)>& on_round) {
+  return Tuner(session, inputs).run(seconds, on_round);
+}
+
+}  // namespace pumice::reports

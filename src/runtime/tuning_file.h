@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+
+#include "pumice/options.h"
+#include "schedule/tiles.h"
+
+namespace pumice {
+
+/// By `problem_name`.
+using TunedTiles = std::map<std::string, Tile>;
+
+std::filesystem::path tuning_path(const Options& options);
+
+/// The entries for this device and driver. A file that the user named must be readable; the one in
+/// the cache folder need not be.
+TunedTiles read_tuning(const Options& options, const DeviceProfile& profile);
+
+/// Adds to the file, and keeps all else that is in it.
+void save_tuning(const std::filesystem::path& path, const DeviceProfile& profile,
+                 const TunedTiles& tiles);
+
+}  // namespace pumice

@@ -109,7 +109,8 @@ void define_activations(Table& table) {
     return where(scaled > call.real("threshold"), x, log1p(exp(scaled)) / call.real("beta"));
   });
   define_activation(table, "mish", "self", [](Value x, C) { return x * tanh(log1p(exp(x))); });
-  define_activation(table, "log_sigmoid log_sigmoid_forward", "self", [](Value x, C) { return log_sigmoid(x); });
+  define_activation(table, "log_sigmoid log_sigmoid_forward", "self",
+                    [](Value x, C) { return log_sigmoid(x); });
   define_activation(table, "glu", "self dim=-1", gated_linear_unit);
   define_activation(table, "hardshrink", "self lambd=0.5",
                     [](Value x, C call) { return where(abs(x) <= call.real("lambd"), 0, x); });

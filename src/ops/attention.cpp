@@ -59,9 +59,58 @@ Value attention(const Call& call) {
   return add_node(prim::Attention{scale, call.flag("is_causal")}, {dtype, shape}, inputs);
 }
 
+// A whole nn.TransformerEncoderLayer, as a strict export without gradients saves it.
+Value encoder_layer(const Call& call) {
+  enum MaskType : uint8_t { kPositions, kKeyPadding };
+  Graph& graph = call.graph;
+  Value x = of_rank(call.tensor("src"), 3, "input");
+  const Expr heads = call.size("num_heads");
+  const auto project = [&](Value input, std::string_view layer) {
+    return linear(input, call.tensor(fmt::format("{}_weight", layer)),
+                  call.tensor(fmt::format("{}_bias", layer)));
+  };
+  const auto attend = [&](Value input) {
+    const Value all =
+        reshape(project(input, "qkv"), {x.shape(0), x.shape(1), 3, heads, x.shape(2) / heads});
+    std::vector<Bound> arguments;
+    for (int i = 0; i < 3; ++i) arguments.push_back({transpose(select(all, 2, i), 1, 2)});
+    if (call.given("mask")) {
+      const Value allowed = ~call.operand("mask", DType::Bool);
+      const bool per_key = call.given("mask_type") && call.integer("mask_type") == kKeyPadding;
+      arguments.push_back({per_key ? reshape(allowed, {x.shape(0), 1, 1, x.shape(1)}) : allowed});
+    }
+    const Value mixed = invoke(graph, "scaled_dot_product_attention", arguments)[0];
+    return project(reshape(transpose(mixed, 1, 2), x.shape()), "proj");
+  };
+  const auto feed_forward = [&](Value input) {
+    return project(
+        invoke(graph, call.flag("use_gelu") ? "gelu" : "relu", {{project(input, "ffn1")}})[0],
+        "ffn2");
+  };
+  const auto residual = [&](const auto& block, std::string_view norm) {
+    const auto normalize = [&](Value input) {
+      return invoke(graph, "layer_norm",
+                    {{input},
+                     call["embed_dim"],
+                     call[fmt::format("{}_weight", norm)],
+                     call[fmt::format("{}_bias", norm)],
+                     call["eps"]})[0];
+    };
+    return call.flag("norm_first") ? x + block(normalize(x)) : normalize(x + block(x));
+  };
+  x = residual(attend, "norm1");
+  return residual(feed_forward, "norm2");
+}
+
 }  // namespace
 
 void define_attention(Table& table) {
+  table.define(
+      "_transformer_encoder_layer_fwd",
+      "src embed_dim num_heads qkv_weight qkv_bias proj_weight proj_bias use_gelu norm_first eps "
+      "norm1_weight norm1_bias norm2_weight norm2_bias ffn1_weight ffn1_bias ffn2_weight ffn2_bias "
+      "mask=None mask_type=None",
+      encoder_layer);
   table.define("scaled_dot_product_attention",
                "query key value attn_mask=None dropout_p=0.0 is_causal=False scale=None "
                "enable_gqa=False",

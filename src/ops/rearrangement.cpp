@@ -56,7 +56,8 @@ Value centre(const Call& call, bool back) {
   Value x = call.tensor("self");
   for (const int axis : reduced_axes(call, x.rank())) {
     const Expr length = x.shape(axis);
-    x = remap_axis(x, axis, length, [&](const Expr& i) { return (i + (length + (back ? 0 : 1)) / 2) % length; });
+    x = remap_axis(x, axis, length,
+                   [&](const Expr& i) { return (i + (length + (back ? 0 : 1)) / 2) % length; });
   }
   return x;
 }

@@ -126,8 +126,10 @@ Value histogram(const Call& call) {
     low = where(equals(least, most), least - 1, least);
     high = where(equals(least, most), most + 1, most);
   }
-  const Value bin = minimum(floor((x - low) * size_like(x, bins) / (high - low)), size_like(x, bins - 1));
-  const Value hits = equals(bin, unsqueeze(count_up(call.graph, bins, x.dtype()), 1)) & (x >= low) & (x <= high);
+  const Value bin =
+      minimum(floor((x - low) * size_like(x, bins) / (high - low)), size_like(x, bins - 1));
+  const Value hits =
+      equals(bin, unsqueeze(count_up(call.graph, bins, x.dtype()), 1)) & (x >= low) & (x <= high);
   return cast(flattened(count_of(hits, 1)), call.tensor("self").dtype());
 }
 

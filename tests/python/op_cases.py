@@ -392,6 +392,7 @@ row(
     lambda x: (x.tril(), x.triu(2), x.tril(-1), x.diag_embed(1), x[0].diag(-1), x.trace()),
     f(4, 5),
 )
+row("fftshift", named("fftshift ifftshift", torch.fft), f(3, 4))
 row(
     "shuffles",
     lambda x: (F.pixel_shuffle(x, 2), F.pixel_unshuffle(x, 2), F.channel_shuffle(x, 4)),
@@ -552,7 +553,13 @@ row(
     f(2, 3),
 )
 for rows in (3, 9):
-    row(f"grouped_product_of_{rows}_rows", torch._grouped_mm, f(rows, 8).bfloat16(), f(4, 8, 16).bfloat16(), torch.tensor([1, 1, 2, rows], dtype=torch.int32))
+    row(
+        f"grouped_product_of_{rows}_rows",
+        torch._grouped_mm,
+        f(rows, 8).bfloat16(),
+        f(4, 8, 16).bfloat16(),
+        torch.tensor([1, 1, 2, rows], dtype=torch.int32),
+    )
 row("bilinear", nn.Bilinear(3, 4, 5), f(2, 3), f(2, 4))
 attend = F.scaled_dot_product_attention
 row(

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from support import (
     BASE_TIER_FP16,
     CPU,
+    DEVICE,
     FP16,
     GPU,
     assert_matches,
@@ -23,7 +24,7 @@ def check_repeatable(module, x):
     model = pumice.load(save(module, (x,)), **GPU)
     first = model(x)
     assert_matches(first, module(x))
-    for _ in range(2):
+    for _ in range(1 if DEVICE["type"] == "software" else 30):
         assert torch.equal(model(x), first)
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from op_cases import CASES, f
-from support import BASE_TIER, CPU, GPU, as_module, assert_matches, check, save
+from support import BASE_TIER, CPU, GPU, as_module, assert_matches, check, new_path, randomize, save
 
 import pumice
 from pumice import _core
@@ -28,6 +28,18 @@ def test_op(name, form):
     for unit in UNITS if case.resized else ():
         expected = as_module(case.function)(*case.resized)
         assert_matches(pumice.load(path, **unit)(*case.resized), expected)
+
+
+@pytest.mark.parametrize("settings", [{}, {"activation": "gelu", "norm_first": True}])
+@torch.no_grad()
+def test_the_fused_encoder_layer_of_a_strict_export(settings):
+    layer = randomize(torch.nn.TransformerEncoderLayer(16, 2, 24, batch_first=True, **settings))
+    padding = torch.arange(5) > torch.tensor([[4], [2]])
+    for masks in [(None, padding), (torch.ones(5, 5).triu(1) > 0, padding)]:
+        inputs, path = (f(2, 5, 16), *masks), new_path()
+        torch.export.save(torch.export.export(layer, inputs, strict=True), path)
+        for unit in UNITS:
+            assert_matches(pumice.load(path, **unit)(*inputs), layer(*inputs))
 
 
 @pytest.mark.parametrize(

@@ -270,7 +270,15 @@ class Lowerer {
       if (!op.outputs.empty()) scope.slots[op.outputs[0]] = first();
       return;
     }
-    // A lowering may leave out the last results, which exist for the backward pass.
+    // Later results are often for the backward pass alone. A lowering may leave them out, and their
+    // types may depend on the device that the model was exported on.
+    for (size_t i = 1; i < std::min(op.outputs.size(), results.tensors.size()); ++i) {
+      try {
+        check_against_trace(results.tensors[i], scope.traced(op.outputs[i]));
+      } catch (const Error&) {
+        results.tensors.resize(i);
+      }
+    }
     if (op.outputs.size() > results.tensors.size()) {
       stand_in(graph().current_origin.ops.at(0), arguments, "not all its results are supported",
                scope);

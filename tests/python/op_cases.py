@@ -392,6 +392,7 @@ row(
     lambda x: (x.tril(), x.triu(2), x.tril(-1), x.diag_embed(1), x[0].diag(-1), x.trace()),
     f(4, 5),
 )
+row("fftshift", named("fftshift ifftshift", torch.fft), f(3, 4))
 row(
     "shuffles",
     lambda x: (F.pixel_shuffle(x, 2), F.pixel_unshuffle(x, 2), F.channel_shuffle(x, 4)),

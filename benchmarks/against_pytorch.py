@@ -5,6 +5,7 @@ docs/performance.md describes the method. Exits with 1 if any result of Pumice i
 
 import argparse
 import copy
+import functools
 import statistics
 import sys
 import tempfile
@@ -21,7 +22,7 @@ import pumice
 
 
 def median_ms(call: Callable[[], Any], seconds: float) -> float:
-    samples = []
+    samples: list[float] = []
     for budget in (seconds / 2, seconds):  # The first round warms caches and clocks.
         samples, deadline = [], time.perf_counter() + budget
         while len(samples) < 3 or time.perf_counter() < deadline:
@@ -38,7 +39,7 @@ def error_of(results: Any, expected: Any) -> float:
 
 
 def in_cuda_graph(module: Any, inputs: tuple[Any, ...], half: bool, compiled: bool) -> Any:
-    """The module as one CUDA graph, copies included, between pinned tensors of the host's dtypes."""
+    """One CUDA graph, copies included, between pinned tensors of the host's dtypes."""
     module = copy.deepcopy(module).cuda().to(memory_format=torch.channels_last)
     module = module.half() if half else module
 
@@ -84,7 +85,7 @@ def measure(name: str, settings: argparse.Namespace, folder: Path) -> bool:
         start = time.perf_counter()
         model = pumice.load(path, precision=precision, compute_units=units, device=settings.device)
         load_seconds = time.perf_counter() - start
-        ours = median_ms(lambda model=model: model(*arrays), settings.seconds)  # type: ignore[misc]
+        ours = median_ms(functools.partial(model, *arrays), settings.seconds)
         error = error_of(model(*arrays), expected)
         is_right = error <= (1e-2 if half else 1e-4)
         correct &= is_right
@@ -98,7 +99,7 @@ def measure(name: str, settings: argparse.Namespace, folder: Path) -> bool:
             f"for {summary['live_activation_bytes'] / 1e6:.2f} MB live)"
         )
 
-        peers = {}
+        peers: dict[str, Callable[[], Any]] = {}
         if settings.device == "cpu":
             peers["PyTorch eager"] = lambda: module(*inputs)
         elif torch.cuda.is_available():

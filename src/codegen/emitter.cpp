@@ -137,7 +137,9 @@ Texts Emitter::load_words(const Scalar& load, const Expr& index, int count, int 
   const int item_bytes = std::clamp(bytes, kWordBytes, kVectorBytes);
   const int items = std::max(bytes / kVectorBytes, 1);
   const std::string guard = condition(load.guard, lane);
-  const std::string at = integer(index, lane);
+  // A guard that is always false may come with a constant index that GLSL would refuse.
+  const Expr position = index.with_index(index_id::kLane, lane);
+  const std::string at = position.max() < 0 ? "0" : integer(position, lane);
   Texts words;
   for (int i = 0; i < items; ++i) {
     std::string item = items > 1 ? fmt::format("({}) * {} + {}", at, items, i) : at;

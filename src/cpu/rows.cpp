@@ -1,6 +1,7 @@
 // Reductions, scans and sorts.
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
 
 #include "cpu/kernels.h"
@@ -127,7 +128,7 @@ Array run_sort(const prim::Sort& sort, const Array& input) {
       std::stable_sort(order, order + length, [&](int64_t i, int64_t j) {
         const T a = row[sort.descending ? j : i];
         const T b = row[sort.descending ? i : j];
-        return a < b || (b != b && a == a);
+        return a < b || (std::isnan(b) && !std::isnan(a));
       });
     });
   });

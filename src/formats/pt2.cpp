@@ -18,7 +18,7 @@ constexpr std::string_view kHowToExport =
 
 [[noreturn]] void refuse(std::string_view what) { fail("{}. {}", what, kHowToExport); }
 
-const Bytes& require_zip(const Bytes& file) {
+Bytes require_zip(const Bytes& file) {
   const std::string_view text = file.text();
   if (text.starts_with("PK")) return file;
   if (text.empty()) fail("the file is empty");

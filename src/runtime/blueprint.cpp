@@ -129,6 +129,7 @@ void Blueprint::compile() {
       plan_memory(schedule, profile_, program_->example_sizes());
       compilation_ =
           std::make_shared<Compilation>(Compilation{std::move(graph), std::move(schedule)});
+      tiles_for(program_->example_sizes());
       return;
     } catch (const KernelsRejected& rejected) {
       restrict(rejected);
@@ -141,6 +142,7 @@ void Blueprint::restrict(const KernelsRejected& rejected) {
   for (const Rejection& rejection : rejected.rejections) {
     for (const int op : rejection.ops) reasons.try_emplace(op, rejection.reason);
   }
+  chosen_.clear();  // A tuned tile may be what was rejected.
   bool changed = false;
   for (const auto& [op, reason] : reasons) {
     changed |=
@@ -209,22 +211,20 @@ std::string Blueprint::rule_for(const Kernel& kernel, const Tile& tile, const Si
 }
 
 std::vector<Tile> Blueprint::tiles_for(const Sizes& bucket) const {
-  std::map<std::string, std::optional<Tile>> chosen;
   std::vector<Tile> tiles;
   std::vector<Rejection> rejections;
   for (const Kernel& kernel : compilation_->schedule.kernels) {
     try {
-      const auto known = chosen.try_emplace(problem_name(kernel, bucket)).first;
-      if (!known->second) {
+      const std::string problem = problem_name(kernel, bucket);
+      if (!chosen_.contains(problem)) {
         const std::vector<Tile> ranked = rank_tiles(kernel, profile_, bucket);
-        const auto tuned = tuned_.find(known->first);
-        const bool is_usable =
-            tuned != tuned_.end() && std::ranges::count(ranked, tuned->second) != 0 &&
-            std::ranges::none_of(kernel.ops,
-                                 [&](int op) { return restrictions_.base_tier_ops.contains(op); });
-        known->second = is_usable ? tuned->second : ranked.at(0);
+        const auto tuned = tuned_.find(problem);
+        const bool is_usable = tuned != tuned_.end() &&
+                               std::ranges::count(ranked, tuned->second) != 0 &&
+                               restrictions_.reasons.empty();
+        chosen_[problem] = is_usable ? tuned->second : ranked.at(0);
       }
-      tiles.push_back(*known->second);
+      tiles.push_back(chosen_.at(problem));
     } catch (const Error& error) {
       rejections.push_back({kernel.ops, error.what()});
     }

@@ -77,6 +77,8 @@ class Blueprint {
   bool uses_gpu_;
   DeviceProfile profile_;
   TunedTiles tuned_;
+  mutable TunedTiles
+      chosen_;  // Ranking takes a millisecond, and many kernels have the same problem.
   Fallbacks fallbacks_;
   Restrictions restrictions_;
   Bodies bodies_;

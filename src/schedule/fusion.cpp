@@ -9,6 +9,7 @@ namespace {
 // These bound a kernel's push constants, and the time that its shader takes to compile.
 constexpr size_t kMostTensors = 20;
 constexpr int kMostNodes = 256;
+constexpr size_t kMostLoadedIndices = 24;
 constexpr size_t kMostUses = 12;
 constexpr int64_t kMostAtoms = 200;
 constexpr int kCheapOps = 8;
@@ -76,6 +77,7 @@ class Fuser {
   struct Budget {
     std::set<NodeId> tensors;
     int nodes = 0;
+    size_t loaded_indices = 0;
     bool reached_anchor = false;  // The budget may run out on the way to an adopted one.
   };
 
@@ -151,6 +153,9 @@ class Fuser {
     int64_t atoms = 0;
     for (const Expr& at : use.coordinates) atoms += at.complexity();
     const size_t added = graph_[id].inputs.size();
+    if (graph_[id].is<prim::Gather>() &&
+        budget.loaded_indices + (added - 1) * uses_[id].size() > kMostLoadedIndices)
+      return false;
     return budget.nodes < kMostNodes && atoms < kMostAtoms &&
            (added <= 1 || budget.tensors.size() + added <= kMostTensors);
   }
@@ -254,6 +259,7 @@ class Fuser {
       add_use(node.inputs[0], {use.root, reduced_coordinates(graph_, node, use.coordinates, column,
                                                              group.columns)});
     } else if (node.is<prim::Gather>()) {
+      budget.loaded_indices += node.inputs.size() - 1;
       read_whole(node.inputs[0], kManyTimes);
       for (size_t i = 1; i < node.inputs.size(); ++i) add_use(node.inputs[i], use);
     } else if (node.is<prim::Concat>()) {

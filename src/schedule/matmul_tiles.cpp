@@ -182,8 +182,10 @@ std::vector<Tile> matmul_tiles(const Kernel& kernel, const DeviceProfile& profil
   const int least_threads = p.cooperative ? std::min(4 * p.unit_threads, 128) : 64;
   for (const int threads : sizes_for(4 * least_threads, least_threads, 512)) {
     if (threads > profile.limits.workgroup_invocations) break;
-    for (const int rows : sizes_for(p.rows, std::max(16, p.fragment.m), 128)) {
-      for (const int columns : sizes_for(p.columns, std::max(16, p.fragment.n), 128)) {
+    for (const int rows :
+         sizes_for(std::max<int64_t>(p.rows, 32), std::max(16, p.fragment.m), 128)) {
+      for (const int columns :
+           sizes_for(std::max<int64_t>(p.columns, 32), std::max(16, p.fragment.n), 128)) {
         for (const int depth : sizes_for(p.depth, 4 * p.lanes, 32 * p.lanes)) {
           // For each number of rounds, only the least prefetch that gives it.
           const int64_t steps = ceil_div(p.depth, depth);

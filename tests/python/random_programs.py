@@ -56,7 +56,7 @@ BINARY = [
     lambda x, y: x + _like(y, x),
     lambda x, y: x * _like(y, x).tanh(),
     lambda x, y: x.add_(_like(y, x)),
-    lambda x, y: x.copy_(_like(y, x)),
+    lambda x, y: x.copy_(_like(y, x).expand_as(x)),  # run_decompositions() loses an implicit one
 ]
 
 

@@ -120,8 +120,18 @@ def test_tuning_keeps_to_its_budget_and_leaves_other_devices_alone(tmp_path):
 
 def test_a_tuning_file_chooses_tiles_that_fit_and_no_others(tmp_path):
     layer, x = nn.Linear(200, 40), torch.randn(70, 200)
-    tile = {"threads": 128, "rows": 32, "columns": 32, "depth": 32, "row_units": 8,
-            "column_units": 4, "depth_units": 4, "prefetch": 2, "copies": 1, "passes": 2}  # fmt: skip
+    tile = {
+        "threads": 128,
+        "rows": 32,
+        "columns": 32,
+        "depth": 32,
+        "row_units": 8,
+        "column_units": 4,
+        "depth_units": 4,
+        "prefetch": 2,
+        "copies": 1,
+        "passes": 2,
+    }
     key = f"{DEVICE['name']}, {DEVICE['driver']} {DEVICE['driver_version']}"
     for entry, is_used in [(tile, True), (tile | {"threads": 96}, False)]:
         tiles = {"matmul 1x70x40x200x1 gathers 0": entry}

@@ -18,7 +18,7 @@ def test_dynamic_height_and_width():
     path = save(module, (torch.randn(1, 3, 32, 40),), dynamic_shapes=({2: Dim.AUTO, 3: Dim.AUTO},))
     for options in (GPU, CPU):
         model = pumice.load(path, **options)
-        for size in [(32, 40), (33, 21), (64, 27)]:
+        for size in [(32, 40), (35, 23), (64, 27)]:
             x = torch.randn(1, 3, *size)
             assert_matches(model(x), module(x))
 

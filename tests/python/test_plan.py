@@ -147,7 +147,8 @@ def test_the_page_searches_sorts_and_zooms_5000_ops(tmp_path):
     ]
     script = """
         const get = query => document.querySelector(query), seen = [];
-        const look = () => seen.push([get("#count").textContent, get("#rows td:nth-child(2)").textContent]);
+        const text = query => get(query).textContent;
+        const look = () => seen.push([text("#count"), text("#rows td:nth-child(2)")]);
         seen.push(document.querySelectorAll("*").length);
         get("th:nth-child(9)").click(); look();
         get("#search").value = "LAYER123"; get("#search").oninput(); look();

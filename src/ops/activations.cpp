@@ -46,6 +46,11 @@ Value elu(Value x, double alpha, double scale, double input_scale) {
   return where(x > 0, x * scale, expm1(x * input_scale) * (alpha * scale));
 }
 
+Value randomized_relu(Value x, const Call& call) {
+  refuse_training(call.flag("training"));
+  return where(x > 0, x, x * ((call.real("lower") + call.real("upper")) / 2));
+}
+
 Value gated_linear_unit(Value x, const Call& call) {
   const int axis = call.axis("dim", x.rank());
   const Expr half = x.shape(axis) / 2;
@@ -90,12 +95,10 @@ void define_activations(Table& table) {
   define_activation(table, "_prelu_kernel", "self weight", [](Value x, C call) {
     return where(x > 0, x, x * call.operand("weight", x.dtype()));
   });
-  define_activation(table, "rrelu",
-                    "self lower=0.125 upper=0.3333333333333333 training=False generator=None",
-                    [](Value x, C call) {
-                      refuse_training(call.flag("training"));
-                      return where(x > 0, x, x * ((call.real("lower") + call.real("upper")) / 2));
-                    });
+  const std::string slopes = "lower=0.125 upper=0.3333333333333333 training=False generator=None";
+  define_activation(table, "rrelu", "self " + slopes, randomized_relu);
+  define_activation(table, "rrelu_with_noise rrelu_with_noise_functional", "self noise " + slopes,
+                    randomized_relu);
   define_activation(table, "elu", "self alpha=1 scale=1 input_scale=1", [](Value x, C call) {
     return elu(x, call.real("alpha"), call.real("scale"), call.real("input_scale"));
   });

@@ -166,10 +166,27 @@ Value tensordot(Value a, Value b, const std::vector<int>& of_a, const std::vecto
   return contract_all({{a, left}, {b, right}}, output);
 }
 
+// What `bilinear` decomposes to. Each operand lists the axes that it lacks.
+Value trilinear(const Call& call) {
+  const int rank = call.tensor("i1").rank() + static_cast<int>(call.integers("expand1").size());
+  const auto all_but = [&](const std::string& name) {
+    const Labels absent = call.axes(name, rank);
+    Labels labels = axis_range(0, rank);
+    std::erase_if(labels, [&](int label) { return has(absent, label); });
+    return labels;
+  };
+  std::vector<Factor> factors;
+  for (const std::string number : {"1", "2", "3"}) {
+    factors.push_back({call.tensor("i" + number), all_but("expand" + number)});
+  }
+  return contract_all(factors, all_but("sumdim"));
+}
+
 }  // namespace
 
 void define_einsum(Table& table) {
   using C = const Call&;
+  table.define("_trilinear", "i1 i2 i3 expand1 expand2 expand3 sumdim unroll_dim=1", trilinear);
   table.define("einsum", "equation tensors path=None",
                [](C call) { return einsum(call.text("equation"), call.tensors("tensors")); });
   table.define("tensordot", "self other dims_self dims_other", [](C call) {

@@ -25,6 +25,10 @@ Value affine(const Call& call, Value x, const Shape& shape) {
   return cast(x, call.tensor("input").dtype());
 }
 
+DType statistics_dtype(const Call& call) {
+  return call.tensor(call.given("weight") ? "weight" : "input").dtype();
+}
+
 Value channel_affine(const Call& call, Value x) {
   const Expr channels = x.shape(1);
   return affine(call, x, joined(Shape{channels}, Shape(x.rank() - 2, 1)));
@@ -69,7 +73,7 @@ Values group_norm(const Call& call) {
   const Shape groups{x.shape(0), call.size("num_groups")};
   const Shape members{channels / groups[1], product(part(x.shape(), 2, x.rank()))};
   const Standardized result = standardize(call, reshape(x, joined(groups, members)), {2, 3});
-  const DType statistics = call.given("weight") ? call.tensor("weight").dtype() : x.dtype();
+  const DType statistics = statistics_dtype(call);
   return {reshape(affine(call, result.value, {groups[1], members[0], 1}), x.shape()),
           reshape(cast(result.mean, statistics), groups),
           reshape(cast(result.scale, statistics), groups)};
@@ -84,7 +88,8 @@ std::vector<int> normalized_axes(const Call& call) {
 
 Values layer_norm(const Call& call) {
   const Standardized result = standardize(call, call.tensor("input"), normalized_axes(call));
-  return {affine(call, result.value, call.sizes("normalized_shape")), result.mean, result.scale};
+  return {affine(call, result.value, call.sizes("normalized_shape")),
+          cast(result.mean, statistics_dtype(call)), cast(result.scale, statistics_dtype(call))};
 }
 
 Values rms_norm(const Call& call) {

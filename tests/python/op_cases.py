@@ -50,7 +50,7 @@ CASES = {}
 
 
 def row(name, function, *inputs, resized=None):
-    """`resized` are other inputs for the same export, in which the sizes that differ are dynamic."""
+    """`resized` are other inputs for the same export. The sizes that differ are dynamic."""
     assert name not in CASES
     CASES[name] = Case(Flattened(function), inputs, resized)
     torch.manual_seed(len(name))
@@ -698,12 +698,10 @@ row("lstm_with_projection", nn.LSTM(3, 4, bias=False, proj_size=2), f(3, 3))
 row("gru", nn.GRU(3, 4, bidirectional=True), f(3, 2, 3), f(2, 2, 4))
 row("rnn", Layers(nn.RNN(3, 4, 2), nn.RNN(3, 4, nonlinearity="relu")), f(3, 2, 3))
 row("cells", Layers(nn.LSTMCell(3, 4), nn.GRUCell(3, 4), nn.RNNCell(3, 4)), f(2, 3))
+row("regression_losses", named("mse_loss l1_loss huber_loss smooth_l1_loss", F), f(3, 4), f(3, 4))
 row(
-    "losses",
-    named(
-        "mse_loss l1_loss huber_loss smooth_l1_loss binary_cross_entropy binary_cross_entropy_with_logits",
-        F,
-    ),
+    "binary_losses",
+    named("binary_cross_entropy binary_cross_entropy_with_logits", F),
     unit(3, 4),
     unit(3, 4),
 )

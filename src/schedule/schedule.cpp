@@ -27,6 +27,9 @@ class Scheduler {
       required.insert(graph_.states[position].next);
       state_written_by_[graph_.states[position].next] = position;
     }
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (needs_own_kernel(id)) required.insert(id);
+    }
     fusion_ = fuse(graph_, required, restrictions_.unfused_ops);
     place_states();
 
@@ -51,6 +54,16 @@ class Scheduler {
     return node.computes() && node.origin.unit == Unit::Gpu;
   }
 
+  // Where bindings are few they are shared, and two large tables do not fit in one.
+  bool needs_own_kernel(NodeId id) const {
+    constexpr int64_t kEnoughBindings = 24;
+    const Node& node = graph_[id];
+    return live_[id] && node.is<prim::Gather>() && is_on_gpu(id) &&
+           profile_.limits.storage_buffers < kEnoughBindings &&
+           graph_[node.inputs[0]].is_constant &&
+           graph_[node.inputs[0]].type.nbytes().hint() > profile_.limits.binding_bytes / 4;
+  }
+
   std::pair<int, NodeId> order_of(NodeId root) const { return {stage_[root], root}; }
 
   // Each node runs as early as it can, which gives the fewest partitions.
@@ -66,6 +79,7 @@ class Scheduler {
       if (!live_[id]) continue;
       const Node& node = graph_[id];
       const bool on_cpu = node.computes() && !is_on_gpu(id);
+      for (const NodeId size : node.measures) stage_[id] = std::max(stage_[id], stage_[size]);
       for (const NodeId input : node.inputs) {
         const bool comes_back = on_cpu && is_on_gpu(graph_.base_of(input));
         stage_[id] = std::max(stage_[id], stage_[input] + (comes_back ? 1 : 0));
@@ -84,13 +98,15 @@ class Scheduler {
     for (const StateSlot& state : graph_.states) {
       if (state.unit == Unit::Cpu) note_read(state.next, false, -1);
     }
+    cpu_results.insert(graph_.measured.begin(), graph_.measured.end());
     for (const NodeId id : cpu_results) schedule_.stages[stage_[id]].cpu_results.push_back(id);
   }
 
   // Views that only move elements are done by the store that writes the output. One that selects
   // gets a kernel, and one that repeats is left to the host.
   void export_output(NodeId output) {
-    while (graph_[output].type.size().hint() > graph_[graph_.base_of(output)].type.size().hint()) {
+    while (!graph_[output].measures.empty() ||
+           graph_[output].type.size().hint() > graph_[graph_.base_of(output)].type.size().hint()) {
       output = graph_[output].inputs[0];
     }
     NodeId root = output;
@@ -299,6 +315,15 @@ class Scheduler {
 };
 
 }  // namespace
+
+std::vector<int> Schedule::running_order() const {
+  std::vector<int> order;
+  for (const Stage& stage : stages) {
+    for (const std::vector<int>& level : stage.levels)
+      order.insert(order.end(), level.begin(), level.end());
+  }
+  return order;
+}
 
 int64_t buffer_alignment(const DeviceProfile& profile) {
   constexpr int64_t kCacheLine = 128;

@@ -30,7 +30,7 @@ dependencies:
   - mesa-lavapipe >=26
   - vulkan-validation-layers
   # Tests, examples and linters
-  - clang 22.*  # for the headers that clang-tidy reads
+  - clang-22  # for the headers that clang-tidy reads
   - clang-format 22.*
   - clang-tools 22.*
   - gtest

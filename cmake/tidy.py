@@ -15,6 +15,7 @@ def flags_of(command: str) -> list[str]:
     """The definitions and include paths, which clang shares with the build's compiler."""
     words = shlex.split(command)
     flags = [word for word in words if word.startswith(("-D", "-I", "-std"))]
+    flags.append(f"-idirafter{sys.prefix}/include")  # which conda's compiler searches by itself
     return flags + [f"-isystem{words[i + 1]}" for i, word in enumerate(words) if word == "-isystem"]
 
 

@@ -34,7 +34,7 @@ Array borrow(const HostArray& array) {
     if (dlpack_type(static_cast<DType>(code)) != array.dtype()) continue;
     return {static_cast<DType>(code), Extents(array.shape_ptr(), array.shape_ptr() + array.ndim()),
             Extents(array.stride_ptr(), array.stride_ptr() + array.ndim()),
-            static_cast<std::byte*>(const_cast<void*>(array.data()))};
+            const_cast<std::byte*>(static_cast<const std::byte*>(array.data()))};
   }
   fail(
       "an input has a dtype that is not supported; accepted are bool, uint8, signed integers and "

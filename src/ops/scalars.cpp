@@ -7,14 +7,14 @@ namespace pumice::ops {
 namespace {
 
 Scalar scalar_of(const Call& call, std::string_view name) {
-  constexpr double kFinestStep = 1 << 16;
+  constexpr int64_t kFinestStep = 1 << 16;
   const Bound& argument = call[name];
   if (const auto* scalar = argument.as<Scalar>()) return *scalar;
   const auto* real = argument.as<double>();
   if (!real) return {argument.as<bool>() ? DType::Bool : DType::Int64, call.size(name)};
-  for (double scale = 1; scale <= kFinestStep && std::abs(*real) < 0x1p31; scale *= 2) {
+  for (int64_t scale = 1; scale <= kFinestStep && std::abs(*real) < 0x1p31; scale *= 2) {
     if (*real * scale == std::floor(*real * scale)) {
-      return {DType::Float32, static_cast<int64_t>(*real * scale), static_cast<int64_t>(scale)};
+      return {DType::Float32, static_cast<int64_t>(*real * scale), scale};
     }
   }
   return {.dtype = DType::Float32, .tensor = full(call.graph, {}, *real, DType::Float32)};

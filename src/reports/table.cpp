@@ -33,7 +33,8 @@ std::string format_amount(double amount, std::string_view unit) {
   constexpr std::string_view kPrefixes = "kMGTP";
   if (amount < 1000) return fmt::format("{:.0f} {}", amount, unit);
   size_t prefix = 0;
-  for (amount /= 1000; amount >= 999.95 && prefix + 1 < kPrefixes.size(); amount /= 1000) ++prefix;
+  amount /= 1000;
+  for (; amount >= 999.95 && prefix + 1 < kPrefixes.size(); ++prefix) amount /= 1000;
   return fmt::format("{:.1f} {}{}", amount, kPrefixes[prefix], unit);
 }
 

@@ -54,28 +54,24 @@ class Tuner {
 
   TuneResult run(double seconds, const std::function<void(const TuneResult&)>& on_round) {
     const auto deadline = Clock::now() + std::chrono::duration<double>(seconds);
-    const auto first = measure(initial_, vulkan::Timing::Kernels);
-    if (!first) fail("the model does not match the CPU even before tuning. Run `pumice check`");
-    for (auto& [name, problem] : problems_) problem.best_time = problem.time_in(*first);
+    if (!measure(initial_, vulkan::Timing::Kernels))
+      fail("the model does not match the CPU even before tuning. Run `pumice check`");
+    const auto first = compare(vulkan::Timing::Kernels)[0];
+    for (auto& [name, problem] : problems_) problem.best_time = problem.time_in(first);
     TuneResult result;
     for (size_t round = 0; Clock::now() < deadline && try_round(round, result); ++round)
       on_round(result);
 
     // The least of many times is biased low, so the winners must win once more.
-    const auto before = measure(initial_, vulkan::Timing::Kernels);
-    const auto after = measure(best_tiles(), vulkan::Timing::Kernels);
+    const auto [before, after] = compare(vulkan::Timing::Kernels);
     for (auto& [name, problem] : problems_) {
       const Tile& initial = initial_[problem.kernels[0]];
-      if (!before || !after || problem.time_in(*after) > kLeastGain * problem.time_in(*before))
-        problem.best = initial;
+      if (problem.time_in(after) > kLeastGain * problem.time_in(before)) problem.best = initial;
       if (problem.best != initial) result.winners[name] = problem.best;
     }
-    const auto whole_before = measure(initial_, vulkan::Timing::Stages);
-    const auto whole_after = measure(best_tiles(), vulkan::Timing::Stages);
-    if (!whole_before || !whole_after)
-      fail("the model's results vary between runs. Run `pumice check --repeat 20`");
-    result.microseconds_before = whole_before->at(-1);
-    result.microseconds_after = whole_after->at(-1);
+    const auto whole = compare(vulkan::Timing::Stages);
+    result.microseconds_before = whole[0].at(-1);
+    result.microseconds_after = whole[1].at(-1);
     return result;
   }
 
@@ -86,6 +82,20 @@ class Tuner {
       for (const int kernel : problem.kernels) tiles[kernel] = problem.best;
     }
     return tiles;
+  }
+
+  // The initial tiles and the best, in turns and by their least times, since a GPU has slow spells.
+  std::array<std::map<int, double>, 2> compare(vulkan::Timing timing) {
+    std::array<std::map<int, double>, 2> least;
+    for (int turn = 0; turn < 6; ++turn) {
+      const auto times = measure(turn % 2 == 0 ? initial_ : best_tiles(), timing);
+      if (!times) fail("the model's results vary between runs. Run `pumice check --repeat 20`");
+      for (const auto& [kernel, time] : *times) {
+        double& entry = least.at(turn % 2).try_emplace(kernel, time).first->second;
+        entry = std::min(entry, time);
+      }
+    }
+    return least;
   }
 
   bool try_round(size_t round, TuneResult& result) {

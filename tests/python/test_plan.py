@@ -135,7 +135,7 @@ def test_the_page_shows_names_as_text(tmp_path):
         (tmp_path / "plan.html").read_text(), script, tmp_path
     )
     assert (tree, modules, injected) == (["model", name, "last"], [name, "last"], 0)
-    assert timeline == ["↑ 48 B", "GPU, 1 dispatches", "↓ 48 B", "CPU, 1 ops"]
+    assert timeline == ["↑ 48 B", "GPU, 1 dispatch", "↓ 48 B", "CPU, 1 op"]
 
 
 def test_the_page_searches_sorts_and_zooms_5000_ops(tmp_path):

@@ -151,7 +151,8 @@ def main():
     if arguments.entries:
         entries = random.Random(arguments.seed).sample(entries, arguments.entries)
     # The first export is slow, and the workers inherit what it loads.
-    torch.export.save(torch.export.export(torch.nn.ReLU(), (torch.ones(1),)), io.BytesIO())
+    program = torch.export.export(torch.nn.ReLU(), (torch.ones(1),))
+    torch.export.save(program.run_decompositions() if arguments.decompose else program, io.BytesIO())
 
     verdicts = collections.Counter()
     for entry, outcomes in run_entries(entries, arguments):

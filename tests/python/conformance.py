@@ -39,7 +39,9 @@ def deterministic_entries(dtype):
 
     def is_random(entry):
         code = getattr(entry.op, "__code__", None)
-        return entry.has_nondeterministic_output or (code and "wrapper_set_seed" in code.co_names)
+        return getattr(entry, "has_nondeterministic_output", False) or (
+            code and "wrapper_set_seed" in code.co_names
+        )
 
     def is_uninitialised(entry):
         return "empty" in entry.name or entry.name in ("resize_", "resize_as_")
@@ -152,7 +154,9 @@ def main():
         entries = random.Random(arguments.seed).sample(entries, arguments.entries)
     # The first export is slow, and the workers inherit what it loads.
     program = torch.export.export(torch.nn.ReLU(), (torch.ones(1),))
-    torch.export.save(program.run_decompositions() if arguments.decompose else program, io.BytesIO())
+    torch.export.save(
+        program.run_decompositions() if arguments.decompose else program, io.BytesIO()
+    )
 
     verdicts = collections.Counter()
     for entry, outcomes in run_entries(entries, arguments):

@@ -98,7 +98,7 @@ BlockReader::BlockReader(const Array& array)
 template <typename Visit>
 void BlockReader::for_each_run(int64_t start, int64_t count, const Visit& visit) const {
   const int last = array_.rank() - 1;
-  std::array<int64_t, kMaxRank> position;  // NOLINT(*-member-init): set for each axis below
+  std::array<int64_t, kMaxRank> position;
   int64_t offset = 0;
   for (int axis = last; axis >= 0; --axis) {
     position[axis] = axis == 0 ? start : start % array_.shape[axis];
@@ -138,8 +138,8 @@ void BlockReader::copy(int64_t start, int64_t count, std::byte* out) const {
 template <typename T>
 const T* BlockReader::read(int64_t start, int count, T* scratch) const {
   if (is_half(array_.dtype)) {
-    std::array<uint16_t, kBlock> halves;  // NOLINT(*-member-init)
-    std::array<float, kBlock> floats;     // NOLINT(*-member-init)
+    std::array<uint16_t, kBlock> halves;
+    std::array<float, kBlock> floats;
     copy(start, count, reinterpret_cast<std::byte*>(halves.data()));
     if (array_.dtype == DType::Float16) {
       simd().from_half(halves.data(), floats.data(), count);
@@ -170,7 +170,7 @@ void write_block(const T* values, int count, DType dtype, std::byte* out) {
     with_element_type(
         dtype, [&]<typename Element>(Element) { convert_run<T, Element>(values, 1, count, out); });
   } else {
-    std::array<float, kBlock> floats;  // NOLINT(*-member-init)
+    std::array<float, kBlock> floats;
     convert_run<T, float>(values, 1, count, floats.data());
     auto* halves = reinterpret_cast<uint16_t*>(out);
     if (dtype == DType::Float16) return simd().to_half(floats.data(), halves, count);
@@ -197,7 +197,7 @@ void convert_into(const Array& source, DType dtype, std::byte* out) {
   with_compute_type(source.dtype, [&]<typename T>(T) {
     for_each_block(source.size(), [&](int64_t start, int count) {
       if (dtype == source.dtype) return reader.copy(start, count, out + start * width);
-      std::array<T, kBlock> scratch;  // NOLINT(*-member-init)
+      std::array<T, kBlock> scratch;
       write_block(reader.read(start, count, scratch.data()), count, dtype, out + start * width);
     });
   });

@@ -73,7 +73,7 @@ const void* run_step(const MapStep& step, const std::vector<MapStep>& steps,
     return static_cast<const U*>(values[step.operands[i]]);
   };
   if (step.op == MapOp::Cast) {
-    Register stored;  // NOLINT(*-member-init)
+    Register stored;
     with_compute_type(source, [&](auto type) {
       write_block(operand(0, type), count, step.dtype, stored.bytes.data());
     });

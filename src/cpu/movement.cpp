@@ -21,8 +21,10 @@ class Positions {
       position[axis] = start % shape[axis];
     for (int i = 0; i < count; ++i) {
       for (size_t axis = 0; axis < shape.size(); ++axis) axes_[axis][i] = position[axis];
-      for (size_t axis = shape.size(); axis-- > 0 && ++position[axis] == shape[axis];)
+      for (size_t axis = shape.size(); axis-- > 0;) {
+        if (++position[axis] < shape[axis]) break;
         position[axis] = 0;
+      }
     }
   }
 

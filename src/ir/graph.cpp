@@ -61,7 +61,7 @@ NodeId Graph::add(Primitive primitive, TensorType type, std::vector<NodeId> inpu
     if (size.hint() < 0) fail("{} has a negative size", to_string(type));
   }
   Node node{std::move(primitive), std::move(type), std::move(inputs), current_origin};
-  if (node.type.size() == 0 && !node.is<prim::Input, prim::State>()) {
+  if (node.type.size() == 0 && !node.is<prim::Input, prim::State, prim::Missing>()) {
     // Nothing computes an empty tensor, so no later stage has to think of them.
     node.primitive = prim::Literal{convert({}, node.type.dtype)};
     node.inputs.clear();

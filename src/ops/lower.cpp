@@ -479,9 +479,7 @@ class Lowerer {
         continue;
       }
       TensorType type{traced->dtype.value_or(DType::Float32)};
-      // An empty tensor needs no computing, but one of a dtype that Pumice lacks is still missing.
-      const int64_t least = traced->dtype ? 0 : 1;
-      for (const int64_t size : traced->shape) type.shape.emplace_back(size < least ? 1 : size);
+      for (const int64_t size : traced->shape) type.shape.emplace_back(size < 0 ? 1 : size);
       scope.slots[op.outputs[i]] = aliases_.fresh(missing(i, type));
     }
     // Its effect on memory cannot be followed, so it counts whether or not its result is read.

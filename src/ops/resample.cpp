@@ -68,15 +68,15 @@ struct Resized {
 };
 
 Expr scaled_length(const Expr& length, double factor) {
-  constexpr double kFinestStep = 1 << 10;
+  constexpr int64_t kFinestStep = 1 << 10;
   if (!(factor > 0 && factor * static_cast<double>(length.hint()) < 0x1p31)) {
     fail("its scale factors must be positive, and give fewer than 2^31 elements");
   }
   if (length.is_constant())
     return static_cast<int64_t>(static_cast<double>(length.offset()) * factor);
-  for (double scale = 1; scale <= kFinestStep; scale *= 2) {
+  for (int64_t scale = 1; scale <= kFinestStep; scale *= 2) {
     if (factor * scale != std::floor(factor * scale)) continue;
-    return length * static_cast<int64_t>(factor * scale) / static_cast<int64_t>(scale);
+    return length * static_cast<int64_t>(factor * scale) / scale;
   }
   fail("a dynamic size can only be scaled by a multiple of 1/1024; give the output's size instead");
 }

@@ -50,9 +50,9 @@ std::vector<std::string> methods_in(const std::filesystem::path& path) {
   return naming_file(path.string(), [&] { return pt2_model_names(file); });
 }
 
-Blueprint::Blueprint(const std::filesystem::path& path, Options options,
+Blueprint::Blueprint(const std::filesystem::path& path, const Options& options,
                      std::optional<DeviceProfile> profile)
-    : Blueprint(path.string(), read_program(path, options), Options(options), std::move(profile)) {}
+    : Blueprint(path.string(), read_program(path, options), options, std::move(profile)) {}
 
 Blueprint::Blueprint(std::string name, SourceProgram program, Options options,
                      std::optional<DeviceProfile> profile)

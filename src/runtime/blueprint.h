@@ -26,7 +26,7 @@ std::vector<std::string> methods_in(const std::filesystem::path& path);
 class Blueprint {
  public:
   /// With no profile, everything is on the CPU.
-  Blueprint(const std::filesystem::path& path, Options options,
+  Blueprint(const std::filesystem::path& path, const Options& options,
             std::optional<DeviceProfile> profile);
   Blueprint(std::string name, SourceProgram program, Options options,
             std::optional<DeviceProfile> profile);

@@ -1,6 +1,7 @@
 #include "runtime/inputs.h"
 
 #include <algorithm>
+#include <map>
 #include <random>
 
 #include "cpu/blocks.h"
@@ -78,8 +79,8 @@ std::map<int, int64_t> index_limits(const Graph& graph) {
 
 std::vector<Array> random_inputs(const SourceProgram& program, const Graph& lowered) {
   const std::map<int, int64_t> limits = index_limits(lowered);
-  std::mt19937 generator(
-      0);  // NOLINT(*-msc32-c,*-msc51-cpp,*-random-generator-seed): to be repeatable
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): the inputs are meant to repeat
+  std::mt19937 generator(0);
   std::vector<Array> inputs;
   for (const UserInput& input : program.inputs) {
     const Array values =

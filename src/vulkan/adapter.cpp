@@ -5,6 +5,7 @@
 #include <bit>
 #include <optional>
 #include <set>
+#include <span>
 
 #include "device/identify.h"
 #include "ir/fail.h"

@@ -33,8 +33,7 @@ fs::path cache_directory() {
   for (const auto& [variable, below] : {std::pair{"PUMICE_CACHE_DIR", ""},
                                         {"XDG_CACHE_HOME", "pumice"},
                                         {"HOME", ".cache/pumice"}}) {
-    const char* folder =
-        std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): nothing here sets any
+    const char* folder = std::getenv(variable);
     if (folder && *folder) return fs::path(folder) / below;
   }
   return "/nonexistent";

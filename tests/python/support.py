@@ -15,7 +15,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 _FILES = tempfile.TemporaryDirectory(prefix="pumice-models-")
 
 # A real GPU if there is one, and otherwise the software driver.
-DEVICE = min(pumice.devices(), key=lambda device: device["type"] == "software")
+DEVICE = min(pumice.devices(), key=lambda d: (d["type"] == "software", not d["matrix_shapes"]))
 GPU = {"device": DEVICE["index"], "compute_units": "gpu_only"}
 BASE_TIER = {**GPU, "target": "android-baseline"}
 MIXED = {"device": DEVICE["index"]}

@@ -121,7 +121,9 @@ void define_functions(Table& table) {
   define_unary(table, "reciprocal", [](Value x) { return 1 / x; });
   define_unary(table, "neg negative", unary(MapOp::Neg), promoted);
   define_unary(table, "abs absolute", unary(MapOp::Abs), promoted);
-  define_unary(table, "square", [](Value x) { return x * x; }, promoted);
+  define_unary(
+      table, "square", [](Value x) { return x * x; },
+      [](DType dtype) { return dtype == DType::Bool ? DType::Int64 : dtype; });
   const auto rounding = [&](std::string_view overloads, const Unary& function) {
     define_unary(
         table, overloads, [=](Value x) { return is_floating(x.dtype()) ? function(x) : x; },

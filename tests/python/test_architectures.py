@@ -7,6 +7,7 @@ import timm
 import torch
 import torch.nn.functional as F
 import transformers as hf
+from op_cases import LSTM_BATCH
 from support import CPU, FP16, GPU, check, randomize
 from torch import nn
 from torch.utils._pytree import tree_leaves
@@ -246,7 +247,7 @@ def unet():
 
 @architecture
 def lstm():
-    return nn.LSTM(8, 16, 2, batch_first=True), torch.randn(2, 5, 8)
+    return nn.LSTM(8, 16, 2, batch_first=True), torch.randn(LSTM_BATCH, 5, 8)
 
 
 @architecture

@@ -143,6 +143,8 @@ def main():
     warnings.simplefilter("ignore")
     logging.disable()
     torch.set_num_threads(1)
+    # Some samples would move to CUDA, which a forked worker cannot start.
+    torch.cuda.is_available = lambda: False
 
     entries = deterministic_entries(getattr(torch, arguments.dtype))
     if unknown := set(arguments.names) - set(map(name_of, entries)):

@@ -150,7 +150,7 @@ Value einsum(std::string equation, const Values& tensors) {
     return contract_all(operands, parse_labels(equation.substr(arrow + 2), most_hidden));
   }
   Labels output;
-  for (const auto [label, count] : uses) {
+  for (const auto& [label, count] : uses) {
     if (label < 0 || count == 1) output.push_back(label);
   }
   return contract_all(operands, output);

@@ -239,7 +239,8 @@ Value take_along_dim(const Call& call) {
 }
 
 // Each index goes to the last bag that starts at or before it.
-Values embedding_bag(const Call& call) {
+// A negative padding_idx counts from the end in the public operator, and means none in the others.
+Values embedding_bag(const Call& call, bool wraps_padding) {
   enum Mode : uint8_t { kSum, kMean, kMax };
   const Value weight = of_rank(call.tensor("weight"), 2, "weight");
   const Value indices = of_rank(call.tensor("indices"), 1, "indices");
@@ -255,8 +256,10 @@ Values embedding_bag(const Call& call) {
   Value bag = slice(scan(ReduceOp::Sum, marks, 0), 0, 0, count) - 1;
   // One more bag takes what is padding, or lies past the last offset.
   const Value spare = size_like(bag, bags);
-  if (call.given("padding_idx") && call.integer("padding_idx") >= 0) {
-    bag = where(equals(indices, call.operand("padding_idx", indices.dtype())), spare, bag);
+  if (call.given("padding_idx") && (wraps_padding || call.integer("padding_idx") >= 0)) {
+    const Expr padding =
+        call.size("padding_idx") + (call.integer("padding_idx") < 0 ? weight.shape(0) : 0);
+    bag = where(equals(indices, size_like(indices, padding)), spare, bag);
   }
   bag = where(bag < 0, spare, minimum(bag, spare));
 
@@ -310,10 +313,13 @@ void define_indexing(Table& table) {
   });
   table.define("_unsafe_masked_index", "self mask indices fill", masked_index);
   table.define("take_along_dim", "self indices dim=None", take_along_dim);
-  table.define("embedding_bag embedding_bag.padding_idx _embedding_bag _embedding_bag_forward_only",
-               "weight indices offsets scale_grad_by_freq=False mode=0 sparse=False "
-               "per_sample_weights=None include_last_offset=False padding_idx=-1",
-               embedding_bag);
+  constexpr std::string_view kBag =
+      "weight indices offsets scale_grad_by_freq=False mode=0 sparse=False "
+      "per_sample_weights=None include_last_offset=False padding_idx=None";
+  table.define("embedding_bag embedding_bag.padding_idx", kBag,
+               [](C call) { return embedding_bag(call, true); });
+  table.define("_embedding_bag _embedding_bag_forward_only", kBag,
+               [](C call) { return embedding_bag(call, false); });
   table.define("one_hot", "self num_classes=-1", [](C call) {
     const Expr classes = call.size("num_classes");
     if (classes.hint() < 0) fail("it needs num_classes, as otherwise its size depends on data");

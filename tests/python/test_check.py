@@ -14,6 +14,9 @@ def overflowing():
     """Twelve layers, of which the eighth leaves half precision's range."""
     blocks = [nn.Sequential(nn.Linear(16, 16), nn.ReLU(), nn.LayerNorm(16)) for _ in range(12)]
     module = randomize(nn.Sequential(*blocks))
+    for block in module:
+        # Near the identity, since a dozen wholly random layers amplify rounding beyond tolerance.
+        block[0].weight.data = torch.eye(16) + 0.1 * block[0].weight.data
     module[7][0].weight.data *= 6e4
     return save(module, (torch.randn(4, 16),))
 

@@ -196,3 +196,10 @@ def test_one_dimensional_convolution_is_planned_as_two_dimensional():
     plans = [pumice.plan(path, target="nvidia-hopper").to_dict() for path in paths]
     ours, theirs = ([kernel["variant"] for kernel in plan["kernels"]] for plan in plans)
     assert ours == theirs
+
+
+def test_a_negative_padding_index_of_a_bag_counts_from_the_end():
+    def function(weight, ids):
+        return torch.nn.functional.embedding_bag(ids, weight, padding_idx=-1)
+
+    check(function, torch.randn(5, 3), torch.tensor([[4, 1, 4], [0, 2, 4]]))

@@ -145,7 +145,20 @@ def repacked(change=lambda name, data: data, compression=zipfile.ZIP_STORED):
     return buffer.getvalue()
 
 
+def archive_of(*names):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name in names:
+            archive.writestr(name, "pt2")
+    return buffer.getvalue()
+
+
 FOREIGN = {
+    "PyTorch 2.7 or older": lambda: archive_of("serialized_exported_program.json"),
+    "PyTorch 2.8": lambda: archive_of(
+        "m/archive_format", "m/models/model.json", "m/data/weights/model.pt"
+    ),
+    "AOTInductor": lambda: archive_of("m/archive_format", "m/data/aotinductor/model/a.so"),
     "the file is empty": lambda: b"",
     "not a .pt2 archive": lambda: b"hello, world",
     "truncated": lambda: DIGITS.read_bytes()[:-1000],

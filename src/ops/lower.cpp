@@ -444,11 +444,17 @@ class Lowerer {
   static void check_against_trace(Value result, const TracedTensor* traced) {
     if (!traced) return;
     if (!traced->dtype) fail("its result has a complex, 8-bit float or wide unsigned dtype");
-    const auto agrees = [](const Expr& ours, int64_t theirs) {
-      return theirs < 0 || ours.hint() == theirs;
+    const auto agrees = [](const Expr& size, int64_t recorded) {
+      return recorded < 0 || size.hint() == recorded;
     };
-    if (result.dtype() != *traced->dtype ||
-        !std::ranges::equal(result.shape(), traced->shape, agrees)) {
+    // Before 2.13, PyTorch traced an LSTM's final states with an axis of 1 that they do not have.
+    Shape ours = result.shape();
+    Extents theirs = traced->shape;
+    if (theirs.size() > ours.size()) {
+      std::erase(ours, Expr(1));
+      std::erase(theirs, 1);
+    }
+    if (result.dtype() != *traced->dtype || !std::ranges::equal(ours, theirs, agrees)) {
       fail("it would give {} where PyTorch gave {}{}", to_string(result.type()),
            name_of(*traced->dtype), traced->shape);
     }

@@ -203,3 +203,12 @@ def test_a_negative_padding_index_of_a_bag_counts_from_the_end():
         return torch.nn.functional.embedding_bag(ids, weight, padding_idx=-1)
 
     check(function, torch.randn(5, 3), torch.tensor([[4, 1, 4], [0, 2, 4]]))
+
+
+def test_an_lstm_as_pytorch_2_12_traces_it(tmp_path):
+    module, x = torch.nn.LSTM(3, 4, 2).eval(), torch.randn(5, 2, 3)
+    program = torch.export.export(module, (x,))
+    for state in list(program.graph.output_node().args[0])[1:]:
+        state.meta["val"] = state.meta["val"].unsqueeze(1)
+    torch.export.save(program, tmp_path / "lstm.pt2")
+    assert_matches(pumice.load(tmp_path / "lstm.pt2", **CPU)(x), module(x))

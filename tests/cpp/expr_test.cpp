@@ -49,6 +49,7 @@ Sample random_expression(std::mt19937& random, int depth) {
 }
 
 TEST(Expr, SimplifyingKeepsEveryValueAndBound) {
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): a failure must repeat
   std::mt19937 random(1);
   for (int trial = 0; trial < 4000; ++trial) {
     const Sample sample = random_expression(random, 4);

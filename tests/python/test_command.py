@@ -165,7 +165,7 @@ FOREIGN = {
     "Git LFS pointer": lambda: b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n",
     "NumPy array": DIGIT.read_bytes,
     "state dict": lambda: saved_by(torch.save, torch.nn.Linear(2, 2).state_dict()),
-    "TorchScript": lambda: saved_by(torch.jit.save, torch.jit.script(torch.nn.ReLU())),
+    "TorchScript": lambda: archive_of("m/data.pkl", "m/constants.pkl", "m/code/__torch__.py"),
     "ONNX": lambda: b"\x08\x09\x12\x07pytorch",
     "damaged": lambda: repacked(lambda name, data: data[:-9] if "models/" in name else data),
     "outside its": lambda: repacked(lambda name, data: data[:4] if "/weight_" in name else data),

@@ -11,6 +11,7 @@ dependencies:
   - pkg-config
   - cli11
   - eigen
+  - flatbuffers
   - fmt
   - glslang >=16
   - libjpeg-turbo
@@ -18,6 +19,8 @@ dependencies:
   - libvulkan-headers >=1.4
   - libzip
   - nlohmann_json
+  - tomlplusplus
+  - tracy-profiler-client
   - zlib
   # Python package
   - python 3.12.*
@@ -30,6 +33,7 @@ dependencies:
   - mesa-lavapipe >=26
   - vulkan-validation-layers
   # Tests, examples and linters
+  - actionlint
   - clang-22  # for the headers that clang-tidy reads
   - clang-format 22.*
   - clang-tools 22.*

@@ -20,6 +20,8 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-dangling-
 
 include(cmake/dependencies.cmake)
 add_subdirectory(src)
+include(cmake/schemas.cmake)
+include(cmake/instrumentation.cmake)
 add_subdirectory(cli)
 if(PUMICE_BUILD_PYTHON)
   add_subdirectory(python)

@@ -3,26 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "formats/pt2.h"
 #include "passes/passes.h"
 #include "runtime/devices.h"
 
 namespace pumice {
 namespace {
-
-template <typename Step>
-auto naming_file(const std::string& name, const Step& step) {
-  try {
-    return step();
-  } catch (const Error& error) {
-    fail("{}: {}", name, error.what());
-  }
-}
-
-SourceProgram read_program(const std::filesystem::path& path, const Options& options) {
-  const Bytes file = map_file(path);
-  return naming_file(path.string(), [&] { return read_pt2(file, options.method); });
-}
 
 TensorInfo info_of(const std::string& name, const TensorType& type) {
   TensorInfo info{name, type.dtype};
@@ -45,14 +30,9 @@ std::string list_ops(const std::vector<SourceOp>& ops, const std::map<int, std::
 
 }  // namespace
 
-std::vector<std::string> methods_in(const std::filesystem::path& path) {
-  const Bytes file = map_file(path);
-  return naming_file(path.string(), [&] { return pt2_model_names(file); });
-}
-
 Blueprint::Blueprint(const std::filesystem::path& path, const Options& options,
                      std::optional<DeviceProfile> profile)
-    : Blueprint(path.string(), read_program(path, options), options, std::move(profile)) {}
+    : Blueprint(path.string(), read_program(path, options.method), options, std::move(profile)) {}
 
 Blueprint::Blueprint(std::string name, SourceProgram program, Options options,
                      std::optional<DeviceProfile> profile)

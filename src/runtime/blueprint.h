@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "formats/program_file.h"
 #include "ops/lower.h"
 #include "placement/placement.h"
 #include "pumice/model.h"
@@ -18,9 +19,6 @@ struct Compilation {
   Graph graph;
   Schedule schedule;
 };
-
-/// The names of the models in a file.
-std::vector<std::string> methods_in(const std::filesystem::path& path);
 
 /// A model, planned for a profile. This needs no GPU, and reads no weights.
 class Blueprint {

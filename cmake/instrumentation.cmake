@@ -1,0 +1,1 @@
+# What measuring needs: benchmark suites, build identity, sanitizers and Tracy.

@@ -1,0 +1,1 @@
+# Readers generated from the FlatBuffers schemas of ExecuTorch's files.

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "ir/fail.h"
+#include "ir/source.h"
+
+namespace pumice {
+
+/// Runs `step`, and puts the file's name before any error that it raises.
+template <typename Step>
+auto naming_file(const std::string& name, const Step& step) {
+  try {
+    return step();
+  } catch (const Error& error) {
+    fail("{}: {}", name, error.what());
+  }
+}
+
+/// The names of the models in a file.
+std::vector<std::string> methods_in(const std::filesystem::path& path);
+
+/// Reads the model called `method`; if that is empty, the only one.
+SourceProgram read_program(const std::filesystem::path& path, const std::string& method);
+
+}  // namespace pumice

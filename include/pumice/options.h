@@ -18,6 +18,12 @@ enum class Precision : uint8_t {
   Fp16,   ///< Stores in half and uses the matrix units. Inputs and outputs keep their dtypes.
 };
 
+enum class Weights : uint8_t {
+  Model,  ///< As they were saved.
+  Int8,
+  Int4,
+};
+
 /// How a model is loaded. Set fields by name: later releases add more.
 struct Options {
   /// An index or part of a name. Empty: the best hardware GPU, or else the CPU.
@@ -44,6 +50,13 @@ struct Options {
 
   /// Receives notes and warnings. If empty, they go to standard error.
   std::function<void(const std::string&)> on_note;
+
+  /// How large weight matrices are stored.
+  Weights weights = Weights::Model;
+  /// How many neighbouring low-bit weights share a scale.
+  int weight_group_size = 32;
+  /// Globs on the paths of modules whose weights stay as they were saved.
+  std::vector<std::string> weights_exempt_paths;
 };
 
 }  // namespace pumice

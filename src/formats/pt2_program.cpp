@@ -210,7 +210,7 @@ class SignatureReader {
       // The guard may be the only record of a branch, and only the example is known to pass it.
       requirement.description = fmt::format("the example's sizes, as {} cannot be checked", guard);
       for (int id = 0; id < std::ssize(program_.symbols); ++id) {
-        const auto [min, max, hint] = program_.symbols[id];
+        const auto [min, max, hint, may_be_empty] = program_.symbols[id];
         requirement.condition =
             requirement.condition * equal(Expr::symbol(id, min, max, hint), hint);
       }

@@ -73,12 +73,16 @@ struct SourceGraph {
 struct UserInput {
   std::string name;
   TensorType type;
+  /// For a Python integer, which is passed as an int64 of rank 0: its value, in symbols.
+  std::optional<Expr> number;
 };
 
 struct SizeSymbol {
   int64_t min;
   int64_t max;
   int64_t hint;
+  /// A size that the export lets be 0. `min` is still 1, which simplifies far better.
+  bool may_be_empty = false;
 };
 
 struct SourceProgram {

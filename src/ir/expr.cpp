@@ -5,6 +5,7 @@
 #include <array>
 
 #include "ir/fail.h"
+#include "ir/limits.h"
 
 namespace pumice {
 
@@ -40,6 +41,12 @@ int64_t checked_multiply(int64_t a, int64_t b) {
   int64_t result = 0;
   if (__builtin_mul_overflow(a, b, &result)) fail("a size overflows: {} * {}", a, b);
   return result;
+}
+
+// Expressions are walked recursively, and one that uses itself twice doubles at each step.
+void check_complexity(int64_t operations) {
+  if (operations > limits::kIndexOperations)
+    fail("an index has more than the limit of {} operations", limits::kIndexOperations);
 }
 
 struct Interval {
@@ -229,6 +236,7 @@ Expr Expr::sum(std::vector<Term> terms, int64_t offset) {
     body.max = no_ceiling ? kUnbounded : saturate(body.max + range.max);
     body.hint = saturate(body.hint + hint);
   }
+  check_complexity(body.complexity);
   result.body_ = std::make_shared<Body>(std::move(body));
   return result;
 }
@@ -336,6 +344,7 @@ Expr operator-(const Expr& a, const Expr& b) { return a + -b; }
 Expr operator*(const Expr& a, const Expr& b) {
   if (a.is_constant() && a.offset() == 1) return b;
   if (b.is_constant() && b.offset() == 1) return a;
+  check_complexity(std::ssize(a.terms()) * std::ssize(b.terms()));
   std::vector<Term> terms;
   for (const Term& left : a.terms()) {
     for (const Term& right : b.terms()) {

@@ -1,0 +1,50 @@
+#include "ir/progress.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <utility>
+
+namespace pumice {
+namespace {
+
+thread_local const Watcher::Callbacks* watching = nullptr;
+
+}  // namespace
+
+Watcher::Watcher(Callbacks callbacks)
+    : callbacks_(std::move(callbacks)), outer_(std::exchange(watching, &callbacks_)) {}
+
+Watcher::~Watcher() { watching = outer_; }
+
+void checkpoint() {
+  if (watching && watching->on_checkpoint) watching->on_checkpoint();
+}
+
+Progress::~Progress() {
+  if (watching && watching->on_progress) watching->on_progress(nullptr);
+}
+
+void Progress::advance(int64_t amount) {
+  done_ += amount;
+  if (watching && watching->on_progress) watching->on_progress(this);
+  checkpoint();
+}
+
+std::function<void(const Progress*)> progress_line() {
+  using namespace std::chrono_literals;
+  using Clock = std::chrono::steady_clock;
+  return [due = Clock::now() + 1s, is_shown = false](const Progress* progress) mutable {
+    if (!progress && std::exchange(is_shown, false)) std::fputs("\r\x1b[K", stderr);
+    if (!progress || Clock::now() < due || isatty(STDERR_FILENO) == 0) return;
+    due = Clock::now() + 100ms;
+    is_shown = true;
+    std::fprintf(stderr, "\rpumice: %.*s, %d%%\x1b[K", static_cast<int>(progress->step.size()),
+                 progress->step.data(),
+                 static_cast<int>(100 * progress->done() / std::max<int64_t>(progress->total, 1)));
+  };
+}
+
+}  // namespace pumice

@@ -1,0 +1,71 @@
+// What `lower` works with. Ops that hold graphs are in control_flow.cpp.
+#pragma once
+
+#include <set>
+
+#include "ops/aliases.h"
+#include "ops/lower.h"
+#include "ops/table.h"
+
+namespace pumice::ops {
+
+using Slot = std::variant<Aliases::Handle, Scalar>;
+
+/// The named values of one source graph.
+struct Scope {
+  const SourceGraph& graph;
+  std::unordered_map<std::string, Slot> slots;
+  bool autocast = false;
+
+  const TracedTensor* traced(const std::string& name) const {
+    const auto found = graph.tensors.find(name);
+    return found == graph.tensors.end() ? nullptr : &found->second;
+  }
+  const Slot& slot(const std::string& name) const {
+    if (!slots.contains(name)) fail("the value {} is used before it is defined", name);
+    return slots.at(name);
+  }
+};
+
+class Lowerer {
+ public:
+  /// `stateful` are the payloads that become state.
+  Lowerer(const SourceProgram& program, const std::set<const std::byte*>& stateful);
+  void run();
+  std::set<const std::byte*> written_payloads() const;
+  Lowered finish() &&;
+
+ private:
+  using GraphPointer = std::shared_ptr<const SourceGraph>;
+
+  explicit Lowerer(const SourceProgram& program);
+  Aliases::Handle bind_payload(const Array& array, bool is_state);
+  void write_back_mutations();
+  Value tensor_of(const Bound& value);
+  static Aliases::Handle handle_of(const Argument& argument, const Scope& scope);
+  Bound resolve(const Argument& argument, const Scope& scope);
+  void run(Scope& scope);
+  Call bind(const SourceOp& op, const Definition& definition, const std::vector<Bound>& values);
+  void lower_op(const SourceOp& op, std::vector<Bound> arguments, Scope& scope);
+  void stand_in(int position, const std::vector<Bound>& arguments, std::string reason,
+                Scope& scope);
+  Graph& graph() { return result_.graph; }
+
+  void inline_wrapper(const SourceOp& op, Scope& outer);
+  Values call_graph(const SourceOp& op, size_t position, const Bound::List& operands);
+  void set_results(const SourceOp& op, const Values& results, Scope& scope);
+  void lower_branches(const SourceOp& op, const std::vector<Bound>& arguments, Scope& scope);
+  void lower_loop(const SourceOp& op, const std::vector<Bound>& arguments, Scope& scope);
+
+  const SourceProgram& program_;
+  const Sizes example_;
+  Lowered result_;
+  Aliases aliases_;
+  Scope scope_;
+  std::vector<Aliases::Handle> inputs_;
+  std::vector<Aliases::Handle> states_;
+  std::multimap<const std::byte*, std::pair<Array, Aliases::Handle>> payloads_;
+  std::map<int, std::string> failures_;
+};
+
+}  // namespace pumice::ops

@@ -54,6 +54,8 @@ struct SourceOp {
   std::vector<std::string> outputs;  // lists are flattened; an absent result has no name
   std::vector<Module> modules;       // outermost first
   std::string location;              // "model.py:12"
+  /// Why it cannot run, where the reader already knows.
+  std::string refusal;
 };
 
 /// What PyTorch saw of a tensor while it traced the example.
@@ -100,6 +102,12 @@ struct SourceProgram {
   /// JSON that describes the nesting of arguments and results, and the values frozen into them.
   std::string calling_convention;
   std::vector<std::string> output_names;  // of the tensors among the user's outputs
+  /// The file gives only upper bounds, and does not say which of `symbols` really vary.
+  bool sizes_are_bounds = false;
+  /// The file asks for its float32 work to be done in half precision.
+  bool prefers_half = false;
+  /// JSON that describes how the file splits the model between delegates, if its format does.
+  std::string delegation;
 
   Sizes example_sizes() const;
 };

@@ -264,6 +264,7 @@ Call Lowerer::bind(const SourceOp& op, const Definition& definition,
 }
 
 void Lowerer::lower_op(const SourceOp& op, std::vector<Bound> arguments, Scope& scope) {
+  if (!op.refusal.empty()) fail("{}", op.refusal);
   const Definition* definition = Table::instance().find(op.target);
   if (!definition) fail("Pumice does not have this operator");
   const bool in_place = out_of_place_twin(op.target).has_value();

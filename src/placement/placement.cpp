@@ -82,10 +82,11 @@ Fallbacks apply_filters(const std::vector<SourceOp>& ops, const Filters& filters
 
 Fallbacks find_cpu_only_ops(const Graph& lowered) {
   Fallbacks fallbacks;
+  const std::vector<bool> live = lowered.live();
   const auto is_double = [&](NodeId id) { return lowered[id].type.dtype == DType::Float64; };
   for (NodeId id = 0; id < lowered.size(); ++id) {
     const Node& node = lowered[id];
-    if (!node.computes() || node.origin.ops.empty()) continue;
+    if (!live[id] || !node.computes() || node.origin.ops.empty()) continue;
     const auto is_measured = [&](NodeId other) { return !lowered[other].measures.empty(); };
     if (std::ranges::binary_search(lowered.measured, id) || is_measured(id) ||
         std::ranges::any_of(node.inputs, is_measured)) {

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "ir/fail.h"
+#include "ir/limits.h"
 #include "pumice/tensor.h"
 
 namespace pumice {
@@ -57,6 +58,18 @@ Archive::Archive(Bytes file) : reader_(std::make_unique<Reader>(Reader{std::move
     zip_source_free(source);
     fail("the archive is truncated or damaged: its list of entries cannot be read");
   }
+  uint64_t room = limits::kInflatedBytes + limits::kInflationRatio * reader_->file.data.size();
+  for (zip_int64_t i = 0; i < zip_get_num_entries(reader_->zip.get(), 0); ++i) {
+    zip_stat_t status;
+    if (zip_stat_index(reader_->zip.get(), i, 0, &status) != 0) continue;
+    if (status.size > room) {
+      fail(
+          "it would inflate beyond the limit of {} MiB plus {} times its size. If you trust it, "
+          "zip it again without compression",
+          limits::kInflatedBytes >> 20, limits::kInflationRatio);
+    }
+    room -= status.size;
+  }
 }
 
 Archive::~Archive() = default;
@@ -69,9 +82,13 @@ std::vector<std::string> Archive::names() const {
   return names;
 }
 
+size_t Archive::size_of(const std::string& name) const {
+  zip_stat_t status;
+  return zip_stat(reader_->zip.get(), name.c_str(), 0, &status) == 0 ? status.size : 0;
+}
+
 Bytes Archive::read(const std::string& name) const {
   constexpr size_t kLargestElement = 8;
-  constexpr size_t kBestDeflateRatio = 1032;
   zip_t* zip = reader_->zip.get();
   zip_stat_t status;
   if (zip_stat(zip, name.c_str(), 0, &status) != 0) fail("the archive has no entry {}", name);
@@ -82,9 +99,7 @@ Bytes Archive::read(const std::string& name) const {
 
   const std::span<std::byte> file = reader_->file.data;
   std::byte first{};
-  if (status.size / kBestDeflateRatio > file.size() || zip_fread(entry.get(), &first, 1) != 1) {
-    fail("the entry {} is damaged", name);
-  }
+  if (zip_fread(entry.get(), &first, 1) != 1) fail("the entry {} is damaged", name);
   const size_t start = reader_->last_read;
   if (status.comp_method == ZIP_CM_STORE && start % kLargestElement == 0) {
     if (status.size > file.size() - start) fail("the entry {} is truncated", name);

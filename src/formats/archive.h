@@ -17,6 +17,7 @@ class Archive {
   Archive& operator=(const Archive&) = delete;
 
   std::vector<std::string> names() const;
+  size_t size_of(const std::string& name) const;
   /// An entry that is stored and aligned, as PyTorch writes them, is not copied.
   Bytes read(const std::string& name) const;
 

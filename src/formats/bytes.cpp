@@ -36,16 +36,21 @@ Bytes map_file(const std::filesystem::path& path) {
 }
 
 void write_file(const std::filesystem::path& path, std::initializer_list<std::string_view> parts) {
-  auto partial = path;
-  partial += fmt::format(".{:08x}.partial", std::random_device()());
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  // A rename would replace a link, a pipe or a device such as /dev/stdout by a plain file.
+  const bool in_place = fs::is_other(path, ignored) || path.parent_path() == "/dev";
+  const fs::path target =
+      !in_place && fs::is_regular_file(path, ignored) ? fs::canonical(path, ignored) : path;
+  fs::path partial = target;
+  if (!in_place) partial.replace_filename(fmt::format(".{:08x}.partial", std::random_device()()));
   std::ofstream file(partial, std::ios::binary);
   for (const std::string_view part : parts) file << part;
   file.close();
   std::error_code error(file ? 0 : errno, std::generic_category());
-  if (file) std::filesystem::rename(partial, path, error);
+  if (file && !in_place) fs::rename(partial, target, error);
   if (error || !file) {
-    std::error_code ignored;
-    std::filesystem::remove(partial, ignored);
+    if (!in_place) fs::remove(partial, ignored);
     fail("cannot write {}: {}", path.string(), error.message());
   }
 }

@@ -5,7 +5,9 @@
 #include <map>
 
 #include "formats/archive.h"
+#include "formats/description.h"
 #include "formats/pt2_program.h"
+#include "ir/limits.h"
 
 namespace pumice {
 namespace {
@@ -27,7 +29,9 @@ Bytes require_zip(const Bytes& file) {
   }
   if (text.starts_with("\x93NUMPY")) fail("this is a NumPy array, not a model");
   const std::string_view identifier = text.substr(std::min<size_t>(4, text.size()), 5);
-  if (identifier.starts_with("ET")) refuse("this is an ExecuTorch program, which cannot be read");
+  if (text.starts_with("\x1f\x8b")) fail("this is compressed with gzip. Unpack it first");
+  if (text.starts_with('<')) fail("this is a web page, not the model. Check how it was downloaded");
+  if (text.starts_with("GGUF")) refuse("this is a GGUF file, which has weights only");
   if (identifier.ends_with('{')) refuse("this is a safetensors file, which has weights only");
   if (text.starts_with('\x08')) refuse("this looks like an ONNX model");
   if (text.starts_with('\x80')) refuse("this is a Python pickle");
@@ -52,6 +56,7 @@ Contents list_contents(const Archive& archive) {
   if (marker == names.end()) {
     if (has("constants.pkl")) refuse("this is a TorchScript file");
     if (has("data.pkl")) refuse("this is a torch.save file, such as a state dict, with no graph");
+    if (has(".pt2") || has(".pte")) fail("this zip file has a model inside it. Unpack it first");
     refuse("this zip file is not a .pt2 archive");
   }
 
@@ -70,7 +75,9 @@ Contents list_contents(const Archive& archive) {
 }
 
 Json read_json(const Archive& archive, const std::string& name) {
-  return Json::parse(archive.read(name).text());
+  if (archive.size_of(name) > limits::kDescriptionBytes)
+    fail("{} is larger than the limit of {} MiB", name, limits::kDescriptionBytes >> 20);
+  return parse_description(archive.read(name).text());
 }
 
 class Payloads {
@@ -100,20 +107,24 @@ class Payloads {
           name);
     }
     const Json& meta = entry.at("tensor_meta");
-    const std::optional<DType> dtype = pt2_dtype(meta.at("dtype"));
+    const auto [dtype, shape, strides] = pt2_tensor(name, meta);
     if (!dtype) fail("{} has a complex, 8-bit float or wide unsigned dtype", name);
     const std::string blob_name = path + entry.at("path_name").get<std::string>();
     if (!blobs_.contains(blob_name)) blobs_[blob_name] = archive_.read(blob_name);
     const Bytes& blob = blobs_[blob_name];
 
-    Array array{*dtype, pt2_example_sizes(meta.at("sizes")), pt2_example_sizes(meta.at("strides")),
-                blob.data.data(), blob.owner};
+    Array array{*dtype, shape, strides, blob.data.data(), blob.owner};
     if (array.strides.size() != array.shape.size()) fail("the strides of {} are damaged", name);
+    // A stride that is never taken may be anything, and would overflow later sums.
+    for (int axis = 0; axis < array.rank(); ++axis) {
+      if (array.shape[axis] == 1 || array.size() == 0)
+        array.strides[axis] = row_major_strides(array.shape)[axis];
+    }
     if (array.size() == 0) return array;
     if (blob.data.empty()) {
       refuse(fmt::format("{} has no data: the model was built on the meta device", name));
     }
-    const auto offset = meta.at("storage_offset").at("as_int").get<int64_t>();
+    const int64_t offset = read_integer(meta.at("storage_offset").at("as_int"));
     __int128 last = offset;
     for (int axis = 0; axis < array.rank(); ++axis) {
       last += __int128{array.shape[axis] - 1} * array.strides[axis];
@@ -148,14 +159,14 @@ SourceProgram read_pt2(const Bytes& file, const std::string& name) {
   if (archive.read(folder + "byteorder").text() != "little") fail("its weights are big-endian");
   const std::string& model = name.empty() ? models[0] : name;
   try {
+    const Json document = read_json(archive, folder + "models/" + model + ".json");
     Payloads payloads(archive, folder, model);
-    SourceProgram program =
-        read_pt2_program(read_json(archive, folder + "models/" + model + ".json"),
-                         [&](const std::string& tensor) { return payloads.read(tensor); });
+    SourceProgram program = read_pt2_program(
+        document, [&](const std::string& tensor) { return payloads.read(tensor); });
     program.name = model;
     return program;
   } catch (const Json::exception& error) {
-    fail("its description of the model is damaged: {}", error.what());
+    fail("its description of the model is damaged: {:.300}", error.what());
   }
 }
 

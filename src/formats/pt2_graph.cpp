@@ -1,15 +1,14 @@
 // Nodes and their arguments.
-#include <filesystem>
+#include <algorithm>
 #include <limits>
 
 #include "formats/pt2_program.h"
+#include "ir/limits.h"
 
 namespace pumice {
 namespace {
 
 using Json = nlohmann::json;
-
-constexpr int kDeepestNesting = 32;
 
 double read_float(const Json& value) {
   if (!value.is_string()) return value.get<double>();
@@ -21,7 +20,7 @@ Argument read_argument(const Json& tagged, std::vector<SourceOp>& ops, int depth
 
 Argument read_value(const std::string& tag, const Json& value, std::vector<SourceOp>& ops,
                     int depth) {
-  if (depth > kDeepestNesting) fail("it is nested more than {} deep", kDeepestNesting);
+  if (depth > limits::kNesting) fail("it nests deeper than the limit of {}", limits::kNesting);
   if (value.is_array()) {
     // The items of "as_ints" are tagged "as_int", and those of "as_int_lists" "as_ints".
     std::string item_tag = tag.substr(0, tag.size() - 1);
@@ -33,7 +32,7 @@ Argument read_value(const std::string& tag, const Json& value, std::vector<Sourc
   if (tag == "as_none") return {};
   if (tag == "as_bool") return {value.get<bool>()};
   if (tag == "as_int" || tag == "as_memory_format" || tag == "as_layout") {
-    return {value.get<int64_t>()};
+    return {read_integer(value)};
   }
   if (tag == "as_float") return {read_float(value)};
   if (tag == "as_string") return {value.get<std::string>()};
@@ -68,11 +67,13 @@ void append_names(const Argument& argument, std::vector<std::string>& names) {
 // Entries are "key,path,class", joined by ';'. Names are not escaped, so a path may hold either
 // mark; but an entry ends only at a class name, and its key ends with its path.
 std::vector<Module> read_modules(std::string_view stack) {
+  constexpr int kMostMarks = 16;
   std::vector<Module> modules;
   for (size_t start = 0, end = 0; end < stack.size(); ++end) {
     end = std::min(stack.find(';', end), stack.size());
     const std::string_view entry = stack.substr(start, end - start);
     const size_t last = entry.rfind(',');
+    if (std::ranges::count(entry, ',') + std::ranges::count(entry, ';') > kMostMarks) break;
     if (last == std::string_view::npos || entry.find(',') == last) continue;
     const auto ends_key = [&](size_t comma) {
       const std::string_view key = entry.substr(0, comma);
@@ -102,6 +103,7 @@ std::string read_location(std::string_view trace) {
     const size_t end = trace.find(kLine, at);
     if (end == std::string_view::npos) break;
     const std::string_view path = trace.substr(at, end - at);
+    at = end;
     if (!location.empty() && path.find("/torch/") != std::string_view::npos) continue;
     const std::string_view line = trace.substr(end + kLine.size());
     location = fmt::format("{}:{}", path.substr(path.find_last_of("/\\") + 1),
@@ -137,8 +139,13 @@ SourceOp read_op(const Json& node, std::vector<SourceOp>& ops, int depth) {
 
 }  // namespace
 
+int64_t read_integer(const Json& value) {
+  if (!value.is_number_integer()) fail("it has {:.40} where an integer belongs", value.dump());
+  return value.get<int64_t>();
+}
+
 std::optional<DType> pt2_dtype(const Json& code) {
-  switch (code.get<int>()) {
+  switch (read_integer(code)) {
     case 1: return DType::UInt8;
     case 2: return DType::Int8;
     case 3: return DType::Int16;
@@ -153,13 +160,32 @@ std::optional<DType> pt2_dtype(const Json& code) {
   }
 }
 
-Extents pt2_example_sizes(const Json& sizes) {
-  Extents values;
-  for (const Json& size : sizes) {
-    const Json& known = size.contains("as_expr") ? size.at("as_expr").at("hint") : size;
-    values.push_back(known.is_null() ? -1 : known.at("as_int").get<int64_t>());
+std::optional<int64_t> pt2_example_value(const Json& integer) {
+  const Json& known = integer.contains("as_expr") ? integer.at("as_expr").at("hint") : integer;
+  if (known.is_null()) return std::nullopt;
+  return read_integer(known.at("as_int"));
+}
+
+TracedTensor pt2_tensor(const std::string& name, const Json& meta) {
+  const auto values_of = [&](const Json& list) {
+    if (list.size() > kMaxRank)
+      fail("{} has rank {}, above the limit of {}", name, list.size(), kMaxRank);
+    Extents values;
+    for (const Json& item : list) values.push_back(pt2_example_value(item).value_or(-1));
+    return values;
+  };
+  const TracedTensor tensor{pt2_dtype(meta.at("dtype")), values_of(meta.at("sizes")),
+                            values_of(meta.at("strides"))};
+  double bytes = static_cast<double>(size_of(tensor.dtype.value_or(DType::UInt8)));
+  for (const int64_t size : tensor.shape) {
+    if (size < -1) fail("{} has the impossible shape {}", name, tensor.shape);
+    bytes *= static_cast<double>(std::max<int64_t>(size, 1));
   }
-  return values;
+  if (bytes > limits::kTensorBytes) {
+    fail("{} has shape {}, which is larger than the limit of {} GiB", name, tensor.shape,
+         limits::kTensorBytes >> 30);
+  }
+  return tensor;
 }
 
 SourceGraph read_pt2_graph(const Json& graph, std::vector<SourceOp>& ops, int depth) {
@@ -169,6 +195,7 @@ SourceGraph read_pt2_graph(const Json& graph, std::vector<SourceOp>& ops, int de
   }
   for (const Json& node : graph.at("nodes")) {
     SourceOp op = read_op(node, ops, depth);
+    if (std::ssize(ops) == limits::kOps) fail("it has more than the limit of {} ops", limits::kOps);
     result.ops.push_back(static_cast<int>(ops.size()));
     ops.push_back(std::move(op));
   }
@@ -176,8 +203,7 @@ SourceGraph read_pt2_graph(const Json& graph, std::vector<SourceOp>& ops, int de
     result.outputs.push_back(read_argument(output, ops, depth));
   }
   for (const auto& [name, meta] : graph.at("tensor_values").items()) {
-    result.tensors[name] = {pt2_dtype(meta.at("dtype")), pt2_example_sizes(meta.at("sizes")),
-                            pt2_example_sizes(meta.at("strides"))};
+    result.tensors[name] = pt2_tensor(name, meta);
   }
   return result;
 }

@@ -3,7 +3,9 @@
 
 #include <map>
 
+#include "formats/description.h"
 #include "formats/size_expression.h"
+#include "ir/limits.h"
 
 namespace pumice {
 namespace {
@@ -18,34 +20,65 @@ struct Leaf {
   std::string dotted;      // "a.0"
 };
 
+// What a union holds, which is an object with one key.
+const Json& held_by(const Json& tagged) {
+  if (!tagged.is_object() || tagged.size() != 1) fail("its signature is damaged");
+  return tagged.front();
+}
+
+// A dataclass lists its fields, and then those that are None.
+bool is_dataclass(const Json& spec) {
+  const Json& context = spec.at("context");
+  return spec.at("type") != "builtins.dict" && context.is_string() &&
+         context.get<std::string>().starts_with("[[");
+}
+
+// Each kind of container keeps the names of its items in its own way, if it has any.
+Json keys_of(const Json& spec, const Json& named_tuples) {
+  Json context = spec.at("context");
+  if (context.is_object()) return context.value("dict_context", Json());  // a defaultdict
+  if (!context.is_string()) return context;
+  const auto text = context.get<std::string>();
+  if (named_tuples.contains(text)) return named_tuples.at(text).at("field_names");
+  if (!text.starts_with('[')) return nullptr;
+  context = parse_description(text);
+  return is_dataclass(spec) ? context.at(0) : context;
+}
+
 // Turns a pytree spec into {"kind", "keys", "children"} or null, and lists its leaves.
-Json read_tree(const Json& spec, const Leaf& path, std::vector<Leaf>& leaves, int depth = 0) {
-  constexpr int kDeepest = 32;
-  if (depth > kDeepest) fail("its arguments or results nest more than {} deep", kDeepest);
+Json read_tree(const Json& spec, const Json& named_tuples, const Leaf& path,
+               std::vector<Leaf>& leaves, int depth = 0) {
+  constexpr size_t kLongestPath = 1024;
+  if (depth > limits::kNesting)
+    fail("its arguments or results nest deeper than the limit of {}", limits::kNesting);
+  if (path.subscripts.size() > kLongestPath)
+    fail("an argument or result has a name longer than the limit of {}", kLongestPath);
+  if (std::ssize(leaves) == limits::kOps)
+    fail("it has more than the limit of {} arguments or results", limits::kOps);
   if (spec.at("type").is_null()) {
     leaves.push_back(path);
     return nullptr;
   }
   const Json& children = spec.at("children_spec");
-  Json keys = spec.at("context");
-  if (keys.is_string()) keys = Json::parse(keys.get<std::string>(), nullptr, false);
+  const Json keys = keys_of(spec, named_tuples);
   const bool named = keys.is_array() && keys.size() == children.size() &&
                      std::all_of(keys.begin(), keys.end(), std::mem_fn(&Json::is_primitive));
-  Json tree = {{"kind", spec.at("type")}, {"keys", named ? keys : Json()}};
+  Json tree = {{"kind", is_dataclass(spec) ? "dataclass" : spec.at("type")},
+               {"keys", named ? keys : Json()}};
   tree["children"] = Json::array();
   for (size_t i = 0; i < children.size(); ++i) {
     const Json key = named ? keys[i] : Json(i);
     const std::string word = key.is_string() ? key.get<std::string>() : key.dump();
     const Leaf child{path.subscripts + (key.is_string() ? "['" + word + "']" : "[" + word + "]"),
                      path.dotted.empty() ? word : path.dotted + "." + word};
-    tree["children"].push_back(read_tree(children[i], child, leaves, depth + 1));
+    tree["children"].push_back(read_tree(children.at(i), named_tuples, child, leaves, depth + 1));
   }
   return tree;
 }
 
 // A value frozen into the graph, as plain JSON.
 Json frozen_value(const Json& tagged) {
-  return {{"value", tagged.contains("as_none") ? Json() : tagged.front()}};
+  return {{"value", tagged.contains("as_none") ? Json() : held_by(tagged)}};
 }
 
 class SignatureReader {
@@ -53,11 +86,12 @@ class SignatureReader {
   SignatureReader(const Json& document, SourceProgram& program)
       : document_(document), module_(document.at("graph_module")), program_(program) {
     const Json& call = module_.at("module_call_graph").at(0).at("signature");
-    const auto spec = [&](const char* key) {
-      return Json::parse(call.at(key).get<std::string>()).at(1);
+    const auto tree = [&](const char* key, std::vector<Leaf>& leaves) {
+      return read_tree(parse_description(call.at(key).get<std::string>()).at(1),
+                       module_.value("treespec_namedtuple_fields", Json()), {}, leaves);
     };
-    convention_["arguments"] = read_tree(spec("in_spec"), {}, input_leaves_);
-    convention_["results"] = read_tree(spec("out_spec"), {}, output_leaves_);
+    convention_["arguments"] = tree("in_spec", input_leaves_);
+    convention_["results"] = tree("out_spec", output_leaves_);
     convention_["argument_names"] = call.value("forward_arg_names", Json());
     convention_["inputs"] = convention_["outputs"] = Json::array();
   }
@@ -76,7 +110,7 @@ class SignatureReader {
 
  private:
   void read_input(const Json& spec, const PayloadLookup& payload) {
-    const Json& body = spec.front();
+    const Json& body = held_by(spec);
     const std::string& kind = spec.begin().key();
     if (kind == "parameter" || kind == "buffer" || kind == "tensor_constant") {
       const auto name = body.at("arg").at("name").get<std::string>();
@@ -87,8 +121,10 @@ class SignatureReader {
       convention_["inputs"].push_back(frozen_value(body.at("value")));
     } else if (kind == "user_input" && body.at("arg").contains("as_tensor")) {
       read_user_input(body.at("arg").at("as_tensor").at("name").get<std::string>());
+    } else if (kind == "user_input" && body.at("arg").contains("as_sym_int")) {
+      read_integer_input(body.at("arg").at("as_sym_int").at("as_name").get<std::string>());
     } else if (kind == "user_input") {
-      fail("it takes a dynamic number as an input. Pass that number as a tensor, or fix its value");
+      fail("it takes a dynamic float or bool as an input. Pass it as a tensor, or fix its value");
     } else {
       fail("it has an input of kind {}, which is not supported", kind);
     }
@@ -96,24 +132,25 @@ class SignatureReader {
 
   void read_user_input(const std::string& name) {
     const Json& meta = module_.at("graph").at("tensor_values").at(name);
-    const std::optional<DType> dtype = pt2_dtype(meta.at("dtype"));
+    const auto [dtype, example, strides] = pt2_tensor(name, meta);
     if (!dtype) fail("the input {} has a complex, 8-bit float or wide unsigned dtype", name);
-    const Extents example = pt2_example_sizes(meta.at("sizes"));
     element_count(example);
     TensorType type{*dtype};
-    for (const Json& size : meta.at("sizes")) {
-      const int64_t hint = example[type.shape.size()];
-      type.shape.push_back(
-          size.contains("as_expr")
-              ? read_size(size.at("as_expr").at("expr_str").get<std::string>(), hint)
-              : hint);
-    }
+    for (const Json& size : meta.at("sizes")) type.shape.push_back(read_size(size, true));
     for (const std::string& source : guard_sources(convention_["inputs"].size())) {
       for (int axis = 0; axis < type.rank(); ++axis) {
         names_[fmt::format("{}.size()[{}]", source, axis)] = type.shape[axis];
       }
     }
     program_.inputs.push_back({name, type});
+    convention_["inputs"].push_back(nullptr);
+  }
+
+  void read_integer_input(const std::string& name) {
+    const Expr value = read_size(module_.at("graph").at("sym_int_values").at(name), false);
+    for (const std::string& source : guard_sources(convention_["inputs"].size()))
+      names_[source] = value;
+    program_.inputs.push_back({name, {DType::Int64}, value});
     convention_["inputs"].push_back(nullptr);
   }
 
@@ -145,7 +182,11 @@ class SignatureReader {
   }
 
   // A size is a multiple of one symbol plus a constant, so its example gives that of the symbol.
-  Expr read_size(const std::string& text, int64_t example) {
+  Expr read_size(const Json& given, bool is_extent) {
+    const std::optional<int64_t> example = pt2_example_value(given);
+    if (!example) fail("the size of an input has no example");
+    if (!given.contains("as_expr")) return *example;
+    const auto text = given.at("as_expr").at("expr_str").get<std::string>();
     std::string fresh;
     const int id = static_cast<int>(program_.symbols.size());
     Expr size = parse_size_expression(text, [&](const std::string& name) {
@@ -153,27 +194,40 @@ class SignatureReader {
       fresh = name;
       return Expr::symbol(id, 0, kLargestSize, 0);
     });
-    if (fresh.empty()) return size;
-    if (size.terms().size() != 1 || size.complexity() != 1) {
-      fail("the input size {} is not a multiple of one dimension", text);
+    if (fresh.empty()) {
+      if (size.hint() != *example) fail("the input size {:.200} disagrees with its example", text);
+      return size;
     }
-    // PyTorch reports a least size of 2 where it accepts 1.
-    const Json range = document_.at("range_constraints").value(fresh, Json::object());
-    const auto limit = [&](const char* key, int64_t otherwise) {
-      return range.contains(key) && !range.at(key).is_null() ? range.at(key).get<int64_t>()
-                                                             : otherwise;
-    };
-    const SizeSymbol symbol{limit("min_val", 1) > 2 ? limit("min_val", 1) : 1,
-                            std::min(limit("max_val", kLargestSize), kLargestSize),
-                            (example - size.offset()) / size.terms()[0].coefficient};
-    if (symbol.min > symbol.max) fail("the range of {} is empty", fresh);
-    program_.symbols.push_back(symbol);
+    if (size.complexity() != 1 || size.terms()[0].factors[0]->id != id)
+      fail("the input size {:.200} is not a multiple of one dimension", text);
+    if (id == limits::kSymbols) fail("it has more than the limit of {} dynamic sizes", id);
+    const Expr hint = (Expr(*example) - size.offset()) / size.terms()[0].coefficient;
+    const SizeSymbol& symbol =
+        program_.symbols.emplace_back(read_range(fresh, hint.offset(), is_extent));
     names_[fresh] = Expr::symbol(id, symbol.min, symbol.max, symbol.hint);
-    return read_size(text, example);
+    return read_size(given, is_extent);
+  }
+
+  SizeSymbol read_range(const std::string& name, int64_t hint, bool is_extent) const {
+    const Json range = document_.at("range_constraints").value(name, Json::object());
+    const auto limit = [&](const char* key, int64_t otherwise) {
+      const Json value = range.value(key, Json());
+      return value.is_null() ? otherwise
+                             : std::clamp(read_integer(value), -kLargestSize, kLargestSize);
+    };
+    const int64_t least = limit("min_val", -kLargestSize);
+    SizeSymbol symbol{least, limit("max_val", kLargestSize), hint};
+    // PyTorch reports a least value of 2 where it accepts 0 and 1, and of 0 for any integer.
+    if (least == 2 || (is_extent && least < 1)) symbol = {1, symbol.max, hint, is_extent};
+    if (!is_extent && hint < 0) symbol.min = -kLargestSize;
+    if (hint < symbol.min || hint > symbol.max)
+      fail("its example has {} = {}, outside the range {} to {}", name, hint, symbol.min,
+           symbol.max);
+    return symbol;
   }
 
   void read_output(const Json& spec) {
-    const Json& body = spec.front();
+    const Json& body = held_by(spec);
     const std::string& kind = spec.begin().key();
     std::string target;
     if (kind == "buffer_mutation" || kind == "parameter_mutation") {
@@ -209,6 +263,7 @@ class SignatureReader {
     } catch (const Error&) {
       // The guard may be the only record of a branch, and only the example is known to pass it.
       requirement.description = fmt::format("the example's sizes, as {} cannot be checked", guard);
+      if (std::exchange(is_held_to_example_, true)) return;
       for (int id = 0; id < std::ssize(program_.symbols); ++id) {
         const auto [min, max, hint, may_be_empty] = program_.symbols[id];
         requirement.condition =
@@ -222,6 +277,7 @@ class SignatureReader {
   const Json& module_;
   SourceProgram& program_;
   Json convention_;
+  bool is_held_to_example_ = false;
   std::vector<Leaf> input_leaves_;
   std::vector<Leaf> output_leaves_;
   std::map<std::string, Expr> names_;
@@ -231,7 +287,7 @@ class SignatureReader {
 }  // namespace
 
 SourceProgram read_pt2_program(const Json& document, const PayloadLookup& payload) {
-  const int major = document.at("schema_version").at("major").get<int>();
+  const int64_t major = read_integer(document.at("schema_version").at("major"));
   if (major != kSchemaMajor) {
     fail("it has schema version {}, and this release reads version {}", major, kSchemaMajor);
   }

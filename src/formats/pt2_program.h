@@ -16,8 +16,12 @@ SourceProgram read_pt2_program(const nlohmann::json& document, const PayloadLook
 /// Reads a graph and those nested in it, and appends their ops to `ops`.
 SourceGraph read_pt2_graph(const nlohmann::json& graph, std::vector<SourceOp>& ops, int depth = 0);
 
+/// Fails on a float, which `get` would convert whatever its size.
+int64_t read_integer(const nlohmann::json& value);
 std::optional<DType> pt2_dtype(const nlohmann::json& code);
-/// A list of sizes at the example's values; -1 where there is none.
-Extents pt2_example_sizes(const nlohmann::json& sizes);
+/// A tensor's metadata at the example's values. Fails if it is beyond a limit.
+TracedTensor pt2_tensor(const std::string& name, const nlohmann::json& meta);
+/// An integer at the example's value, if it had one.
+std::optional<int64_t> pt2_example_value(const nlohmann::json& integer);
 
 }  // namespace pumice

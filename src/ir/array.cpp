@@ -1,5 +1,7 @@
 #include "ir/array.h"
 
+#include <unistd.h>
+
 #include <new>
 
 #include "ir/fail.h"
@@ -29,7 +31,9 @@ Extents row_major_strides(const Extents& shape) {
 Tensor::Tensor(DType dtype, std::vector<int64_t> shape)
     : dtype_(dtype), shape_(std::move(shape)), data_(nullptr) {
   static constexpr std::align_val_t kCacheLine{64};
-  data_ = operator new(nbytes(), kCacheLine, std::nothrow);
+  // The kernel may promise more than it has, and then kill the process that uses it.
+  static const size_t kInstalledBytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  if (nbytes() < kInstalledBytes) data_ = operator new(nbytes(), kCacheLine, std::nothrow);
   if (!data_) fail("out of host memory for a {} tensor of shape {}", name_of(dtype), shape_);
   owner_.reset(data_, [](void* memory) { operator delete(memory, kCacheLine); });
 }

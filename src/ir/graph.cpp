@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <iterator>
 
+#include "ir/limits.h"
+
 namespace pumice {
 namespace {
 
@@ -57,9 +59,15 @@ void Origin::include(const Origin& other) {
 
 NodeId Graph::add(Primitive primitive, TensorType type, std::vector<NodeId> inputs) {
   if (type.rank() > kMaxRank) fail("rank {} is above the limit of {}", type.rank(), kMaxRank);
+  if (size() >= limits::kPrimitives)
+    fail("it needs more than the limit of {} primitive operations", limits::kPrimitives);
+  double elements = 1;
   for (const Expr& size : type.shape) {
     if (size.hint() < 0) fail("{} has a negative size", to_string(type));
+    elements *= static_cast<double>(std::max<int64_t>(size.hint(), 1));
   }
+  if (elements > limits::kElements)
+    fail("{} has more than the limit of {} elements", to_string(type), limits::kElements);
   Node node{std::move(primitive), std::move(type), std::move(inputs), current_origin};
   if (node.type.size() == 0 && !node.is<prim::Input, prim::State, prim::Missing>()) {
     // Nothing computes an empty tensor, so no later stage has to think of them.

@@ -121,8 +121,14 @@ std::set<const std::byte*> Lowerer::written_payloads() const {
 
 Lowered Lowerer::finish() && {
   const std::vector<bool> live = graph().live();
+  std::set<size_t> sizes;
   for (NodeId id = 0; id < graph().size(); ++id) {
-    if (!live[id] || !graph()[id].is<prim::Missing>()) continue;
+    if (!live[id]) continue;
+    for (const Expr& size : graph()[id].type.shape) {
+      if (size.min() >= 0 || !sizes.insert(size.hash()).second) continue;
+      graph().require(less(-1, size), fmt::format("{} >= 0, which is a size", to_string(size)));
+    }
+    if (!graph()[id].is<prim::Missing>()) continue;
     const int op = graph()[id].origin.ops.at(0);
     result_.unsupported[op] = failures_.at(op);
   }

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "cpu/kernels.h"
+#include "ir/progress.h"
 
 namespace pumice::cpu {
 namespace {
@@ -23,6 +24,7 @@ class Evaluation {
     bind_measured_sizes();
     for (auto& [id, need] : needed_) {
       if (need.fused || known_.contains(id)) continue;
+      checkpoint();
       try {
         known_[id] = compute(id);
         if (std::ranges::binary_search(graph_.measured, id)) bind_measured_sizes();

@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "ir/expr.h"
+#include "ir/progress.h"
 
 namespace pumice::cpu {
 namespace {
@@ -81,9 +82,11 @@ void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t
   const std::function<void()> job = [&] {
     try {
       for (int64_t at = next.fetch_add(step); at < count; at = next.fetch_add(step)) {
+        checkpoint();
         work(at, std::min(at + step, count));
       }
     } catch (...) {
+      next = count;
       std::call_once(first_failure, [&] { failure = std::current_exception(); });
     }
   };

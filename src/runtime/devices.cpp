@@ -16,8 +16,13 @@ std::string lower_case(std::string text) {
   return text;
 }
 
+const std::vector<Adapter>& usable_adapters() {
+  vulkan::vk();  // which fails in a fork, where the list is still there
+  return vulkan::adapters();
+}
+
 const Adapter& find_named(const std::string& wanted) {
-  const std::vector<Adapter>& all = vulkan::adapters();
+  const std::vector<Adapter>& all = usable_adapters();
   const bool is_index =
       wanted.size() <= 2 && wanted.find_first_not_of("0123456789") == std::string::npos;
   std::vector<std::string> names;
@@ -38,7 +43,7 @@ const Adapter& find_best() {
     return std::tuple(profile.type != "software", profile.type == "discrete",
                       profile.features.cooperative_matrix, profile.memory_bytes);
   };
-  const std::vector<Adapter>& all = vulkan::adapters();
+  const std::vector<Adapter>& all = usable_adapters();
   if (all.empty()) fail<DeviceError>("Vulkan lists no device");
   const Adapter& best = *std::ranges::max_element(all, {}, rank);
   if (best.profile.type == "software") {

@@ -5,6 +5,7 @@
 
 #include "cpu/blocks.h"
 #include "cpu/threads.h"
+#include "ir/progress.h"
 #include "vulkan/disk_cache.h"
 
 namespace pumice {
@@ -59,9 +60,12 @@ Array GpuProgram::read(BufferId buffer, const Range& range, const Sizes& sizes) 
 
 std::map<std::string, std::string> GpuProgram::compile(const std::vector<Shader>& shaders) {
   std::vector<const Shader*> fresh;
+  std::set<std::string_view> seen;
   for (const Shader& shader : shaders) {
-    if (pipelines_.try_emplace(shader.source).second) fresh.push_back(&shader);
+    // An interrupted compilation leaves empty entries.
+    if (!pipelines_[shader.source] && seen.insert(shader.source).second) fresh.push_back(&shader);
   }
+  Progress progress("compiling kernels", std::ssize(fresh));
   std::vector<std::string> errors(fresh.size());
   std::atomic<bool> cache_grew = false;
   cpu::parallel_for(std::ssize(fresh), 1, [&](int64_t begin, int64_t end) {
@@ -73,6 +77,7 @@ std::map<std::string, std::string> GpuProgram::compile(const std::vector<Shader>
       } catch (const Error& error) {
         errors[i] = error.what();
       }
+      progress.advance();
     }
   });
   if (cache_grew) vulkan::trim_shader_cache();

@@ -39,6 +39,7 @@ class GpuProgram {
 
   /// Compiles these shaders side by side. Returns why each that failed did, by its source.
   std::map<std::string, std::string> compile(const std::vector<Shader>& shaders);
+  const vulkan::Arenas& arenas() const { return arenas_; }
   int64_t device_bytes() const { return arenas_.device_bytes(); }
 
  private:

@@ -27,32 +27,47 @@ void check_dtype(const UserInput& expected, const Array& given) {
   }
 }
 
-// Finds the value of a symbol from the first size that has it.
-void check_size(const UserInput& expected, const Array& given, int axis, Sizes& sizes,
-                std::vector<std::string>& sources) {
-  const Expr& size = expected.type.shape[axis];
-  const int64_t actual = given.shape[axis];
-  const auto refuse = [&](const std::string& allowed) {
-    fail("the input {} has shape {}, but its dimension {} must be {}. The model takes {}",
-         expected.name, given.shape, axis, allowed, describe(expected));
-  };
-  if (size.is_constant()) {
-    if (actual != size.offset()) refuse(std::to_string(size.offset()));
-    return;
-  }
-  const int id = size.terms()[0].factors[0]->id;
-  if (size.complexity() == 1 && sizes[id] < 0) {
+// Finds the value of each symbol from the first size or integer that has it.
+struct SizeFinder {
+  const std::vector<SizeSymbol>& symbols;
+  Sizes sizes = Sizes(symbols.size());
+  std::vector<std::string> sources{symbols.size()};
+
+  // Gives what `actual` should have been, or nothing if it is right.
+  std::string match(const Expr& size, int64_t actual, const std::function<std::string()>& source) {
+    if (size.is_constant()) return actual == size.offset() ? "" : std::to_string(size.offset());
+    const int id = size.terms()[0].factors[0]->id;
+    if (size.complexity() != 1 || !sources[id].empty()) {
+      if (size.evaluate(sizes) == actual) return {};
+      return fmt::format("{}, to agree with {}", size.evaluate(sizes), sources[id]);
+    }
     const int64_t step = size.terms()[0].coefficient;
-    if (actual < size.min() || actual > size.max())
-      refuse(fmt::format("between {} and {}", size.min(), size.max()));
+    const int64_t least = symbols[id].may_be_empty && step > 0 ? size.offset() : size.min();
+    if (actual < least || actual > size.max())
+      return fmt::format("between {} and {}", least, size.max());
     if ((actual - size.offset()) % step != 0)
-      refuse(fmt::format("{} plus a multiple of {}", size.offset(), step));
+      return fmt::format("{} plus a multiple of {}", size.offset(), step);
     sizes[id] = (actual - size.offset()) / step;
-    sources[id] = fmt::format("dimension {} of {}", axis, expected.name);
-  } else if (size.evaluate(sizes) != actual) {
-    refuse(fmt::format("{}, to agree with {}", size.evaluate(sizes), sources[id]));
+    sources[id] = source();
+    return {};
   }
-}
+
+  void add(const UserInput& expected, const Array& given) {
+    for (int axis = 0; axis < given.rank(); ++axis) {
+      const std::string allowed = match(expected.type.shape[axis], given.shape[axis], [&] {
+        return fmt::format("dimension {} of {}", axis, expected.name);
+      });
+      if (allowed.empty()) continue;
+      fail("the input {} has shape {}, but its dimension {} must be {}. The model takes {}",
+           expected.name, given.shape, axis, allowed, describe(expected));
+    }
+    if (!expected.number) return;
+    const int64_t value = *cpu::dense(given, DType::Int64).as<int64_t>();
+    const std::string allowed =
+        match(*expected.number, value, [&] { return "the input " + expected.name; });
+    if (!allowed.empty()) fail("the input {} is {}, but must be {}", expected.name, value, allowed);
+  }
+};
 
 // For each input that is used as an index, the smallest size that it indexes.
 std::map<int, int64_t> index_limits(const Graph& graph) {
@@ -87,6 +102,7 @@ std::vector<Array> random_inputs(const SourceProgram& program, const Graph& lowe
         Array::allocate(DType::Float64, evaluate(input.type.shape, program.example_sizes()));
     const auto limit = limits.find(static_cast<int>(inputs.size()));
     std::generate_n(values.as<double>(), values.size(), [&]() -> double {
+      if (input.number) return static_cast<double>(input.number->hint());
       if (is_floating(input.type.dtype)) return std::normal_distribution()(generator);
       // Other integers are mostly masks, for which ones are always valid.
       return limit == limits.end()
@@ -102,6 +118,31 @@ std::string describe(const UserInput& input) {
   return fmt::format("{}: {}", input.name, to_string(input.type));
 }
 
+bool has_empty_size(const SourceProgram& program, const Sizes& sizes) {
+  for (size_t id = 0; id < sizes.size(); ++id) {
+    if (program.symbols[id].may_be_empty && sizes[id] == 0) return true;
+  }
+  return false;
+}
+
+SourceProgram allowing_empty_sizes(SourceProgram program) {
+  for (SizeSymbol& symbol : program.symbols) {
+    if (std::exchange(symbol.may_be_empty, false)) symbol.min = 0;
+  }
+  const auto widen = [&](Expr& expr) {
+    expr = expr.substitute([&](const Atom& variable) {
+      const SizeSymbol& symbol = program.symbols.at(variable.id);
+      return std::optional(Expr::symbol(variable.id, symbol.min, symbol.max, symbol.hint));
+    });
+  };
+  for (UserInput& input : program.inputs) {
+    std::ranges::for_each(input.type.shape, widen);
+    if (input.number) widen(*input.number);
+  }
+  for (Requirement& requirement : program.requirements) widen(requirement.condition);
+  return program;
+}
+
 Sizes check_inputs(const SourceProgram& program, const Graph& graph,
                    std::span<const Array> inputs) {
   if (inputs.size() != program.inputs.size()) {
@@ -110,8 +151,8 @@ Sizes check_inputs(const SourceProgram& program, const Graph& graph,
     fail("the model takes {} input{} ({}), but got {}", expected.size(),
          expected.size() == 1 ? "" : "s", fmt::join(expected, "; "), inputs.size());
   }
-  Sizes sizes(program.symbols.size(), -1);
-  std::vector<std::string> sources(sizes.size());
+  SizeFinder finder{program.symbols};
+  const auto& [symbols, sizes, sources] = finder;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const UserInput& expected = program.inputs[i];
     check_dtype(expected, inputs[i]);
@@ -119,9 +160,9 @@ Sizes check_inputs(const SourceProgram& program, const Graph& graph,
       fail("the input {} has shape {}, but must have {} dimensions. The model takes {}",
            expected.name, inputs[i].shape, expected.type.rank(), describe(expected));
     }
-    for (int axis = 0; axis < inputs[i].rank(); ++axis)
-      check_size(expected, inputs[i], axis, sizes, sources);
+    finder.add(expected, inputs[i]);
   }
+  if (has_empty_size(program, sizes)) return sizes;
   for (const Requirement& requirement : graph.requirements) {
     if (!graph.measured_in(requirement.condition).empty() ||
         requirement.condition.evaluate(sizes) != 0)

@@ -9,6 +9,11 @@ namespace pumice {
 /// Checks inputs against what was exported, and gives the dynamic sizes that they imply.
 Sizes check_inputs(const SourceProgram& program, const Graph& graph, std::span<const Array> inputs);
 
+/// Whether one of `sizes` is 0, which the program allows but was not lowered for.
+bool has_empty_size(const SourceProgram& program, const Sizes& sizes);
+/// `program`, with 0 in the range of each size that may be empty.
+SourceProgram allowing_empty_sizes(SourceProgram program);
+
 /// Seeded random inputs at the example's sizes. Integers are valid wherever they index a tensor.
 std::vector<Array> random_inputs(const SourceProgram& program, const Graph& lowered);
 

@@ -1,13 +1,18 @@
 #include "runtime/session.h"
 
 #include "cpu/blocks.h"
+#include "ir/progress.h"
 #include "runtime/devices.h"
 #include "runtime/inputs.h"
 
 namespace pumice {
 
-Session::Session(const std::filesystem::path& path, const Options& options)
-    : Session(path, options, choose_adapter(options)) {}
+Session::Session(const std::filesystem::path& path, const Options& options) try
+    : Session(path, options, choose_adapter(options)) {
+  file_ = std::make_unique<OpenFile>(path);
+} catch (const std::bad_alloc&) {
+  fail("{}: out of host memory", path.string());
+}
 
 Session::Session(const std::filesystem::path& path, const Options& options,
                  const vulkan::Adapter* adapter)
@@ -28,6 +33,7 @@ Session::Session(std::shared_ptr<Blueprint> blueprint, const vulkan::Adapter* ad
 
 void Session::adopt_compilation() {
   if (const std::string obstacle = blueprint_.obstacle(); !obstacle.empty()) throw Error(obstacle);
+  require_weights();
   const auto& [graph, schedule] = *blueprint_.compilation();
   input_nodes_.clear();
   state_nodes_.resize(graph.states.size());
@@ -46,26 +52,47 @@ void Session::adopt_compilation() {
     read_by_cpu.insert(read_by_cpu.end(), node.inputs.begin(), node.inputs.end());
   }
   for (NodeId& id : read_by_cpu) id = graph.base_of(id);
+  calls_read_file_ =
+      !blueprint_.bodies().empty() ||
+      std::ranges::count(graph.states, Unit::Cpu, &StateSlot::unit) != 0 ||
+      std::ranges::any_of(read_by_cpu, [&](NodeId id) { return graph[id].is<prim::Constant>(); });
   std::erase_if(read_by_cpu,
                 [&](NodeId id) { return !graph[id].is_constant || graph[id].inputs.empty(); });
   constants_.clear();
   evaluate(read_by_cpu, {}, constants_);
 
   gpu_.reset();
-  if (schedule.buffers.empty()) return;
-  gpu_ = std::make_unique<GpuProgram>(blueprint_, device_);
+  if (!schedule.buffers.empty()) gpu_ = std::make_unique<GpuProgram>(blueprint_, device_);
+  store_states(states_);
+  is_adopted_ = true;
+}
+
+void Session::require_weights() const {
+  if (file_) file_->require_unchanged();
+}
+
+void Session::store_states(const std::vector<Array>& states) {
+  const Watcher uninterrupted({});
+  states_ = states;
+  if (!gpu_ || blueprint_.compilation()->schedule.state_bytes == 0) return;
+  // If the device fails half way, the next call starts over from `states_`.
+  const bool was_adopted = std::exchange(is_adopted_, false);
+  guard_.reset();
   gpu_->write_states(states_);
+  guard_ = std::make_unique<StateGuard>(blueprint_, *gpu_, states_);
+  is_adopted_ = was_adopted;
 }
 
 vulkan::Recording* Session::prepare(const Sizes& sizes, const Instrumentation& instrumentation) {
-  if (!gpu_ && !blueprint_.compilation()->schedule.buffers.empty())
-    adopt_compilation();  // It failed before.
+  if (!is_adopted_) adopt_compilation();  // It failed before.
   while (gpu_) {
     try {
       return &gpu_->recording_for(sizes, instrumentation);
     } catch (const KernelsRejected& rejected) {
       if (!instrumentation.tiles.empty()) throw;
       gpu_->read_states(states_);
+      is_adopted_ = false;
+      guard_.reset();
       gpu_.reset();
       blueprint_.demote(rejected);
       adopt_compilation();
@@ -111,24 +138,66 @@ cpu::Values Session::starting_values(std::span<const Array> inputs) {
 
 std::vector<Tensor> Session::run(std::span<const Array> inputs,
                                  const Instrumentation& instrumentation,
-                                 const std::function<void(const Inspection&)>& inspect) {
+                                 const std::function<void(const Inspection&)>& inspect) try {
   const std::scoped_lock lock(mutex_);
   const Sizes sizes = check_inputs(blueprint_.program(), blueprint_.compilation()->graph, inputs);
-  return execute(inputs, sizes, instrumentation, inspect);
+  if (!has_empty_size(blueprint_.program(), sizes))
+    return execute(inputs, sizes, instrumentation, inspect);
+  if (inspect) fail("an input is empty, so nothing runs on the GPU");
+  return run_empty(inputs);
+} catch (const std::bad_alloc&) {
+  fail("{}: out of host memory", blueprint_.name());
+}
+
+// Kernels are simplified on the promise that no size is 0, so such a call has a plan of its own.
+std::vector<Tensor> Session::run_empty(std::span<const Array> inputs) {
+  require_weights();
+  if (!for_empty_sizes_) {
+    const Options options{.compute_units = ComputeUnits::CpuOnly,
+                          .on_note = blueprint_.options().on_note};
+    for_empty_sizes_ = std::make_unique<Session>(
+        std::make_shared<Blueprint>(blueprint_.name(), allowing_empty_sizes(blueprint_.program()),
+                                    options, std::nullopt),
+        nullptr);
+  }
+  if (gpu_ && is_adopted_) gpu_->read_states(states_);
+  for_empty_sizes_->set_states(states_);
+  std::vector<Tensor> outputs = for_empty_sizes_->run(inputs);
+  store_states(for_empty_sizes_->states_);
+  return outputs;
+}
+
+void Session::run_stages(vulkan::Recording* recording, const Sizes& sizes, cpu::Values& values) {
+  const std::vector<Stage>& stages = blueprint_.compilation()->schedule.stages;
+  if (guard_) guard_->begin(sizes, values);
+  std::optional<Watcher> uninterrupted;
+  if (guard_ && !guard_->can_roll_back()) uninterrupted.emplace(Watcher::Callbacks());
+  try {
+    for (int stage = 0; stage < std::ssize(stages); ++stage) {
+      evaluate(stages[stage].cpu_results, sizes, values);
+      if (recording) gpu_->run_stage(*recording, stage, sizes, values);
+    }
+    evaluate(host_results_, sizes, values);
+  } catch (const DeviceError&) {
+    throw;
+  } catch (...) {
+    uninterrupted.emplace(Watcher::Callbacks());
+    if (guard_) guard_->roll_back();
+    throw;
+  }
+  if (guard_) guard_->commit();
 }
 
 std::vector<Tensor> Session::execute(std::span<const Array> inputs, const Sizes& sizes,
                                      const Instrumentation& instrumentation,
                                      const std::function<void(const Inspection&)>& inspect) {
   vulkan::Recording* recording = prepare(sizes, instrumentation);
-  const auto& [graph, schedule] = *blueprint_.compilation();
+  if (calls_read_file_) require_weights();
+  const Graph& graph = blueprint_.compilation()->graph;
   cpu::Values values = starting_values(inputs);
-  for (int stage = 0; stage < std::ssize(schedule.stages); ++stage) {
-    evaluate(schedule.stages[stage].cpu_results, sizes, values);
-    if (recording) gpu_->run_stage(*recording, stage, sizes, values);
-  }
-  evaluate(host_results_, sizes, values);
-  if (inspect) inspect({sizes, values, gpu_.get(), recording});
+  run_stages(recording, sizes, values);
+  const Watcher uninterrupted({});  // The state on the GPU has moved on.
+  if (inspect) inspect({sizes, gpu_.get(), recording});
 
   // Copies, since a result may be a view of an input, of a weight or of staging memory.
   std::vector<Tensor> outputs;
@@ -149,9 +218,26 @@ std::vector<Tensor> Session::execute(std::span<const Array> inputs, const Sizes&
 
 void Session::reset() {
   const std::scoped_lock lock(mutex_);
-  for (size_t i = 0; i < states_.size(); ++i)
-    states_[i] = blueprint_.lowered().graph.states[i].initial;
-  if (gpu_) gpu_->write_states(states_);
+  std::vector<Array> initial;
+  for (const StateSlot& state : blueprint_.lowered().graph.states) initial.push_back(state.initial);
+  if (initial.empty()) return;
+  require_weights();
+  store_states(initial);
+}
+
+std::vector<Array> Session::states() {
+  const std::scoped_lock lock(mutex_);
+  require_weights();
+  if (gpu_ && is_adopted_) gpu_->read_states(states_);
+  return states_;
+}
+
+void Session::set_states(const std::vector<Array>& states) {
+  const std::scoped_lock lock(mutex_);
+  const auto type_of = [](const Array& array) { return std::tie(array.dtype, array.shape); };
+  if (!std::ranges::equal(states, states_, {}, type_of, type_of))
+    fail("the saved state does not fit the model");
+  store_states(states);
 }
 
 }  // namespace pumice

@@ -3,6 +3,8 @@
 #include <mutex>
 
 #include "runtime/gpu_program.h"
+#include "runtime/open_file.h"
+#include "runtime/state_guard.h"
 
 namespace pumice {
 
@@ -17,16 +19,21 @@ class Session {
   /// What a tool sees of a call before its values are dropped.
   struct Inspection {
     const Sizes& sizes;
-    const cpu::Values& host_values;
     const GpuProgram* gpu;  // null if nothing ran there
     const vulkan::Recording* recording;
   };
 
-  /// Inputs that the model writes in place are updated, as in PyTorch.
+  /// Inputs that the model writes in place are updated, as in PyTorch. A call that is refused or
+  /// interrupted changes neither them nor the state.
   std::vector<Tensor> run(std::span<const Array> inputs,
                           const Instrumentation& instrumentation = {},
                           const std::function<void(const Inspection&)>& inspect = {});
   void reset();
+  /// The buffers that calls change, in a fixed order.
+  std::vector<Array> states();
+  void set_states(const std::vector<Array>& states);
+  /// Null unless it was loaded from one.
+  const OpenFile* file() const { return file_.get(); }
 
   /// It may change in a call, if a kernel for new sizes is rejected; hold `lock` to read it
   /// meanwhile.
@@ -38,6 +45,10 @@ class Session {
   Session(const std::filesystem::path& path, const Options& options,
           const vulkan::Adapter* adapter);
   void adopt_compilation();
+  void store_states(const std::vector<Array>& states);
+  void require_weights() const;
+  std::vector<Tensor> run_empty(std::span<const Array> inputs);
+  void run_stages(vulkan::Recording* recording, const Sizes& sizes, cpu::Values& values);
   std::vector<Tensor> execute(std::span<const Array> inputs, const Sizes& sizes,
                               const Instrumentation& instrumentation,
                               const std::function<void(const Inspection&)>& inspect);
@@ -50,7 +61,12 @@ class Session {
   Blueprint& blueprint_;
   std::map<const Graph*, std::unique_ptr<Session>> bodies_;
   std::shared_ptr<vulkan::Device> device_;
+  std::unique_ptr<OpenFile> file_;
+  bool is_adopted_ = false;
+  bool calls_read_file_ = false;
   std::unique_ptr<GpuProgram> gpu_;
+  std::unique_ptr<StateGuard> guard_;         // if there is state on the GPU
+  std::unique_ptr<Session> for_empty_sizes_;  // made on first use
   std::vector<NodeId> input_nodes_;
   std::vector<NodeId> state_nodes_;
   std::vector<NodeId> host_results_;  // the outputs, and the next values of states on the CPU

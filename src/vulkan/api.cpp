@@ -1,6 +1,7 @@
 #include "vulkan/api.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 
 #include <algorithm>
 
@@ -21,9 +22,15 @@ std::string describe(VkResult result) {
   }
 }
 
-Api load() {
-  void* library = dlopen("libvulkan.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (!library) fail<DeviceError>("the Vulkan loader, libvulkan.so.1, is not installed");
+bool is_forked = false;
+
+}  // namespace
+
+Api load_api(const char* loader) {
+  void* library = dlopen(loader, RTLD_NOW | RTLD_LOCAL);
+  // A wheel brings one, for containers that have a driver and no loader.
+  if (!library) library = dlopen(fmt::format("pumice-{}", loader).c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (!library) fail<DeviceError>("the Vulkan loader, {}, is not installed", loader);
   Api api;
   api.GetInstanceProcAddr =
       reinterpret_cast<PFN_vkGetInstanceProcAddr>(dlsym(library, "vkGetInstanceProcAddr"));
@@ -58,12 +65,19 @@ Api load() {
   return api;
 }
 
-}  // namespace
-
 Api& vk() {
-  static Api api = load();
+  if (is_forked) {
+    fail<DeviceError>(
+        "this process was forked after Vulkan had started. Start workers with \"spawn\" or "
+        "\"forkserver\" for them to use the GPU");
+  }
+  static Api api = load_api("libvulkan.so.1");
+  [[maybe_unused]] static const int watches_forks =
+      pthread_atfork(nullptr, nullptr, [] { is_forked = true; });
   return api;
 }
+
+bool was_forked() { return is_forked; }
 
 void check(VkResult result, const char* action) {
   if (result != VK_SUCCESS) fail<DeviceError>("cannot {}: {}", action, describe(result));

@@ -19,7 +19,8 @@ namespace pumice::vulkan {
   X(CreatePipelineCache) X(CreatePipelineLayout) X(CreateQueryPool) X(CreateShaderModule)          \
   X(DestroyBuffer) X(DestroyCommandPool) X(DestroyDescriptorPool) X(DestroyDescriptorSetLayout)    \
   X(DestroyDevice) X(DestroyFence) X(DestroyPipeline) X(DestroyPipelineCache)                      \
-  X(DestroyPipelineLayout) X(DestroyQueryPool) X(DestroyShaderModule) X(EndCommandBuffer)          \
+  X(DestroyPipelineLayout) X(DestroyQueryPool) X(DestroyShaderModule) X(DeviceWaitIdle)            \
+  X(EndCommandBuffer)                                                                              \
   X(EnumerateDeviceExtensionProperties) X(EnumeratePhysicalDevices) X(FlushMappedMemoryRanges)     \
   X(FreeMemory) X(GetBufferMemoryRequirements) X(GetDeviceQueue) X(GetFenceStatus)                 \
   X(GetPhysicalDeviceFeatures2) X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceProperties)\
@@ -36,8 +37,13 @@ struct Api {
 #undef PUMICE_DECLARE
 };
 
-/// The process's one instance. Throws DeviceError if there is no loader or no driver.
+/// Starts an instance. Throws DeviceError if there is no loader or no driver.
+Api load_api(const char* loader);
+/// The process's one instance. Throws DeviceError as `load_api` does, and if `was_forked`.
 Api& vk();
+/// Whether this process is a fork of one that had started Vulkan. A driver's threads do not
+/// survive that and its objects are still the parent's, so none may be used or even destroyed.
+bool was_forked();
 
 /// Throws DeviceError unless `result` is a success.
 void check(VkResult result, const char* action);
@@ -80,7 +86,7 @@ class Owned {
     return *this;
   }
   ~Owned() {
-    if (handle_ != VK_NULL_HANDLE) destroy_(device_, handle_, nullptr);
+    if (handle_ != VK_NULL_HANDLE && !was_forked()) destroy_(device_, handle_, nullptr);
   }
 
   const Handle& operator*() const { return handle_; }

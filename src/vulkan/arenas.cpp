@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "ir/progress.h"
 #include "vulkan/executor.h"
 
 namespace pumice::vulkan {
@@ -48,6 +49,7 @@ void Arenas::upload(const std::vector<BufferId>& buffers,
     total += round_up(bytes_of(id), kAlignment);
   }
   if (total == 0) return;
+  Progress progress("loading weights", total);
   const Memory staging(*device_, std::max(largest, std::min(total, kBatchBytes)),
                        Memory::Place::Host);
   for (auto next = buffers.begin(); next != buffers.end();) {
@@ -60,6 +62,7 @@ void Arenas::upload(const std::vector<BufferId>& buffers,
       commands.copy(staging, used, memory_of({buffer.arena, buffer.allocation}), buffer.offset,
                     bytes_of(*next));
       used += round_up(bytes_of(*next), kAlignment);
+      progress.advance(bytes_of(*next));
     }
     commands.end();
     staging.flush();

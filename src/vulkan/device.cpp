@@ -5,6 +5,7 @@
 #include <map>
 
 #include "ir/fail.h"
+#include "ir/progress.h"
 
 namespace pumice::vulkan {
 namespace {
@@ -91,7 +92,9 @@ Device::Device(const Adapter& adapter) : adapter_(adapter) {
   vk().GetDeviceQueue(handle_, adapter.queue_family, 0, &queue_);
 }
 
-Device::~Device() { vk().DestroyDevice(handle_, nullptr); }
+Device::~Device() {
+  if (!was_forked()) vk().DestroyDevice(handle_, nullptr);
+}
 
 VkResult Device::wait(VkFence fence) const {
   // Waking from a sleep adds 30 microseconds, which matters only to short work. A software
@@ -109,15 +112,23 @@ void Device::execute(VkCommandBuffer commands, VkFence fence) {
   const VkSubmitInfo submit{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
                             .commandBufferCount = 1,
                             .pCommandBuffers = &commands};
-  VkResult result = VK_ERROR_DEVICE_LOST;
-  if (!lost_) {
+  checkpoint();
+  VkResult result = lost_ ? VK_ERROR_DEVICE_LOST : vk().ResetFences(handle_, 1, &fence);
+  if (result == VK_SUCCESS) {
     const std::scoped_lock lock(queue_mutex_);
     result = vk().QueueSubmit(queue_, 1, &submit, fence);
   }
-  if (result == VK_SUCCESS) result = wait(fence);
+  if (result == VK_SUCCESS) {
+    result = wait(fence);
+    if (result != VK_SUCCESS) {
+      // Nobody knows how much of the work was done, and it must end before its memory is freed.
+      lost_ = true;
+      const std::scoped_lock lock(queue_mutex_);
+      vk().DeviceWaitIdle(handle_);
+    }
+  }
   if (result == VK_ERROR_DEVICE_LOST) lost_ = true;
   check(result, "run on the device");
-  check(vk().ResetFences(handle_, 1, &fence), "reset a fence");
 }
 
 Memory::Memory(const Device& device, int64_t bytes, Place place) : device_(*device), bytes_(bytes) {
@@ -200,6 +211,15 @@ void Commands::copy(const Memory& from, int64_t from_offset, const Memory& to, i
   const VkBufferCopy region{VkDeviceSize(from_offset), VkDeviceSize(to_offset),
                             VkDeviceSize(bytes)};
   if (bytes > 0) vk().CmdCopyBuffer(current(), *from, *to, 1, &region);
+}
+
+Backup::Backup(Device& device, const Memory& original)
+    : copy_(device, original.bytes(), Memory::Place::Device), commands_(device) {
+  commands_.begin();
+  commands_.copy(original, 0, copy_, 0, original.bytes());
+  commands_.begin();
+  commands_.copy(copy_, 0, original, 0, original.bytes());
+  commands_.end();
 }
 
 }  // namespace pumice::vulkan

@@ -22,7 +22,7 @@ class Device {
   const Adapter& adapter() const { return adapter_; }
   VkDevice operator*() const { return handle_; }
 
-  /// Submits `commands` and waits for them. `fence` must be unsignalled, and is left so.
+  /// Submits `commands` and waits for them.
   void execute(VkCommandBuffer commands, VkFence fence);
 
  private:
@@ -80,6 +80,18 @@ class Commands {
   Owned<VkFence> fence_;
   std::vector<VkCommandBuffer> buffers_;
   bool recording_ = false;
+};
+
+/// A copy of some memory, on the same device.
+class Backup {
+ public:
+  Backup(Device& device, const Memory& original);
+  void save() { commands_.execute(0); }
+  void restore() { commands_.execute(1); }
+
+ private:
+  Memory copy_;
+  Commands commands_;
 };
 
 constexpr VkPipelineStageFlags kCompute = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT;

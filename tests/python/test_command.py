@@ -81,7 +81,7 @@ def test_npy_variants(variant, digit_scores, tmp_path):
     [
         (np.zeros((1, 1, 8, 9), np.float32), "dimension 3 must be 8"),
         (np.zeros((8, 8), np.float32), "must have 4 dimensions"),
-        (np.zeros((1025, 1, 8, 8), np.float32), "between 1 and 1024"),
+        (np.zeros((1025, 1, 8, 8), np.float32), "between 0 and 1024"),
         (np.zeros((1, 1, 8, 8), np.uint8), "it got uint8"),
         (np.zeros((1, 1, 8, 8), np.complex64), "its dtype is '<c8'"),
         (np.array([{}]), "its dtype is '|O'"),

@@ -67,3 +67,39 @@ def test_an_index_out_of_range_is_an_error(options):
         with pytest.raises(pumice.Error, match=f"aten.embedding.*index {bad} is out of range.* 10"):
             model(torch.tensor([3, bad]))
     assert_matches(model(torch.tensor([9, 0])), module(torch.tensor([9, 0])))
+
+
+@pytest.mark.parametrize("options", [GPU, CPU])
+def test_an_integer_input(options):
+    def function(x, start, shift):
+        return x[start:] * start + shift
+
+    shapes = ({0: Dim.AUTO}, Dim.DYNAMIC, Dim.DYNAMIC)
+    model = pumice.load(save(function, (torch.ones(9, 2), 3, -2), dynamic_shapes=shapes), **options)
+    for rows, start, shift in [(9, 3, -2), (20, 0, 7), (6, 4, 0)]:
+        x = torch.randn(rows, 2)
+        assert_matches(model(x, start, shift), function(x, start, shift))
+    with pytest.raises(pumice.Error, match="is -1, but must be between 0 and"):
+        model(x, -1, 0)
+    with pytest.raises(pumice.Error, match="must be int64"):
+        model(x, 1.5, 0)
+
+
+@pytest.mark.parametrize("options", [GPU, CPU])
+def test_an_empty_batch(options):
+    class Counting(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.Sequential(nn.Conv1d(2, 3, 3), nn.Flatten(), nn.Linear(6, 2))
+            self.register_buffer("total", torch.zeros(2))
+
+        def forward(self, x):
+            y = self.layers(x)
+            return y, self.total.add_(y.sum(0) + 1).clone()
+
+    module = Counting().requires_grad_(False)
+    path = save(module, (torch.randn(3, 2, 4),), dynamic_shapes=({0: Dim("batch")},))
+    model = pumice.load(path, **options)
+    for batch in (2, 0, 1):
+        x = torch.randn(batch, 2, 4)
+        assert_matches(model(x), module(x))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from random_programs import TensorProgram
-from support import BASE_TIER, CPU, GPU, assert_matches, check, save
+from support import BASE_TIER, CPU, GPU, MIXED, assert_matches, check, save
 from torch import nn
 
 import pumice
@@ -120,3 +120,35 @@ def test_training_mode_and_meta_weights_say_how_to_export():
         path = save(nn.Linear(3, 3), (torch.randn(2, 3),))
     with pytest.raises(pumice.Error, match="meta device"):
         pumice.load(path, **CPU)
+
+
+class Decoder(nn.Module):
+    """Each layer has a cache and a counter of its own, which start equal."""
+
+    def __init__(self, steps, choose):
+        super().__init__()
+        self.table, self.steps, self.choose = nn.Embedding(10, 4), steps, choose
+        for layer in range(len(steps)):
+            self.register_buffer(f"cache{layer}", torch.zeros(6, 4))
+            self.register_buffer(f"length{layer}", torch.tensor(0))
+
+    def forward(self, ids):
+        x, seen = self.table(self.choose(ids)), []
+        for layer, step in enumerate(self.steps):
+            cache, length = self.get_buffer(f"cache{layer}"), self.get_buffer(f"length{layer}")
+            cache.index_add_(0, length + torch.arange(ids.shape[0]), x + 1)
+            length.add_(step)
+            seen += [cache.clone(), length.clone()]
+        return seen
+
+
+@pytest.mark.parametrize("options", [GPU, {**MIXED, "operator_blocklist": "aten.clone"}, CPU])
+@pytest.mark.parametrize("choose", [lambda ids: ids, lambda ids: (ids + 0.25).long()])
+def test_a_refused_call_leaves_the_state_as_it_was(options, choose):
+    eager = Decoder((1, 1, 2), choose).requires_grad_(False)
+    shapes = ({0: torch.export.Dim("n", max=6)},)
+    model = pumice.load(save(eager, (torch.tensor([1, 2]),), dynamic_shapes=shapes), **options)
+    for refused, accepted in [([3, 10], [4, 5]), ([1] * 5, [6]), ([1] * 3, [7, 8])]:
+        with pytest.raises(pumice.Error, match="out of range"):
+            model(torch.tensor(refused))
+        assert_matches(model(torch.tensor(accepted)), eager(torch.tensor(accepted)))

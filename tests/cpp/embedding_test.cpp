@@ -1,0 +1,283 @@
+// What an application relies on: failures are errors, nothing leaks, and threads may share.
+#include <gtest/gtest.h>
+#include <malloc.h>
+#include <pty.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "ir/progress.h"
+#include "pumice/pumice.h"
+#include "runtime/devices.h"
+#include "runtime/session.h"
+
+namespace pumice {
+namespace {
+
+using vulkan::Api;
+using vulkan::vk;
+
+// total += table[ids.long()].sum(), which is small enough to load hundreds of times.
+SourceProgram small_program(DType ids) {
+  const auto filled = [](Extents shape, float value) {
+    const Array array = Array::allocate(DType::Float32, shape);
+    std::fill_n(array.as<float>(), array.size(), value);
+    return array;
+  };
+  SourceProgram program;
+  program.symbols = {{1, 1000, 4}};
+  program.inputs = {{"ids", {ids, {Expr::symbol(0, 1, 1000, 4)}}}};
+  program.payloads = {{"table", filled({5}, 2)}, {"total", filled({}, 0)}};
+  program.graph.inputs = {"table", "total", "ids"};
+  const auto add = [&](const char* result, const char* target, std::vector<Argument> arguments) {
+    program.graph.ops.push_back(static_cast<int>(program.ops.size()));
+    SourceOp& op = program.ops.emplace_back(SourceOp{result, target, {}, {result}});
+    for (Argument& argument : arguments) op.arguments.push_back({"", std::move(argument)});
+  };
+  const auto value = [](const char* name) { return Argument{Reference{name}}; };
+  add("at", "aten.to.dtype", {value("ids"), {DType::Int64}});
+  add("rows", "aten.index_select.default", {value("table"), {int64_t{0}}, value("at")});
+  add("sum", "aten.sum.default", {value("rows")});
+  add("next", "aten.add_.Tensor", {value("total"), value("sum")});
+  program.graph.outputs = {value("next")};
+  program.output_targets = {""};
+  program.output_names = {"total"};
+  return program;
+}
+
+class Accumulator {
+ public:
+  explicit Accumulator(DType ids = DType::Int64, ComputeUnits units = ComputeUnits::All)
+      : ids_(ids), session_(load(ids, {.device = "0", .compute_units = units})) {}
+
+  /// Gives the total, which grows by 2 for each of `count` rows.
+  float add(int64_t count) {
+    const Array zeros{ids_, {count}, {0}, reinterpret_cast<std::byte*>(&zero_)};
+    return *session_.run({&zeros, 1}).at(0).data<float>();
+  }
+
+ private:
+  static Session load(DType ids, const Options& options) {
+    const vulkan::Adapter* adapter = choose_adapter(options);
+    const auto profile = adapter ? std::optional(adapter->profile) : std::nullopt;
+    return {std::make_shared<Blueprint>("small", small_program(ids), options, profile), adapter};
+  }
+
+  DType ids_;
+  int64_t zero_ = 0;
+  Session session_;
+};
+
+// Puts the whole table back at the end of a test.
+struct Embedding : testing::Test {
+  ~Embedding() override { vk() = original; }
+  const Api original = vk();
+};
+
+std::atomic<int64_t> live_objects = 0;
+
+template <auto Create, auto Destroy>
+void count_objects() {
+  static const Api real = vk();
+  vk().*Create = [](auto... arguments) {
+    const VkResult result = (real.*Create)(arguments...);
+    live_objects += result == VK_SUCCESS;
+    return result;
+  };
+  vk().*Destroy = [](auto... arguments) {
+    --live_objects;
+    (real.*Destroy)(arguments...);
+  };
+}
+
+void count_all_objects() {
+#define COUNT(kind) count_objects<&Api::Create##kind, &Api::Destroy##kind>();
+  // clang-format off
+  COUNT(Buffer) COUNT(CommandPool) COUNT(DescriptorPool) COUNT(DescriptorSetLayout) COUNT(Fence)
+  COUNT(PipelineCache) COUNT(PipelineLayout) COUNT(QueryPool) COUNT(ShaderModule);
+  // clang-format on
+#undef COUNT
+  count_objects<&Api::CreateComputePipelines, &Api::DestroyPipeline>();
+  count_objects<&Api::AllocateMemory, &Api::FreeMemory>();
+}
+
+std::atomic<int> calls_before_failure = 0;
+VkResult failure = VK_SUCCESS;
+
+template <auto Function>
+void make_fallible() {
+  static auto real = vk().*Function;
+  real = vk().*Function;
+  vk().*Function = [](auto... arguments) {
+    return calls_before_failure-- == 0 ? failure : real(arguments...);
+  };
+}
+
+void make_all_fallible() {
+#define FAIL_IN(name) make_fallible<&Api::name>();
+  // clang-format off
+  FAIL_IN(AllocateCommandBuffers) FAIL_IN(AllocateDescriptorSets) FAIL_IN(AllocateMemory)
+  FAIL_IN(BeginCommandBuffer) FAIL_IN(BindBufferMemory) FAIL_IN(CreateBuffer)
+  FAIL_IN(CreateCommandPool) FAIL_IN(CreateComputePipelines) FAIL_IN(CreateDescriptorPool)
+  FAIL_IN(CreateDescriptorSetLayout) FAIL_IN(CreateDevice) FAIL_IN(CreateFence)
+  FAIL_IN(CreatePipelineCache) FAIL_IN(CreatePipelineLayout) FAIL_IN(CreateShaderModule)
+  FAIL_IN(EndCommandBuffer) FAIL_IN(GetPipelineCacheData) FAIL_IN(MapMemory) FAIL_IN(QueueSubmit)
+  FAIL_IN(ResetFences) FAIL_IN(WaitForFences);
+  // clang-format on
+#undef FAIL_IN
+}
+
+TEST_F(Embedding, AnyVulkanCallMayFail) {
+  count_all_objects();
+  make_all_fallible();
+  failure = VK_ERROR_OUT_OF_DEVICE_MEMORY;
+  int errors = 0;
+  int fallbacks = 0;
+  for (int position = 0; calls_before_failure < 0 || position == 0; ++position) {
+    SCOPED_TRACE(position);
+    calls_before_failure = position;
+    try {
+      Accumulator model(DType::Float32);
+      float expected = 0;
+      for (const int count : {4, 40}) {
+        try {
+          expected += static_cast<float>(2 * count);
+          EXPECT_EQ(model.add(count), expected);
+        } catch (const DeviceError&) {
+          ++errors;
+          EXPECT_EQ(model.add(count), expected);  // It throws again only if the device is lost.
+        }
+      }
+      ++fallbacks;
+    } catch (const DeviceError&) {
+      ++errors;
+    }
+    ASSERT_EQ(live_objects, 0);
+  }
+  EXPECT_GT(errors, 30);
+  EXPECT_GT(fallbacks, 5);
+}
+
+TEST_F(Embedding, ADeviceLostWhileWaitingIsAnErrorUntilTheNextLoad) {
+  count_all_objects();
+  {
+    Accumulator model;
+    vk().GetFenceStatus = [](auto...) { return VK_ERROR_DEVICE_LOST; };
+    vk().WaitForFences = [](auto...) { return VK_ERROR_DEVICE_LOST; };
+    EXPECT_THROW(model.add(4), DeviceError);
+    vk().GetFenceStatus = original.GetFenceStatus;
+    vk().WaitForFences = original.WaitForFences;
+    EXPECT_THROW(model.add(4), DeviceError);
+    vk().CreateDevice = [](auto...) { return VK_ERROR_INITIALIZATION_FAILED; };
+    EXPECT_THROW(Accumulator(), DeviceError);
+    vk().CreateDevice = original.CreateDevice;
+    EXPECT_EQ(Accumulator().add(4), 8);
+  }
+  EXPECT_EQ(live_objects, 0);
+}
+
+TEST_F(Embedding, NoLoaderIsAnError) {
+  EXPECT_THROW(vulkan::load_api("libabsent.so.1"), DeviceError);
+  EXPECT_THROW(vulkan::load_api("libm.so.6"), DeviceError);
+}
+
+TEST_F(Embedding, IntegerIndicesAreCheckedWithoutCopyingTheState) {
+  static int submissions = 0;
+  static const auto submit = vk().QueueSubmit;
+  Accumulator model;
+  model.add(4);
+  vk().QueueSubmit = [](auto... arguments) { return ++submissions, submit(arguments...); };
+  EXPECT_EQ(model.add(4), 16);
+  EXPECT_EQ(submissions, 1);
+}
+
+TEST_F(Embedding, ModelsShareADeviceAndCallsOnOneTakeTurns) {
+  constexpr int kThreads = 4;
+  constexpr int kCalls = 50;
+  Accumulator shared;
+  Accumulator shared_on_cpu(DType::Int64, ComputeUnits::CpuOnly);
+  std::vector<std::jthread> threads;
+  for (int i = 0; i < kThreads; ++i) {
+    threads.emplace_back([&] {
+      Accumulator own;
+      for (int call = 1; call <= kCalls; ++call) {
+        EXPECT_EQ(own.add(call), call * (call + 1));
+        shared.add(call);
+        shared_on_cpu.add(call);
+      }
+    });
+  }
+  threads.clear();
+  EXPECT_EQ(shared.add(1), kThreads * kCalls * (kCalls + 1) + 2);
+  EXPECT_EQ(shared_on_cpu.add(1), kThreads * kCalls * (kCalls + 1) + 2);
+}
+
+TEST_F(Embedding, ALoadMayBeInterruptedAnywhere) {
+  count_all_objects();
+  for (int position = 0, left = 0; left <= 0; ++position) {
+    left = position + 1;
+    const Watcher watcher({.on_checkpoint = [&] {
+      if (--left == 0) throw std::exception();
+    }});
+    try {
+      const Accumulator model;
+      EXPECT_GT(left, 0);
+      EXPECT_GT(position, 5);
+    } catch (const std::exception&) {
+      EXPECT_LE(left, 0);
+    }
+    ASSERT_EQ(live_objects, 0);
+  }
+}
+
+TEST_F(Embedding, ALongLoadShowsProgressOnlyOnATerminal) {
+  const Watcher watcher({.on_progress = progress_line()});
+  std::this_thread::sleep_for(std::chrono::seconds(1));
+  testing::internal::CaptureStderr();
+  const Accumulator unseen;
+  EXPECT_EQ(testing::internal::GetCapturedStderr().find("pumice:"), std::string::npos);
+
+  int screen = 0;
+  int terminal = 0;
+  ASSERT_EQ(openpty(&screen, &terminal, nullptr, nullptr, nullptr), 0);
+  const int before = dup(STDERR_FILENO);
+  dup2(terminal, STDERR_FILENO);
+  const Accumulator seen;
+  dup2(before, STDERR_FILENO);
+  close(terminal);
+  std::string shown;
+  for (char letter = 0; read(screen, &letter, 1) == 1;) shown += letter;
+  EXPECT_NE(shown.find("\rpumice: compiling kernels, "), std::string::npos) << shown;
+  EXPECT_TRUE(shown.ends_with("\r\x1b[K"));
+}
+
+// Runs `step` `count` times, after a tenth as many in which caches and arenas may fill.
+void expect_flat_memory(int count, const std::function<void(int)>& step) {
+  const auto heap = [] { return static_cast<int64_t>(mallinfo2().uordblks + mallinfo2().hblkhd); };
+  for (int i = 0; i < count / 10; ++i) step(i);
+  const int64_t bytes = heap();
+  const int64_t objects = live_objects;
+  for (int i = 0; i < count; ++i) step(i);
+  EXPECT_EQ(live_objects, objects);
+  EXPECT_LT(heap() - bytes, 256 << 10);
+  testing::Test::RecordProperty("heap_growth", heap() - bytes);
+}
+
+TEST_F(Embedding, CallsWithChangingShapesKeepMemoryFlat) {
+  count_all_objects();
+  Accumulator model;
+  // Fifty sizes are more than the recordings that are kept, so each call makes a new one.
+  expect_flat_memory(10'000, [&](int i) {
+    if (i == 50) vk().AllocateMemory = [](auto...) { return VK_ERROR_UNKNOWN; };
+    model.add(1 + i * 7 % 50);
+  });
+}
+
+TEST_F(Embedding, LoadsAndUnloadsKeepMemoryFlat) {
+  count_all_objects();
+  expect_flat_memory(200, [](int) { EXPECT_EQ(Accumulator().add(4), 8); });
+}
+
+}  // namespace
+}  // namespace pumice

@@ -1,0 +1,40 @@
+"""The same input gives the same bits. Only a real GPU shows a race, so only it gets large models."""
+
+import pytest
+import torch
+import torchvision
+from support import BASE_TIER, DEVICE, FP16, GPU, assert_matches, randomize, save, tolerance_for
+from torch import nn
+
+import pumice
+
+IS_REAL = DEVICE["type"] != "software"
+
+
+def encoder(width, layers):
+    layer = nn.TransformerEncoderLayer(width, 4, 4 * width, batch_first=True)
+    return nn.TransformerEncoder(layer, layers, enable_nested_tensor=False)
+
+
+MODELS = {"convolution": lambda: (nn.Conv2d(3, 8, 3), (2, 3, 9, 9))}
+if IS_REAL:
+    MODELS |= {
+        "resnet": lambda: (torchvision.models.resnet18(), (1, 3, 224, 224)),
+        "mobilenet": lambda: (torchvision.models.mobilenet_v2(), (2, 3, 160, 160)),
+        "transformer": lambda: (encoder(512, 4), (1, 197, 512)),
+    }
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_thousand_replays_give_identical_bits(name):
+    module, shape = MODELS[name]()
+    x, other = torch.randn(2, *shape)
+    path = save(randomize(module), (x,))
+    for options in (GPU, FP16, BASE_TIER) if IS_REAL else (GPU,):
+        model = pumice.load(path, **options)
+        first = model(x)
+        assert_matches(first, module(x), tolerance_for(options))
+        for replay in range(1000):
+            if replay % 100 == 0:
+                model(other)  # so that a read of stale memory shows
+            assert model(x).numpy().tobytes() == first.numpy().tobytes(), (replay, options)

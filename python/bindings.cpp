@@ -6,10 +6,17 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
+#include <chrono>
+
+#include "cpu/blocks.h"
+#include "cpu/threads.h"
+#include "ir/progress.h"
 #include "ops/table.h"
 #include "reports/plan.h"
 #include "runtime/option_names.h"
+#include "vulkan/disk_cache.h"
 
 namespace nb = nanobind;
 
@@ -18,7 +25,61 @@ namespace {
 
 using HostArray = nb::ndarray<nb::ro, nb::device::cpu>;
 using OptionTexts = std::map<std::string, std::vector<std::string>>;
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+using Clock = std::chrono::steady_clock;
+
+/// Lets other threads run until the end of the scope, while Ctrl-C still works.
+class Engine {
+ public:
+  Engine() = default;
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  ~Engine() { take_lock(); }
+
+ private:
+  void take_lock() const {
+    try {
+      PyEval_RestoreThread(thread_);
+    } catch (...) {
+      // At exit, Python unwinds its daemon threads from here, which would abort the process.
+      for (;;) pause();
+    }
+  }
+
+  void check_signals() {
+    if (Clock::now() < due_) return;
+    due_ = Clock::now() + kInterval;
+    if (gettid() != getpid()) return;  // Only the main thread handles them.
+    const nb::gil_scoped_acquire locked;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  }
+
+  static constexpr std::chrono::milliseconds kInterval{50};
+  PyThreadState* thread_ = PyEval_SaveThread();
+  Clock::time_point due_ = Clock::now() + kInterval;
+  Watcher watcher_{{[this] { check_signals(); }, progress_line()}};
+};
+using Unlocked = nb::call_guard<Engine>;
+
+// A message may quote bytes of a file or of its name, which need not be UTF-8.
+nb::str readable(std::string_view text) {
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+}
+
+template <typename Failure>
+nb::handle define_error(nb::module_& module, const char* name, const char* doc, nb::handle base) {
+  PyObject* type =
+      PyErr_NewExceptionWithDoc(fmt::format("pumice.{}", name).c_str(), doc, base.ptr(), nullptr);
+  module.attr(name) = nb::handle(type);
+  const auto translate = [](const std::exception_ptr& thrown, void* as) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const Failure& error) {
+      PyErr_SetObject(static_cast<PyObject*>(as), readable(error.what()).ptr());
+    }
+  };
+  nb::register_exception_translator(translate, type);
+  return type;
+}
 
 nb::dlpack::dtype dlpack_type(DType dtype) {
   using Code = nb::dlpack::dtype_code;
@@ -76,7 +137,7 @@ std::vector<nb::ndarray<nb::numpy>> run(Session& session, const std::vector<Host
   for (const HostArray& input : inputs) arrays.push_back(borrow(input));
   std::vector<Tensor> outputs;
   {
-    const nb::gil_scoped_release unlocked;
+    const Engine unlocked;
     outputs = session.run(arrays);
   }
   std::vector<nb::ndarray<nb::numpy>> results;
@@ -84,11 +145,76 @@ std::vector<nb::ndarray<nb::numpy>> run(Session& session, const std::vector<Host
   return results;
 }
 
+nb::list states_of(Session& session) {
+  std::vector<Array> states;
+  {
+    const Engine unlocked;
+    states = session.states();
+  }
+  nb::list all;
+  for (const Array& state : states) all.append(nb::bytes(cpu::dense(state).data, state.nbytes()));
+  return all;
+}
+
+void set_states(Session& session, const std::vector<nb::bytes>& saved) {
+  const std::vector<StateSlot>& slots = session.blueprint().lowered().graph.states;
+  const auto bytes_of = [](const StateSlot& slot) { return slot.initial.nbytes(); };
+  if (!std::ranges::equal(saved, slots, {}, &nb::bytes::size, bytes_of))
+    fail("the saved state does not fit the model");
+  std::vector<Array> states;
+  for (size_t i = 0; i < slots.size(); ++i) {
+    states.push_back(Array::allocate(slots[i].initial.dtype, slots[i].initial.shape));
+    std::copy_n(saved[i].c_str(), saved[i].size(), states[i].as<char>());
+  }
+  const Engine unlocked;
+  session.set_states(states);
+}
+
+// The name, operator and reason of each op that cannot run, in order.
+auto unsupported_ops(const std::filesystem::path& path) {
+  const SourceProgram program = read_program(path, "");
+  std::vector<std::tuple<std::string, std::string, std::string>> all;
+  for (const auto& [position, reason] : ops::lower(program).unsupported)
+    all.emplace_back(program.ops[position].name, program.ops[position].target, reason);
+  return all;
+}
+
+size_t checksum(const nb::ndarray<nb::ro, uint8_t, nb::c_contig, nb::device::cpu>& bytes) {
+  constexpr int64_t kPart = 1 << 18;
+  const std::string_view all(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  std::atomic<size_t> sum = 0;
+  cpu::parallel_for(ceil_div(std::ssize(all), kPart), 1, [&](int64_t part, int64_t end) {
+    for (; part < end; ++part)
+      sum += hash_combine(part, std::hash<std::string_view>()(all.substr(part * kPart, kPart)));
+  });
+  return sum;
+}
+
 void define_module(nb::module_& module) {
-  const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
-  const nb::exception<DeviceError> device_error(module, "DeviceError", error);
+  nb::set_leak_warnings(false);  // A daemon thread may still hold a model at exit.
+  const nb::handle error =
+      define_error<Error>(module, "Error", "A bad file, input or option, or an op that cannot run.",
+                          PyExc_RuntimeError);
+  define_error<DeviceError>(module, "DeviceError", "The device failed or is missing.", error);
   module.attr("__version__") = PUMICE_VERSION;
-  module.def("take_notes", [] { return std::exchange(notes, {}); });
+  module.def("take_notes", [] {
+    nb::list all;
+    for (const std::string& note : std::exchange(notes, {})) all.append(readable(note));
+    return all;
+  });
+  module.def("option_names", [] {
+    std::vector<std::tuple<std::string, std::string>> all;
+    for (const OptionName& option : option_names()) all.emplace_back(option.name, option.help);
+    return all;
+  });
+  module.def("check_options", [](const OptionTexts& texts) { options_from(texts); });
+  module.def("cache_directory", vulkan::cache_directory);
+  module.def("was_forked", vulkan::was_forked);
+  module.def("checksum", checksum, Unlocked());
+  module.def("has_operator", [](const std::string& target) {
+    return ops::Table::instance().find(target) != nullptr;
+  });
+  module.def("unsupported_ops", unsupported_ops, Unlocked());
   module.def("operators", [] {
     std::vector<std::string> targets;
     for (const auto& [target, _] : ops::Table::instance().definitions()) targets.push_back(target);
@@ -109,10 +235,17 @@ void define_module(nb::module_& module) {
   nb::class_<Session>(module, "Session")
       .def("__init__",
            [](Session* self, const std::filesystem::path& path, const OptionTexts& options) {
-             const nb::gil_scoped_release unlocked;
+             const Engine unlocked;
              new (self) Session(path, options_from(options));
            })
       .def("run", run)
+      .def("states", states_of)
+      .def("set_states", set_states)
+      .def("file",
+           [](const Session& self) {
+             const Bytes file = self.file()->contents();
+             return nb::bytes(file.data.data(), file.data.size());
+           })
       .def("reset", &Session::reset, Unlocked())
       .def(
           "plan_json", [](const Session& self) { return reports::plan_of(self).json(); },

@@ -2,13 +2,17 @@
 
 model = pumice.load("model.pt2", precision="fp16")
 y = model(x)
+
+model = pumice.compile(module, (x,))  # exports and loads in one step
+model = torch.compile(module, backend="pumice")
 """
 
+from pumice._compile import compile
 from pumice._core import DeviceError, Error, __version__
 from pumice._model import Model, TensorInfo, devices, load, plan
 from pumice._plan import Plan
 
-Error.__module__ = DeviceError.__module__ = __name__
+Model.__module__ = __name__  # the name that pickles hold
 
 __all__ = [
     "DeviceError",
@@ -17,6 +21,7 @@ __all__ = [
     "Plan",
     "TensorInfo",
     "__version__",
+    "compile",
     "devices",
     "load",
     "plan",

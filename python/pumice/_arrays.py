@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from pumice._core import Error
 
+_DLPACK_CPU = 1
+
 
 def is_torch(value: object) -> bool:
     # If PyTorch was never imported, no value can be one of its tensors.
@@ -15,16 +17,40 @@ def is_torch(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def _as_numpy(value: Any) -> NDArray[Any]:
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+        return np.asarray(value)
+    return np.from_dlpack(value)
+
+
+def _from_torch(tensor: Any, name: str) -> Any:
+    dtype, torch = tensor.dtype, sys.modules["torch"]
+    is_8_bit_float = dtype.is_floating_point and dtype.itemsize == 1
+    if dtype.is_complex or is_8_bit_float or tensor.is_quantized:
+        raise Error(f"the input {name} must be an array of real numbers; it got {dtype}")
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta:
+        raise Error(f"the input {name} must be a dense tensor that holds data")
+    tensor = tensor.detach().cpu().resolve_neg()
+    return tensor if dtype.is_signed or dtype.itemsize == 1 else as_input(tensor.numpy(), name)
+
+
 def as_input(value: Any, name: str) -> Any:
     """`value` in a form that the engine reads in place, copied only if it has to be."""
     if is_torch(value):
-        return value.detach().cpu().resolve_neg()
-    if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
-        value = np.from_dlpack(value)
-    array = np.asarray(value)
+        return _from_torch(value, name)
+    try:
+        array = _as_numpy(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _DLPACK_CPU:
+            return value  # NumPy lacks bfloat16, which the engine has.
+        raise Error(f"the input {name} is not an array in host memory: {error}") from None
+    if array.dtype.name == "bfloat16":  # of the ml_dtypes package
+        return array.astype(np.float32)
     if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
         raise Error(f"the input {name} must be an array of real numbers; it got {array.dtype}")
     if array.dtype.kind == "u" and array.dtype.itemsize > 1:
+        if array.size > 0 and array.max() > np.iinfo(np.int64).max:
+            raise Error(f"the input {name} has the value {array.max()}, which int64 cannot hold")
         return array.astype(np.int64)
     if not array.dtype.isnative or not array.flags.aligned:
         return array.astype(array.dtype.newbyteorder("="))
@@ -40,9 +66,9 @@ def writable_copy(value: Any) -> Any:
 
 def write_back(original: Any, updated: Any) -> None:
     if is_torch(original):
-        original.detach().copy_(updated)
-    elif isinstance(original, np.ndarray) and original.flags.writeable:
-        original[...] = updated
+        original.detach().copy_(sys.modules["torch"].as_tensor(updated))
+    elif (array := _as_numpy(original)).flags.writeable:
+        array[...] = updated
 
 
 def as_output(array: NDArray[Any], dtype: str, for_torch: bool) -> Any:

@@ -1,18 +1,25 @@
 import json
 import os
-import warnings
+import pathlib
+import tempfile
+import threading
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from pumice import _arrays, _core
+from pumice._core import Error
 from pumice._nesting import CallingConvention
 from pumice._plan import Plan
+from pumice._warn import warn
 
 Path = str | os.PathLike[str]
 Option = str | int | os.PathLike[str] | Iterable[str] | None
+_PICKLE_VERSION = 1
 
 
 class TensorInfo(NamedTuple):
+    """One of a model's inputs or outputs."""
+
     name: str
     dtype: str
     shape: tuple[int, ...]
@@ -26,80 +33,155 @@ def _option_texts(options: dict[str, Option]) -> dict[str, list[str]]:
             texts[name] = [entry.strip() for entry in value.split(",")]
         elif isinstance(value, str | int | os.PathLike):
             texts[name] = [str(value)]
+        elif isinstance(value, Iterable):
+            texts[name] = [str(entry) for entry in value]
         elif value is not None:
-            texts[name] = list(value)
+            texts[name] = [str(value)]
     return texts
 
 
-def _warn_of_notes(stacklevel: int = 3) -> None:
+def _warn_of_notes() -> None:
     for note in _core.take_notes():
-        warnings.warn(note, stacklevel=stacklevel)
+        warn(note)
 
 
 def _described(tensors: list[tuple[str, str, list[int]]]) -> tuple[TensorInfo, ...]:
     return tuple(TensorInfo(name, dtype, tuple(shape)) for name, dtype, shape in tensors)
 
 
-class Model:
-    """A loaded model, called as the original was. `pumice.load` makes one.
+class _Loaded:
+    """A session, and what calls need to know of it."""
 
-    NumPy arrays give NumPy arrays, and PyTorch tensors give tensors. Results own their memory.
-    """
-
-    inputs: tuple[TensorInfo, ...]
-    """The tensors among the arguments, flattened in order."""
-    outputs: tuple[TensorInfo, ...]
-    device: str
-    """The name of the GPU, or "cpu"."""
-
-    def __init__(self, path: Path, **options: Option) -> None:
+    def __init__(self, path: Path, options: dict[str, list[str]]) -> None:
         try:
-            self._session = _core.Session(path, _option_texts(options))
+            self.session = _core.Session(path, options)
         finally:
-            _warn_of_notes(stacklevel=4)
-        self._convention = CallingConvention(self._session.calling_convention())
-        self._mutated = self._session.mutated_inputs()
-        self.inputs = _described(self._session.inputs())
-        self.outputs = _described(self._session.outputs())
-        self.device = self._session.device()
+            _warn_of_notes()
+        try:
+            self.convention = CallingConvention(self.session.calling_convention())
+        except (KeyError, TypeError, ValueError) as error:
+            raise Error(f"{path}: its description of the arguments is damaged") from error
+        self.mutated = self.session.mutated_inputs()
+        self.inputs = _described(self.session.inputs())
+        self.outputs = _described(self.session.outputs())
+        self.device = self.session.device()
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        given = self._convention.flatten(args, kwargs)
+    def run(self, given: list[Any], for_torch: bool) -> list[Any]:
         inputs = [
             _arrays.as_input(x, info.name) for x, info in zip(given, self.inputs, strict=True)
         ]
-        for position in self._mutated:
+        for position in self.mutated:
             inputs[position] = _arrays.writable_copy(inputs[position])
         try:
-            outputs = self._session.run(inputs)
+            outputs = self.session.run(inputs)
         finally:
             _warn_of_notes()
-        for position in self._mutated:
+        for position in self.mutated:
             _arrays.write_back(given[position], inputs[position])
-        for_torch = any(map(_arrays.is_torch, given))
         pairs = zip(outputs, self.outputs, strict=True)
-        return self._convention.nest(
-            [_arrays.as_output(y, info.dtype, for_torch) for y, info in pairs]
-        )
+        return [_arrays.as_output(y, info.dtype, for_torch) for y, info in pairs]
+
+
+def _restore(saved: dict[str, Any]) -> _Loaded:
+    options = saved["options"]
+    if _core.was_forked() and options.get("compute_units") != ["gpu_only"]:
+        # With no device named, the CPU is used and a note says why.
+        options = {name: value for name, value in options.items() if name != "device"}
+    with tempfile.TemporaryDirectory(prefix="pumice-") as folder:
+        path = pathlib.Path(folder, os.path.basename(saved["name"]))
+        path.write_bytes(saved["file"])
+        loaded = _Loaded(path, options)
+    loaded.session.set_states(saved["states"])
+    return loaded
+
+
+class Model:
+    """A loaded model, called as the original was. `pumice.load` and `pumice.compile` make one.
+
+    NumPy arrays give NumPy arrays, and PyTorch tensors give tensors. Results own their memory.
+    Calls may come from any thread, and take turns. A pickle holds the file, the options and the
+    state, and is loaded on first use.
+    """
+
+    def __init__(self, path: Path, **options: Option) -> None:
+        self._name = os.fsdecode(path)
+        self._options = _option_texts(options)
+        self._lock = threading.Lock()
+        # Or else a pickle's contents. A worker that failed while unpickling would hang its pool.
+        self._held: _Loaded | dict[str, Any] = _Loaded(self._name, self._options)
+
+    @property
+    def _loaded(self) -> _Loaded:
+        if self._needs_loading():
+            with self._lock:
+                if self._needs_loading():
+                    self._held = _restore(self.__getstate__())
+        assert isinstance(self._held, _Loaded)
+        return self._held
+
+    def _needs_loading(self) -> bool:
+        return isinstance(self._held, dict) or (self._held.device != "cpu" and _core.was_forked())
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        """The tensors and dynamic integers among the arguments, flattened in order."""
+        return self._loaded.inputs
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        """The tensors and dynamic numbers among the results, flattened in order."""
+        return self._loaded.outputs
+
+    @property
+    def device(self) -> str:
+        """The name of the GPU, or "cpu"."""
+        return self._loaded.device
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Runs the model. A call that raises Error or is interrupted leaves its state as it was."""
+        loaded = self._loaded
+        given = loaded.convention.flatten(args, kwargs)
+        return loaded.convention.nest(loaded.run(given, any(map(_arrays.is_torch, given))))
 
     def plan(self) -> Plan:
         """Where each op runs and why, read from the schedule that calls use."""
-        return Plan(self._session.plan_json())
+        return Plan(self._loaded.session.plan_json())
 
     def reset(self) -> None:
         """Puts buffers that calls have changed back to their saved values."""
-        self._session.reset()
+        self._loaded.session.reset()
+
+    def __repr__(self) -> str:
+        return f"<pumice.Model {os.path.basename(self._name)}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        if isinstance(self._held, dict):
+            return self._held
+        return {
+            "format_version": _PICKLE_VERSION,
+            "name": self._name,
+            "options": self._options,
+            "file": self._held.session.file(),
+            "states": self._held.session.states(),
+        }
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        if saved["format_version"] > _PICKLE_VERSION:
+            raise Error("this model was pickled by a later release of Pumice")
+        self._name, self._options, self._held = saved["name"], saved["options"], saved
+        self._lock = threading.Lock()
 
 
 def load(path: Path, **options: Option) -> Model:
-    """Opens a file written by `torch.export.save`, and compiles it.
+    """Opens a file written by `torch.export.save`, or an ExecuTorch .pte, and compiles it.
 
-    The file stays mapped, so it must not be overwritten while the model lives.
+    The file stays mapped. It may be removed or replaced by a rename, but not overwritten.
 
     Args:
         device: an index or part of a name. Default: the best hardware GPU, or else the CPU.
         compute_units: "all", "gpu_only" or "cpu_only".
         precision: "model" or "fp16".
+        weights: "model", "int8" or "int4".
         target: a built-in profile's name or a profile's JSON file, to keep the device within.
         tuning: a file from `pumice tune`. Default: the one in the cache folder.
         method: which model to load, from an archive that holds several.

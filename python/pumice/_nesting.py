@@ -1,13 +1,14 @@
 """Flattens arguments, and nests results, as the exported program does."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from pumice._core import Error
 
 # None for a leaf, otherwise {"kind", "keys", "children"}.
 Tree = dict[str, Any] | None
+_FIELDS = ("collections.namedtuple", "dataclass")
 
 
 class Record(dict[str, Any]):
@@ -25,9 +26,13 @@ class Record(dict[str, Any]):
         return super().__getitem__(key) if isinstance(key, str) else tuple(self.values())[key]
 
 
+class Fields(tuple[Any, ...]):
+    """Stands in for a named tuple or a dataclass: a tuple whose items are also attributes."""
+
+
 def _children_of(value: Any, tree: dict[str, Any], path: str) -> list[tuple[str, Any]]:
     keys, count = tree["keys"], len(tree["children"])
-    if keys is None:
+    if keys is None or (tree["kind"] in _FIELDS and type(value) in (tuple, list)):
         if not isinstance(value, Sequence) or len(value) != count:
             raise Error(f"{path} must be a tuple or list of {count}, as when it was exported")
         return [(f"{path}[{i}]", item) for i, item in enumerate(value)]
@@ -51,6 +56,10 @@ def _nest(leaves: Iterator[Any], tree: Tree) -> Any:
     items = [_nest(leaves, child) for child in tree["children"]]
     if tree["keys"] is None:
         return items if tree["kind"] == "builtins.list" else tuple(items)
+    if tree["kind"] in _FIELDS:
+        fields = Fields(items)
+        vars(fields).update(zip(tree["keys"], items, strict=True))
+        return fields
     is_plain = tree["kind"].startswith(("builtins.", "collections."))
     return (dict if is_plain else Record)(zip(tree["keys"], items, strict=True))
 
@@ -68,6 +77,8 @@ class CallingConvention:
         self._outputs: list[Any] = described["outputs"]
         self._results: Tree = described["results"]
         self._is_flat = not any(self._trees) and not any(self._inputs)
+        self.rebuild: Callable[[list[Any]], Any] | None = None
+        """Nests the leaves of the results in their own classes, where those are at hand."""
 
     def flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         """The tensors among the arguments, each of which may be given by position or by name."""
@@ -90,7 +101,7 @@ class CallingConvention:
         for (path, value), frozen in zip(leaves, self._inputs, strict=True):
             if frozen is None:
                 tensors.append(value)
-            elif hasattr(value, "shape") or not _is_same(value, frozen["value"]):
+            elif getattr(value, "shape", ()) != () or not _is_same(value, frozen["value"]):
                 raise Error(f"{path} was fixed at {frozen['value']!r} when the model was exported")
         return tensors
 
@@ -102,7 +113,8 @@ class CallingConvention:
                 return kind["value"]
             return next(remaining).item() if kind == "number" else next(remaining)
 
-        return _nest(map(leaf, self._outputs), self._results)
+        leaves = map(leaf, self._outputs)
+        return self.rebuild(list(leaves)) if self.rebuild else _nest(leaves, self._results)
 
 
 def _is_same(value: Any, saved: Any) -> bool:

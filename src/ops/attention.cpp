@@ -115,6 +115,11 @@ void define_attention(Table& table) {
                "query key value attn_mask=None dropout_p=0.0 is_causal=False scale=None "
                "enable_gqa=False",
                attention);
+  // What torch.compile makes of it. The second result is for the backward pass.
+  table.define("_scaled_dot_product_flash_attention_for_cpu",
+               "query key value dropout_p=0.0 is_causal=False attn_mask=None scale=None "
+               "enable_gqa=True",
+               attention);
 }
 
 }  // namespace pumice::ops

@@ -1,10 +1,20 @@
+import collections
+import copy
+import dataclasses
+import multiprocessing
+import operator
+import os
+import pickle
+import signal
 import subprocess
 import sys
+import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from support import CPU, EXAMPLES, GPU, assert_matches, save
+from support import CPU, EXAMPLES, GPU, MIXED, assert_matches, save
 
 import pumice
 
@@ -74,3 +84,119 @@ def test_pytorch_is_not_needed():
     )
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=EXAMPLES, text=True)
     assert printed == "(1, 10) False\n"
+
+
+Point = collections.namedtuple("Point", "x y")
+torch.utils._pytree._register_namedtuple(Point, serialized_type_name="tests.Point")
+
+
+@dataclasses.dataclass
+class Box:
+    size: torch.Tensor
+    label: torch.Tensor | None = None
+
+
+torch.export.register_dataclass(Box, serialized_type_name="tests.Box")
+
+
+def test_named_tuples_dataclasses_and_default_dicts():
+    def function(point, box):
+        return Point(point.y, Box(box.size * 2)), collections.defaultdict(list, x=point.x + 1)
+
+    a, b, c = torch.randn(3, 2)
+    model = pumice.load(save(function, (Point(a.clone(), b.clone()), Box(c.clone()))), **CPU)
+    for point in (Point(a, b), (a, b)):
+        first, second = pickle.loads(pickle.dumps(model(point, Box(c))))
+        assert_matches([first.x, first[1].size, second["x"]], [b, c * 2, a + 1])
+
+
+class Foreign:
+    """An array of another library."""
+
+    def __init__(self, tensor):
+        self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+
+
+def test_dlpack_and_odd_arrays():
+    model = pumice.load(save(lambda x: x * 2, (torch.zeros(2, 3),)), **CPU)
+    x = torch.arange(6.0).view(3, 2).T
+    packed = np.zeros((2, 3), [("tag", "u1"), ("value", "f4")])
+    packed["value"] = x
+    with pytest.warns(UserWarning, match="bfloat16, and is converted"):
+        for given in (Foreign(x), Foreign(x.bfloat16()), packed["value"], memoryview(x.numpy())):
+            np.testing.assert_array_equal(model(given), x * 2)
+    for bad in (x.cfloat(), x.to_sparse(), x.to("meta"), [[1.0], [2.0, 3.0]], None):
+        with pytest.raises(pumice.Error, match="the input args_0"):
+            model(bad)
+
+
+class Counter(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.tensor([10.0, 20.0]))
+
+    def forward(self, x):
+        return self.total.add_(x).clone()
+
+
+ONES = np.ones(2, np.float32)
+
+
+@pytest.mark.parametrize("options", [GPU, CPU])
+def test_a_pickle_has_the_file_and_the_state(options):
+    path = save(Counter(), (torch.ones(2),))
+    model = pumice.load(path, **options)
+    path.unlink()
+    model(ONES)
+    for other in (pickle.loads(pickle.dumps(copy.deepcopy(model))), model):
+        assert (other(ONES).tolist(), other.device) == ([12, 22], model.device)
+        other.reset()
+        assert other(ONES).tolist() == [11, 21]
+
+
+def test_a_pickle_of_format_1():
+    model = pickle.loads((Path(__file__).parents[1] / "stored/model-1.pickle").read_bytes())
+    assert model(ONES).tolist() == [12, 22]
+
+
+@pytest.mark.filterwarnings("ignore:no GPU")
+@pytest.mark.parametrize("start", ["spawn", "fork"])
+def test_worker_processes(start):
+    model, x = pumice.load(EXAMPLES / "digits.pt2", **MIXED), np.load(EXAMPLES / "digit.npy")
+    context = multiprocessing.get_context(start)
+    with context.Pool(1) as pool:
+        assert_matches(pool.apply_async(model, (x,)).get(60), torch.from_numpy(model(x)))
+        device = pool.apply(operator.attrgetter("device"), (model,))
+    assert device == ("cpu" if start == "fork" else model.device)
+    child = context.Process(target=model, args=(x,))  # A fork inherits it, with no pickle.
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+def test_an_overwritten_file_is_an_error_and_a_replaced_one_is_not(tmp_path):
+    path, x = tmp_path / "m.pt2", np.load(EXAMPLES / "digit.npy")
+    path.write_bytes((EXAMPLES / "digits.pt2").read_bytes())
+    first = pumice.load(path, **CPU)
+    expected = first(x)
+    path.unlink()
+    path.write_bytes((EXAMPLES / "digits.pt2").read_bytes())
+    second = pumice.load(path, **CPU)
+    path.write_bytes(b"")
+    np.testing.assert_array_equal(first(x), expected)
+    with pytest.raises(pumice.Error, match="overwritten after it was loaded"):
+        second(x)
+
+
+@pytest.mark.parametrize("options", [MIXED, CPU])
+def test_other_threads_run_and_ctrl_c_stops_a_call(options):
+    class Slow(Counter):
+        def forward(self, x, limit):
+            start = (torch.tensor(0), super().forward(x))
+            return torch.while_loop(lambda i, y: i < limit, lambda i, y: (i + 1, y + 0), start)[1]
+
+    model = pumice.load(save(Slow(), (torch.ones(2), torch.tensor(1))), **options)
+    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        model(ONES, np.int64(2**60))
+    assert model(ONES, np.int64(1)).tolist() == [11, 21]

@@ -1,0 +1,160 @@
+"""Exports and loads in one step. PyTorch is imported only when that is asked for."""
+
+import os
+import pathlib
+import tempfile
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from pumice import _core
+from pumice._core import Error
+from pumice._model import Model, Option, Path, _option_texts
+
+
+def compile(
+    module: Any,
+    args: Any = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    dynamic_shapes: Any = None,
+    save: Path | None = None,
+    **options: Option,
+) -> Model:
+    """Exports a PyTorch model and loads it.
+
+    An op that Pumice lacks is replaced by PyTorch's own decomposition of it. All others stay whole.
+    The weights are copied, so later changes to `module` do not show.
+
+    Args:
+        module: a module, usually in eval mode; a function of tensors; or an ExportedProgram.
+        args, kwargs: example arguments, as tensors or NumPy arrays. One tensor needs no tuple.
+        dynamic_shapes: the sizes that may vary, as for `torch.export.export`.
+        save: where to keep the .pt2 file, for `pumice.load` and the `pumice` command.
+        options: those of `pumice.load`.
+
+    Raises:
+        Error: the model cannot be exported, an option is bad, or an op cannot run.
+        DeviceError: the device failed or is missing.
+    """
+    _core.check_options(_option_texts(options))
+    program = _export(module, args, dict(kwargs or {}), dynamic_shapes)
+    target = pathlib.Path(save or f"{type(module).__name__}.pt2")
+    try:
+        # Beside the target, so that a rename makes it appear whole.
+        with tempfile.TemporaryDirectory(prefix=".pumice-", dir=save and target.parent) as folder:
+            path = pathlib.Path(folder, target.name)
+            _save_decomposed(program, path)
+            if save:
+                os.replace(path, target)
+            model = Model(save or path, **options)
+    except Error as error:
+        raise type(error)(str(error).replace(f"{folder}/", "")) from error.__cause__
+    except OSError as error:
+        raise Error(f"cannot write {target}: {error.strerror}") from error
+    model._loaded.convention.rebuild = program.call_spec.out_spec.unflatten
+    return model
+
+
+def _as_module(function: Callable[..., Any]) -> Any:
+    import torch
+
+    if isinstance(function, torch.nn.Module):
+        return getattr(function, "_orig_mod", function)  # under torch.compile
+    module = torch.nn.Module()
+    module.forward = function
+    return module
+
+
+def _export(module: Any, args: Any, kwargs: dict[str, Any], dynamic_shapes: Any) -> Any:
+    import torch
+    from torch.utils._pytree import tree_map
+
+    if isinstance(module, torch.export.ExportedProgram):
+        return module
+    seen: set[int] = set()
+
+    def example(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return torch.from_numpy(value.astype(value.dtype.newbyteorder("="), order="C"))
+        # Given one tensor for two arguments, export would read the same argument for both.
+        if isinstance(value, torch.Tensor) and id(value) in seen:
+            return value.clone()
+        seen.add(id(value))
+        return value
+
+    args = tuple(args) if type(args) in (tuple, list) else (args,)
+    args, kwargs = tree_map(example, (args, kwargs))
+    try:
+        with torch.no_grad():
+            return torch.export.export(
+                _as_module(module), args, kwargs, dynamic_shapes=dynamic_shapes
+            )
+    except Exception as error:  # It may come from the user's code, so it may be of any kind.
+        raise Error(
+            f"torch.export cannot trace this model: {error}\n"
+            'torch.compile(module, backend="pumice") takes any Python code.'
+        ) from error
+
+
+def _name_tuples(spec: Any) -> None:
+    """Named tuples cannot be saved until they are given a name to be saved under."""
+    from collections import namedtuple
+
+    from torch.utils import _pytree
+
+    kind = spec.context
+    if spec.type is namedtuple and kind not in _pytree.SUPPORTED_SERIALIZED_TYPES:
+        name = f"{kind.__module__}.{kind.__qualname__}"
+        _pytree._register_namedtuple(kind, serialized_type_name=name)
+    for child in spec.children() if hasattr(spec, "children") else spec.children_specs:
+        _name_tuples(child)
+
+
+def _save(program: Any, path: pathlib.Path) -> set[str]:
+    """Gives the operators in the file that cannot run."""
+    import torch
+
+    examples, program.example_inputs = program.example_inputs, None  # They would be pickled.
+    try:
+        with path.open("wb") as file, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            torch.export.save(program, file)
+    except (NotImplementedError, RuntimeError) as error:
+        raise Error(f"torch.export cannot save this model: {error}") from error
+    finally:
+        program.example_inputs = examples
+    return {target for _, target, _ in _core.unsupported_ops(path)}
+
+
+def _save_decomposed(program: Any, path: pathlib.Path) -> None:
+    import torch
+
+    for spec in program.call_spec:
+        _name_tuples(spec)
+    if _has_subclass_weights(program):
+        program = program.run_decompositions({})  # which splits them into plain tensors
+    lacking = at_first = _save(program, path)
+    if not lacking:
+        return
+    known = {**torch._decomp.decomposition_table, **torch.export.default_decompositions()}
+    decomposed, table = program, {}
+    while more := {
+        op: rule for op, rule in known.items() if str(op) in lacking - {*map(str, table)}
+    }:
+        table |= more
+        try:
+            decomposed = decomposed.run_decompositions(table)
+        except Exception:  # A decomposition need not cover every argument.
+            break
+        lacking = _save(decomposed, path)
+    if not lacking <= at_first:
+        _save(program, path)  # so that the error speaks of the user's ops
+
+
+def _has_subclass_weights(program: Any) -> bool:
+    from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+    return any(map(is_traceable_wrapper_subclass, program.state_dict.values()))

@@ -1,0 +1,116 @@
+"""The backend of `torch.compile(model, backend="pumice")`, which PyTorch finds by itself.
+
+`options={...}` takes those of `pumice.load`. `report()` says what stayed in PyTorch.
+"""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
+
+from pumice import _core
+from pumice._model import Option, _option_texts
+from pumice._warn import callers, warn
+from pumice.backend._report import GraphReport, Report
+from pumice.backend._split import split
+
+__all__ = ["Report", "report"]
+
+
+def report() -> Report:
+    """Which ops stay in PyTorch, in the graphs compiled since `torch.compiler.reset()`."""
+    return Report(_backend.graphs)
+
+
+def _needs_gradients(module: Any) -> bool:
+    computed = (node for node in module.graph.nodes if node.op != "placeholder")
+    values = torch.utils._pytree.tree_leaves([node.meta.get("example_value") for node in computed])
+    return any(isinstance(value, torch.Tensor) and value.grad_fn is not None for value in values)
+
+
+def _decompositions() -> dict[Any, Any]:
+    """PyTorch's own, for the ops that Pumice lacks. Random ones keep their own sequence."""
+    return {
+        op: rule
+        for op, rule in torch._decomp.core_aten_decompositions().items()
+        if not _core.has_operator(str(op)) and torch.Tag.nondeterministic_seeded not in op.tags
+    }
+
+
+def _weight_positions() -> set[int]:
+    """Of the inputs that are parameters or buffers, and that the graph does not write to."""
+    traced = torch._guards.TracingContext.get().fw_metadata
+    return set(traced.static_input_indices) - set(traced.mutated_inp_runtime_indices)
+
+
+class _Backend:
+    __name__ = "pumice"
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.graphs: list[GraphReport] = []
+        self._warned: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    def __call__(
+        self,
+        module: Any,
+        examples: list[Any],
+        *,
+        mode: str | None = None,  # Inductor's modes mean nothing here.
+        options: dict[str, Option] | None = None,
+    ) -> Callable[..., Any]:
+        _core.check_options(_option_texts(options or {}))
+
+        def for_training(graph: Any, _: list[Any]) -> Any:
+            self._leave_in_pytorch(graph)
+            return make_boxed_func(graph)
+
+        def for_inference(graph: Any, _: list[Any]) -> Any:
+            entry = GraphReport()
+            self.graphs.append(entry)
+            split(graph, _weight_positions(), options or {}, entry)
+            if entry.left:
+                warn(f"some ops stay in PyTorch:\n{entry.describe_left()}")
+            return make_boxed_func(graph)
+
+        if _needs_gradients(module):
+            self._leave_in_pytorch(module)
+            compiled: Callable[..., Any] = module.forward
+        else:
+            # This makes the graph functional, and afterwards restores its writes and aliases.
+            compiled = aot_autograd(
+                inference_compiler=for_inference,
+                fw_compiler=for_training,
+                bw_compiler=lambda graph, _: make_boxed_func(graph),
+                decompositions=_decompositions(),
+            )(module, examples)
+        return compiled
+
+    def _leave_in_pytorch(self, module: Any) -> None:
+        entry = GraphReport()
+        for node in module.graph.nodes:
+            if node.op.startswith("call"):
+                entry.leave(node, "the call needs gradients")
+        self.graphs.append(entry)
+        # One warning for each compiled model, however many graphs it breaks into.
+        owners = [
+            frame.f_locals["self"]
+            for frame in callers()
+            if frame.f_globals.get("__name__") == "torch._dynamo.eval_frame"
+            and "self" in frame.f_locals
+        ]
+        owner = owners[-1] if owners else self
+        if owner not in self._warned:
+            self._warned.add(owner)
+            warn(
+                "this call needs gradients, so it runs in PyTorch. "
+                "For Pumice to run it, call the model under torch.no_grad()"
+            )
+
+
+_backend = _Backend()

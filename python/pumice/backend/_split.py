@@ -1,0 +1,147 @@
+"""Replaces each run of ops that Pumice can run by one call."""
+
+import itertools
+import operator
+from typing import Any
+
+import torch
+
+from pumice import _core
+from pumice._core import Error
+from pumice._model import Option
+from pumice.backend._part import Part, is_work, unsupported_ops
+from pumice.backend._pt2 import hint_of, obstacle_in, target_of
+from pumice.backend._report import GraphReport
+
+# For each node that stays in PyTorch, the reason; empty where nothing is lost by that.
+Reasons = dict[Any, str]
+
+
+def split(module: Any, weights: set[int], options: dict[str, Option], report: GraphReport) -> None:
+    """`weights` are the positions of the inputs that rarely change."""
+    graph = module.graph
+    placeholders = graph.find_nodes(op="placeholder")
+    constants = {*(placeholders[i] for i in weights), *graph.find_nodes(op="get_attr")}
+    symbols = {
+        node.meta["val"].node.expr: node
+        for node in placeholders
+        if isinstance(node.meta.get("val"), torch.SymInt) and node.meta["val"].node.expr.is_Symbol
+    }
+    reasons = dict.fromkeys(_views_that_must_alias(graph), "")
+    for node in _calls(graph):
+        if node not in reasons and (reason := _obstacle(node)):
+            reasons[node] = reason
+    pending, runs = _runs(_calls(graph), reasons), []
+    while pending:
+        run = pending.pop()
+        if refused := _refusals(run, symbols):
+            reasons |= refused
+            pending += _runs(run, reasons)
+        else:
+            runs.append(run)
+
+    for node in _calls(graph):
+        if reasons.get(node) and is_work(node):
+            report.leave(node, reasons[node])
+    for run in runs:
+        inputs, outputs, extracted = _extract(run, symbols)
+        fixed = [i for i, node in enumerate(inputs) if node in constants and _is_static(node)]
+        name = f"pumice_{report.parts}"
+        setattr(module, name, Part(extracted, fixed, options, report))
+        # Constants may be fetched in the middle of the run.
+        with graph.inserting_before(run[-1].next):
+            part = graph.create_node("get_attr", name)
+            call = graph.call_method("run", (part, *inputs))
+            for i, output in enumerate(outputs):
+                result = graph.call_function(operator.getitem, (call, i))
+                result.meta = output.meta
+                output.replace_all_uses_with(result)
+        for node in reversed(run):
+            graph.erase_node(node)
+    module.recompile()
+
+
+def _calls(graph: Any) -> list[Any]:
+    return [node for node in graph.nodes if node.op == "call_function"]
+
+
+def _is_static(node: Any) -> bool:
+    value = node.meta["val"]
+    return isinstance(value, torch.Tensor) and all(isinstance(size, int) for size in value.shape)
+
+
+def _obstacle(node: Any) -> str | None:
+    if node.target is operator.getitem:
+        return None  # It goes where its tuple does.
+    if not _core.has_operator(target_of(node)):
+        return "Pumice does not have this operator"
+    if isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable:
+        return "it writes in place"
+    return obstacle_in([other.meta.get("val") for other in (node, *node.all_input_nodes)])
+
+
+def _is_view(node: Any) -> bool:
+    if node.target is operator.getitem:
+        return _is_view(node.args[0])
+    return getattr(node.target, "is_view", False) or target_of(node) == "aten._unsafe_view.default"
+
+
+def _views_that_must_alias(graph: Any) -> set[Any]:
+    """Pumice's results are copies. That shows where results of the graph share their memory, and
+    where an op reaches into the memory around its input."""
+    *_, output = graph.nodes
+    by_storage: dict[Any, list[Any]] = {}
+    for node in output.all_input_nodes:
+        if isinstance(value := node.meta.get("val"), torch.Tensor) and not obstacle_in(value):
+            by_storage.setdefault(value.untyped_storage(), []).append(node)
+    pending = [node for nodes in by_storage.values() if len(nodes) > 1 for node in nodes]
+    for node in _calls(graph):
+        if "as_strided" in target_of(node) and not _fills_storage(node.args[0].meta["val"]):
+            pending.append(node)
+    views = set()
+    while pending:
+        node = pending.pop()
+        if node not in views and (_is_view(node) or "as_strided" in target_of(node)):
+            views.add(node)
+            pending.append(node.args[0])
+    return views
+
+
+def _fills_storage(value: Any) -> bool:
+    own = hint_of(value.numel()) or 0
+    return bool(own * value.element_size() == hint_of(value.untyped_storage().nbytes()))
+
+
+def _runs(nodes: list[Any], reasons: Reasons) -> list[list[Any]]:
+    def is_ours(node: Any) -> bool:
+        return is_ours(node.args[0]) if node.target is operator.getitem else node not in reasons
+
+    runs = [list(run) for ours, run in itertools.groupby(nodes, is_ours) if ours]
+    return [run for run in runs if any(is_work(node) and not _is_view(node) for node in run)]
+
+
+def _refusals(run: list[Any], symbols: dict[Any, Any]) -> Reasons:
+    try:
+        refused = unsupported_ops(_extract(run, symbols)[2])
+    except Error as error:
+        return dict.fromkeys(run, str(error).partition("graph: ")[2] or str(error))
+    # Ops after the first may fail only because it has.
+    reasons = {name: reason for name, target, reason in refused if target == refused[0][1]}
+    return {node: reasons[node.name] for node in run if node.name in reasons}
+
+
+def _extract(run: list[Any], symbols: dict[Any, Any]) -> tuple[list[Any], list[Any], Any]:
+    """The inputs and outputs of `run`, and a module that computes the one from the other."""
+    members = set(run)
+    read = [given for node in run for given in node.all_input_nodes if given not in members]
+    # The symbols come first, so that every other size is known as an expression of them.
+    inputs = list(dict.fromkeys([*symbols.values(), *read]))
+    outputs = [node for node in run if not members.issuperset(node.users)]
+    graph, copies = torch.fx.Graph(), {}
+    for node in inputs:
+        copies[node] = graph.placeholder(f"input_{len(copies)}")
+        copies[node].meta["val"] = node.meta["val"]
+    for node in run:
+        copies[node] = graph.node_copy(node, copies.__getitem__)
+    graph.output([copies[node] for node in outputs])
+    return inputs, outputs, torch.fx.GraphModule({}, graph)

@@ -1,0 +1,31 @@
+"""Notices when a weight has changed, by whatever route.
+
+A tensor's version counter misses writes through `.data`, and reading every weight for every call
+would take longer than the call. But storage that is marked copy-on-write loses the mark as soon as
+anything may write to it, and with no copy alive that costs nothing. So only storage that has lost
+its mark is read again.
+"""
+
+import contextlib
+import weakref
+from typing import Any
+
+import torch
+
+from pumice import _core
+
+_checksums: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+
+
+def fingerprint(weight: Any) -> tuple[int, int]:
+    """Differs if the elements do."""
+    storage = weight.untyped_storage()
+    checksum = _checksums.get(storage) if torch._C._is_cow_tensor(weight) else None
+    if checksum is None:
+        whole = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
+        checksum = _checksums[storage] = _core.checksum(whole)
+        # Memory that NumPy, a file or another process shares can change unseen, so is never marked.
+        if storage.resizable() and not storage.is_shared():
+            with contextlib.suppress(RuntimeError):
+                torch._lazy_clone(whole)
+    return checksum, weight.storage_offset()

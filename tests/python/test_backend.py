@@ -1,0 +1,184 @@
+"""torch.compile(model, backend="pumice")."""
+
+import copy
+import subprocess
+import sys
+import warnings
+
+import pytest
+import torch
+from support import CPU, GPU, assert_matches, randomize
+from torch import nn
+
+from pumice import backend
+
+
+@pytest.fixture(autouse=True)
+def fresh_and_without_gradients():
+    torch.compiler.reset()
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.filterwarnings("error", "part of the model ran in PyTorch")
+        yield
+
+
+def compiled(function, options=CPU, **settings):
+    return torch.compile(function, backend="pumice", options=options, **settings)
+
+
+def graphs():
+    return backend.report().to_dict()["graphs"]
+
+
+def left_in_pytorch():
+    assert any(graph["pumice_ops"] for graph in graphs())
+    return [op["op"] for graph in graphs() for op in graph["pytorch_ops"]]
+
+
+def test_it_is_found_with_no_import():
+    program = (
+        "import torch\n"
+        "print(torch.compile(lambda x: x * 2 + 1, backend='pumice')(torch.ones(2)).tolist())\n"
+        "import pumice.backend; print(pumice.backend.report())"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert printed == "[3.0, 3.0]\ngraph 0: 2 ops in Pumice, 0 in PyTorch\n"
+
+
+@pytest.mark.parametrize("options", [GPU, CPU])
+def test_changing_shapes_compile_twice(options):
+    layers = [nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.AdaptiveAvgPool2d(1)]
+    module = randomize(nn.Sequential(*layers, nn.Flatten(), nn.Linear(4, 5)))
+    model = compiled(module, options)
+    for batch, side in [(2, 8), (3, 9), (5, 12), (2, 8)]:
+        x = torch.randn(batch, 3, side, side)
+        assert_matches(model(x), module(x))
+    assert (len(graphs()), left_in_pytorch()) == (2, [])
+
+
+def test_integers_and_empty_tensors():
+    def function(x, n, shift):
+        return x[:n].reshape(n * x.shape[1]) * n + shift, n + x.shape[0]
+
+    model = compiled(function, dynamic=True)
+    for rows, n, shift in [(6, 4, 5), (9, 2, -3), (7, 7, 0), (4, 0, 1), (0, 0, 2)]:
+        x = torch.randn(rows, 3)
+        assert_matches(model(x, n, shift), function(x, n, shift))
+    assert left_in_pytorch() == []
+
+
+def test_ops_that_cannot_run_stay_in_pytorch_and_are_named():
+    def function(x):
+        spectrum = torch.fft.rfft(x.tanh()).abs()
+        return torch.linalg.inv(x.t() + 5 * torch.eye(4)).sum() + spectrum * torch.rand(3)
+
+    x = torch.randn(4, 4)
+    model = compiled(function)
+    with pytest.warns(UserWarning, match="aten._fft_r2c.default: Pumice does not have") as caught:
+        model(x)
+    assert caught[0].filename == __file__
+    torch.manual_seed(1)
+    expected = function(x)
+    torch.manual_seed(1)
+    assert_matches(model(x), expected)
+    assert {"aten.linalg_inv_ex.default", "aten.rand.default"} < set(left_in_pytorch())
+    assert "aten.tanh.default" not in str(backend.report())
+
+
+def test_graph_breaks_keep_writes_aliases_and_strides():
+    def function(x):
+        x.add_(1)
+        y = x.t() * 2
+        row = y[1]
+        torch._dynamo.graph_break()
+        row.mul_(3)
+        return (y.t().view(-1) if y.sum() > 0 else y), y.is_contiguous()
+
+    model = compiled(function)
+    for x in (torch.rand(3, 4), -5 - torch.rand(3, 4)):
+        other = x.clone()
+        assert_matches(model(x), function(other))
+        assert_matches(x, other)
+    assert len(graphs()) > 1
+
+
+@pytest.mark.parametrize("shared_with_numpy", [False, True])
+def test_weights_changed_after_compiling(shared_with_numpy):
+    module = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Linear(4, 2)).eval()
+    array = module[0].bias.detach().numpy() if shared_with_numpy else torch.zeros(1)
+    x, model = torch.randn(3, 4), compiled(module)
+    for change in [
+        lambda: None,
+        lambda: module[0].weight.data[2, 1].add_(1),
+        lambda: array.__setitem__(0, 7),
+        lambda: module[1].running_mean.add_(1),
+        lambda: setattr(module[2].weight, "data", torch.randn(2, 4)),
+        lambda: module.load_state_dict(randomize(copy.deepcopy(module)).state_dict()),
+        lambda: setattr(module[0], "weight", nn.Parameter(torch.randn(4, 4))),
+        lambda: module[2].bias.mul_(2),
+    ]:
+        change()
+        assert_matches(model(x), module(x))
+    assert left_in_pytorch() == []
+
+
+def test_unchanged_weights_are_neither_read_nor_loaded_again(monkeypatch):
+    first, second, x = nn.Linear(4, 4), nn.Linear(4, 4), torch.randn(2, 4)
+    expected, models = [first(x), second(x)], [compiled(first), compiled(second)]
+    assert_matches([model(x) for model in models], expected)
+    monkeypatch.delattr("pumice._core.checksum")
+    monkeypatch.delattr("pumice._core.Session")
+    assert_matches([model(x) for model in models], expected)
+
+
+def test_buffers_are_updated():
+    module = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3)).train()
+    eager, model = copy.deepcopy(module), compiled(module)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "some ops stay")
+        for x in torch.randn(3, 5, 3):
+            assert_matches(model(x), eager(x))
+    assert_matches(module.state_dict(), eager.state_dict())
+
+
+def test_a_call_that_needs_gradients_runs_in_pytorch_with_one_warning():
+    layer = nn.Linear(3, 3)
+
+    def function(x):
+        y = layer(x)
+        torch._dynamo.graph_break()
+        return y.sin().sum()
+
+    model = compiled(function)
+    with torch.enable_grad(), pytest.warns(UserWarning, match="needs gradients") as caught:
+        for x in (torch.randn(2, 3), torch.randn(5, 3)):
+            ours, theirs = (torch.autograd.grad(f(x), layer.weight) for f in (model, function))
+            assert_matches(ours, theirs)
+    assert sum("gradients" in str(warning.message) for warning in caught) == 1
+    assert not any(graph["pumice_ops"] for graph in graphs())
+    with torch.inference_mode():
+        assert_matches(model(x), function(x))
+    assert any(graph["pumice_ops"] for graph in graphs())
+
+
+def test_bad_input_raises_what_pytorch_does():
+    module = nn.Embedding(5, 2)
+    model = compiled(module)
+    with pytest.raises(IndexError):
+        model(torch.tensor([5]))
+    assert_matches(model(torch.tensor([4])), module(torch.tensor([4])))
+    with pytest.raises(Exception, match="no option precison"):
+        compiled(lambda x: x + 1, {"precison": "fp16"})(torch.ones(1))
+
+
+def test_a_transformer_with_a_changing_length():
+    import transformers
+
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    config = transformers.BertConfig(vocab_size=30, num_hidden_layers=1, **sizes)
+    module = randomize(transformers.BertModel(config))
+    model = compiled(module, dynamic=True)
+    for length in (5, 9):
+        ids = torch.randint(30, (2, length))
+        mask = (torch.arange(length) < torch.tensor([[length], [3]])).long()
+        assert_matches(model(ids, attention_mask=mask), module(ids, attention_mask=mask))
+    assert left_in_pytorch() == []

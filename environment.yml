@@ -26,6 +26,7 @@ dependencies:
   - python 3.12.*
   - nanobind
   - numpy
+  - patchelf
   - pip
   - scikit-build-core
   # A software GPU and the layers that check our use of it
@@ -37,6 +38,7 @@ dependencies:
   - clang-22  # for the headers that clang-tidy reads
   - clang-format 22.*
   - clang-tools 22.*
+  - compiler-rt22  # libFuzzer
   - gtest
   - mypy
   - pytest

@@ -1,5 +1,4 @@
 # Every library that Pumice needs, from conda-forge or from Debian's packages.
-find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
 function(pumice_missing what debian conda)
@@ -10,7 +9,7 @@ endfunction()
 macro(pumice_find name debian conda)
   find_package(${name} QUIET ${ARGN})
   if(NOT ${name}_FOUND)
-    pumice_missing(${name} ${debian} ${conda})
+    pumice_missing(${name} "${debian}" ${conda})
   endif()
 endmacro()
 
@@ -21,6 +20,7 @@ macro(pumice_find_module name debian conda)
   endif()
 endmacro()
 
+pumice_find(PkgConfig pkg-config pkg-config)
 pumice_find(CLI11 libcli11-dev cli11 CONFIG)
 pumice_find(Eigen3 libeigen3-dev eigen CONFIG)
 pumice_find(fmt libfmt-dev fmt CONFIG)
@@ -29,6 +29,13 @@ pumice_find(nlohmann_json nlohmann-json3-dev nlohmann_json CONFIG)
 pumice_find_module(libpng libpng-dev libpng)
 pumice_find_module(libturbojpeg libturbojpeg0-dev libjpeg-turbo)
 pumice_find_module(libzip libzip-dev libzip)
+
+# A compiler such as conda's comes with a libstdc++ of its own.
+cmake_path(APPEND CMAKE_CXX_COMPILER ../../lib/libstdc++.so.6 OUTPUT_VARIABLE runtime)
+cmake_path(NORMAL_PATH runtime)
+if(EXISTS ${runtime} AND NOT runtime MATCHES "^(/usr)?/lib")
+  set(PUMICE_OWN_CXX_RUNTIME ${runtime})
+endif()
 
 # Only the headers: the loader is opened at run time, so that the CPU path works without one.
 find_path(VULKAN_INCLUDE_DIR vulkan/vulkan_core.h)

@@ -1,0 +1,33 @@
+# Each file in targets/ becomes fuzz_NAME. With PUMICE_BUILD_FUZZERS it is a libFuzzer program;
+# otherwise it is a test that runs on a few thousand seeded inputs, so that it keeps working.
+if(PUMICE_BUILD_FUZZERS)
+  # Only the code that meets a file's contents first, which is half of the time to build.
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ../src/ir/*.cpp ../src/formats/*.cpp ../src/ops/*.cpp ../src/cpu/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "cpu/simd\\.cpp$")
+  get_target_property(loops pumice_core SOURCES)
+  list(FILTER loops INCLUDE REGEX TARGET_OBJECTS)
+  add_library(fuzzed STATIC ${sources} ${loops})
+  target_include_directories(fuzzed PUBLIC $<TARGET_PROPERTY:pumice_core,INCLUDE_DIRECTORIES>)
+  target_compile_definitions(fuzzed PUBLIC _GLIBCXX_ASSERTIONS)
+  target_compile_options(fuzzed PUBLIC -O1 -gline-tables-only -UNDEBUG -Wno-unknown-warning-option
+    -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=undefined
+    -fno-sanitize-coverage=stack-depth,indirect-calls)
+  target_link_options(fuzzed PUBLIC -fsanitize=fuzzer,address,undefined)
+  target_link_libraries(fuzzed PUBLIC fmt::fmt nlohmann_json::nlohmann_json PkgConfig::libzip)
+  target_precompile_headers(fuzzed PRIVATE $<TARGET_PROPERTY:pumice_core,PRECOMPILE_HEADERS>)
+else()
+  add_library(fuzzed STATIC smoke.cpp)
+  target_compile_options(fuzzed PUBLIC -O0)
+  target_link_libraries(fuzzed PUBLIC pumice_core)
+endif()
+
+file(GLOB targets CONFIGURE_DEPENDS targets/*.cpp)
+foreach(source IN LISTS targets)
+  cmake_path(GET source STEM name)
+  add_executable(fuzz_${name} ${source})
+  target_include_directories(fuzz_${name} PRIVATE .)
+  target_link_libraries(fuzz_${name} PRIVATE fuzzed)
+  if(NOT PUMICE_BUILD_FUZZERS)
+    add_test(NAME fuzz_${name} COMMAND fuzz_${name} ${PROJECT_SOURCE_DIR}/examples/digits.pt2)
+  endif()
+endforeach()

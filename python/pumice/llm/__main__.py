@@ -1,0 +1,110 @@
+"""Generates text with a language model. The text goes to standard output, and notes to error."""
+
+import argparse
+import logging
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+
+from pumice import DeviceError, Error, _core
+from pumice._model import _option_texts
+from pumice.llm._checkpoint import DEFAULT_CONTEXT_LENGTH, DTYPES, Checkpoint, Prompt
+from pumice.llm._generation import DEFAULT_NEW_TOKENS, Generation, LanguageModel, Request
+from pumice.llm._sampling import Sampler
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m pumice.llm", description=__doc__)
+    parser.add_argument("model", help="A Hugging Face name, or a folder from save_pretrained")
+    parser.add_argument("prompt", help="The text, or - to read it from standard input")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--system", metavar="TEXT", help="A system message for the chat template")
+    form.add_argument("--raw", action="store_true", help="Continue the prompt with no template")
+
+    add = parser.add_argument_group("generating").add_argument
+    add(
+        "-n",
+        "--max-new-tokens",
+        type=int,
+        default=DEFAULT_NEW_TOKENS,
+        metavar="N",
+        help="Default: %(default)s",
+    )
+    add("--temperature", type=float, help="0 is greedy. Default: 0, or 1 with --top-k or --top-p")
+    add("--top-k", type=int, metavar="K", help="Draw from the K likeliest tokens")
+    add("--top-p", type=float, metavar="P", help="Draw from the fewest tokens that add up to P")
+    add("--seed", type=int, help="Makes the draws repeatable")
+
+    add = parser.add_argument_group("exporting").add_argument
+    add(
+        "--context-length",
+        type=int,
+        metavar="N",
+        help=f"How many tokens the cache holds. Default: up to {DEFAULT_CONTEXT_LENGTH}",
+    )
+    add("--dtype", choices=DTYPES, default=DTYPES[0], help="Default: %(default)s")
+
+    add = parser.add_argument_group("loading").add_argument
+    for name, description in _core.option_names():
+        add(f"--{name.replace('_', '-')}", metavar="X", help=description.replace("%", "%%"))
+    return parser
+
+
+def _note(message: object) -> None:
+    print(f"pumice: {message}", file=sys.stderr)
+
+
+def _generate(settings: argparse.Namespace) -> None:
+    options = {name: getattr(settings, name) for name, _ in _core.option_names()}
+    _core.check_options(_option_texts(options))
+    sampler = Sampler(settings.temperature, settings.top_k, settings.top_p, settings.seed)
+    text = settings.prompt
+    if text == "-":
+        text = sys.stdin.buffer.read().decode("utf-8-sig")
+    prompt: Prompt = text
+    if settings.system is not None:
+        prompt = [{"role": "system", "content": settings.system}, {"role": "user", "content": text}]
+    checkpoint = Checkpoint(settings.model, settings.context_length, settings.dtype)
+    request = Request(checkpoint, prompt, settings.max_new_tokens, not settings.raw, sampler)
+
+    model = LanguageModel(checkpoint, options)
+    generation = Generation(model, request)
+    for piece in generation:
+        print(piece, end="", flush=True)
+    print(flush=True)
+    if generation.stop_reason == "context_length":
+        _note(f"the cache of {model.context_length} tokens is full; --context-length raises it")
+    _note(
+        f"{len(generation.prompt_tokens)} prompt tokens in {generation.prompt_seconds:.2f} s, "
+        f"then {len(generation.tokens)} new at {generation.tokens_per_second:.1f} tokens per "
+        f"second, on {model.model.device}"
+    )
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    settings = _parser().parse_args(arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _note(message)
+            _generate(settings)
+    except UnicodeError as error:
+        _note(f"error: text must be UTF-8: {error}")
+        return 2
+    except Error as error:
+        _note(f"error: {error}")
+        return 3 if isinstance(error, DeviceError) else 2
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # The reader has enough, as with `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0
+
+
+if __name__ == "__main__":
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("pumice: %(message)s"))
+    logging.getLogger("pumice.llm").addHandler(handler)
+    logging.getLogger("pumice.llm").setLevel(logging.INFO)
+    sys.exit(main())

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "image.h"
+#include "perf/bench_request.h"
 #include "runtime/blueprint.h"
 
 namespace pumice::cli {
@@ -31,11 +32,38 @@ struct Arguments {
   int repeats = 0;
 
   double budget = 30;
+
+  std::string csv;
+  std::string trace;
+  size_t top = 10;
+  double seconds = 1;
+  bool remeasure = false;
+
+  perf::OptionTexts option_texts;  // `options` and `preprocessing`, as they were given
+  perf::BenchRequest bench;
+  std::string margin;
+  double timeout = 0;
+  double tolerance = 0;
+  std::string commit;
+  std::string history;
+  std::string against;
+  std::string baseline;
+  std::string results;
+  std::string markdown;
+  bool list = false;
+  bool accept = false;
+  bool allow_other_unit = false;
+  bool first = false;
 };
 
 ExitStatus run_command(const Arguments& arguments);
 ExitStatus plan_command(const Arguments& arguments);
 ExitStatus check_command(const Arguments& arguments);
+ExitStatus profile_command(const Arguments& arguments);
+ExitStatus bench_command(const Arguments& arguments);
+ExitStatus measure_command(const Arguments& arguments);
+ExitStatus compare_command(const Arguments& arguments);
+ExitStatus history_command(const Arguments& arguments);
 ExitStatus tune_command(const Arguments& arguments);
 ExitStatus devices_command(const Arguments& arguments);
 

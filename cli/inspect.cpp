@@ -1,5 +1,6 @@
 // The commands that report on a model or a machine.
 #include "commands.h"
+#include "perf/profile.h"
 #include "reports/check.h"
 #include "reports/plan.h"
 #include "reports/table.h"
@@ -73,6 +74,19 @@ ExitStatus check_command(const Arguments& arguments) {
   const reports::CheckReport report = reports::check(session, request);
   fmt::print("{}", arguments.json ? report.json + "\n" : report.text);
   return report.passed ? kDone : kCheckFailed;
+}
+
+ExitStatus profile_command(const Arguments& arguments) {
+  Session session(arguments.model, arguments.options);
+  const auto [document, trace, plan] =
+      perf::profile(session, read_or_invent_inputs(arguments, session.blueprint()),
+                    arguments.seconds, arguments.remeasure);
+  fmt::print("{}", arguments.json ? reports::dump(document) + "\n"
+                                  : perf::profile_text(document, arguments.top));
+  if (!arguments.csv.empty()) write_file(arguments.csv, {perf::profile_csv(document)});
+  if (!arguments.trace.empty()) write_file(arguments.trace, {reports::dump(trace, -1), "\n"});
+  if (!arguments.html.empty()) write_file(arguments.html, {Plan(reports::dump(plan)).html()});
+  return kDone;
 }
 
 }  // namespace pumice::cli

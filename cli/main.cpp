@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "commands.h"
+#include "ir/progress.h"
 #include "runtime/option_names.h"
 
 namespace pumice::cli {
@@ -15,7 +16,8 @@ class Parser {
     app_.set_version_flag("--version", "pumice " PUMICE_VERSION);
     app_.require_subcommand(1);
     app_.footer(
-        "Exit status: 0 done; 1 a check failed; 2 bad arguments or input; 3 the device failed or "
+        "Exit status: 0 done; 1 a check or gate failed; 2 bad arguments or input; 3 the device "
+        "failed or "
         "is missing.");
 
     CLI::App& run = add_model_command(
@@ -55,6 +57,12 @@ class Parser {
                     "Run this many more times, which must give the same bits")
         ->check(CLI::NonNegativeNumber.description(""));
 
+    add_profile();
+    add_bench();
+    add_measure();
+    add_compare();
+    add_history();
+
     CLI::App& tune =
         add_model_command("tune", tune_command, "Find faster tiles for this device, and save them",
                           "pumice tune model.pt2 --precision fp16\n"
@@ -73,10 +81,131 @@ class Parser {
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? kDone : kBadInput;
     }
+    for (const CLI::Option* option : app_.get_subcommands()[0]->get_options()) {
+      if (option->empty() || (option->get_group() != "Loading" && option->get_group() != "Images"))
+        continue;
+      std::string name = option->get_single_name();
+      std::ranges::replace(name, '-', '_');
+      arguments_.option_texts[name] = option->results();
+    }
     return command_(arguments_);
   }
 
  private:
+  void add_profile() {
+    CLI::App& app = add_model_command(
+        "profile", profile_command, "Time each kernel, against the device's ceilings",
+        "pumice profile model.pt2 --precision fp16\n"
+        "  pumice profile model.pt2 -i x.npy --trace trace.json --html plan.html");
+    add_inputs(app);
+    add_json(app);
+    add_file(app, "--csv", arguments_.csv, "Also write each kernel, CPU op and transfer");
+    add_file(app, "--trace", arguments_.trace, "Also write one call, for ui.perfetto.dev");
+    add_file(app, "--html", arguments_.html, "Also write the plan's page, with measured times");
+    app.add_option("--top", arguments_.top, "Rows in each table, or 0 for all. Default: 10")
+        ->check(CLI::NonNegativeNumber.description(""));
+    add_amount(app, "--seconds", arguments_.seconds, "How long to measure for. Default: 1");
+    app.add_flag("--remeasure", arguments_.remeasure, "Measure the device's ceilings again");
+  }
+
+  void add_bench() {
+    CLI::App& app = add_model_command(
+        "bench", bench_command, "Time a model or a suite, and check its outputs",
+        "pumice bench model.pt2 -o results.json\n"
+        "  pumice bench suite.toml --requested-models resnet,bert --history history.jsonl\n"
+        "  pumice bench suite.toml --architecture nvidia-hopper,android-baseline --counters-only\n"
+        "  pumice bench suite.toml --against ../main/bin/pumice");
+    app.get_option("MODEL")->description("A model's file, or a suite that ends in .toml");
+    add_measuring(app);
+    add_json(app);
+    add_file(app, "-o,--output", arguments_.output, "Also write the results, for `pumice compare`");
+    add_file(app, "--history", arguments_.history, "Append the results, for `pumice history`");
+    perf::BenchRequest& request = arguments_.bench;
+    app.add_option("--requested-models", request.models, "all (default), a,b or a JSON array");
+    app.add_option("--architecture,--architectures", request.architectures,
+                   "all, a,b or a JSON array. Default: the device's. One whose device is absent is "
+                   "planned for, which gives its counters");
+    app.add_flag("--require-device", request.requires_device, "Fail if its device is absent")
+        ->excludes("--counters-only");
+    app.add_flag("--list", arguments_.list, "Only print the models and architectures, as JSON");
+    app.add_option("--processes", request.processes,
+                   "How many time each model. Default: 5, and up to 10 while they disagree")
+        ->check(CLI::Range(1, 1000).description(""));
+    add_amount(app, "--timeout", arguments_.timeout, "Seconds for each model. Default: 600");
+    add_margin(app);
+    app.add_option("--commit", arguments_.commit, "Record this commit. Default: Pumice's own");
+    add_file(app, "--against", arguments_.against,
+             "Another build's `pumice`, to take turns with and be compared with");
+    add_file(app, "--baseline-output", arguments_.baseline, "Write that build's results")
+        .needs("--against");
+    app.add_flag("--accept", arguments_.accept, "Rewrite the suite's expected values with these");
+  }
+
+  // What `bench` starts, in this build or another, so its flags must keep their meaning.
+  void add_measure() {
+    CLI::App& app = add_model_command("measure", measure_command, "One process of `pumice bench`",
+                                      "pumice measure model.pt2 --first");
+    app.group("");
+    add_measuring(app);
+    app.add_flag("--first", arguments_.first, "Check the outputs, and print notes");
+  }
+
+  void add_measuring(CLI::App& app) {
+    add_inputs(app);
+    add_repeatable(app, "--expected", arguments_.expected,
+                   "Your own .npy for each output, in order. Default: the CPU's outputs");
+    add_amount(app, "--tolerance", arguments_.tolerance,
+               "The relative error allowed. Default: 1e-4, or 1e-2 in half precision");
+    add_amount(app, "--seconds", arguments_.bench.seconds,
+               "How long each process measures for. Default: 0.2");
+    app.add_flag("--counters-only", arguments_.bench.counters_only, "Plan, and time nothing");
+  }
+
+  void add_compare() {
+    CLI::App& app = add_command(
+        "compare", compare_command, "Fail if results are slower than a baseline, beyond noise",
+        "pumice compare baseline.json results.json\n"
+        "  pumice compare baseline.json results.json --margin 3% --markdown summary.md --accept");
+    add_file(app, "BASELINE", arguments_.baseline, "Written by `pumice bench -o`").required();
+    add_file(app, "RESULTS", arguments_.results, "The same, from the same device").required();
+    add_json(app);
+    add_file(app, "--csv", arguments_.csv, "Also write each metric");
+    add_file(app, "--markdown", arguments_.markdown, "Also write a summary for a CI job");
+    add_margin(app);
+    app.add_flag("--accept", arguments_.accept,
+                 "If it passes, put what is new or improved in BASELINE, which need not exist");
+    app.add_flag("--allow-other-unit", arguments_.allow_other_unit,
+                 "Accept results from another card or chip of the same name");
+  }
+
+  void add_history() {
+    CLI::App& app = add_command("history", history_command, "Show where past results changed",
+                                "pumice history history.jsonl --html trend.html\n"
+                                "  pumice history history.jsonl --add results.json");
+    add_file(app, "HISTORY", arguments_.history, "Written by `pumice bench --history`").required();
+    add_json(app);
+    add_file(app, "--html", arguments_.html, "Also write a page of trends");
+    add_file(app, "--add", arguments_.results, "First append these results");
+  }
+
+  void add_margin(CLI::App& app) {
+    app.add_option("--margin", arguments_.margin,
+                   "The slowdown that is allowed, as 5% or 0.05. Default: each model's, or 5%");
+  }
+
+  static CLI::Option& add_file(CLI::App& app, const char* flag, std::string& path,
+                               const char* help) {
+    return *app.add_option(flag, path, help)->type_name("FILE");
+  }
+
+  static void add_amount(CLI::App& app, const char* flag, double& amount, const char* help) {
+    const auto set = [flag, &amount](double value) {
+      if (!(value >= 0 && value < 1e15)) throw CLI::ValidationError(flag, "it must be 0 or more");
+      amount = value;
+    };
+    app.add_option_function<double>(flag, set, help);
+  }
+
   CLI::App& add_command(const char* name, Command command, const char* summary,
                         const std::string& examples) {
     CLI::App& app = *app_.add_subcommand(name, summary);
@@ -88,7 +217,8 @@ class Parser {
   CLI::App& add_model_command(const char* name, Command command, const char* summary,
                               const std::string& examples) {
     CLI::App& app = add_command(name, command, summary, examples);
-    app.add_option("MODEL", arguments_.model, "A file written by torch.export.save")
+    app.add_option("MODEL", arguments_.model,
+                   "A .pt2 from torch.export.save, or an ExecuTorch .pte")
         ->required()
         ->type_name("");
     for (const OptionName& option : option_names()) {
@@ -154,6 +284,7 @@ ExitStatus report(const std::exception& error, ExitStatus status) {
 int main(int argc, char** argv) {
   using namespace pumice::cli;
   try {
+    const pumice::Watcher watcher({.on_progress = pumice::progress_line()});
     return Parser().run(argc, argv);
   } catch (const pumice::DeviceError& error) {
     return report(error, kDeviceFailed);

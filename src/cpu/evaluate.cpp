@@ -19,14 +19,15 @@ class Evaluation {
   Evaluation(const Graph& graph, const Sizes& sizes, Values& known, const BodyRunner& run_body)
       : graph_(graph), sizes_(sizes), known_(known), run_body_(run_body) {}
 
-  void run(std::span<const NodeId> targets) {
+  void run(std::span<const NodeId> targets, const NodeRunner& run_node) {
     find_needed(targets);
     bind_measured_sizes();
     for (auto& [id, need] : needed_) {
       if (need.fused || known_.contains(id)) continue;
       checkpoint();
       try {
-        known_[id] = compute(id);
+        const auto job = [this, node = id] { known_[node] = compute(node); };
+        run_node ? run_node(id, job) : job();
         if (std::ranges::binary_search(graph_.measured, id)) bind_measured_sizes();
       } catch (const DeviceError&) {
         throw;
@@ -177,8 +178,8 @@ class Evaluation {
 }  // namespace
 
 void evaluate(const Graph& graph, std::span<const NodeId> targets, const Sizes& sizes,
-              Values& known, const BodyRunner& run_body) {
-  Evaluation(graph, sizes, known, run_body).run(targets);
+              Values& known, const BodyRunner& run_body, const NodeRunner& run_node) {
+  Evaluation(graph, sizes, known, run_body).run(targets, run_node);
 }
 
 Array evaluate_constant(const Graph& graph, NodeId id) {

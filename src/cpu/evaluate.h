@@ -21,10 +21,13 @@ class NodeError : public Error {
 using BodyRunner =
     std::function<std::vector<Array>(const Graph& body, const std::vector<Array>& inputs)>;
 
+/// Is handed the computing of each node, so that it can time it.
+using NodeRunner = std::function<void(NodeId, const std::function<void()>& compute)>;
+
 /// Adds `targets` to `known`, computing them from what is there already. Values in between are
 /// freed as soon as they have been read. With no `run_body`, loops run on the CPU.
 void evaluate(const Graph& graph, std::span<const NodeId> targets, const Sizes& sizes,
-              Values& known, const BodyRunner& run_body = {});
+              Values& known, const BodyRunner& run_body = {}, const NodeRunner& run_node = {});
 
 /// The value of a node that is known at load.
 Array evaluate_constant(const Graph& graph, NodeId id);

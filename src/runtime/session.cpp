@@ -4,6 +4,7 @@
 #include "ir/progress.h"
 #include "runtime/devices.h"
 #include "runtime/inputs.h"
+#include "runtime/tracy_zones.h"
 
 namespace pumice {
 
@@ -22,11 +23,15 @@ Session::Session(const std::filesystem::path& path, const Options& options,
               adapter) {}
 
 Session::Session(std::shared_ptr<Blueprint> blueprint, const vulkan::Adapter* adapter)
-    : shared_blueprint_(std::move(blueprint)), blueprint_(*shared_blueprint_) {
+    : shared_blueprint_(std::move(blueprint)),
+      blueprint_(*shared_blueprint_),
+      observer_(tracy_observer(adapter)) {
   for (const StateSlot& state : blueprint_.lowered().graph.states) states_.push_back(state.initial);
   if (adapter && blueprint_.obstacle().empty()) device_ = vulkan::Device::open(*adapter);
-  adopt_compilation();
-  prepare(blueprint_.program().example_sizes(), {});
+  tracy_zone("load", [&] {
+    adopt_compilation();
+    prepare(blueprint_.program().example_sizes(), {});
+  });
   for (const auto& [source, body] : blueprint_.bodies())
     bodies_[source] = std::make_unique<Session>(body, adapter);
 }
@@ -101,8 +106,8 @@ vulkan::Recording* Session::prepare(const Sizes& sizes, const Instrumentation& i
   return nullptr;
 }
 
-void Session::evaluate(std::span<const NodeId> targets, const Sizes& sizes,
-                       cpu::Values& values) const {
+void Session::evaluate(std::span<const NodeId> targets, const Sizes& sizes, cpu::Values& values,
+                       const cpu::NodeRunner& run_node) const {
   const Graph& graph = blueprint_.compilation()->graph;
   const auto run_body = [&](const Graph& body, const std::vector<Array>& inputs) {
     std::vector<Array> outputs;
@@ -111,7 +116,7 @@ void Session::evaluate(std::span<const NodeId> targets, const Sizes& sizes,
     return outputs;
   };
   try {
-    cpu::evaluate(graph, targets, sizes, values, run_body);
+    cpu::evaluate(graph, targets, sizes, values, run_body, run_node);
   } catch (const cpu::NodeError& error) {
     fail("{}: {}", describe_ops(blueprint_.program(), graph[error.node].origin.ops), error.what());
   }
@@ -167,17 +172,24 @@ std::vector<Tensor> Session::run_empty(std::span<const Array> inputs) {
   return outputs;
 }
 
-void Session::run_stages(vulkan::Recording* recording, const Sizes& sizes, cpu::Values& values) {
+void Session::run_stages(vulkan::Recording* recording, const Sizes& sizes, cpu::Values& values,
+                         CallLog* log) {
+  const auto time_node = [log](NodeId id, const auto& job) {
+    log->time(CallLog::Work::Node, id, job);
+  };
+  const cpu::NodeRunner run_node = log ? cpu::NodeRunner(time_node) : nullptr;
   const std::vector<Stage>& stages = blueprint_.compilation()->schedule.stages;
   if (guard_) guard_->begin(sizes, values);
   std::optional<Watcher> uninterrupted;
   if (guard_ && !guard_->can_roll_back()) uninterrupted.emplace(Watcher::Callbacks());
   try {
     for (int stage = 0; stage < std::ssize(stages); ++stage) {
-      evaluate(stages[stage].cpu_results, sizes, values);
-      if (recording) gpu_->run_stage(*recording, stage, sizes, values);
+      evaluate(stages[stage].cpu_results, sizes, values, run_node);
+      if (!recording) continue;
+      const auto run_stage = [&] { gpu_->run_stage(*recording, stage, sizes, values); };
+      log ? log->time(CallLog::Work::Stage, stage, run_stage) : run_stage();
     }
-    evaluate(host_results_, sizes, values);
+    evaluate(host_results_, sizes, values, run_node);
   } catch (const DeviceError&) {
     throw;
   } catch (...) {
@@ -191,12 +203,16 @@ void Session::run_stages(vulkan::Recording* recording, const Sizes& sizes, cpu::
 std::vector<Tensor> Session::execute(std::span<const Array> inputs, const Sizes& sizes,
                                      const Instrumentation& instrumentation,
                                      const std::function<void(const Inspection&)>& inspect) {
-  vulkan::Recording* recording = prepare(sizes, instrumentation);
+  Instrumentation how = instrumentation;
+  if (how.timing == vulkan::Timing::None) how.timing = observer_.timing;
+  vulkan::Recording* recording = prepare(sizes, how);
   if (calls_read_file_) require_weights();
   const Graph& graph = blueprint_.compilation()->graph;
   cpu::Values values = starting_values(inputs);
-  run_stages(recording, sizes, values);
+  CallLog log{blueprint_, sizes, recording};
+  run_stages(recording, sizes, values, observer_.on_call ? &log : nullptr);
   const Watcher uninterrupted({});  // The state on the GPU has moved on.
+  if (observer_.on_call) observer_.on_call(log);
   if (inspect) inspect({sizes, gpu_.get(), recording});
 
   // Copies, since a result may be a view of an input, of a weight or of staging memory.
@@ -214,6 +230,12 @@ std::vector<Tensor> Session::execute(std::span<const Array> inputs, const Sizes&
       cpu::convert_into(Array::of(outputs.back()), input.dtype, input.data);
   }
   return outputs;
+}
+
+void Session::observe(const Observer& observer) {
+  const std::scoped_lock lock(mutex_);
+  observer_ = observer;
+  for (const auto& [source, body] : bodies_) body->observe(observer);
 }
 
 void Session::reset() {

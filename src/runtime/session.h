@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "runtime/call_log.h"
 #include "runtime/gpu_program.h"
 #include "runtime/open_file.h"
 #include "runtime/state_guard.h"
@@ -29,6 +30,8 @@ class Session {
                           const Instrumentation& instrumentation = {},
                           const std::function<void(const Inspection&)>& inspect = {});
   void reset();
+  /// In place of the observer before it.
+  void observe(const Observer& observer);
   /// The buffers that calls change, in a fixed order.
   std::vector<Array> states();
   void set_states(const std::vector<Array>& states);
@@ -48,13 +51,15 @@ class Session {
   void store_states(const std::vector<Array>& states);
   void require_weights() const;
   std::vector<Tensor> run_empty(std::span<const Array> inputs);
-  void run_stages(vulkan::Recording* recording, const Sizes& sizes, cpu::Values& values);
+  void run_stages(vulkan::Recording* recording, const Sizes& sizes, cpu::Values& values,
+                  CallLog* log);
   std::vector<Tensor> execute(std::span<const Array> inputs, const Sizes& sizes,
                               const Instrumentation& instrumentation,
                               const std::function<void(const Inspection&)>& inspect);
   vulkan::Recording* prepare(const Sizes& sizes, const Instrumentation& instrumentation);
   cpu::Values starting_values(std::span<const Array> inputs);
-  void evaluate(std::span<const NodeId> targets, const Sizes& sizes, cpu::Values& values) const;
+  void evaluate(std::span<const NodeId> targets, const Sizes& sizes, cpu::Values& values,
+                const cpu::NodeRunner& run_node = {}) const;
 
   mutable std::mutex mutex_;
   std::shared_ptr<Blueprint> shared_blueprint_;  // A body's is also its outer blueprint's.
@@ -67,6 +72,7 @@ class Session {
   std::unique_ptr<GpuProgram> gpu_;
   std::unique_ptr<StateGuard> guard_;         // if there is state on the GPU
   std::unique_ptr<Session> for_empty_sizes_;  // made on first use
+  Observer observer_;
   std::vector<NodeId> input_nodes_;
   std::vector<NodeId> state_nodes_;
   std::vector<NodeId> host_results_;  // the outputs, and the next values of states on the CPU

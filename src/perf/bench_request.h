@@ -1,0 +1,19 @@
+#pragma once
+
+#include "perf/suite.h"
+
+namespace pumice::perf {
+
+struct BenchRequest {
+  /// "all", a list with commas, or a JSON array. With no architectures, the device at hand.
+  std::string models = "all";
+  std::string architectures;
+  bool counters_only = false;
+  /// An architecture whose device is absent is a failure, in place of being planned for.
+  bool requires_device = false;
+  /// 0 for five, and up to ten while they disagree.
+  int processes = 0;
+  double seconds = 0.2;  // in each process
+};
+
+}  // namespace pumice::perf

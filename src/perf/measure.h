@@ -1,0 +1,37 @@
+// The share of a benchmark that one process does.
+#pragma once
+
+#include "reports/json.h"
+#include "runtime/session.h"
+
+namespace pumice::perf {
+
+using reports::Json;
+
+/// The model ran, but gave a wrong result.
+class WrongOutput : public Error {
+ public:
+  using Error::Error;
+};
+
+struct MeasureRequest {
+  std::string model;
+  Options options;
+  std::function<std::vector<Array>(const Blueprint&)> read_inputs;
+  double seconds;
+  /// Whether to check the outputs of the first call and of the last timed one.
+  bool verifies;
+  /// The user's own values for the first outputs. The others are computed on the CPU.
+  std::vector<Array> expected;
+  /// 0 for the one that fits the precision.
+  double tolerance;
+};
+
+/// Gives `device`, `counters`, `load_ms`, `batch`, `samples_ms`, `device_samples_ms` and `kernels`.
+/// Other builds read this, so fields may be added but never changed.
+Json measure(const MeasureRequest& request);
+
+/// Gives `device` and `counters` from the plan alone, which with a target needs no GPU.
+Json count(const std::string& model, const Options& options);
+
+}  // namespace pumice::perf

@@ -1,0 +1,38 @@
+#include "reports/json.h"
+
+namespace pumice::reports {
+namespace {
+
+std::string csv_cell(const Json& value) {
+  if (!value.is_string()) return value.is_null() ? "" : value.dump();
+  const auto& text = value.get_ref<const std::string&>();
+  // A spreadsheet would run text that starts like this as a formula.
+  std::string cell = text.find_first_of("=+-@\t\r") == 0 ? "'" : "";
+  for (const char letter : text) cell.append(letter == '"' ? 2 : 1, letter);
+  return text.find_first_of(",;\"\t\r\n") == std::string::npos ? cell : '"' + cell + '"';
+}
+
+}  // namespace
+
+double rounded(double measured) { return std::stod(fmt::format("{:.6g}", measured)); }
+
+std::string format_csv(const Json& records, const std::vector<std::string>& columns) {
+  std::string text = fmt::format("{}\r\n", fmt::join(columns, ","));
+  for (const Json& record : records) {
+    std::vector<std::string> cells;
+    for (const std::string& column : columns)
+      cells.push_back(csv_cell(record.value(column, Json())));
+    text += fmt::format("{}\r\n", fmt::join(cells, ","));
+  }
+  return text;
+}
+
+std::string fill_page(std::string page, std::string_view placeholder, const Json& data) {
+  // With no '<' in it, no name can end the script element that holds the data.
+  std::string text;
+  for (const char letter : dump(data, -1))
+    text += letter == '<' ? "\\u003c" : std::string(1, letter);
+  return page.replace(page.find(placeholder), placeholder.size(), text);
+}
+
+}  // namespace pumice::reports

@@ -140,7 +140,8 @@ def _save_decomposed(program: Any, path: pathlib.Path) -> None:
     if not lacking:
         return
     known = {**torch._decomp.decomposition_table, **torch.export.default_decompositions()}
-    decomposed, table = program, {}
+    decomposed = program
+    table: dict[Any, Any] = {}
     while more := {
         op: rule for op, rule in known.items() if str(op) in lacking - {*map(str, table)}
     }:

@@ -31,8 +31,11 @@ Bytes map_file(const std::filesystem::path& path) {
   if (size == 0) return {};
   void* memory = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
   if (memory == MAP_FAILED) fail("cannot map {}: {}", path.string(), last_error());
-  return {{static_cast<std::byte*>(memory), size},
-          {memory, [size](void* mapping) { munmap(mapping, size); }}};
+  Bytes bytes{{static_cast<std::byte*>(memory), size},
+              {memory, [size](void* mapping) { munmap(mapping, size); }}};
+  if (bytes.text().starts_with("version https://git-lfs"))
+    fail("{} is a Git LFS pointer. Fetch its contents with `git lfs pull`", path.string());
+  return bytes;
 }
 
 void write_file(const std::filesystem::path& path, std::initializer_list<std::string_view> parts) {

@@ -58,11 +58,15 @@ Array read_npy(const Bytes& file) {
 
   std::string_view descriptor = field(header, "descr").substr(1);
   descriptor = descriptor.substr(0, descriptor.find_first_of("'\""));
+  // Token ids are often kept as uint16 or uint32, which become int64.
+  const bool is_unsigned = descriptor.ends_with("u2") || descriptor.ends_with("u4");
   const auto* code = std::ranges::find_if(kCodes, [&](const Code& known) {
-    return descriptor.size() == 3 && descriptor.ends_with(known.first);
+    return descriptor.size() == 3 && descriptor[2] == known.first[1] &&
+           (is_unsigned ? 'i' : descriptor[1]) == known.first[0];
   });
   if (code == kCodes.end()) {
-    fail("its dtype is '{}'; accepted are bool, uint8, signed integers and floats", descriptor);
+    fail("its dtype is '{}'; accepted are bool, floats, and integers other than uint64",
+         descriptor);
   }
   const Extents shape = read_shape(field(header, "shape"));
   const size_t width = size_of(code->second);
@@ -77,6 +81,12 @@ Array read_npy(const Bytes& file) {
   if (descriptor.starts_with('>')) {
     for (size_t at = 0; at < bytes; at += width)
       std::reverse(array.data + at, array.data + at + width);
+  }
+  if (is_unsigned) {
+    const Array wide = Array::allocate(DType::Int64, shape);
+    for (size_t i = 0; i < bytes / width; ++i)
+      wide.as<int64_t>()[i] = width == 2 ? array.as<uint16_t>()[i] : array.as<uint32_t>()[i];
+    array = wide;
   }
   if (field(header, "fortran_order").starts_with("True")) {
     array.strides = row_major_strides({shape.rbegin(), shape.rend()});

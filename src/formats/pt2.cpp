@@ -24,15 +24,12 @@ Bytes require_zip(const Bytes& file) {
   const std::string_view text = file.text();
   if (text.starts_with("PK")) return file;
   if (text.empty()) fail("the file is empty");
-  if (text.starts_with("version https://git-lfs")) {
-    fail("this is a Git LFS pointer, not the model. Fetch the model with `git lfs pull`");
-  }
   if (text.starts_with("\x93NUMPY")) fail("this is a NumPy array, not a model");
   const std::string_view identifier = text.substr(std::min<size_t>(4, text.size()), 5);
   if (text.starts_with("\x1f\x8b")) fail("this is compressed with gzip. Unpack it first");
-  if (text.starts_with('<')) fail("this is a web page, not the model. Check how it was downloaded");
   if (text.starts_with("GGUF")) refuse("this is a GGUF file, which has weights only");
   if (identifier.ends_with('{')) refuse("this is a safetensors file, which has weights only");
+  if (text.starts_with('<')) fail("this is a web page, not the model. Check how it was downloaded");
   if (text.starts_with('\x08')) refuse("this looks like an ONNX model");
   if (text.starts_with('\x80')) refuse("this is a Python pickle");
   refuse("this is not a .pt2 archive");

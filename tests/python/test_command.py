@@ -1,5 +1,6 @@
 """`pumice run` and `pumice devices`, with files as users bring them."""
 
+import gzip
 import io
 import os
 import subprocess
@@ -63,6 +64,10 @@ def test_named_inputs_and_the_preview(two_inputs, tmp_path):
     assert "ids is int32, and is converted to int64" in done.stderr
     assert "no input called idz" in refusal("run", two_inputs, "-i", f"idz={ids}", "-i", table)
     assert "takes 2 inputs" in refusal("run", two_inputs, "-i", table)
+    np.save(ids, np.array([40000, 0], dtype=">u2"))
+    assert "index 40000 is out" in refusal("run", two_inputs, "-i", table, "-i", ids)
+    ids.write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert "ids.npy is a Git LFS pointer" in refusal("run", two_inputs, "-i", table, "-i", ids)
     np.save(ids, np.array([4.0, 0.0]))
     assert "ids must be int64" in refusal("run", two_inputs, "-i", table, "-i", ids)
 
@@ -166,6 +171,9 @@ FOREIGN = {
     "NumPy array": DIGIT.read_bytes,
     "state dict": lambda: saved_by(torch.save, torch.nn.Linear(2, 2).state_dict()),
     "TorchScript": lambda: archive_of("m/data.pkl", "m/constants.pkl", "m/code/__torch__.py"),
+    "has a model inside it": lambda: archive_of("model.pt2"),
+    "gzip": lambda: gzip.compress(DIGITS.read_bytes()),
+    "web page": lambda: b"<!DOCTYPE html>",
     "ONNX": lambda: b"\x08\x09\x12\x07pytorch",
     "damaged": lambda: repacked(lambda name, data: data[:-9] if "models/" in name else data),
     "outside its": lambda: repacked(lambda name, data: data[:4] if "/weight_" in name else data),
@@ -178,6 +186,26 @@ def test_foreign_and_damaged_files(message, tmp_path):
     text = refusal("run", tmp_path / "m.pt2", "-i", DIGIT)
     assert "m.pt2" in text
     assert message in text
+
+
+def test_an_output_is_written_whole_or_not_at_all(tmp_path):
+    out = tmp_path / "out"
+    command("run", DIGITS, "-i", DIGIT, "-o", out, **CPU)
+    before = (out / "output_0.npy").read_bytes()
+    np.save(tmp_path / "x.npy", np.zeros((100, 1, 8, 8), np.float32))
+    script = (
+        'trap "" XFSZ; ulimit -f 1; pumice run "$0" -i x.npy -o out'  # as if the disk were full
+    )
+    done = subprocess.run(["bash", "-c", script, DIGITS], cwd=tmp_path, capture_output=True)
+    assert (done.returncode, b"cannot write" in done.stderr) == (2, True)
+    assert [path.read_bytes() for path in out.iterdir()] == [before]
+
+
+def test_an_output_that_is_a_link_stays_one(tmp_path):
+    (tmp_path / "real.npy").touch()
+    (tmp_path / "output_0.npy").symlink_to("real.npy")
+    command("run", DIGITS, "-i", DIGIT, "-o", tmp_path, **CPU)
+    assert np.load(tmp_path / "real.npy").shape == (1, 10)
 
 
 def test_missing_file(tmp_path):

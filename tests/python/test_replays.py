@@ -1,4 +1,4 @@
-"""The same input gives the same bits. Only a real GPU shows a race, so only it gets large models."""
+"""The same input gives the same bits. Only a real GPU shows races, so only it gets big models."""
 
 import pytest
 import torch

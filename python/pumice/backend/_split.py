@@ -137,7 +137,8 @@ def _extract(run: list[Any], symbols: dict[Any, Any]) -> tuple[list[Any], list[A
     # The symbols come first, so that every other size is known as an expression of them.
     inputs = list(dict.fromkeys([*symbols.values(), *read]))
     outputs = [node for node in run if not members.issuperset(node.users)]
-    graph, copies = torch.fx.Graph(), {}
+    graph = torch.fx.Graph()
+    copies: dict[Any, Any] = {}
     for node in inputs:
         copies[node] = graph.placeholder(f"input_{len(copies)}")
         copies[node].meta["val"] = node.meta["val"]

@@ -50,3 +50,5 @@ dependencies:
   - timm
   - torchvision * cpu*
   - transformers
+  - pip:
+      - coremltools==9.*

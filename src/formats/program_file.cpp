@@ -1,17 +1,22 @@
 #include "formats/program_file.h"
 
 #include "formats/pt2.h"
+#include "formats/pte.h"
 
 namespace pumice {
 
 std::vector<std::string> methods_in(const std::filesystem::path& path) {
   const Bytes file = map_file(path);
-  return naming_file(path.string(), [&] { return pt2_model_names(file); });
+  return naming_file(path.string(), [&] {
+    return is_executorch_file(file) ? pte_method_names(file) : pt2_model_names(file);
+  });
 }
 
 SourceProgram read_program(const std::filesystem::path& path, const std::string& method) {
   const Bytes file = map_file(path);
-  return naming_file(path.string(), [&] { return read_pt2(file, method); });
+  return naming_file(path.string(), [&] {
+    return is_executorch_file(file) ? read_pte(file, path, method) : read_pt2(file, method);
+  });
 }
 
 }  // namespace pumice

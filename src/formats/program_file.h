@@ -19,10 +19,10 @@ auto naming_file(const std::string& name, const Step& step) {
   }
 }
 
-/// The names of the models in a file.
+/// The names of the models in a .pt2, or of the methods in a .pte.
 std::vector<std::string> methods_in(const std::filesystem::path& path);
 
-/// Reads the model called `method`; if that is empty, the only one.
+/// Reads the model called `method`; if that is empty, the only one, or a .pte's "forward".
 SourceProgram read_program(const std::filesystem::path& path, const std::string& method);
 
 }  // namespace pumice

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <sstream>
 
+#include "ops/executorch.h"
 #include "ops/quantized.h"
 
 namespace pumice::ops {
@@ -44,7 +45,7 @@ const Table& Table::instance() {
           define_norms,       define_padding,     define_pooling,      define_rearrangement,
           define_recurrent,   define_reductions,  define_resample,     define_scalars,
           define_scans,       define_sorting,     define_special,      define_views,
-          define_selection,   define_quantized}) {
+          define_selection,   define_quantized,   define_executorch}) {
       define(all);
     }
     return all;

@@ -49,6 +49,8 @@ bool matches_module_path(std::string_view glob, std::string_view path) {
 Fallbacks apply_filters(const std::vector<SourceOp>& ops, const Filters& filters,
                         std::vector<std::string>& warnings) {
   Fallbacks fallbacks;
+  const bool has_modules =
+      std::ranges::any_of(ops, [](const SourceOp& op) { return !op.modules.empty(); });
   // Blocklists come first, so that theirs is the reason given.
   for (const List& list :
        {List{"nn_module_blocklist", filters.nn_module_blocklist, matches_class, true},
@@ -57,6 +59,13 @@ Fallbacks apply_filters(const std::vector<SourceOp>& ops, const Filters& filters
         List{"nn_module_allowlist", filters.nn_module_allowlist, matches_class, false},
         List{"module_path_allowlist", filters.module_path_allowlist, matches_path, false},
         List{"operator_allowlist", filters.operator_allowlist, matches_operator, false}}) {
+    if (!has_modules && list.matches != matches_operator && !list.entries.empty()) {
+      warnings.push_back(fmt::format(
+          "{} is ignored: the file has no module names (a .pte keeps none). Filter by operator, or "
+          "load a .pt2",
+          list.option));
+      continue;
+    }
     for (const std::string& entry : list.entries) {
       if (entry.empty()) fail("{} has an empty entry", list.option);
       if (std::ranges::none_of(ops, [&](const SourceOp& op) { return list.matches(entry, op); })) {

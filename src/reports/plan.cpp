@@ -67,6 +67,8 @@ class PlanWriter {
     for (const auto& [key, value] : summary.items())
       add(document["summary"][key], value.get<int64_t>());
     document["models"].push_back({{"name", model_}, {"summary", summary}});
+    if (const std::string& delegation = blueprint_.program().delegation; !delegation.empty())
+      document["models"].back()["delegation"] = Json::parse(delegation);
   }
 
  private:
@@ -268,9 +270,11 @@ class PlanWriter {
                                           : std::vector<std::string>{"gpu", "cpu"};
     }
     std::string remedy = unit == "cpu" ? facts.fallback->remedy : "";
-    if (unit == "unsupported")
-      remedy =
-          "call run_decompositions() on the exported program before saving it, or replace the op";
+    if (unit == "unsupported" && op.refusal.empty())
+      remedy = blueprint_.program().delegation.empty()
+                   ? "call run_decompositions() on the exported program before saving it, or "
+                     "replace the op"
+                   : "save the model with torch.export.save instead, or replace the op";
     const bool works = unit == "gpu" || unit == "cpu";
     Json entry = identity_of(op);
     entry.update({{"model", model_},

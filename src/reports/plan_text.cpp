@@ -73,6 +73,59 @@ std::string summary_text(const Json& plan) {
   return text + "\n" + format_table(models, "lrrrrrr", 2);
 }
 
+int64_t total_of(const Json& counts) {
+  int64_t total = 0;
+  for (const Json& count : counts) total += count.get<int64_t>();
+  return total;
+}
+
+std::string counted(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+// The commonest first.
+std::string counts_text(std::string_view heading, const Json& counts) {
+  if (counts.empty()) return "";
+  std::vector<Row> rows;
+  for (const auto& [op, count] : counts.items()) rows.push_back({count.dump(), op});
+  std::ranges::stable_sort(rows, std::greater(), [](const Row& row) { return std::stoll(row[0]); });
+  return fmt::format("\n  {}\n{}", heading, format_table(rows, "rl", 4));
+}
+
+// How ExecuTorch split a method of a .pte, which has no bearing on how Pumice runs it.
+std::string delegation_text(const std::string& method, const Json& delegation) {
+  struct Backend {
+    int partitions = 0;
+    Json ops = Json::object();
+  };
+  std::map<std::string, Backend> backends;
+  std::vector<Row> rows{{"partition", "back end", "payload", "weights", "ops"}};
+  for (const Json& partition : delegation["partitions"]) {
+    const auto bytes = [&](const char* key) {
+      return partition[key].is_null() ? "-" : format_amount(partition[key].get<double>(), "B");
+    };
+    const Json& ops = partition["ops"];
+    rows.push_back({std::to_string(rows.size() - 1), partition["backend"], bytes("bytes"),
+                    bytes("weight_bytes"), ops.is_null() ? "-" : std::to_string(total_of(ops))});
+    Backend& backend = backends[partition["backend"]];
+    ++backend.partitions;
+    for (const auto& [op, count] : ops.items())
+      backend.ops[op] = backend.ops.value(op, int64_t{0}) + count.get<int64_t>();
+  }
+  std::vector<std::string> parts;
+  std::string details = backends.empty() ? "" : "\n" + format_table(rows, "rlrrr", 2);
+  for (const auto& [name, backend] : backends) {
+    parts.push_back(counted(backend.partitions, name + " partition"));
+    details += counts_text("inside " + name, backend.ops);
+    if (name == "CoreMLBackend")
+      details += "\n  python -m pumice.coreml lists the ops inside these.\n";
+  }
+  const Json& outside = delegation["ops_outside"];
+  return fmt::format("\nIn the file, {} has {}, and {} outside.\n{}{}", printable(method),
+                     parts.empty() ? "no partitions" : joined_text(parts),
+                     counted(total_of(outside), "op"), details, counts_text("outside", outside));
+}
+
 std::string fallbacks_text(const Json& plan) {
   using Key = std::tuple<std::string, std::string, std::string>;
   std::map<Key, std::map<std::string, std::vector<const Json*>>> groups;
@@ -140,8 +193,11 @@ std::string ops_text(const Json& plan) {
 
 std::string Plan::text(bool show_fallbacks, bool show_ops) const {
   const Json plan = Json::parse(json_);
-  return summary_text(plan) + (show_fallbacks ? fallbacks_text(plan) : "") +
-         (show_ops ? ops_text(plan) : "");
+  std::string text = summary_text(plan);
+  for (const Json& model : plan["models"]) {
+    if (model.contains("delegation")) text += delegation_text(model["name"], model["delegation"]);
+  }
+  return text + (show_fallbacks ? fallbacks_text(plan) : "") + (show_ops ? ops_text(plan) : "");
 }
 
 std::string Plan::html() const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/executorch.h"
 #include "passes/passes.h"
 #include "runtime/devices.h"
 
@@ -38,10 +39,11 @@ Blueprint::Blueprint(std::string name, SourceProgram program, Options options,
                      std::optional<DeviceProfile> profile)
     : name_(std::move(name)),
       options_(std::move(options)),
-      program_(std::make_shared<SourceProgram>(std::move(program))),
+      program_(std::make_shared<SourceProgram>(ops::settle_sizes(std::move(program)))),
       lowered_(naming_file(name_, [&] { return ops::lower(*program_); })),
       uses_gpu_(profile.has_value()),
       profile_(std::move(profile).value_or(DeviceProfile())) {
+  if (program_->prefers_half) options_.precision = Precision::Fp16;
   const Filters filters{options_.nn_module_blocklist,   options_.nn_module_allowlist,
                         options_.module_path_blocklist, options_.module_path_allowlist,
                         options_.operator_blocklist,    options_.operator_allowlist};

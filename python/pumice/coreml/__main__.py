@@ -1,0 +1,59 @@
+"""Shows where Core ML runs each op of a model: on the Neural Engine (ANE), the GPU or the CPU.
+
+Only a Mac can say. Elsewhere the ops are listed with the unit "unknown".
+"""
+
+import argparse
+import importlib.util
+import json
+import logging
+import sys
+import warnings
+from pathlib import Path
+
+import pumice
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("python -m pumice.coreml", description=__doc__)
+    parser.add_argument(
+        "--model_path",
+        "--model-path",
+        type=Path,
+        required=True,
+        help="a .pte, .mlpackage or .mlmodelc",
+    )
+    parser.add_argument(
+        "--compute_units",
+        "--compute-units",
+        choices=["all", "cpu_and_ne", "cpu_and_gpu", "cpu_only"],
+        default="cpu_and_ne",
+        help="what Core ML may use (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--show_non_ane",
+        "--show-non-ane",
+        action="store_true",
+        help="list the ops that are off the ANE",
+    )
+    parser.add_argument("--json", action="store_true", help="print every op, as JSON")
+    options = parser.parse_args(arguments)
+    try:
+        if importlib.util.find_spec("coremltools") is None:
+            raise pumice.Error("this needs coremltools: pip install 'pumice[coreml]'")
+        # Importing it warns of each converter and native library that it lacks.
+        logging.getLogger("coremltools").setLevel(logging.ERROR)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            from pumice.coreml._report import make_plan, plan_text
+
+        plan = make_plan(options.model_path, options.compute_units)
+    except (pumice.Error, OSError) as error:
+        print(f"pumice.coreml: error: {error}", file=sys.stderr)
+        return 2
+    print(json.dumps(plan, indent=2) if options.json else plan_text(plan, options.show_non_ane))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,6 +1,7 @@
 // The commands that benchmark models and judge the results.
 #include "perf/bench.h"
 
+#include <strings.h>
 #include <unistd.h>
 
 #include "build.h"
@@ -20,7 +21,7 @@ namespace fs = std::filesystem;
 using reports::Json;
 
 bool is_suite(const Arguments& arguments) {
-  return fs::path(arguments.model).extension() == ".toml";
+  return strcasecmp(fs::path(arguments.model).extension().c_str(), ".toml") == 0;
 }
 
 // Flags override what a suite says.

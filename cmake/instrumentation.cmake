@@ -5,11 +5,15 @@ pumice_find(tomlplusplus libtomlplusplus-dev tomlplusplus CONFIG)
 target_link_libraries(pumice_core PRIVATE tomlplusplus::tomlplusplus)
 
 if(PUMICE_TRACY)
-  find_package(Tracy QUIET CONFIG)
+  find_package(Tracy QUIET CONFIG GLOBAL)
   if(NOT Tracy_FOUND)
     message(FATAL_ERROR "PUMICE_TRACY needs Tracy's client: tracy-profiler-client on conda-forge.")
   endif()
-  target_link_libraries(pumice_core PRIVATE Tracy::TracyClient)
+  # One file sees Tracy, so that switching it rebuilds no other.
+  target_link_libraries(pumice_core INTERFACE $<LINK_ONLY:Tracy::TracyClient>)
+  set_source_files_properties(src/runtime/tracy_zones.cpp TARGET_DIRECTORY pumice_core PROPERTIES
+    INCLUDE_DIRECTORIES $<TARGET_PROPERTY:Tracy::TracyClient,INTERFACE_INCLUDE_DIRECTORIES>
+    COMPILE_DEFINITIONS $<TARGET_PROPERTY:Tracy::TracyClient,INTERFACE_COMPILE_DEFINITIONS>)
 endif()
 
 # The build types ASan and TSan. A program that links the library must link the sanitizer too.

@@ -123,6 +123,8 @@ class Trial {
     if (!architecture_.empty()) choose_device();
   }
 
+  bool lacks_device() const { return counts_only_ && !request_.counters_only && error_.empty(); }
+
   /// Whether another process would be of use.
   bool wants_more() const {
     if (!error_.empty() || runs_.empty()) return error_.empty();
@@ -313,6 +315,9 @@ std::vector<Json> bench(const Suite& suite, const BenchRequest& request,
       for (const std::string& command : commands)
         rivals.emplace_back(*model, architecture, request, command);
     }
+    if (all.back()[0].lacks_device())
+      note({},
+           fmt::format("no {} device is in use, so it gets counters and no times", architecture));
   }
   const std::string date = fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr)));
   run_rounds(all);

@@ -24,6 +24,7 @@ constexpr int kFormatVersion = 1;
 // Its first line may itself have been cut short.
 void check_is_history(const std::filesystem::path& path, std::string_view text) {
   constexpr std::string_view kOpening = R"({"format_version":)";
+  text.remove_prefix(std::min(text.find_first_not_of("\r\n"), text.size()));
   const std::string_view first = text.substr(0, text.find('\n'));
   const Json run = Json::parse(first, nullptr, false);
   const bool is_torn =
@@ -99,6 +100,8 @@ class TrendReader {
           add(run, name, runs[run - 1][name], runs[run][name]);
       }
     }
+    std::ranges::stable_sort(changes.get_ref<Json::array_t&>(), {},
+                             [](const Json& change) { return change["run"].get<size_t>(); });
     return changes;
   }
 

@@ -1,5 +1,9 @@
 #include "perf/architectures.h"
 
+#include <algorithm>
+#include <map>
+#include <set>
+
 #include "ir/fail.h"
 #include "runtime/devices.h"
 

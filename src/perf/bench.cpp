@@ -3,6 +3,8 @@
 #include <fmt/chrono.h>
 
 #include <chrono>
+#include <cmath>
+#include <sstream>
 
 #include "perf/architectures.h"
 #include "perf/process.h"
@@ -284,7 +286,8 @@ void run_rounds(std::vector<Rivals>& all) {
   const auto wants_more = [](const Rivals& rivals) {
     return std::ranges::any_of(rivals, &Trial::wants_more);
   };
-  for (size_t round = 0; const auto left = std::ranges::count_if(all, wants_more); ++round) {
+  for (size_t round = 0; std::ranges::any_of(all, wants_more); ++round) {
+    const auto left = std::ranges::count_if(all, wants_more);
     if (all.size() > 1)
       note({}, fmt::format("round {}: {} of {} to measure", round + 1, left, all.size()));
     for (Rivals& rivals : all) {

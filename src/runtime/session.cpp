@@ -1,5 +1,7 @@
 #include "runtime/session.h"
 
+#include <algorithm>
+
 #include "cpu/blocks.h"
 #include "ir/progress.h"
 #include "runtime/devices.h"

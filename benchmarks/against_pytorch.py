@@ -6,6 +6,7 @@ docs/performance.md describes the method. Exits with 1 if any result of Pumice i
 import argparse
 import copy
 import functools
+import json
 import statistics
 import sys
 import tempfile
@@ -22,14 +23,17 @@ import pumice
 
 
 def median_ms(call: Callable[[], Any], seconds: float) -> float:
-    samples: list[float] = []
-    for budget in (seconds / 2, seconds):  # The first round warms caches and clocks.
-        samples, deadline = [], time.perf_counter() + budget
+    """The best of four windows, since a card that has been idle is slow for a while."""
+    medians = []
+    for _ in range(4):
+        samples: list[float] = []
+        deadline = time.perf_counter() + seconds / 4
         while len(samples) < 3 or time.perf_counter() < deadline:
             start = time.perf_counter()
             call()
             samples.append(time.perf_counter() - start)
-    return 1e3 * statistics.median(samples)
+        medians.append(statistics.median(samples))
+    return 1e3 * min(medians)
 
 
 def error_of(results: Any, expected: Any) -> float:
@@ -70,6 +74,14 @@ def in_cuda_graph(module: Any, inputs: tuple[Any, ...], half: bool, compiled: bo
     return call
 
 
+def profile_without(feature: str, device: str, folder: Path) -> Path:
+    profile = next(entry for entry in pumice.devices() if entry["name"] == device)
+    profile["features"][feature] = False
+    path = folder / "target.json"
+    path.write_text(json.dumps(profile))
+    return path
+
+
 def measure(name: str, settings: argparse.Namespace, folder: Path) -> bool:
     torch.manual_seed(0)
     module, inputs = MODELS[name](settings.batch)
@@ -100,6 +112,10 @@ def measure(name: str, settings: argparse.Namespace, folder: Path) -> bool:
         )
 
         peers: dict[str, Callable[[], Any]] = {}
+        if settings.without:
+            target = profile_without(settings.without, model.device, folder)
+            plainer = pumice.load(path, precision=precision, device=settings.device, target=target)
+            peers[f"without {settings.without}"] = functools.partial(plainer, *arrays)
         if settings.device == "cpu":
             peers["PyTorch eager"] = lambda: module(*inputs)
         elif torch.cuda.is_available():
@@ -123,7 +139,8 @@ def main() -> int:
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--device", help="a Vulkan device's index or name, or cpu")
     parser.add_argument("--compile", action="store_true", help="also time torch.compile in fp16")
-    parser.add_argument("--seconds", type=float, default=0.5, help="of timing, for each figure")
+    parser.add_argument("--without", metavar="FEATURE", help="also time Pumice with a tier off")
+    parser.add_argument("--seconds", type=float, default=1.0, help="of timing, for each figure")
     parser.add_argument("--keep", type=Path, help="a folder to leave the exported models in")
     settings = parser.parse_args()
     # TF32 would not meet the tolerance that Pumice is held to in float32.

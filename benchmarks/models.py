@@ -1,5 +1,6 @@
 """The models that are benchmarked, at full size, with random weights."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -38,6 +39,33 @@ def _whisper_encoder(batch: int) -> Example:
     return _randomized(transformers.WhisperModel(config).encoder), (torch.randn(batch, 80, 3000),)
 
 
+class UNet(torch.nn.Module):  # type: ignore[misc]
+    """Four levels of double convolutions, with transposed convolutions on the way up."""
+
+    def __init__(self, widths: tuple[int, ...] = (32, 64, 128, 256, 512)) -> None:
+        super().__init__()
+        nn = torch.nn
+
+        def block(before: int, after: int) -> Any:
+            first, second = (nn.Conv2d(n, after, 3, padding=1, bias=False) for n in (before, after))
+            norms = nn.BatchNorm2d(after), nn.BatchNorm2d(after)
+            return nn.Sequential(first, norms[0], nn.ReLU(), second, norms[1], nn.ReLU())
+
+        self.down = nn.ModuleList(block(*pair) for pair in itertools.pairwise((3, *widths)))
+        self.grow = nn.ModuleList(nn.ConvTranspose2d(2 * n, n, 2, 2) for n in widths[-2::-1])
+        self.up = nn.ModuleList(block(2 * n, n) for n in widths[-2::-1])
+        self.head = nn.Conv2d(widths[0], 1, 1)
+
+    def forward(self, x: Any) -> Any:
+        skips: list[Any] = []
+        for level in self.down:
+            x = level(torch.nn.functional.max_pool2d(x, 2) if skips else x)
+            skips.append(x)
+        for grow, level, skip in zip(self.grow, self.up, skips[-2::-1], strict=True):
+            x = level(torch.cat([grow(x), skip], 1))
+        return self.head(x)
+
+
 MODELS: dict[str, Callable[[int], Example]] = {
     "mobilenet_v2": _image_model(torchvision.models.mobilenet_v2),
     "resnet18": _image_model(torchvision.models.resnet18),
@@ -48,5 +76,6 @@ MODELS: dict[str, Callable[[int], Example]] = {
     "efficientnet_b0": _image_model(torchvision.models.efficientnet_b0),
     "swin_t": _image_model(torchvision.models.swin_t),
     "whisper_tiny_encoder": _whisper_encoder,
+    "unet": lambda batch: (_randomized(UNet()), (torch.randn(batch, 3, 256, 256),)),
 }
 REFERENCE_MODELS = ["mobilenet_v2", "resnet18", "resnet50", "vit_b_16", "bert_base"]

@@ -29,7 +29,7 @@ class TensorInfo(NamedTuple):
 def _option_texts(options: dict[str, Option]) -> dict[str, list[str]]:
     texts = {}
     for name, value in options.items():
-        if isinstance(value, str) and name.endswith("list"):
+        if isinstance(value, str) and name.endswith(("list", "paths")):
             texts[name] = [entry.strip() for entry in value.split(",")]
         elif isinstance(value, str | int | os.PathLike):
             texts[name] = [str(value)]
@@ -182,6 +182,8 @@ def load(path: Path, **options: Option) -> Model:
         compute_units: "all", "gpu_only" or "cpu_only".
         precision: "model" or "fp16".
         weights: "model", "int8" or "int4".
+        weight_group_size: how many neighbouring low-bit weights share a scale. Default: 32.
+        weights_exempt_paths: globs on the paths of modules whose weights stay as they were saved.
         target: a built-in profile's name or a profile's JSON file, to keep the device within.
         tuning: a file from `pumice tune`. Default: the one in the cache folder.
         method: which model to load, from an archive that holds several.

@@ -1,6 +1,7 @@
 #include "codegen/emitter.h"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 
 namespace pumice::glsl {
@@ -9,7 +10,6 @@ namespace {
 using Kind = Scalar::Kind;
 
 constexpr int kWordBytes = 4;
-constexpr int kVectorBytes = 16;
 
 std::string item_type(int bytes) {
   if (bytes < kWordBytes) return fmt::format("uint{}_t", 8 * bytes);
@@ -24,6 +24,29 @@ int64_t checked_int32(int64_t value) {
 ScalarId checked_scalar(const Kernel& kernel, int variable) {
   const auto found = std::ranges::find(kernel.scalars, variable, &Scalar::variable);
   return static_cast<ScalarId>(found - kernel.scalars.begin());
+}
+
+// The word, shift and mask of float(word >> shift & mask), which is how low-bit weights are read.
+std::optional<std::array<ScalarId, 3>> as_bit_field(const Kernel& kernel, const Scalar& cast) {
+  const auto is = [](const Scalar& scalar, MapOp op, DType dtype) {
+    return scalar.kind == Kind::Map && scalar.op == op && scalar.dtype == dtype;
+  };
+  const auto input = [&](const Scalar& scalar, int position) -> const Scalar& {
+    return kernel.scalars[scalar.inputs[position]];
+  };
+  if (!is(cast, MapOp::Cast, DType::Float32) || !is(input(cast, 0), MapOp::And, DType::Int32))
+    return std::nullopt;
+  const Scalar& masked = input(cast, 0);
+  const Scalar& shifted = input(masked, 0);
+  if (!is(shifted, MapOp::ShiftRight, DType::Int32) || input(masked, 1).kind != Kind::Literal ||
+      input(shifted, 1).kind != Kind::Index) {
+    return std::nullopt;
+  }
+  const auto width = static_cast<int>(
+      std::bit_width(static_cast<uint64_t>(std::get<int64_t>(input(masked, 1).literal))));
+  const Expr& shift = input(shifted, 1).index;
+  if (width > 8 || shift.min() < 0 || shift.max() > 32 - std::max(width, 1)) return std::nullopt;
+  return std::array{shifted.inputs[0], shifted.inputs[1], masked.inputs[1]};
 }
 
 }  // namespace
@@ -92,15 +115,24 @@ std::string Emitter::atom(const Atom& atom, int lane) {
 
 std::string Emitter::integer(const Expr& expr, int lane) {
   const Expr fixed = expr.with_index(index_id::kLane, lane);
+  // Terms that a template's loop leaves unchanged come first, and the rest are bracketed, so that a
+  // compiler computes each part once.
   Texts terms;
+  Texts looping;
   for (const Term& term : fixed.terms()) {
     Texts factors;
-    for (const AtomPtr& factor : term.factors) factors.push_back(atom(*factor, lane));
+    uint64_t indices = 0;
+    for (const AtomPtr& factor : term.factors) {
+      factors.push_back(atom(*factor, lane));
+      indices |= factor->indices;
+    }
     if (term.coefficient != 1) factors.push_back(std::to_string(checked_int32(term.coefficient)));
-    terms.push_back(fmt::format("{}", fmt::join(factors, " * ")));
+    ((indices >> index_id::kColumn & 1) != 0 ? looping : terms)
+        .push_back(fmt::format("{}", fmt::join(factors, " * ")));
   }
-  if (fixed.offset() != 0 || terms.empty())
+  if (fixed.offset() != 0 || fixed.is_constant())
     terms.push_back(std::to_string(checked_int32(fixed.offset())));
+  if (!looping.empty()) terms.push_back(fmt::format("({})", fmt::join(looping, " + ")));
   return fmt::format("{}", fmt::join(terms, " + "));
 }
 
@@ -143,13 +175,25 @@ Texts Emitter::load_words(const Scalar& load, const Expr& index, int count, int 
   Texts words;
   for (int i = 0; i < items; ++i) {
     std::string item = items > 1 ? fmt::format("({}) * {} + {}", at, items, i) : at;
-    if (bytes < kWordBytes) item = fmt::format("DIVIDE({}, {})", at, kWordBytes / bytes);
-    std::string text = memory_.item(load.buffer, item_bytes, item);
-    if (bytes < kWordBytes)
-      text += fmt::format(" >> DIVIDE_REST({}, {}) * {}", at, kWordBytes / bytes, 8 * bytes);
+    std::string shift;
+    if (const int per_word = kWordBytes / bytes; per_word > 1) {
+      const Expr place = position % per_word;
+      const bool is_known = place.is_constant() && position.max() >= 0;
+      item = is_known ? integer((position - place) / per_word, lane)
+                      : fmt::format("DIVIDE({}, {})", at, per_word);
+      shift = is_known ? fmt::format(" >> {}", place.offset() * 8 * bytes)
+                       : fmt::format(" >> DIVIDE_REST({}, {}) * {}", at, per_word, 8 * bytes);
+    }
+    std::string text = memory_.item(load.buffer, item_bytes, item) + shift;
     if (guard != "true") text = fmt::format("{} ? {} : {}(0)", guard, text, item_type(item_bytes));
-    const std::string name = fmt::format("raw{}", temporaries_++);
-    line("{} {} = {};", item_type(item_bytes), name, text);
+    std::string name = fmt::format("raw{}", temporaries_++);
+    if (loads_early_ && load.inputs.empty()) {
+      early_fields_ += fmt::format("  {} {};\n", item_type(item_bytes), name);
+      name.insert(0, "early.");
+      early_code_ += fmt::format("  {} = {};\n", name, text);
+    } else {
+      line("{} {} = {};", item_type(item_bytes), name, text);
+    }
     for (int word = 0; word < item_bytes / kWordBytes; ++word) {
       words.push_back(item_bytes == kWordBytes ? name : name + '.' + "xyzw"[word]);
     }
@@ -206,10 +250,15 @@ Texts Emitter::compute(ScalarId id) {
 }
 
 std::string Emitter::compute_lane(const Scalar& scalar, int lane) {
+  if (const auto field = as_bit_field(kernel_, scalar)) {
+    const std::string word = value((*field)[0], lane);
+    return fmt::format("field_as_float({}, {}, {})", word,
+                       integer(kernel_.scalars[(*field)[1]].index, lane), value((*field)[2], lane));
+  }
   Texts inputs;
   for (const ScalarId input : scalar.inputs) inputs.push_back(value(input, lane));
   switch (scalar.kind) {
-    case Kind::Accumulator: return fmt::format("results[{}]", lane);
+    case Kind::Accumulator: return fmt::format("results[{}]", integer(scalar.index, lane));
     case Kind::Index:
       return convert("(" + integer(scalar.index, lane) + ")", DType::Int32, scalar.dtype);
     case Kind::Load:

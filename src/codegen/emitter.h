@@ -45,6 +45,12 @@ class Emitter {
   /// Stores the first `count` lanes, which is all of them or one.
   void store(const Store& store, int count);
 
+  /// From now on, loads whose places are known beforehand are left to another function, which
+  /// fills a struct called `early`.
+  void load_early() { loads_early_ = true; }
+  const std::string& early_fields() const { return early_fields_; }
+  const std::string& early_code() const { return early_code_; }
+
   std::string integer(const Expr& expr, int lane = 0);
   std::string condition(const Expr& expr, int lane = 0);
 
@@ -76,6 +82,9 @@ class Emitter {
   int lanes_;
   int temporaries_ = 0;
   std::string code_;
+  bool loads_early_ = false;
+  std::string early_fields_;
+  std::string early_code_;
   std::map<ScalarId, Texts> names_;
   std::vector<std::map<ScalarId, Texts>> scopes_;
 };

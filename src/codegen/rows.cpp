@@ -33,7 +33,15 @@ class RowWriter {
       out_.line("bool in_range = row < {};", out_.integer(rows_));
       out_.line("row = min(row, {});", out_.integer(rows_ - 1));
     }
-    if (has_one_item_each()) out_.line("int column = min(part, {});", out_.integer(items_ - 1));
+    if (has_one_item_each()) {
+      out_.line("int column = min(part, {});", out_.integer(items_ - 1));
+      // All loads at once, so that none has to wait for a reduction.
+      for (ScalarId id = 0; id < std::ssize(kernel_.scalars); ++id) {
+        const Scalar& scalar = kernel_.scalars[id];
+        if (scalar.kind == Scalar::Kind::Load && scalar.inputs.empty() && tile_.columns > 1)
+          out_.value(id, 0);
+      }
+    }
 
     for (ScalarId id = 0; id < std::ssize(kernel_.scalars); ++id) {
       if (kernel_.scalars[id].kind == Scalar::Kind::Reduce) reduce(id);

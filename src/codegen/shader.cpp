@@ -24,36 +24,93 @@ std::string function(std::string_view result, std::string_view name, std::string
   return fmt::format("{} {}({}{}) {{\n{}}}\n", result, name, kPosition, extra, body.code());
 }
 
+// The struct `type`, and the function `name` that does the loads which `body` left for it.
+std::string early_loads(std::string_view type, std::string_view name, const Emitter& body) {
+  return fmt::format(
+      "struct {0} {{\n  bool unused;\n{1}}};\n{0} {2}({3}) {{\n  {0} early;\n{4}  return "
+      "early;\n}}\n",
+      type, body.early_fields(), name, kPosition, body.early_code());
+}
+
+// Gives the lanes of a scalar as floats. The row's statistics, if it needs any, are in globals.
+std::string lanes_function(const Kernel& kernel, glsl::Memory& memory, std::string_view name,
+                           ScalarId scalar) {
+  Emitter out(kernel, memory, kernel.operand_lanes);
+  for (ScalarId id = 0; id < scalar; ++id) {
+    if (kernel.scalars[id].kind == Scalar::Kind::Reduce)
+      out.define(id, {fmt::format("statistic_{}", id)});
+  }
+  const glsl::Texts lanes = out.all_lanes(scalar);
+  out.line("lanes = float[]({});", fmt::join(lanes, ", "));
+  return function("void", name, ", out float lanes[OPERAND_LANES]", out);
+}
+
+std::string matrix_vector_functions(const Kernel& kernel, glsl::Memory& memory) {
+  std::string text;
+  std::string calls;
+  for (ScalarId id = 0; id < std::ssize(kernel.scalars); ++id) {
+    if (kernel.scalars[id].kind != Scalar::Kind::Reduce) continue;
+    text +=
+        fmt::format("float statistic_{};\n", id) +
+        lanes_function(kernel, memory, fmt::format("terms_{}", id), kernel.scalars[id].inputs[0]);
+    calls += fmt::format(" X({})", id);
+  }
+  Emitter weights(kernel, memory, kernel.operand_lanes);
+  weights.load_early();
+  const glsl::Texts lanes = weights.all_lanes(kernel.operands[1]);
+  weights.line("lanes = float[]({});", fmt::join(lanes, ", "));
+  return text + define("FOR_STATISTICS(X)", calls) +
+         lanes_function(kernel, memory, "lanes_0", kernel.operands[0]) +
+         early_loads("Weights", "load_weights", weights) +
+         function("void", "lanes_1", ", Weights early, out float lanes[OPERAND_LANES]", weights);
+}
+
 std::string operand_functions(const Kernel& kernel, glsl::Memory& memory) {
+  enum : uint8_t { kBias = 3, kReach };
+  if (kernel.kind == Template::MatrixVector) return matrix_vector_functions(kernel, memory);
   std::string text;
   for (size_t i = 0; i < kernel.operands.size(); ++i) {
     const ScalarId operand = kernel.operands[i];
-    const std::string name = fmt::format("load_{}", i);
+    const std::string name = i == kReach ? "load_reach" : fmt::format("load_{}", i);
     Emitter out(kernel, memory, kernel.operand_lanes);
-    if (kernel.operand_lanes == 1) {
+    if (i == kBias) {
+      text += lanes_function(kernel, memory, "load_bias", operand);
+    } else if (kernel.operand_lanes == 1 || i == kReach) {
       out.line("return {};", out.value(operand, 0));
       text += function(glsl::type_name(kernel.scalars[operand].dtype), name, "", out);
-    } else if (i < 3) {
+    } else {
       const glsl::Texts words =
           out.words(operand, kernel.uses_matrix_units ? DType::Float16 : DType::Float32);
       out.line("return uvec4({});", fmt::join(words, ", "));
       text += function("uvec4", name, "", out);
-    } else {
-      const glsl::Texts lanes = out.all_lanes(operand);
-      out.line("bias = float[]({});", fmt::join(lanes, ", "));
-      text += function("void", "load_bias", ", out float bias[OPERAND_LANES]", out);
     }
   }
   return text;
 }
 
-std::string epilogue_function(const Kernel& kernel, glsl::Memory& memory) {
-  Emitter out(kernel, memory, kernel.lanes);
-  for (const Store& store : kernel.stores) out.store(store, kernel.lanes);
+// In two halves, so that a template can start the loads long before it has the results.
+std::string epilogue_functions(const Kernel& kernel, glsl::Memory& memory) {
+  const int lanes = kernel.lanes / kernel.columns_per_result;
+  Emitter out(kernel, memory, lanes);
+  out.load_early();
+  for (const Store& store : kernel.stores) out.store(store, lanes);
   const auto accumulator =
       std::ranges::find(kernel.scalars, Scalar::Kind::Accumulator, &Scalar::kind);
-  return function("void", "finish",
-                  fmt::format(", {} results[LANES]", glsl::type_name(accumulator->dtype)), out);
+  const std::string results =
+      fmt::format(", {} results[LANES]", glsl::type_name(accumulator->dtype));
+  return early_loads("Early", "load_early", out) +
+         function("void", "finish_with", results + ", Early early", out) +
+         fmt::format(
+             "void finish({}{}) {{\n"
+             "  finish_with(batch, row, column, results, load_early(batch, row, column));\n}}\n",
+             kPosition, results);
+}
+
+bool uses_subgroups(const Kernel& kernel, const Tile& tile, const DeviceProfile& profile) {
+  if (kernel.kind == Template::Rows) return glsl::rows_use_subgroups(kernel, tile);
+  if (kernel.kind == Template::MatrixVector) return kernel.features.subgroups;
+  return kernel.uses_matrix_units &&
+         !(tile.in_fragments && profile.tuning.emulate_matrix_registers);
 }
 
 std::string tile_settings(const Kernel& kernel, const Tile& tile, const DeviceProfile& profile) {
@@ -70,7 +127,8 @@ std::string tile_settings(const Kernel& kernel, const Tile& tile, const DevicePr
            {"COPIES", tile.copies},
            {"PASSES", tile.passes},
            {"MATRIX_UNITS", kernel.uses_matrix_units},
-           {"UNIT_THREADS", kernel.uses_matrix_units ? profile.subgroup_size : 1},
+           {"UNIT_THREADS", uses_subgroups(kernel, tile, profile) ? profile.subgroup_size : 1},
+           {"EMULATED_FRAGMENTS", profile.tuning.emulate_matrix_registers},
            {"FRAGMENT_M", fragment.m},
            {"FRAGMENT_N", fragment.n},
            {"FRAGMENT_K", fragment.k}}) {
@@ -95,20 +153,26 @@ std::string filled_template(const Kernel& kernel, const Tile& tile, const Device
                      extent("ROWS", kernel.rows) + extent("COLUMNS", kernel.columns) +
                      extent("DEPTH", kernel.depth);
   text += operand_functions(kernel, memory);
-  text += epilogue_function(kernel, memory);
+  text += epilogue_functions(kernel, memory);
+  text += tile_settings(kernel, tile, profile);
+  if (tile.in_fragments) text += embedded::fragments;
 
+  if (kernel.kind == Template::MatrixVector) return text + embedded::matrix_vector;
   if (kernel.kind == Template::Matmul) {
-    return text + tile_settings(kernel, tile, profile) +
-           (tile.depth == 0 ? embedded::matmul_registers : embedded::matmul);
+    if (tile.in_fragments) return text + embedded::matmul_fragments;
+    return text + (tile.depth == 0 ? embedded::matmul_registers : embedded::matmul);
   }
   if (const auto* attention = std::get_if<prim::Attention>(&kernel.primitive)) {
     const int multiple = attention_head_multiple(kernel, profile);
-    return text + tile_settings(kernel, tile, profile) + extent("KEYS", kernel.keys) +
+    return text + extent("KEYS", kernel.keys) +
            define("PADDED_DEPTH", round_up(kernel.depth.offset(), multiple)) +
            define("PADDED_COLUMNS", round_up(kernel.columns.offset(), multiple)) +
            define("SCALE", glsl::literal(attention->scale, DType::Float32)) +
            define("CAUSAL", attention->causal) +
-           define("HAS_BIAS", static_cast<int>(kernel.operands.size() > 3)) + embedded::attention;
+           define("HAS_BIAS", static_cast<int>(kernel.operands.size() > 3)) +
+           define("HAS_REACH", static_cast<int>(kernel.operands.size() > 4)) +
+           embedded::attention_reach +
+           (tile.in_fragments ? embedded::attention_fragments : embedded::attention);
   }
   const DType dtype = kernel.scalars[kernel.operands[0]].dtype;
   text += define("ELEMENT", glsl::type_name(dtype));
@@ -121,8 +185,9 @@ std::string filled_template(const Kernel& kernel, const Tile& tile, const Device
          embedded::sort;
 }
 
-std::string extensions(const Kernel& kernel, const Shader& shader, const glsl::Memory& memory) {
-  std::string text;
+std::string preamble(const Kernel& kernel, int threads, const Shader& shader,
+                     const glsl::Memory& memory) {
+  std::string text = "#version 450\n";
   const auto require = [&](bool needed, const char* name) {
     if (needed) text += fmt::format("#extension GL_{} : require\n", name);
   };
@@ -140,7 +205,15 @@ std::string extensions(const Kernel& kernel, const Shader& shader, const glsl::M
         "spirv_execution_mode(extensions = [\"SPV_KHR_float_controls\"], capabilities = [4466], "
         "4461, 32);\n";
   }
-  return text;
+  const std::string thread =
+      shader.subgroup_size != 0
+          ? fmt::format("int(gl_SubgroupID * {} + gl_SubgroupInvocationID)", shader.subgroup_size)
+          : "int(gl_LocalInvocationID.x)";
+  return text + define("THREADS", threads) + define("THREAD", thread) +
+         define("GROUP", "(first_group + int(gl_WorkGroupID.x))") +
+         define("DIVIDE(a, b)", "int(uint(a) / uint(b))") +
+         define("DIVIDE_REST(a, b)", "int(uint(a) % uint(b))") +
+         "layout(local_size_x = THREADS) in;\n" + memory.declarations();
 }
 
 }  // namespace
@@ -148,28 +221,31 @@ std::string extensions(const Kernel& kernel, const Shader& shader, const glsl::M
 Shader generate_shader(const Kernel& kernel, const Tile& tile, const std::vector<Buffer>& buffers,
                        const DeviceProfile& profile) {
   const bool is_rows = kernel.kind == Template::Rows;
-  const bool uses_subgroups =
-      is_rows ? glsl::rows_use_subgroups(kernel, tile) : kernel.uses_matrix_units;
+  const bool in_subgroups = uses_subgroups(kernel, tile, profile);
   Shader shader{.bindings = static_cast<int>(kernel.bindings.size()),
                 .push_constant_bytes = 4 * static_cast<int>(1 + kernel.pushed_offsets.size() +
                                                             kernel.pushed_symbols.size()),
-                .subgroup_size = uses_subgroups ? profile.subgroup_size : 0,
+                .subgroup_size = in_subgroups ? profile.subgroup_size : 0,
                 .uses_matrix_units = kernel.uses_matrix_units};
   glsl::Memory memory(kernel, buffers);
   const std::string body = is_rows
                                ? glsl::generate_rows(kernel, tile, profile.subgroup_size, memory)
                                : filled_template(kernel, tile, profile, memory);
-  const std::string thread =
-      uses_subgroups
-          ? fmt::format("int(gl_SubgroupID * {} + gl_SubgroupInvocationID)", profile.subgroup_size)
-          : "int(gl_LocalInvocationID.x)";
-  shader.source = "#version 450\n" + extensions(kernel, shader, memory) +
-                  define("THREADS", tile.threads) + define("THREAD", thread) +
-                  define("GROUP", "(first_group + int(gl_WorkGroupID.x))") +
-                  define("DIVIDE(a, b)", "int(uint(a) / uint(b))") +
-                  define("DIVIDE_REST(a, b)", "int(uint(a) % uint(b))") +
-                  "layout(local_size_x = THREADS) in;\n" + memory.declarations() + embedded::ops +
-                  embedded::int64 + body;
+  shader.source =
+      preamble(kernel, tile.threads, shader, memory) + embedded::ops + embedded::int64 + body;
+  return shader;
+}
+
+Shader fragment_probe_shader() {
+  constexpr int kThreads = 32;
+  Shader shader{.bindings = 1,
+                .push_constant_bytes = 4,
+                .subgroup_size = kThreads,
+                .uses_matrix_units = true};
+  const Kernel nothing;
+  const std::vector<Buffer> buffers;
+  shader.source = preamble(nothing, kThreads, shader, glsl::Memory(nothing, buffers)) +
+                  define("EMULATED_FRAGMENTS", 0) + embedded::fragments + embedded::fragments_probe;
   return shader;
 }
 

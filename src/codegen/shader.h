@@ -19,4 +19,7 @@ struct Shader {
 Shader generate_shader(const Kernel& kernel, const Tile& tile, const std::vector<Buffer>& buffers,
                        const DeviceProfile& profile);
 
+/// One subgroup writes 32 words, which are all 1 if the matrix_registers tier can be used.
+Shader fragment_probe_shader();
+
 }  // namespace pumice

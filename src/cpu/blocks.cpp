@@ -186,11 +186,16 @@ template void write_block(const double*, int, DType, std::byte*);
 template void write_block(const int64_t*, int, DType, std::byte*);
 
 void convert_into(const Array& source, DType dtype, std::byte* out) {
-  constexpr size_t kLargestSerialCopy = size_t{4} << 20;
+  constexpr size_t kLargestSerialCopy = size_t{3} << 18;
   if (source.size() == 0) return;
   if (dtype == source.dtype && source.is_contiguous() && source.nbytes() <= kLargestSerialCopy) {
     std::memcpy(out, source.data, source.nbytes());
     return;
+  }
+  if (source.dtype == DType::Float32 && dtype == DType::Float16 && source.is_contiguous() &&
+      source.nbytes() <= kLargestSerialCopy) {
+    return simd().to_half(source.as<float>(), reinterpret_cast<uint16_t*>(out),
+                          static_cast<int>(source.size()));
   }
   const BlockReader reader(source);
   const auto width = static_cast<int64_t>(size_of(dtype));

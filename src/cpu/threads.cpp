@@ -30,14 +30,16 @@ class Pool {
     for (int i = 1; i < thread_count(); ++i) std::thread([this] { serve(); }).detach();
   }
 
-  /// Runs `job` on every thread, unless they are taken, or were left behind by a fork.
+  /// Runs `job` here and on each thread that wakes in time, unless they are taken, or were left
+  /// behind by a fork.
   bool try_run(const std::function<void()>& job) {
     if (getpid() != process_ || busy_.exchange(true)) return false;
     job_ = &job;
-    working_ = thread_count() - 1;
+    is_open_ = true;
     ++generation_;
     generation_.notify_all();
     job();
+    is_open_ = false;
     for (int left = working_; left != 0; left = working_) await_change(working_, left);
     busy_ = false;
     return true;
@@ -45,9 +47,11 @@ class Pool {
 
  private:
   [[noreturn]] void serve() {
-    for (int seen = 0;; seen = static_cast<int>(static_cast<unsigned>(seen) + 1)) {
+    for (int seen = 0;;) {
       await_change(generation_, seen);
-      (*job_)();
+      seen = generation_;
+      ++working_;
+      if (is_open_) (*job_)();
       --working_;
       working_.notify_one();
     }
@@ -56,6 +60,7 @@ class Pool {
   const pid_t process_ = getpid();
   const std::function<void()>* job_ = nullptr;
   std::atomic<bool> busy_ = false;
+  std::atomic<bool> is_open_ = false;
   std::atomic<int> generation_ = 0;
   std::atomic<int> working_ = 0;
 };

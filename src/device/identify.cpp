@@ -148,6 +148,9 @@ void identify(const DriverReport& report, DeviceProfile& profile) {
   std::ranges::stable_sort(profile.matrix_shapes, std::greater(),
                            [](const MatrixShape& shape) { return shape.m * shape.n * shape.k; });
   apply_quirks(report, profile);
+  profile.features.matrix_registers =
+      profile.features.cooperative_matrix && report.driver_id == kNvidiaProprietary &&
+      std::ranges::count(profile.matrix_shapes, MatrixShape{16, 8, 16}) != 0;
 }
 
 }  // namespace pumice

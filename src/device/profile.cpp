@@ -19,10 +19,11 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Limits, workgroup_invocations, w
                                                 allocation_bytes, push_constant_bytes,
                                                 binding_alignment)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Features, subgroups, narrow_storage,
-                                                cooperative_matrix, float_controls)
+                                                cooperative_matrix, float_controls,
+                                                matrix_registers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MatrixShape, m, n, k)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Tuning, fast_shared_memory, slow_compiler,
-                                                flops_per_submission)
+                                                flops_per_submission, emulate_matrix_registers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DeviceProfile, name, vendor, architecture, type,
                                                 driver, driver_version, vulkan_version, uuid,
                                                 memory_bytes, cores, subgroup_size,
@@ -89,6 +90,10 @@ DeviceProfile restrict_to(DeviceProfile device, const DeviceProfile& target) {
   for (const auto& [name, feature] : kFeatureNames) {
     device.features.*feature = device.features.*feature && target.features.*feature;
   }
+  device.tuning.emulate_matrix_registers = target.tuning.emulate_matrix_registers;
+  device.features.matrix_registers =
+      device.features.cooperative_matrix &&
+      (device.features.matrix_registers || target.tuning.emulate_matrix_registers);
   device.tuning.fast_shared_memory &= target.tuning.fast_shared_memory;
   device.tuning.flops_per_submission =
       std::min(device.tuning.flops_per_submission, target.tuning.flops_per_submission);

@@ -29,13 +29,17 @@ struct Features {
   bool cooperative_matrix = false;
   /// The driver can be told to keep infinities and NaN.
   bool float_controls = false;
+  /// It is known which thread holds which element of a 16x8x16 cooperative matrix, so that operands
+  /// need not pass through shared memory.
+  bool matrix_registers = false;
 };
 
-constexpr std::array<std::pair<const char*, bool Features::*>, 4> kFeatureNames{
+constexpr std::array<std::pair<const char*, bool Features::*>, 5> kFeatureNames{
     {{"subgroups", &Features::subgroups},
      {"narrow_storage", &Features::narrow_storage},
      {"cooperative_matrix", &Features::cooperative_matrix},
-     {"float_controls", &Features::float_controls}}};
+     {"float_controls", &Features::float_controls},
+     {"matrix_registers", &Features::matrix_registers}}};
 
 struct MatrixShape {
   int m = 0;
@@ -52,6 +56,9 @@ struct Tuning {
   bool slow_compiler = false;
   /// The arithmetic that one submission may hold, to stay well inside a 2 s watchdog.
   double flops_per_submission = 2e10;
+  /// For tests: a target with this runs the matrix_registers kernels, slowly, on any device that
+  /// has cooperative matrices.
+  bool emulate_matrix_registers = false;
 };
 
 /// All that Pumice knows of a GPU. Everything up to GLSL works from this alone.

@@ -31,14 +31,32 @@ bool holds_large_number(const Node& node) {
                              });
 }
 
+// Whether all that reads `id` rounds it to half precision first.
+bool is_only_multiplied(const Graph& graph, const std::vector<std::vector<NodeId>>& consumers,
+                        NodeId id) {
+  return std::ranges::all_of(consumers[id], [&](NodeId reader) {
+    if (reader == kNoNode) return false;
+    const Node& node = graph[reader];
+    return node.is<prim::View>() ? is_only_multiplied(graph, consumers, reader)
+                                 : node.is<prim::Matmul>() && node.origin.unit == Unit::Gpu;
+  });
+}
+
 }  // namespace
 
 void choose_half_storage(Graph& graph) {
+  const auto consumers = graph.consumers();
   std::vector<bool> is_activation(graph.size());
   std::vector<bool> may_be_large(graph.size());
   const auto store_as_half = [&](NodeId id) {
-    Node& node = graph[graph.base_of(id)];
-    node.stored_as_half = node.type.dtype == DType::Float32 && !node.is<prim::Input, prim::State>();
+    const NodeId base = graph.base_of(id);
+    Node& node = graph[base];
+    // The host can round an input as it copies it, which halves what crosses the bus.
+    const bool can_be_half =
+        node.is<prim::Input>()
+            ? is_only_multiplied(graph, consumers, base)
+            : node.is_constant || (node.computes() && node.origin.unit == Unit::Gpu);
+    node.stored_as_half = node.type.dtype == DType::Float32 && can_be_half;
   };
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
@@ -54,7 +72,7 @@ void choose_half_storage(Graph& graph) {
       for (const NodeId operand : part(node.inputs, 0, node.is<prim::Matmul>() ? 2 : 3))
         store_as_half(operand);
     }
-    // Tables and the weights of matrix-vector products.
+    // Tables and the weights of depthwise convolutions.
     if (node.computes() && (node.is<prim::Gather>() || node.is(MapOp::Mul))) {
       for (const NodeId input : node.inputs) {
         const Node& base = graph[graph.base_of(input)];

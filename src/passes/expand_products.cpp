@@ -11,16 +11,9 @@ Value sum_of_products(Value a, Value b) {
   b = transpose(b, rank - 2, rank - 1);
   if (b.node().is_constant) b = packed(b);
   const Shape shape = joined(part(a.shape(), 0, rank - 1), part(b.shape(), rank - 2, rank));
-  const DType exact = is_half(a.dtype()) ? DType::Float32 : a.dtype();
-  const Value products = cast(broadcast_to(unsqueeze(a, rank - 1), shape), exact) *
-                         cast(broadcast_to(unsqueeze(b, rank - 2), shape), exact);
-  return squeeze(cast(reduce(ReduceOp::Sum, products, {rank}), a.dtype()), {rank});
-}
-
-// With so few rows, the time goes to reading weights, which a row kernel does best.
-bool is_matrix_vector(Value a, Value b) {
-  constexpr int64_t kMostRows = 2;
-  return a.shape(-2).max() <= kMostRows && b.node().is_constant;
+  const Value products =
+      broadcast_to(unsqueeze(a, rank - 1), shape) * broadcast_to(unsqueeze(b, rank - 2), shape);
+  return squeeze(reduce(ReduceOp::Sum, products, {rank}), {rank});
 }
 
 // The attention template holds whole heads in shared memory: about this much for each element
@@ -61,8 +54,8 @@ Graph expand_products(const Graph& graph, const DeviceProfile& profile) {
   return rewrite(graph, [&](const Site& site) {
     if (!site.on_gpu()) return site.unchanged();
     const Values& in = site.inputs;
-    if (site.node.is<prim::Matmul>() &&
-        (!is_floating(in[0].dtype()) || is_matrix_vector(in[0], in[1]))) {
+    // An outer product stays in float32, as the angles of a rotary embedding must.
+    if (site.node.is<prim::Matmul>() && (!is_floating(in[0].dtype()) || in[0].shape(-1) == 1)) {
       return sum_of_products(in[0], in[1]);
     }
     if (site.node.is<prim::Attention>() && !fits_attention_template(in, profile)) {

@@ -30,7 +30,7 @@ struct Layer {
 
 }  // namespace
 
-Graph fold_batch_norms(const Graph& graph) {
+Graph fold_batch_norms(const Graph& graph, const Settings& settings) {
   const auto consumers = graph.consumers();
   const auto only_reader = [&](NodeId id) {
     return consumers[id].size() == 1 ? consumers[id][0] : kNoNode;
@@ -48,7 +48,8 @@ Graph fold_batch_norms(const Graph& graph) {
     if (!site.on_gpu() || !is_floating(node.type.dtype)) return site.unchanged();
     if (node.is<prim::Convolution>() || (node.is<prim::Matmul>() && node.type.rank() == 2)) {
       const Value product = site.unchanged();
-      if (site.inputs[1].node().is_constant) layers[site.id] = {product, {}, node.origin};
+      if (site.inputs[1].node().is_constant && !settings.quantizes(node))
+        layers[site.id] = {product, {}, node.origin};
       return product;
     }
     const bool scales = node.is(MapOp::Mul) && is_followed_by_shift(site.id);

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "passes/passes.h"
 #include "passes/rewrite.h"
@@ -8,6 +9,8 @@ namespace pumice::passes {
 namespace {
 
 constexpr int64_t kColumnAlignment = 8;  // so that each part can still be read in vectors
+
+using Consumers = std::vector<std::vector<NodeId>>;
 
 struct Sibling {
   NodeId product;
@@ -33,18 +36,46 @@ bool is_bias(const Graph& graph, NodeId id) {
          std::ranges::none_of(map.coordinates, varies_by_row);
 }
 
-// A product with more of an epilogue than its bias is better left alone, to keep that fused.
-std::map<NodeId, std::vector<Sibling>> find_siblings(const Graph& graph) {
-  const auto consumers = graph.consumers();
-  std::map<NodeId, std::vector<Sibling>> by_input;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const Node& node = graph[id];
-    if (!node.is<prim::Matmul>() || !node.computes() || node.origin.unit != Unit::Gpu ||
-        node.type.rank() != 2 || consumers[id].empty() || !graph[node.inputs[1]].is_constant ||
-        !graph[graph.base_of(node.inputs[1])].is<prim::Constant>() ||
-        node.type.shape[1].offset() % kColumnAlignment != 0) {
-      continue;
+bool is_layer(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  return node.is<prim::Matmul>() && node.computes() && node.origin.unit == Unit::Gpu &&
+         node.type.rank() == 2 && graph[node.inputs[1]].is_constant &&
+         graph[graph.base_of(node.inputs[1])].is<prim::Constant>() &&
+         node.type.shape[1].offset() % kColumnAlignment == 0;
+}
+
+// Whether all that is made from the two products is one elementwise function of both.
+bool meet(const Consumers& consumers, const Graph& graph, NodeId first, NodeId second) {
+  constexpr int kMostSteps = 40;
+  std::set<NodeId> pending{first, second};
+  for (int step = 0; step < kMostSteps && pending.size() > 1; ++step) {
+    for (const NodeId reader : consumers[pending.extract(pending.begin()).value()]) {
+      if (reader == kNoNode || !graph[reader].is<prim::Map>() ||
+          graph[reader].origin.unit != Unit::Gpu)
+        return false;
+      pending.insert(reader);
     }
+  }
+  return pending.size() == 1;
+}
+
+struct Family {
+  std::vector<Sibling> siblings;
+  bool interleaved;
+};
+
+// By the first product of each. One with more of an epilogue than its bias is better left alone,
+// to keep that fused.
+std::map<NodeId, Family> find_families(const Graph& graph, const Settings& settings) {
+  constexpr size_t kMostGates = 8;  // for one input, which bounds the search for pairs
+  const Consumers consumers = graph.consumers();
+  using Key = std::pair<NodeId, bool>;  // the input, and whether the weights are quantised
+  std::map<Key, std::vector<Sibling>> plain;
+  std::map<Key, std::vector<NodeId>> unpaired;
+  std::map<NodeId, Family> families;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!is_layer(graph, id) || consumers[id].empty()) continue;
+    const Key key{graph[id].inputs[0], settings.quantizes(graph[id])};
     NodeId last = id;
     if (const NodeId reader = consumers[id][0];
         consumers[id].size() == 1 && reader != kNoNode && graph[reader].is(MapOp::Add) &&
@@ -54,20 +85,34 @@ std::map<NodeId, std::vector<Sibling>> find_siblings(const Graph& graph) {
     const auto is_view = [&](NodeId reader) {
       return reader != kNoNode && graph[reader].is<prim::View>();
     };
-    if (std::ranges::all_of(consumers[last], is_view))
-      by_input[node.inputs[0]].push_back({id, last});
+    if (std::ranges::any_of(consumers[last], is_view)) {
+      plain[key].push_back({id, last});
+      continue;
+    }
+    std::vector<NodeId>& gates = unpaired[key];
+    const auto gate = std::ranges::find_if(
+        gates, [&](NodeId other) { return meet(consumers, graph, other, id); });
+    if (gate != gates.end()) {
+      families[*gate] = {{{*gate, *gate}, {id, id}}, true};
+      gates.erase(gate);
+    } else if (gates.size() < kMostGates) {
+      gates.push_back(id);
+    }
   }
-  std::erase_if(by_input, [](const auto& group) { return group.second.size() < 2; });
-  return by_input;
+  for (const auto& [key, siblings] : plain) {
+    if (siblings.size() > 1) families[siblings[0].product] = {siblings, false};
+  }
+  return families;
 }
 
 }  // namespace
 
-Graph merge_siblings(const Graph& graph) {
-  const auto groups = find_siblings(graph);
+Graph merge_siblings(const Graph& graph, const Settings& settings) {
+  const auto families = find_families(graph, settings);
   std::map<NodeId, Value> parts;
   std::map<NodeId, NodeId> copies;
-  const auto merge = [&](const Site& site, const std::vector<Sibling>& siblings) {
+  const auto merge = [&](const Site& site, const Family& family) {
+    const std::vector<Sibling>& siblings = family.siblings;
     Values weights;
     Values biases;
     for (const auto [product, last] : siblings) {
@@ -81,8 +126,17 @@ Graph merge_siblings(const Graph& graph) {
               : constant_along(copy_constant(graph, graph[last].inputs[1], site.graph, copies), 1)
                     .value());
     }
-    const Value all =
-        matmul(site.inputs[0], transpose(concat(weights, 0), 0, 1)) + concat(biases, 0);
+    if (family.interleaved) {
+      const Expr width = weights[0].shape(0);
+      const Value both = concat({unsqueeze(weights[0], 1), unsqueeze(weights[1], 1)}, 1);
+      const Value all =
+          matmul(site.inputs[0], transpose(reshape(both, {2 * width, both.shape(2)}), 0, 1));
+      for (const int side : {0, 1}) parts[siblings[side].last] = slice(all, 1, side, width, 2);
+      return;
+    }
+    Value all = matmul(site.inputs[0], transpose(concat(weights, 0), 0, 1));
+    const auto has_bias = [](const Sibling& sibling) { return sibling.last != sibling.product; };
+    if (std::ranges::any_of(siblings, has_bias)) all = all + concat(biases, 0);
     Expr start = 0;
     for (const Sibling& sibling : siblings) {
       const Expr& width = graph[sibling.last].type.shape[1];
@@ -91,10 +145,7 @@ Graph merge_siblings(const Graph& graph) {
     }
   };
   return rewrite(graph, [&](const Site& site) {
-    if (site.node.is<prim::Matmul>()) {
-      const auto group = groups.find(site.node.inputs[0]);
-      if (group != groups.end() && group->second[0].product == site.id) merge(site, group->second);
-    }
+    if (families.contains(site.id)) merge(site, families.at(site.id));
     return parts.contains(site.id) ? parts.at(site.id) : site.unchanged();
   });
 }

@@ -1,31 +1,55 @@
-// Rewrites of the primitive graph. None changes a result, and none moves work across units.
+// Rewrites of the primitive graph. None moves work across units, and only quantising changes a
+// result.
 #pragma once
+
+#include <set>
 
 #include "device/profile.h"
 #include "ir/graph.h"
 
 namespace pumice::passes {
 
+/// What the user chose of how numbers are stored.
+struct Settings {
+  bool half_precision = false;
+  /// The source ops whose weights are stored in `weight_bits`, with a scale for each group.
+  std::set<int> quantized_ops;
+  int weight_bits = 0;
+  int group_size = 0;
+
+  bool quantizes(const Node& node) const;
+};
+
 /// Runs the passes below in order. After it, GPU nodes are only those that kernels exist for.
-Graph optimize(Graph graph, const DeviceProfile& profile, bool half_precision);
+Graph optimize(Graph graph, const DeviceProfile& profile, const Settings& settings);
 
 /// Equal nodes become one.
 Graph share_duplicates(const Graph& graph);
+/// Attention that is written out as two products and a softmax becomes the primitive.
+Graph recognize_attention(const Graph& graph);
 /// Moves reshapes and permutes after the elementwise work that follows them, so that this work
 /// sits directly on its producer and can be its epilogue.
 Graph sink_views(const Graph& graph);
 /// Folds a scale and shift for each channel into the weights and bias before it.
-Graph fold_batch_norms(const Graph& graph);
-/// Matrix products of one input with several weights become one.
-Graph merge_siblings(const Graph& graph);
+Graph fold_batch_norms(const Graph& graph, const Settings& settings);
+/// Matrix products of one input with several weights become one. Two that meet in elementwise work,
+/// as in a gated unit, have their columns interleaved, so that this work can be the epilogue.
+Graph merge_siblings(const Graph& graph, const Settings& settings);
 /// Convolutions become matrix products of a view of patches, or, if depthwise, direct sums.
 Graph expand_convolutions(const Graph& graph);
 /// Cuts tables and weights that exceed the binding range into parts, by rows.
 Graph split_large_weights(const Graph& graph, const DeviceProfile& profile, bool half_precision);
-/// Products that suit no template (integers, vectors, very wide heads) become sums.
+/// Products that suit no template (integers, outer products, very wide heads) become sums.
 Graph expand_products(const Graph& graph, const DeviceProfile& profile);
+/// Attention over a cache gains a fifth input, [batch..., L, 1]: how far its mask lets a query see.
+Graph bound_attention(const Graph& graph);
+/// Cuts the depth of a product that has too few results to keep every core busy.
+Graph split_depth(const Graph& graph, const DeviceProfile& profile, const Settings& settings);
 /// Lays constant operands out the way that kernels read them.
-Graph pack_weights(const Graph& graph);
+Graph pack_weights(const Graph& graph, const DeviceProfile& profile, const Settings& settings);
+/// Rounds weights to few bits. With `in_kernels`, the GPU stores only those bits and decodes them
+/// as it reads; any later rewrite would fold the decoding again.
+Graph quantize_weights(const Graph& graph, const Settings& settings, bool in_kernels);
 /// Decides where each state lives, and gives those on the GPU a node that writes them.
 void place_state(Graph& graph);
 /// Marks the float32 values that the GPU stores in half precision.

@@ -62,19 +62,38 @@ std::optional<Value> constant_along(Value x, int axis) {
   return reindex({x.graph, base}, {x.shape(axis)}, at(map.coordinates, position));
 }
 
-Graph optimize(Graph graph, const DeviceProfile& profile, bool half_precision) {
+Value without_repeats(Value x) {
+  const Graph& graph = *x.graph;
+  const IndexMap map = graph.view_of_base(x.id);
+  uint64_t used = 0;
+  for (const Expr& at : map.coordinates) used |= at.indices();
+  const auto* literal = graph[graph.base_of(x.id)].as<prim::Literal>();
+  if (map.valid != 1) return x;
+  if (literal) return full(*x.graph, Shape(x.rank(), 1), literal->value, x.dtype());
+  Shape shape = x.shape();
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if ((used >> axis & 1) == 0) shape[axis] = 1;
+  }
+  return shape == x.shape() ? x : reindex({x.graph, graph.base_of(x.id)}, shape, map.coordinates);
+}
+
+Graph optimize(Graph graph, const DeviceProfile& profile, const Settings& settings) {
   graph = share_duplicates(graph);
+  graph = recognize_attention(graph);
   graph = sink_views(graph);
-  graph = fold_batch_norms(graph);
-  graph = merge_siblings(graph);
+  graph = fold_batch_norms(graph, settings);
+  graph = merge_siblings(graph, settings);
   graph = expand_convolutions(graph);
-  graph = split_large_weights(graph, profile, half_precision);
+  graph = split_large_weights(graph, profile, settings.half_precision);
   graph = expand_products(graph, profile);
+  graph = bound_attention(graph);
   graph = sink_views(graph);
-  graph = pack_weights(graph);
+  graph = split_depth(graph, profile, settings);
+  graph = pack_weights(graph, profile, settings);
   graph = share_duplicates(graph);
+  if (!settings.quantized_ops.empty()) graph = quantize_weights(graph, settings, true);
   place_state(graph);
-  if (half_precision) choose_half_storage(graph);
+  if (settings.half_precision) choose_half_storage(graph);
   verify(graph);
   return graph;
 }

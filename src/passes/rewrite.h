@@ -26,6 +26,9 @@ Graph rewrite(const Graph& old, const std::function<Value(const Site&)>& rule);
 /// The values of `x` along `axis`, if it is a constant that varies along no other.
 std::optional<Value> constant_along(Value x, int axis);
 
+/// `x`, with each axis along which it is only broadcast cut to size 1.
+Value without_repeats(Value x);
+
 /// The constant `weights`, stored row-major in their own shape.
 Value packed(Value weights);
 

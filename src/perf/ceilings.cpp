@@ -71,8 +71,9 @@ class Probe {
     program_.output_targets = {""};
     program_.output_names = {last_};
     const Options options{.compute_units = ComputeUnits::GpuOnly};
-    Session session(std::make_shared<Blueprint>("a probe", program_, options, adapter.profile),
-                    &adapter);
+    Session session(
+        std::make_shared<Blueprint>("a probe", program_, options, profile_for(adapter, options)),
+        &adapter);
     const std::vector<Array> inputs = random_inputs(program_, session.blueprint().lowered().graph);
     std::vector<KernelTime> kernels;
     for (const Kernel& kernel : session.blueprint().compilation()->schedule.kernels)

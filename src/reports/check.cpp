@@ -24,7 +24,7 @@ struct Boundary {
   NodeId lowered;
 };
 
-std::vector<Boundary> find_boundaries(const Blueprint& blueprint) {
+std::vector<Boundary> find_boundaries(const Blueprint& blueprint, const Sizes& sizes) {
   const auto& [graph, schedule] = *blueprint.compilation();
   const Graph& lowered = blueprint.lowered().graph;
   std::multimap<NodeId, std::pair<NodeId, NodeId>> counterparts;
@@ -39,7 +39,7 @@ std::vector<Boundary> find_boundaries(const Blueprint& blueprint) {
                          std::pair{graph.states[i].next, lowered.states[i].next});
   }
 
-  const std::vector<int> order = schedule.running_order();
+  const std::vector<int> order = schedule.running_order(sizes);
   // Backwards, since a buffer that is updated in place shows only its last value.
   std::vector<Boundary> boundaries;
   std::set<BufferId> seen;
@@ -99,7 +99,7 @@ Json first_mismatch(Session& session, std::span<const Array> inputs, double tole
   run_afresh(session, inputs, {.keep_all = true}, [&](const Session::Inspection& call) {
     const Blueprint& blueprint = session.blueprint();
     const auto& [graph, schedule] = *blueprint.compilation();
-    const std::vector<Boundary> boundaries = find_boundaries(blueprint);
+    const std::vector<Boundary> boundaries = find_boundaries(blueprint, call.sizes);
     std::vector<NodeId> wanted;
     for (const Boundary& boundary : boundaries) wanted.push_back(boundary.lowered);
     const cpu::Values reference = reference_values(blueprint, inputs, wanted);
@@ -171,7 +171,8 @@ std::string as_text(const Json& report) {
 
 cpu::Values reference_values(const Blueprint& blueprint, std::span<const Array> inputs,
                              std::span<const NodeId> wanted) {
-  const Graph& graph = blueprint.lowered().graph;
+  const Graph graph =
+      passes::quantize_weights(blueprint.lowered().graph, blueprint.storage(), false);
   const Sizes sizes = check_inputs(blueprint.program(), graph, inputs);
   cpu::Values values;
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -180,8 +181,12 @@ cpu::Values reference_values(const Blueprint& blueprint, std::span<const Array> 
     if (const auto* state = graph[id].as<prim::State>())
       values[id] = graph.states[state->position].initial;
   }
-  cpu::evaluate(graph, wanted, sizes, values);
-  return values;
+  std::vector<NodeId> targets;
+  for (const NodeId id : wanted) targets.push_back(graph.descendants[id]);
+  cpu::evaluate(graph, targets, sizes, values);
+  cpu::Values found;
+  for (const NodeId id : wanted) found[id] = values.at(graph.descendants[id]);
+  return found;
 }
 
 std::vector<Tensor> run_afresh(Session& session, std::span<const Array> inputs,

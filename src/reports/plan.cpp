@@ -81,7 +81,7 @@ class PlanWriter {
     read_lowered_graph();
     const size_t first_kernel = document["kernels"].size();
     add_kernels(document["kernels"], document["ops"].size());
-    add(summary["dispatches"], std::ssize(schedule_.kernels));
+    add(summary["dispatches"], static_cast<int64_t>(document["kernels"].size() - first_kernel));
     add_timeline(document["timeline"], summary, first_kernel);
     add_memory(summary);
     for (const auto& [source, body] : blueprint_.bodies())
@@ -306,7 +306,7 @@ void write_shaders(const Blueprint& blueprint, const std::filesystem::path& fold
   const std::vector<Tile> tiles = blueprint.tiles_for(blueprint.program().example_sizes());
   std::error_code reported_by_the_write;
   std::filesystem::create_directories(folder, reported_by_the_write);
-  for (const int index : schedule.running_order()) {
+  for (const int index : schedule.running_order(blueprint.program().example_sizes())) {
     const Shader shader = generate_shader(schedule.kernels[index], tiles[index], schedule.buffers,
                                           blueprint.profile());
     write_file(folder / fmt::format("{}.comp", next), {shader.source});

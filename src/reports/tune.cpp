@@ -38,10 +38,10 @@ class Tuner {
     const Blueprint& blueprint = session.blueprint();
     if (!session.gpu()) fail("nothing runs on a GPU, so there is nothing to tune");
     reference_ = reference_values(blueprint, inputs, blueprint.lowered().graph.outputs);
-    const Sizes bucket =
-        blueprint.bucket_of(check_inputs(blueprint.program(), blueprint.lowered().graph, inputs));
+    const Sizes sizes = check_inputs(blueprint.program(), blueprint.lowered().graph, inputs);
+    const Sizes bucket = blueprint.bucket_of(sizes);
     initial_ = blueprint.tiles_for(bucket);
-    for (int index = 0; index < std::ssize(initial_); ++index) {
+    for (const int index : blueprint.compilation()->schedule.running_order(sizes)) {
       const Kernel& kernel = blueprint.compilation()->schedule.kernels[index];
       Problem& problem = problems_[problem_name(kernel, bucket)];
       if (problem.kernels.empty())

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "ops/executorch.h"
-#include "passes/passes.h"
 #include "runtime/devices.h"
+#include "runtime/storage.h"
 
 namespace pumice {
 namespace {
@@ -44,6 +44,7 @@ Blueprint::Blueprint(std::string name, SourceProgram program, Options options,
       uses_gpu_(profile.has_value()),
       profile_(std::move(profile).value_or(DeviceProfile())) {
   if (program_->prefers_half) options_.precision = Precision::Fp16;
+  storage_ = storage_for(program_->ops, options_);
   const Filters filters{options_.nn_module_blocklist,   options_.nn_module_allowlist,
                         options_.module_path_blocklist, options_.module_path_allowlist,
                         options_.operator_blocklist,    options_.operator_allowlist};
@@ -61,6 +62,7 @@ Blueprint::Blueprint(const Blueprint& outer, const Graph& body)
       lowered_{body, {}, outer.lowered_.unsupported},
       uses_gpu_(outer.uses_gpu_),
       profile_(outer.profile_),
+      storage_(outer.storage_),
       tuned_(outer.tuned_) {
   place(outer.fallbacks_);
 }
@@ -104,10 +106,11 @@ void Blueprint::compile() {
   for (;;) {
     try {
       assign_units(lowered_.graph, fallbacks_);
-      Graph graph = uses_gpu_ ? passes::optimize(lowered_.graph, profile_,
-                                                 options_.precision == Precision::Fp16)
-                              : passes::share_duplicates(lowered_.graph);
+      Graph graph = uses_gpu_ ? passes::optimize(lowered_.graph, profile_, storage_)
+                              : passes::quantize_weights(passes::share_duplicates(lowered_.graph),
+                                                         storage_, false);
       Schedule schedule = make_schedule(graph, profile_, restrictions_);
+      // This, and choosing tiles, finds the kernels that do not fit the device.
       plan_memory(schedule, profile_, program_->example_sizes());
       compilation_ =
           std::make_shared<Compilation>(Compilation{std::move(graph), std::move(schedule)});
@@ -167,7 +170,7 @@ std::string Blueprint::obstacle() const {
 Sizes Blueprint::bucket_of(const Sizes& sizes) const {
   // By the product of the dynamic sizes: each bucket's upper end, and what stands for it.
   constexpr std::array<std::pair<double, double>, 4> kBuckets{
-      {{4, 1}, {48, 16}, {512, 160}, {INFINITY, 2048}}};
+      {{4, 1}, {48, 16}, {320, 128}, {INFINITY, 512}}};
   const auto bucket = [&](const Sizes& values) {
     double product = 1;
     for (const int64_t value : values) product *= static_cast<double>(value);

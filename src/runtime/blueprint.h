@@ -6,6 +6,7 @@
 
 #include "formats/program_file.h"
 #include "ops/lower.h"
+#include "passes/passes.h"
 #include "placement/placement.h"
 #include "pumice/model.h"
 #include "runtime/tuning_file.h"
@@ -46,6 +47,7 @@ class Blueprint {
   std::string device_name() const { return uses_gpu_ ? profile_.name : "cpu"; }
   bool uses_gpu() const { return uses_gpu_; }
   const DeviceProfile& profile() const { return profile_; }
+  const passes::Settings& storage() const { return storage_; }
   const Fallbacks& fallbacks() const { return fallbacks_; }
   const Restrictions& restrictions() const { return restrictions_; }
   const std::shared_ptr<const Compilation>& compilation() const { return compilation_; }
@@ -74,6 +76,7 @@ class Blueprint {
   ops::Lowered lowered_;
   bool uses_gpu_;
   DeviceProfile profile_;
+  passes::Settings storage_;
   TunedTiles tuned_;
   mutable TunedTiles
       chosen_;  // Ranking takes a millisecond, and many kernels have the same problem.

@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "ir/fail.h"
+#include "vulkan/fragment_probe.h"
 
 namespace pumice {
 namespace {
@@ -85,8 +86,8 @@ const Adapter* choose_adapter(const Options& options) {
 }
 
 DeviceProfile profile_for(const Adapter& adapter, const Options& options) {
-  return options.target.empty() ? adapter.profile
-                                : restrict_to(adapter.profile, load_target(options.target));
+  const DeviceProfile profile = vulkan::proven_profile(adapter);
+  return options.target.empty() ? profile : restrict_to(profile, load_target(options.target));
 }
 
 }  // namespace pumice

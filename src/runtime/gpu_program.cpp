@@ -90,10 +90,11 @@ std::map<std::string, std::string> GpuProgram::compile(const std::vector<Shader>
   return failures;
 }
 
-std::vector<vulkan::Variant> GpuProgram::variants_for(const std::vector<Tile>& tiles) {
+std::vector<vulkan::Variant> GpuProgram::variants_for(const std::vector<Tile>& tiles,
+                                                      const std::vector<int>& running) {
   std::vector<Shader> shaders;
   std::vector<Rejection> rejections;
-  for (size_t i = 0; i < tiles.size(); ++i) {
+  for (const int i : running) {
     try {
       shaders.push_back(
           generate_shader(schedule_.kernels[i], tiles[i], schedule_.buffers, blueprint_.profile()));
@@ -103,12 +104,14 @@ std::vector<vulkan::Variant> GpuProgram::variants_for(const std::vector<Tile>& t
   }
   if (!rejections.empty()) throw KernelsRejected(std::move(rejections));
   const auto failures = compile(shaders);
-  std::vector<vulkan::Variant> variants;
-  for (size_t i = 0; i < tiles.size(); ++i) {
-    if (failures.contains(shaders[i].source)) {
-      rejections.push_back({schedule_.kernels[i].ops, failures.at(shaders[i].source)});
+  std::vector<vulkan::Variant> variants(tiles.size());
+  for (size_t position = 0; position < running.size(); ++position) {
+    const int i = running[position];
+    const std::string& source = shaders[position].source;
+    if (failures.contains(source)) {
+      rejections.push_back({schedule_.kernels[i].ops, failures.at(source)});
     } else {
-      variants.push_back({tiles[i], pipelines_.at(shaders[i].source)});
+      variants[i] = {tiles[i], pipelines_.at(source)};
     }
   }
   if (!rejections.empty()) throw KernelsRejected(std::move(rejections));
@@ -127,11 +130,13 @@ vulkan::Recording& GpuProgram::recording_for(const Sizes& sizes,
   }
 
   MemoryPlan plan = plan_memory(schedule_, blueprint_.profile(), sizes, instrumentation.keep_all);
-  const Sizes bucket = blueprint_.bucket_of(sizes);
-  if (!variants_.contains(bucket))
-    variants_.emplace(bucket, variants_for(blueprint_.tiles_for(bucket)));
-  const auto variants =
-      instrumentation.tiles.empty() ? variants_.at(bucket) : variants_for(instrumentation.tiles);
+  const std::pair key{blueprint_.bucket_of(sizes), schedule_.running_order(sizes)};
+  const auto& [bucket, running] = key;
+  if (!variants_.contains(key))
+    variants_.emplace(key, variants_for(blueprint_.tiles_for(bucket), running));
+  const auto variants = instrumentation.tiles.empty()
+                            ? variants_.at(key)
+                            : variants_for(instrumentation.tiles, running);
   // Only now, so that a compilation whose kernels are rejected never packs its weights.
   if (!has_weights_) {
     arenas_.upload(buffers_in(Arena::Weights), [&](BufferId id, std::byte* out) {

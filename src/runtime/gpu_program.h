@@ -43,7 +43,8 @@ class GpuProgram {
   int64_t device_bytes() const { return arenas_.device_bytes(); }
 
  private:
-  std::vector<vulkan::Variant> variants_for(const std::vector<Tile>& tiles);
+  std::vector<vulkan::Variant> variants_for(const std::vector<Tile>& tiles,
+                                            const std::vector<int>& running);
   std::vector<BufferId> buffers_in(Arena arena) const;
   void check_faults(const vulkan::Recording& recording, int stage) const;
 
@@ -59,8 +60,9 @@ class GpuProgram {
   vulkan::Arenas arenas_;
   bool has_weights_ = false;
   std::map<std::string, std::shared_ptr<const vulkan::Pipeline>> pipelines_;  // by source
-  std::map<Sizes, std::vector<vulkan::Variant>> variants_;                    // by bucket
-  std::list<Cached> recordings_;                                              // latest first
+  /// By bucket, and by the kernels that run.
+  std::map<std::pair<Sizes, std::vector<int>>, std::vector<vulkan::Variant>> variants_;
+  std::list<Cached> recordings_;  // latest first
 };
 
 /// For messages: the first of `ops`, and how many more there are.

@@ -1,6 +1,7 @@
 #include "runtime/option_names.h"
 
 #include <algorithm>
+#include <charconv>
 
 #include "ir/fail.h"
 
@@ -24,6 +25,15 @@ Entry list(const char* name, const char* help, Texts Options::* field) {
           [=](Options& options, const Texts& values) { options.*field = values; }};
 }
 
+Entry count(const char* name, const char* help, int Options::* field) {
+  return {{name, help, false}, [=](Options& options, const Texts& values) {
+            const char* end = values[0].data() + values[0].size();
+            const auto [rest, error] = std::from_chars(values[0].data(), end, options.*field);
+            if (error != std::errc() || rest != end)
+              fail("{} must be a whole number; it got \"{}\"", name, values[0]);
+          }};
+}
+
 // `words` are in the order of the enum.
 template <typename Enum>
 Entry choice(const char* name, const char* help, Enum Options::* field, const Texts& words) {
@@ -42,6 +52,13 @@ const std::vector<Entry>& entries() {
       choice("compute_units", "all (default), gpu_only or cpu_only", &Options::compute_units,
              {"all", "gpu_only", "cpu_only"}),
       choice("precision", "model (default) or fp16", &Options::precision, {"model", "fp16"}),
+      choice("weights",
+             "model (default), int8 or int4: how linear and embedding weights are stored",
+             &Options::weights, {"model", "int8", "int4"}),
+      count("weight_group_size", "How many neighbouring low-bit weights share a scale. Default: 32",
+            &Options::weight_group_size),
+      list("weights_exempt_paths", "Weights under these module paths stay as they were saved",
+           &Options::weights_exempt_paths),
       text("target", "A built-in profile's name or a profile's JSON file", &Options::target),
       text("tuning", "A tuning file. Default: the one in the cache folder", &Options::tuning),
       text("method", "Which model to use, from an archive that holds several", &Options::method),

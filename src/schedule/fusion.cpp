@@ -46,10 +46,12 @@ Shape columns_of(const Graph& graph, const Node& reduce) {
 
 class Fuser {
  public:
-  Fuser(const Graph& graph, const std::set<NodeId>& required, const std::set<int>& unfused_ops)
+  Fuser(const Graph& graph, const std::set<NodeId>& required, const std::set<int>& unfused_ops,
+        const std::vector<int>& stages)
       : graph_(graph),
         required_(required),
         unfused_ops_(unfused_ops),
+        stages_(stages),
         consumers_(graph.consumers()),
         uses_(graph.size()),
         facts_(graph.size()) {}
@@ -71,7 +73,7 @@ class Fuser {
     /// The anchor or reduction of which the node is the only continuation.
     NodeId producer = kNoNode;
     int depth = 0;                   // in anchors and reductions
-    int arithmetic = kCheapOps + 1;  // the ops that compute it, if it reads no tensor
+    int arithmetic = kCheapOps + 1;  // the ops that compute it, if it reads only constants
   };
 
   struct Budget {
@@ -88,7 +90,7 @@ class Fuser {
   Facts facts_of(NodeId id) const {
     const Node& node = graph_[id];
     Facts facts;
-    if (node.is<prim::Literal, prim::Iota>()) return {.arithmetic = 0};
+    if (node.is_constant || node.is<prim::Literal, prim::Iota>()) return {.arithmetic = 0};
     if (node.is<prim::Map, prim::View>()) facts.arithmetic = node.is<prim::Map>() ? 1 : 0;
     const auto* view = node.as<prim::View>();
     const bool continues = view ? view->is_bijection() : node.is<prim::Map>() && is_gpu_work(node);
@@ -119,7 +121,7 @@ class Fuser {
     }
     for (const Use& use : uses_[id]) fusion_.readers[id].insert(use.root);
     const bool is_computed = node.is<prim::View>() ? !node.is_constant : is_gpu_work(node);
-    if (!is_computed) return;
+    if (!is_computed || adopt_as_byproduct(id)) return;
     Group& group = fusion_.groups[id] = {id};
     if (is_anchor(node) || node.is<prim::Sort>()) group.anchor = id;
     if (node.is<prim::Reduce>()) group.columns = columns_of(graph_, node);
@@ -138,6 +140,7 @@ class Fuser {
     }
     if (is_cheap(id)) return true;
     if (const NodeId producer = facts_[id].producer; producer != kNoNode) {
+      if (node.is<prim::Matmul>() && adopt_pairs(id)) return true;
       // If the producer must be stored anyway, this node had better be its epilogue.
       if (uses.size() != 1 || !uses[0].is_plain()) return false;
       return is_anchor(graph_[producer]) ? adopt_anchor(producer, uses[0])
@@ -171,7 +174,8 @@ class Fuser {
 
   bool is_cheap(NodeId id) const {
     const Node& node = graph_[id];
-    if (!node.is(MapOp::Cast)) return facts_[id].arithmetic <= kCheapOps;
+    if (facts_[id].arithmetic <= kCheapOps) return true;
+    if (!node.is(MapOp::Cast)) return false;
     const Node& source = graph_[graph_.base_of(node.inputs[0])];
     return !is_gpu_work(source) ||
            (facts_[id].producer == kNoNode &&
@@ -202,6 +206,48 @@ class Fuser {
       group.anchor = anchor;
     }
     return group.anchor == anchor;
+  }
+
+  // A root that reads the even and the odd columns of a product, each at its own position.
+  bool adopt_pairs(NodeId anchor) {
+    const std::vector<Use>& uses = uses_[anchor];
+    Group& group = fusion_.groups.at(uses[0].root);
+    Shape shape = graph_[group.root].type.shape;
+    if (uses.size() != 2 || shape.empty() || group.anchor != kNoNode || !group.columns.empty())
+      return false;
+    std::array reads{Use{group.root, axes_of(shape)}, Use{group.root, axes_of(shape)}};
+    for (const int side : {0, 1})
+      reads[side].coordinates.back() = reads[side].coordinates.back() * 2 + side;
+    shape.back() = shape.back() * 2;
+    if (graph_[anchor].type.shape != shape || !std::ranges::is_permutation(uses, reads))
+      return false;
+    group.anchor = anchor;
+    group.columns_per_result = 2;
+    return true;
+  }
+
+  // A residual sum is read by a norm and by later layers. The norm's kernel can store it.
+  bool adopt_as_byproduct(NodeId id) {
+    const Node& node = graph_[id];
+    const std::vector<Use>& uses = uses_[id];
+    if (!node.is<prim::Map>() || facts_[id].producer != kNoNode || required_.contains(id) ||
+        ends_unfused_op(id)) {
+      return false;
+    }
+    const Use first = *std::ranges::min_element(
+        uses, {}, [&](const Use& use) { return std::pair{stages_[use.root], use.root}; });
+    Group& group = fusion_.groups.at(first.root);
+    const Shape& shape = graph_[first.root].type.shape;
+    if (group.column_axes != std::vector{static_cast<int>(shape.size()) - 1} || !first.is_plain() ||
+        required_.contains(first.root) || !has_room(id, first) ||
+        std::ranges::count(uses, first.root, &Use::root) != 1 ||
+        product(shape) != node.type.size() ||
+        flatten(first.coordinates, node.type.shape) != flatten(axes_of(shape), shape)) {
+      return false;
+    }
+    group.byproducts[id] = first.coordinates;
+    expand(id, first);
+    return true;
   }
 
   bool adopt_reduction(NodeId reduce, const Use& use) {
@@ -263,11 +309,15 @@ class Fuser {
       read_whole(node.inputs[0], kManyTimes);
       for (size_t i = 1; i < node.inputs.size(); ++i) add_use(node.inputs[i], use);
     } else if (node.is<prim::Concat>()) {
-      for (const NodeId input : node.inputs) read_whole(input, reads_of(use));
+      // Every part is computed for every element, which is tolerable only with two.
+      for (const NodeId input : node.inputs) {
+        const double share = node.inputs.size() == 2 ? size_of(graph_[input]) / size_of(node) : 1;
+        read_whole(input, reads_of(use) * share);
+      }
     } else {
       for (size_t i = 0; i < node.inputs.size(); ++i) {
-        const bool once =
-            node.is<prim::Scan, prim::Scatter>() || (node.is<prim::Attention>() && i == 3);
+        const bool once = node.is<prim::Scan, prim::Scatter>() ||
+                          (node.is<prim::Attention>() && (i == 0 || i == 3));
         read_whole(node.inputs[i], once ? size_of(graph_[node.inputs[i]]) : kManyTimes);
       }
     }
@@ -276,6 +326,7 @@ class Fuser {
   const Graph& graph_;
   const std::set<NodeId>& required_;
   const std::set<int>& unfused_ops_;
+  const std::vector<int>& stages_;
   const std::vector<std::vector<NodeId>> consumers_;
   std::vector<std::vector<Use>> uses_;
   std::vector<Facts> facts_;
@@ -301,9 +352,9 @@ Coordinates reduced_coordinates(const Graph& graph, const Node& reduce, Coordina
   return coordinates;
 }
 
-Fusion fuse(const Graph& graph, const std::set<NodeId>& required,
-            const std::set<int>& unfused_ops) {
-  return Fuser(graph, required, unfused_ops).run();
+Fusion fuse(const Graph& graph, const std::set<NodeId>& required, const std::set<int>& unfused_ops,
+            const std::vector<int>& stages) {
+  return Fuser(graph, required, unfused_ops, stages).run();
 }
 
 }  // namespace pumice

@@ -18,6 +18,11 @@ struct Group {
   /// The axes of the root that are those columns, as in a norm. If there are none, the root has
   /// one element for each row, as in a pool.
   std::vector<int> column_axes;
+  /// 2 if the anchor has twice the root's columns, and each result is made from a pair of them.
+  int columns_per_result = 1;
+  /// Values of the root's size that it computes on the way and stores for later kernels, each with
+  /// its coordinates in terms of the root's axes.
+  std::map<NodeId, Coordinates> byproducts;
 
   /// The ids of the column indices: axes of the root, or else ids above them.
   std::vector<int> column_ids() const;
@@ -30,8 +35,10 @@ struct Fusion {
 };
 
 /// Decides which values are stored. A value is inlined where that computes it no more often than
-/// storing it would. `required` must be stored; the results of `unfused_ops` are too.
-Fusion fuse(const Graph& graph, const std::set<NodeId>& required, const std::set<int>& unfused_ops);
+/// storing it would. `required` must be stored; the results of `unfused_ops` are too. Kernels run
+/// in the order of their roots' `stages`, then of their ids.
+Fusion fuse(const Graph& graph, const std::set<NodeId>& required, const std::set<int>& unfused_ops,
+            const std::vector<int>& stages);
 
 /// The coordinates of the input of `reduce`, for the result at `coordinates` and the given column.
 Coordinates reduced_coordinates(const Graph& graph, const Node& reduce, Coordinates coordinates,

@@ -76,7 +76,8 @@ ScalarId Inliner::value(NodeId id, const Coordinates& coordinates, const Expr& g
     if (earlier.id == id && earlier.coordinates == coordinates && earlier.guard == guard)
       return earlier.scalar;
   }
-  const std::optional<BufferId> buffer = lookup_(id);
+  const std::optional<BufferId> buffer =
+      group_.byproducts.contains(id) ? std::nullopt : lookup_(id);
   const ScalarId scalar =
       buffer ? load(*buffer, coordinates, guard) : compute(id, coordinates, guard);
   visits_.emplace(hash, Visit{id, coordinates, guard, scalar});
@@ -140,7 +141,10 @@ ScalarId Inliner::compute(NodeId id, const Coordinates& coordinates, const Expr&
   }
   if (id == group_.anchor) {
     const uint64_t position = uint64_t{0xf} << index_id::kBatch;
-    return add({.kind = Kind::Accumulator, .dtype = dtype, .indices = position});
+    return add({.kind = Kind::Accumulator,
+                .dtype = dtype,
+                .index = result_number(coordinates),
+                .indices = position});
   }
   if (const auto* number = node.as<prim::Literal>()) return literal(number->value, dtype);
   if (const auto* iota = node.as<prim::Iota>()) {

@@ -34,6 +34,8 @@ class Inliner {
 
   /// The coordinates that reductions run over, in the order of the group's columns.
   Coordinates column;
+  /// Which of the template's results the anchor is, at given coordinates.
+  std::function<Expr(const Coordinates&)> result_number = [](const Coordinates&) { return 0; };
 
  private:
   ScalarId add(Scalar scalar);

@@ -13,6 +13,9 @@ namespace pumice {
 using BufferId = int;
 using ScalarId = int;
 
+/// The most that a thread loads or stores at once.
+constexpr int kVectorBytes = 16;
+
 /// The ids of the indices that a kernel's expressions are written in. A thread works on several
 /// neighbouring elements at once, one in each lane.
 namespace index_id {
@@ -32,7 +35,7 @@ struct Scalar {
     Select,       // the first input where `guard` holds, otherwise the second
     Checked,      // the input as the index `variable`, reported if it is outside [0, `index`)
     Reduce,       // the input over all columns
-    Accumulator,  // what the template computed
+    Accumulator,  // what the template computed: its result number `index`
   };
 
   Kind kind;
@@ -76,12 +79,14 @@ struct Kernel {
     Attention,
     Scan,
     Sort,
+    MatrixVector,  // a Matmul with few rows, whose first operand may hold reductions along them
   };
 
   Template kind = Template::Rows;
   NodeId root = kNoNode;
   std::vector<int> ops;  // the source ops that it does work for
   Features features;     // the tiers that it may use
+  Expr condition = 1;    // on the sizes; where it fails, another kernel does this one's work
 
   /// The extents of the result, in elements. In a Rows kernel with no reduction, `columns` is 1.
   Expr batch = 1;
@@ -91,6 +96,8 @@ struct Kernel {
   Expr keys = 1;
   int lanes = 1;
   int operand_lanes = 1;
+  /// 2 if the epilogue joins each pair of neighbouring columns into one result, as a gate does.
+  int columns_per_result = 1;
   bool lanes_in_columns = true;
   bool uses_matrix_units = false;
   /// The Matmul, Attention, Scan or Sort that the template computes.
@@ -112,6 +119,7 @@ struct Kernel {
   std::vector<int> pushed_symbols;
   Expr flops;
 
+  bool runs_at(const Sizes& sizes) const { return condition.evaluate(sizes) != 0; }
   std::vector<BufferId> reads() const;
   std::vector<BufferId> writes() const;
 };

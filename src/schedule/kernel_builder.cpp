@@ -7,8 +7,6 @@
 namespace pumice {
 namespace {
 
-constexpr int kVectorBytes = 16;
-
 int lanes_dividing(const Expr& extent, int most) {
   while (most > 1 && !exact_quotient(extent, most)) most /= 2;
   return most;
@@ -70,11 +68,14 @@ void spread(const Expr& position, const std::vector<int>& ids, const Shape& exte
   for (size_t i = 0; i < ids.size(); ++i) at[ids[i]] = coordinates[i];
 }
 
-void add_stores(Kernel& kernel, const std::vector<Buffer>& buffers, ScalarId value,
-                const std::vector<Destination>& destinations, const Coordinates& coordinates) {
+void add_stores(Kernel& kernel, const std::vector<Buffer>& buffers, Inliner& inliner,
+                ScalarId value, const std::vector<Destination>& destinations,
+                const Coordinates& coordinates) {
   for (const Destination& to : destinations) {
+    const Coordinates position = at(to.position, coordinates);
     kernel.stores.push_back(
-        {to.buffer, buffers[to.buffer].type.offset(at(to.position, coordinates)), value});
+        {to.buffer, buffers[to.buffer].type.offset(position),
+         to.byproduct == kNoNode ? value : inliner.value(to.byproduct, position)});
   }
 }
 
@@ -89,8 +90,23 @@ std::vector<BufferId> buffers_of(const std::vector<Destination>& destinations) {
 Kernel KernelBuilder::build(const Group& group,
                             const std::vector<Destination>& destinations) const {
   const auto root = [](Inliner& inliner, const Coordinates& at) { return inliner.root(at); };
-  if (group.anchor != kNoNode) return build_template(group, destinations);
-  return build_rows(group, destinations, root, graph[group.root].type.shape);
+  if (group.anchor == kNoNode)
+    return build_rows(group, destinations, root, graph[group.root].type.shape);
+  const Node& anchor = graph[group.anchor];
+  if (anchor.is<prim::Scan, prim::Sort>()) return build_scan_or_sort(group, destinations);
+  return build_product(
+      group, destinations,
+      anchor.is<prim::Matmul>() ? Kernel::Template::Matmul : Kernel::Template::Attention);
+}
+
+Kernel KernelBuilder::build_matrix_vector(Group group, const std::vector<Destination>& destinations,
+                                          const Group* norm) const {
+  KernelBuilder builder = *this;
+  if (norm) {
+    group.columns = norm->columns;
+    builder.lookup = [&](NodeId id) { return id == norm->root ? std::nullopt : lookup(id); };
+  }
+  return builder.build_product(group, destinations, Kernel::Template::MatrixVector);
 }
 
 Kernel KernelBuilder::build_copy(NodeId root, NodeId source, BufferId target) const {
@@ -110,18 +126,20 @@ Kernel KernelBuilder::build_rows(
   extents.resize(index_id::kBatch, 1);
   for (size_t i = 0; i < column_ids.size(); ++i) extents[column_ids[i]] = group.columns[i];
   Coordinates coordinates = axes_of(extents);
-  const auto fill = [&](Kernel& kernel) {
+  const auto fill = [&](Kernel& kernel, const std::vector<Destination>& written) {
     Inliner inliner(graph, group, buffers, lookup, kernel);
     for (const int id : group.column_ids()) inliner.column.push_back(coordinates[id]);
-    return compute(inliner, part(coordinates, 0, rank));
+    add_stores(kernel, buffers, inliner, compute(inliner, part(coordinates, 0, rank)), written,
+               coordinates);
   };
 
   // A first pass, with an index for each axis, shows how the inputs lie in memory.
   Kernel probe;
-  fill(probe);
+  fill(probe, {});
   const auto is_reduce = [](const Scalar& scalar) { return scalar.kind == Scalar::Kind::Reduce; };
   if (!column_ids.empty() && std::ranges::none_of(probe.scalars, is_reduce)) {
-    return build_rows({group.root}, destinations, compute, shape);
+    return build_rows({.root = group.root, .byproducts = group.byproducts}, destinations, compute,
+                      shape);
   }
   std::vector<int> order(rank);
   std::iota(order.begin(), order.end(), 0);
@@ -154,8 +172,7 @@ Kernel KernelBuilder::build_rows(
   spread(with_lanes(index_id::kRow, kernel.rows, row_lanes), row_ids, extents, coordinates);
   spread(with_lanes(index_id::kColumn, kernel.columns, kernel.lanes / row_lanes), column_ids,
          extents, coordinates);
-  const ScalarId value = fill(kernel);
-  add_stores(kernel, buffers, value, destinations, coordinates);
+  fill(kernel, destinations);
   const auto is_map = [](const Scalar& scalar) { return scalar.kind == Scalar::Kind::Map; };
   kernel.flops = kernel.rows * kernel.columns *
                  (std::ranges::count_if(kernel.scalars, is_map) +
@@ -183,49 +200,61 @@ Kernel KernelBuilder::build_scatter(NodeId scatter, BufferId target) const {
   return kernel;
 }
 
-Kernel KernelBuilder::build_template(const Group& group,
-                                     const std::vector<Destination>& destinations) const {
+Kernel KernelBuilder::build_scan_or_sort(const Group& group,
+                                         const std::vector<Destination>& destinations) const {
+  const Node& anchor = graph[group.anchor];
+  const Shape leading = part(anchor.type.shape, 0, anchor.type.rank() - 1);
+  Kernel kernel{.kind = anchor.is<prim::Scan>() ? Kernel::Template::Scan : Kernel::Template::Sort,
+                .root = group.root,
+                .features = features,
+                .rows = product(leading),
+                .columns = anchor.type.shape.back(),
+                .primitive = anchor.primitive};
+  kernel.flops = kernel.rows * kernel.columns;
+  Inliner inliner(graph, group, buffers, lookup, kernel);
+  Coordinates at = unflatten(Expr::index(index_id::kRow, kernel.rows), leading);
+  at.push_back(Expr::index(index_id::kColumn, kernel.columns));
+  kernel.operands.push_back(inliner.value(anchor.inputs[0], at));
+  if (anchor.is<prim::Sort>()) {
+    // It sorts in place, in its first destination.
+    kernel.operands.push_back(
+        inliner.load(destinations[0].buffer, pumice::at(destinations[0].position, at)));
+  }
+  add_stores(kernel, buffers, inliner, inliner.root(at), destinations, at);
+  return kernel;
+}
+
+Kernel KernelBuilder::build_product(const Group& group,
+                                    const std::vector<Destination>& destinations,
+                                    Kernel::Template kind) const {
   const Node& anchor = graph[group.anchor];
   const Shape& shape = anchor.type.shape;
   const int rank = anchor.type.rank();
-  const bool is_product = anchor.is<prim::Matmul, prim::Attention>();
-  const Shape leading = part(shape, 0, rank - (is_product ? 2 : 1));
-  Kernel kernel{.root = group.root,
+  const Shape leading = part(shape, 0, rank - 2);
+  Kernel kernel{.kind = kind,
+                .root = group.root,
                 .features = features,
+                .batch = product(leading),
+                .rows = shape[rank - 2],
                 .columns = shape.back(),
+                .depth = graph[anchor.inputs[0]].type.shape.back(),
+                .columns_per_result = group.columns_per_result,
                 .primitive = anchor.primitive};
-  Inliner inliner(graph, group, buffers, lookup, kernel);
-
-  if (!is_product) {
-    kernel.kind = anchor.is<prim::Scan>() ? Kernel::Template::Scan : Kernel::Template::Sort;
-    kernel.rows = product(leading);
-    kernel.flops = kernel.rows * kernel.columns;
-    Coordinates at = unflatten(Expr::index(index_id::kRow, kernel.rows), leading);
-    at.push_back(Expr::index(index_id::kColumn, kernel.columns));
-    kernel.operands.push_back(inliner.value(anchor.inputs[0], at));
-    if (anchor.is<prim::Sort>()) {
-      // It sorts in place, in its first destination.
-      kernel.operands.push_back(
-          inliner.load(destinations[0].buffer, pumice::at(destinations[0].position, at)));
-    }
-    add_stores(kernel, buffers, inliner.root(at), destinations, at);
-    return kernel;
-  }
-
-  kernel.kind = anchor.is<prim::Matmul>() ? Kernel::Template::Matmul : Kernel::Template::Attention;
-  kernel.uses_matrix_units = features.cooperative_matrix &&
+  const bool is_vector = kind == Kernel::Template::MatrixVector;
+  kernel.uses_matrix_units = features.cooperative_matrix && !is_vector &&
                              (anchor.type.dtype == DType::Float16 || anchor.multiplies_halves);
-  kernel.operand_lanes = kVectorBytes / (kernel.uses_matrix_units ? 2 : 4);
-  kernel.batch = product(leading);
-  kernel.rows = shape[rank - 2];
-  kernel.depth = graph[anchor.inputs[0]].type.shape.back();
+  kernel.operand_lanes = kVectorBytes / (kernel.uses_matrix_units || is_vector ? 2 : 4);
+  Inliner inliner(graph, group, buffers, lookup, kernel);
+  inliner.column = {with_lanes(index_id::kColumn, kernel.depth, kernel.operand_lanes)};
 
   const Coordinates batch = unflatten(Expr::index(index_id::kBatch, kernel.batch), leading);
   const auto add_operand = [&](NodeId id, bool transposed) {
     const Shape& own = graph[id].type.shape;
     const Expr& depth = own[rank - (transposed ? 2 : 1)];
     const Expr row = Expr::index(index_id::kRow, own[rank - (transposed ? 1 : 2)]);
-    const Expr column = with_lanes(index_id::kColumn, depth, kernel.operand_lanes);
+    const Expr column = depth == 1 && !is_floating(graph[id].type.dtype)
+                            ? 0
+                            : with_lanes(index_id::kColumn, depth, kernel.operand_lanes);
     const Coordinates at =
         joined(batch, transposed ? Coordinates{column, row} : Coordinates{row, column});
     kernel.operands.push_back(inliner.value_or_zero(id, at, less(column, depth)));
@@ -241,10 +270,15 @@ Kernel KernelBuilder::build_template(const Group& group,
     most_lanes = 4;
   }
   kernel.lanes = lanes_dividing(kernel.columns, most_lanes);
-  const Coordinates at =
-      joined(batch, Coordinates{Expr::index(index_id::kRow, kernel.rows),
-                                with_lanes(index_id::kColumn, kernel.columns, kernel.lanes)});
-  add_stores(kernel, buffers, inliner.root(at), destinations, at);
+  const Expr results = kernel.columns / group.columns_per_result;
+  const Coordinates at = joined(
+      batch,
+      Coordinates{Expr::index(index_id::kRow, kernel.rows),
+                  with_lanes(index_id::kColumn, results, kernel.lanes / group.columns_per_result)});
+  inliner.result_number = [](const Coordinates& own) {
+    return own.back().with_index(index_id::kColumn, 0);
+  };
+  add_stores(kernel, buffers, inliner, inliner.root(at), destinations, at);
   return kernel;
 }
 

@@ -11,6 +11,8 @@ struct Destination {
   Coordinates position;
   /// Whether the kernel may choose the buffer's dim order.
   bool any_order = false;
+  /// A byproduct of the group, to be written in place of the root.
+  NodeId byproduct = kNoNode;
 };
 
 /// Makes the kernels for groups.
@@ -21,6 +23,10 @@ struct KernelBuilder {
   Features features;
 
   Kernel build(const Group& group, const std::vector<Destination>& destinations) const;
+  /// For a group whose anchor is a product with few rows. `norm`, if any, is the group of its first
+  /// operand, which is then computed in this kernel.
+  Kernel build_matrix_vector(Group group, const std::vector<Destination>& destinations,
+                             const Group* norm) const;
   /// Writes the updates of a Scatter into a buffer that holds its base.
   Kernel build_scatter(NodeId scatter, BufferId target) const;
   /// Computes any node's value, on behalf of `root`, into `target`.
@@ -30,7 +36,9 @@ struct KernelBuilder {
   Kernel build_rows(const Group& group, const std::vector<Destination>& destinations,
                     const std::function<ScalarId(Inliner&, const Coordinates&)>& compute,
                     const Shape& shape) const;
-  Kernel build_template(const Group& group, const std::vector<Destination>& destinations) const;
+  Kernel build_scan_or_sort(const Group& group, const std::vector<Destination>& destinations) const;
+  Kernel build_product(const Group& group, const std::vector<Destination>& destinations,
+                       Kernel::Template kind) const;
 };
 
 }  // namespace pumice

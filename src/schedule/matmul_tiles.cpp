@@ -95,12 +95,17 @@ bool fit(const Product& p, const Limits& limits, Tile& tile) {
   const bool has_registers =
       step.accumulators <= kMostAccumulators &&
       registers_of(tile, step) <= std::min(kMostRegisters, kRegistersPerCore / tile.threads);
-  if (step.multiplies() == 0 || tile.depth / p.lanes > tile.threads ||
+  const bool divides = step.row_fragments * tile.row_units * p.fragment.m == tile.rows &&
+                       step.column_fragments * tile.column_units * p.fragment.n == tile.columns;
+  if (!divides || step.multiplies() == 0 || tile.depth / p.lanes > tile.threads ||
       operand_bytes(p, tile) > shared || !(is_largest || has_registers)) {
     return false;
   }
   tile.copies = p.depth > tile.depth && 2 * operand_bytes(p, tile) <= shared ? 2 : 1;
-  while (tile.passes < step.row_fragments && staging_bytes(tile) > shared) tile.passes *= 2;
+  while (tile.passes < step.row_fragments &&
+         (staging_bytes(tile) > shared || step.row_fragments % tile.passes != 0)) {
+    ++tile.passes;
+  }
   return staging_bytes(tile) <= shared;
 }
 
@@ -146,6 +151,15 @@ std::vector<int> sizes_for(int64_t extent, int least, int most) {
   return values;
 }
 
+// On matrix units, sides between the powers of two fill the cores more evenly.
+std::vector<int> sides_for(const Product& p, int64_t extent, int fragment) {
+  std::vector<int> sides = sizes_for(std::max<int64_t>(extent, 32), std::max(16, fragment), 128);
+  for (const int side : {48, 96}) {
+    if (p.cooperative && side < extent) sides.push_back(side);
+  }
+  return sides;
+}
+
 }  // namespace
 
 int gather_weight(const Kernel& kernel) {
@@ -182,10 +196,8 @@ std::vector<Tile> matmul_tiles(const Kernel& kernel, const DeviceProfile& profil
   const int least_threads = p.cooperative ? std::min(4 * p.unit_threads, 128) : 64;
   for (const int threads : sizes_for(4 * least_threads, least_threads, 512)) {
     if (threads > profile.limits.workgroup_invocations) break;
-    for (const int rows :
-         sizes_for(std::max<int64_t>(p.rows, 32), std::max(16, p.fragment.m), 128)) {
-      for (const int columns :
-           sizes_for(std::max<int64_t>(p.columns, 32), std::max(16, p.fragment.n), 128)) {
+    for (const int rows : sides_for(p, p.rows, p.fragment.m)) {
+      for (const int columns : sides_for(p, p.columns, p.fragment.n)) {
         for (const int depth : sizes_for(p.depth, 4 * p.lanes, 32 * p.lanes)) {
           // For each number of rounds, only the least prefetch that gives it.
           const int64_t steps = ceil_div(p.depth, depth);

@@ -13,7 +13,7 @@ struct Lifetime {
 };
 
 // Time counts uploads, each level and downloads, stage after stage.
-std::vector<Lifetime> find_lifetimes(const Schedule& schedule, int& end) {
+std::vector<Lifetime> find_lifetimes(const Schedule& schedule, const Sizes& sizes, int& end) {
   std::vector<Lifetime> lifetimes;
   for (BufferId id = 0; id < std::ssize(schedule.buffers); ++id) lifetimes.push_back({id});
   const auto touch = [&](const std::vector<BufferId>& ids, int time) {
@@ -30,6 +30,7 @@ std::vector<Lifetime> find_lifetimes(const Schedule& schedule, int& end) {
     for (const std::vector<int>& level : stage.levels) {
       for (const int index : level) {
         const Kernel& kernel = schedule.kernels[index];
+        if (!kernel.runs_at(sizes)) continue;
         for (const Binding& binding : kernel.bindings) touch(binding.buffers, end);
         if (!kernel.fault_buffer) continue;
         touch({*kernel.fault_buffer}, start);
@@ -46,9 +47,10 @@ std::vector<Lifetime> find_lifetimes(const Schedule& schedule, int& end) {
 }
 
 // Largest first, each at the lowest offset that is free for its whole life.
-void place_activations(const Schedule& schedule, MemoryPlan& plan, bool keep_all) {
+void place_activations(const Schedule& schedule, const Sizes& sizes, MemoryPlan& plan,
+                       bool keep_all) {
   int end = 0;
-  std::vector<Lifetime> lifetimes = find_lifetimes(schedule, end);
+  std::vector<Lifetime> lifetimes = find_lifetimes(schedule, sizes, end);
   std::ranges::stable_sort(lifetimes, std::greater(),
                            [&](const Lifetime& life) { return plan.buffers[life.buffer].bytes; });
   std::vector<std::vector<BufferId>> alive(end);
@@ -150,7 +152,7 @@ MemoryPlan plan_memory(const Schedule& schedule, const DeviceProfile& profile, c
     plan.buffers.push_back({buffer.arena, buffer.allocation, buffer.offset,
                             round_up(bytes, buffer_alignment(profile))});
   }
-  place_activations(schedule, plan, keep_all);
+  place_activations(schedule, sizes, plan, keep_all);
 
   std::vector<Rejection> rejections;
   for (const Stage& stage : schedule.stages) {
@@ -159,6 +161,7 @@ MemoryPlan plan_memory(const Schedule& schedule, const DeviceProfile& profile, c
     for (const std::vector<int>& level : stage.levels) {
       for (const int index : level) {
         const Kernel& kernel = schedule.kernels[index];
+        if (!kernel.runs_at(sizes)) continue;
         try {
           dispatches.push_back(make_dispatch(schedule, index, plan, profile, sizes));
           dispatches.back().needs_barrier = hazards.admit(kernel, dispatches.back().bindings);

@@ -7,8 +7,6 @@
 
 namespace pumice {
 
-constexpr int kVectorBytes = 16;
-
 /// A kernel's extents at given sizes, and the units that work on them.
 struct Product {
   Product(const Kernel& kernel, const DeviceProfile& profile, const Sizes& sizes)
@@ -39,6 +37,8 @@ class Ranking {
     entries_.emplace_back(prefers_short_code_ ? code_length : 0, time, tile);
   }
 
+  bool empty() const { return entries_.empty(); }
+
   std::vector<Tile> best_first() && {
     if (entries_.empty()) fail("no tile fits the device's shared memory");
     std::ranges::sort(entries_);
@@ -58,6 +58,13 @@ int gather_weight(const Kernel& kernel);
 
 std::vector<Tile> matmul_tiles(const Kernel& kernel, const DeviceProfile& profile,
                                const Sizes& sizes);
+/// For the matrix_registers tier. The second is empty if a head is too wide for registers.
+std::vector<Tile> fragment_matmul_tiles(const Kernel& kernel, const DeviceProfile& profile,
+                                        const Sizes& sizes);
+std::vector<Tile> fragment_attention_tiles(const Kernel& kernel, const DeviceProfile& profile,
+                                           const Sizes& sizes);
+std::vector<Tile> matrix_vector_tiles(const Kernel& kernel, const DeviceProfile& profile,
+                                      const Sizes& sizes);
 std::vector<Tile> attention_tiles(const Kernel& kernel, const DeviceProfile& profile,
                                   const Sizes& sizes);
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "schedule/bindings.h"
+#include "schedule/few_rows.h"
 #include "schedule/kernel_builder.h"
 
 namespace pumice {
@@ -30,7 +31,8 @@ class Scheduler {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (needs_own_kernel(id)) required.insert(id);
     }
-    fusion_ = fuse(graph_, required, restrictions_.unfused_ops);
+    fusion_ = fuse(graph_, required, restrictions_.unfused_ops, stage_);
+    absorbed_norms_ = absorb_norms(graph_, fusion_, required, restrictions_.unfused_ops, stage_);
     place_states();
 
     std::vector<NodeId> roots;
@@ -151,8 +153,8 @@ class Scheduler {
     if (!fusion_.readers.contains(id) && !buffer_of_.contains(id)) return std::nullopt;
     if (!buffer_of_.contains(id)) {
       const bool is_weight = graph_[id].is_constant;
-      buffer_of_[id] = add_buffer(is_weight ? stored_type(id) : graph_[id].type,
-                                  is_weight ? Arena::Weights : Arena::Activations, id);
+      buffer_of_[id] =
+          add_buffer(stored_type(id), is_weight ? Arena::Weights : Arena::Activations, id);
       if (!is_weight) schedule_.stages[stage_[id]].uploads.push_back(buffer_of_[id]);
     }
     return buffer_of_[id];
@@ -206,8 +208,32 @@ class Scheduler {
       own = add_buffer(stored_type(root), Arena::Activations, root);
       destinations.push_back({*own, axes, true});
     }
-    add_kernel(builder_for(root).build(group, destinations), stage_[root]);
+    for (const auto& [id, position] : group.byproducts) {
+      buffer_of_[id] = add_buffer(stored_type(id), Arena::Activations, id);
+      destinations.push_back({.buffer = buffer_of_[id], .position = position, .byproduct = id});
+    }
+    add_kernels_by_size(group, destinations);
     if (own) buffer_of_[root] = *own;
+  }
+
+  // Where a length is dynamic, a product has one kernel for few rows and one for many.
+  void add_kernels_by_size(const Group& group, const std::vector<Destination>& destinations) {
+    const KernelBuilder builder = builder_for(group.root);
+    const auto add_if = [&](const Expr& condition, const std::function<Kernel()>& build) {
+      if (condition == 0) return;
+      Kernel kernel = build();
+      kernel.condition = condition;
+      add_kernel(std::move(kernel), stage_[group.root]);
+    };
+    const auto absorbed = absorbed_norms_.find(group.root);
+    const Expr few = has_few_rows(graph_, group);
+    add_if(1 - (absorbed == absorbed_norms_.end() ? few : absorbed->second),
+           [&] { return builder.build(group, destinations); });
+    add_if(few, [&] {
+      const NodeId rows = graph_.base_of(graph_[group.anchor].inputs[0]);
+      return builder.build_matrix_vector(
+          group, destinations, absorbed_norms_.contains(rows) ? &fusion_.groups.at(rows) : nullptr);
+    });
   }
 
   // In place if the base is not needed again, which is how a cache is updated without a copy.
@@ -304,6 +330,7 @@ class Scheduler {
   std::map<NodeId, int> state_written_by_;
   std::map<int, NodeId> state_nodes_;
   Fusion fusion_;
+  std::map<NodeId, Expr> absorbed_norms_;
   std::map<NodeId, BufferId> buffer_of_;
   std::map<BufferId, NodeId> held_by_;  // for a buffer updated in place, its latest value
   std::vector<std::pair<NodeId, BufferId>> late_state_writes_;
@@ -316,12 +343,13 @@ class Scheduler {
 
 }  // namespace
 
-std::vector<int> Schedule::running_order() const {
+std::vector<int> Schedule::running_order(const Sizes& sizes) const {
   std::vector<int> order;
   for (const Stage& stage : stages) {
     for (const std::vector<int>& level : stage.levels)
       order.insert(order.end(), level.begin(), level.end());
   }
+  std::erase_if(order, [&](int index) { return !kernels[index].runs_at(sizes); });
   return order;
 }
 

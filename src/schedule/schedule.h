@@ -38,7 +38,8 @@ struct Schedule {
   std::vector<int64_t> weight_allocations;  // their sizes
   int64_t state_bytes = 0;
 
-  std::vector<int> running_order() const;
+  /// The kernels that run at `sizes`.
+  std::vector<int> running_order(const Sizes& sizes) const;
 };
 
 /// The plainer plans that ops are given after their kernels were rejected.

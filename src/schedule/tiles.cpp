@@ -51,7 +51,9 @@ std::vector<Tile> row_tiles(const Kernel& kernel, const DeviceProfile& profile,
                   ? most
                   : std::max(std::min(sharing, power_of_two_above(items / 8)), kCoalescedThreads);
   } else {
-    sharing = std::min(sharing, std::max(power_of_two_above(items / 8), 4));
+    // A thread with many items to read waits for memory more than once.
+    sharing = std::min(items > kShortRow ? 2 * sharing : sharing,
+                       std::max(power_of_two_above(items / 8), 4));
   }
   std::vector<Tile> tiles;
   for (int columns = 1; columns <= most; columns *= 2) {
@@ -80,8 +82,17 @@ int attention_head_multiple(const Kernel& kernel, const DeviceProfile& profile) 
 std::vector<Tile> rank_tiles(const Kernel& kernel, const DeviceProfile& profile,
                              const Sizes& sizes) {
   if (kernel.kind == Template::Rows) return row_tiles(kernel, profile, sizes);
-  if (kernel.kind == Template::Matmul) return matmul_tiles(kernel, profile, sizes);
-  if (kernel.kind == Template::Attention) return attention_tiles(kernel, profile, sizes);
+  if (kernel.kind == Template::MatrixVector) return matrix_vector_tiles(kernel, profile, sizes);
+  if (kernel.kind == Template::Matmul || kernel.kind == Template::Attention) {
+    const bool is_matmul = kernel.kind == Template::Matmul;
+    std::vector<Tile> tiles;
+    if (kernel.uses_matrix_units && kernel.features.matrix_registers) {
+      tiles =
+          (is_matmul ? fragment_matmul_tiles : fragment_attention_tiles)(kernel, profile, sizes);
+      if (!tiles.empty()) return tiles;
+    }
+    return (is_matmul ? matmul_tiles : attention_tiles)(kernel, profile, sizes);
+  }
   const int threads = most_threads(
       profile, std::clamp(power_of_two_above(kernel.columns.evaluate(sizes)), 32, 512));
   return {{.threads = threads, .columns = threads}};
@@ -89,12 +100,14 @@ std::vector<Tile> rank_tiles(const Kernel& kernel, const DeviceProfile& profile,
 
 Expr workgroups_of(const Kernel& kernel, const Tile& tile) {
   if (kernel.kind == Template::Rows) return ceil_div(row_items(kernel), tile.rows);
-  const Expr across = kernel.kind == Template::Matmul ? ceil_div(kernel.columns, tile.columns) : 1;
+  const bool cuts_columns =
+      kernel.kind == Template::Matmul || kernel.kind == Template::MatrixVector;
+  const Expr across = cuts_columns ? ceil_div(kernel.columns, tile.columns) : 1;
   return kernel.batch * ceil_div(kernel.rows, tile.rows) * across;
 }
 
 std::string problem_name(const Kernel& kernel, const Sizes& sizes) {
-  constexpr std::array kNames{"rows", "matmul", "attention", "scan", "sort"};
+  constexpr std::array kNames{"rows", "matmul", "attention", "scan", "sort", "matrix-vector"};
   std::string name = fmt::format(
       "{}{} {}", kNames.at(static_cast<size_t>(kernel.kind)),
       kernel.uses_matrix_units ? " cooperative" : "",
@@ -116,6 +129,8 @@ std::string rule_name(const Kernel& kernel, const DeviceProfile& profile) {
   if (kernel.kind == Template::Matmul || kernel.kind == Template::Attention) {
     return fmt::format("the least estimated time on {} cores", profile.cores);
   }
+  if (kernel.kind == Template::MatrixVector)
+    return fmt::format("enough loads in flight for {} cores", profile.cores);
   if (kernel.kind != Template::Rows) return "a workgroup for each row";
   return kernel.columns == 1 ? "a thread for each vector"
                              : fmt::format("enough threads for {} cores", profile.cores);
@@ -124,11 +139,15 @@ std::string rule_name(const Kernel& kernel, const DeviceProfile& profile) {
 std::string variant_name(const Kernel& kernel, const Tile& tile) {
   const char* tier =
       kernel.uses_matrix_units ? "cooperative" : (tile.depth == 0 ? "registers" : "shared");
+  const char* path = tile.in_fragments ? " in registers" : "";
   switch (kernel.kind) {
+    case Template::MatrixVector:
+      return fmt::format("matrix-vector {}x{}", tile.columns, tile.depth_units);
     case Template::Matmul:
-      return fmt::format("matmul {} {}x{}x{}", tier, tile.rows, tile.columns,
-                         std::max(tile.depth, 4));
-    case Template::Attention: return fmt::format("attention {} {}x{}", tier, tile.rows, tile.depth);
+      return fmt::format("matmul {} {}x{}x{}{}", tier, tile.rows, tile.columns,
+                         std::max(tile.depth, 4), path);
+    case Template::Attention:
+      return fmt::format("attention {} {}x{}{}", tier, tile.rows, tile.depth, path);
     case Template::Scan: return "scan";
     case Template::Sort: return "sort";
     default: break;

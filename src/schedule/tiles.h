@@ -27,6 +27,10 @@ struct Tile {
   int copies = 1;
   /// The rounds in which sums pass through shared memory to the epilogue.
   int passes = 1;
+  /// Operands go straight into the matrix units' registers, and a unit is 32 threads. With 2
+  /// copies, a step's registers are filled again as soon as they are used. With 0 passes, each
+  /// thread finishes its own sums.
+  bool in_fragments = false;
 
   auto operator<=>(const Tile&) const = default;
 };

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "vulkan/descriptors.h"
 #include "vulkan/executor.h"
 
 namespace pumice::vulkan {
@@ -36,13 +37,9 @@ Recording::Recording(const Arenas& arenas, MemoryPlan plan, const Request& reque
       commands_(arenas.device()) {
   VkDevice device = *arenas.device();
   const auto kernels = static_cast<uint32_t>(request.schedule.kernels.size());
-  VkDescriptorPoolSize bindings{VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1};
-  for (const Kernel& kernel : request.schedule.kernels)
-    bindings.descriptorCount += kernel.bindings.size();
-  descriptors_ = {device, vk().CreateDescriptorPool, vk().DestroyDescriptorPool,
-                  VkDescriptorPoolCreateInfo{VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO, nullptr,
-                                             0, kernels + 1, 1, &bindings},
-                  "create a descriptor pool"};
+  uint32_t bindings = 1;
+  for (const Kernel& kernel : request.schedule.kernels) bindings += kernel.bindings.size();
+  descriptors_ = make_descriptor_pool(arenas.device(), kernels + 1, bindings);
   if (request.timing != Timing::None) {
     if (arenas.device().adapter().timestamp_bits == 0)
       fail<DeviceError>("this device has no timestamps");
@@ -120,23 +117,12 @@ void Recording::record_stage(int index, const Request& request) {
 }
 
 VkDescriptorSet Recording::describe(const Dispatch& dispatch, const Pipeline& pipeline) {
-  const VkDescriptorSetAllocateInfo info{VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO, nullptr,
-                                         *descriptors_, 1, &*pipeline.set_layout};
-  VkDescriptorSet set = VK_NULL_HANDLE;
-  check(vk().AllocateDescriptorSets(*arenas_.device(), &info, &set), "allocate descriptors");
-  for (uint32_t binding = 0; binding < dispatch.bindings.size(); ++binding) {
-    const Range& range = dispatch.bindings[binding];
-    const VkDescriptorBufferInfo window{*arenas_.memory_of(range), VkDeviceSize(range.offset),
-                                        VkDeviceSize(range.bytes)};
-    const VkWriteDescriptorSet write{.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
-                                     .dstSet = set,
-                                     .dstBinding = binding,
-                                     .descriptorCount = 1,
-                                     .descriptorType = VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
-                                     .pBufferInfo = &window};
-    vk().UpdateDescriptorSets(*arenas_.device(), 1, &write, 0, nullptr);
+  std::vector<VkDescriptorBufferInfo> windows;
+  for (const Range& range : dispatch.bindings) {
+    windows.push_back(
+        {*arenas_.memory_of(range), VkDeviceSize(range.offset), VkDeviceSize(range.bytes)});
   }
-  return set;
+  return vulkan::describe(arenas_.device(), *descriptors_, pipeline, windows);
 }
 
 // A grid is cut where it exceeds the device's limit, or what one submission may hold.

@@ -23,6 +23,17 @@ CPU = {"compute_units": "cpu_only"}
 FP16 = {**GPU, "precision": "fp16"}
 BASE_TIER_FP16 = {**BASE_TIER, "precision": "fp16"}
 
+# The kernels that NVIDIA's cards run. Elsewhere they are emulated.
+FRAGMENTS = dict(FP16)
+if DEVICE["features"]["cooperative_matrix"] and not DEVICE["features"]["matrix_registers"]:
+    FRAGMENTS["target"] = str(Path(_FILES.name) / "emulated.json")
+    tuning = {**DEVICE["tuning"], "emulate_matrix_registers": True}
+    Path(FRAGMENTS["target"]).write_text(json.dumps({**DEVICE, "tuning": tuning}))
+# The kernels that other cards with matrix units run.
+STAGED = {**FP16, "target": str(Path(_FILES.name) / "staged.json")}
+features = {**DEVICE["features"], "matrix_registers": False}
+Path(STAGED["target"]).write_text(json.dumps({**DEVICE, "features": features}))
+
 
 class Function(torch.nn.Module):
     def __init__(self, function):

@@ -156,7 +156,7 @@ void main() {
   vec4 results[RESULT_ITEMS];
   [[unroll]] for (int i = 0; i < RESULT_ITEMS; ++i) results[i] = vec4(0.0);
   int visible = CAUSAL ? min(KEYS, first_row + local_row + 1) : KEYS;
-  int end = CAUSAL ? min(KEYS, first_row + TILE_ROWS) : KEYS;
+  int end = keys_to_visit(batch, first_row);
 
   [[dont_unroll]] for (int first_key = 0; first_key < end; first_key += TILE_KEYS) {
     FOR_SHARE(KEY_LOADS, TILE_KEYS, QUERY_VECTORS, block[row * QUERY_STRIDE + vector] = fetched_keys[i])

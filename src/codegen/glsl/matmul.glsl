@@ -1,8 +1,8 @@
 // One tile of A B, with both operands staged through shared memory.
 //
-// Generated: load_0 and load_1 give 16 bytes of a row of A or a column of B, and finish runs the
-// epilogue on LANES sums. A unit (a subgroup on the matrix units, else a thread) owns a grid of
-// fragments, and a share of each step's depth.
+// Generated: load_0 and load_1 give 16 bytes of a row of A or a column of B, and load_early and
+// finish_with run the epilogue on LANES sums. A unit (a subgroup on the matrix units, else a thread)
+// owns a grid of fragments, and a share of each step's depth.
 
 const int ROW_FRAGMENTS = TILE_ROWS / (ROW_UNITS * FRAGMENT_M);
 const int COLUMN_FRAGMENTS = TILE_COLUMNS / (COLUMN_UNITS * FRAGMENT_N);
@@ -52,11 +52,11 @@ void share(int slot, int base) {
   base += DIVIDE_REST(thread, VECTORS);
   [[unroll]] for (int i = 0; i < A_LOADS; ++i) {
     int row = DIVIDE(thread, VECTORS) + i * (THREADS / VECTORS);
-    if (TILE_ROWS * VECTORS >= THREADS || row < TILE_ROWS) tile[base + row * STRIDE] = fetched_a[slot][i];
+    if (TILE_ROWS * VECTORS % THREADS == 0 || row < TILE_ROWS) tile[base + row * STRIDE] = fetched_a[slot][i];
   }
   [[unroll]] for (int i = 0; i < B_LOADS; ++i) {
     uint column = DIVIDE(thread, VECTORS) + i * (THREADS / VECTORS);
-    if (TILE_COLUMNS * VECTORS >= THREADS || column < TILE_COLUMNS) {
+    if (TILE_COLUMNS * VECTORS % THREADS == 0 || column < TILE_COLUMNS) {
       tile[base + B_SLOT(column) * STRIDE] = fetched_b[slot][i];
     }
   }
@@ -98,6 +98,13 @@ void multiply(int base) {
 // take neighbouring columns, whatever the layout of a fragment.
 void finish_pass(int pass) {
   const int PASS_FRAGMENTS = ROW_FRAGMENTS / PASSES;
+  const int ROW_ITEMS = TILE_COLUMNS / LANES;
+  Early early[(PASS_ROWS * ROW_ITEMS + THREADS - 1) / THREADS];
+  [[unroll]] for (int first = 0; first < PASS_ROWS * ROW_ITEMS; first += THREADS) {
+    int row = first_row + pass * PASS_ROWS + DIVIDE(first + thread, ROW_ITEMS);
+    int column = first_column + DIVIDE_REST(first + thread, ROW_ITEMS) * LANES;
+    early[first / THREADS] = load_early(batch, min(row, ROWS - 1), DIVIDE(min(column, COLUMNS - 1), LANES));
+  }
   barrier();
   [[unroll]] for (int i = 0; i < PASS_FRAGMENTS; ++i) {
     [[unroll]] for (int j = 0; j < COLUMN_FRAGMENTS; ++j) {
@@ -111,7 +118,6 @@ void finish_pass(int pass) {
   }
   barrier();
 
-  const int ROW_ITEMS = TILE_COLUMNS / LANES;
   [[unroll]] for (int first = 0; first < PASS_ROWS * ROW_ITEMS; first += THREADS) {
     int local_row = DIVIDE(first + thread, ROW_ITEMS), item = DIVIDE_REST(first + thread, ROW_ITEMS);
     int row = first_row + pass * PASS_ROWS + local_row, column = first_column + item * LANES;
@@ -124,7 +130,7 @@ void finish_pass(int pass) {
       }
       [[unroll]] for (int n = 0; n < min(LANES, 4); ++n) results[lane + n] = total[(item * LANES + n) & 3];
     }
-    finish(batch, row, DIVIDE(column, LANES), results);
+    finish_with(batch, row, DIVIDE(column, LANES), results, early[first / THREADS]);
   }
 }
 

@@ -158,6 +158,14 @@ uint bfloat16_bits(float x) {
   return is_nan(x) ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
 }
 
+// float(word >> shift & mask), for a mask of up to 8 bits. The field is left where it is, as the
+// fraction of a power of two, since converting an integer is slow.
+float field_as_float(int word, int shift, int mask) {
+  uint power = uint(150 - (shift & 15)) << 23;
+  precise float field = uintBitsToFloat(uint(word) >> (shift & 16) & uint(mask) << (shift & 15) | power) - uintBitsToFloat(power);
+  return field;
+}
+
 // Integers
 
 int op_neg(int x) { return -x; }

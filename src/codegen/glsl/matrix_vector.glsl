@@ -1,0 +1,94 @@
+// One row of A times a few columns of B, where the time goes to reading B. DEPTH_UNITS threads share
+// the depth of each eight columns.
+//
+// Generated: lanes_0 gives eight elements of A's row. load_weights reads the bits of eight of a
+// column of B, and lanes_1 decodes them. If A is a norm, terms_N gives eight terms of each sum that
+// lanes_0 needs.
+
+const int SHUFFLED = min(UNIT_THREADS, DEPTH_UNITS);
+const int PARTS = DEPTH_UNITS / SHUFFLED;
+const int ROUND = DEPTH_UNITS * PREFETCH;
+#define VECTORS DIVIDE(DEPTH + 7, 8)
+shared float partials[8][THREADS / SHUFFLED + 1];
+
+int batch, row, own_column;
+Weights fetched[PREFETCH][8];
+float sums[8] = float[](0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0);
+
+float across_unit(float x) {
+#if UNIT_THREADS > 1
+  [[unroll]] for (int distance = 1; distance < SHUFFLED; distance *= 2) x += subgroupShuffleXor(x, distance);
+#endif
+  return x;
+}
+
+float across_workgroup(float x) {
+  x = across_unit(x);
+  if (DIVIDE_REST(THREAD, SHUFFLED) == 0) partials[0][DIVIDE(THREAD, SHUFFLED)] = x;
+  barrier();
+  x = 0.0;
+  for (int i = 0; i < THREADS / SHUFFLED; ++i) x += partials[0][i];
+  barrier();
+  return x;
+}
+
+int column_at(int j) { return COLUMNS % TILE_COLUMNS == 0 ? own_column + j : min(own_column + j, COLUMNS - 1); }
+int vector_at(int first, int step) { return first + step * DEPTH_UNITS + DIVIDE_REST(THREAD, DEPTH_UNITS); }
+
+void fetch(int first, int step) {
+  int vector = VECTORS % ROUND == 0 ? vector_at(first, step) : min(vector_at(first, step), VECTORS - 1);
+  [[unroll]] for (int j = 0; j < 8; ++j) fetched[step][j] = load_weights(batch, column_at(j), vector);
+}
+
+void multiply(int first, int step) {
+  int vector = vector_at(first, step);
+  if (VECTORS % ROUND != 0 && vector >= VECTORS) return;
+  float a[8], b[8];
+  lanes_0(batch, row, vector, a);
+  [[unroll]] for (int j = 0; j < 8; ++j) {
+    lanes_1(batch, column_at(j), vector, fetched[step][j], b);
+    [[unroll]] for (int k = 0; k < 8; ++k) sums[j] = fma(a[k], b[k], sums[j]);
+  }
+}
+
+void main() {
+  int across = DIVIDE(COLUMNS + TILE_COLUMNS - 1, TILE_COLUMNS);
+  int first_column = DIVIDE_REST(DIVIDE(GROUP, ROWS), across) * TILE_COLUMNS;
+  row = DIVIDE_REST(GROUP, ROWS);
+  batch = DIVIDE(GROUP, ROWS * across);
+  own_column = first_column + DIVIDE(THREAD, DEPTH_UNITS) * 8;
+  int finished = THREAD * LANES;
+
+  // These loads wait for memory while the norm is computed.
+  [[unroll]] for (int step = 0; step < PREFETCH; ++step) fetch(0, step);
+  Early early = load_early(batch, row, DIVIDE(min(first_column + min(finished, TILE_COLUMNS - 1), COLUMNS - 1), LANES));
+#define STATISTIC(n)                                                     \
+  statistic_##n = 0.0;                                                   \
+  for (int vector = THREAD; vector < VECTORS; vector += THREADS) {       \
+    float terms[8];                                                      \
+    terms_##n(batch, row, vector, terms);                                \
+    [[unroll]] for (int k = 0; k < 8; ++k) statistic_##n += terms[k];    \
+  }                                                                      \
+  statistic_##n = across_workgroup(statistic_##n);
+  FOR_STATISTICS(STATISTIC)
+
+  [[dont_unroll]] for (int first = 0; first < VECTORS; first += ROUND) {
+    [[unroll]] for (int step = 0; step < PREFETCH; ++step) {
+      multiply(first, step);
+      if (first + ROUND < VECTORS) fetch(first + ROUND, step);
+    }
+  }
+
+  [[unroll]] for (int j = 0; j < 8; ++j) {
+    sums[j] = across_unit(sums[j]);
+    if (DIVIDE_REST(THREAD, SHUFFLED) == 0) partials[j][DIVIDE(THREAD, SHUFFLED)] = sums[j];
+  }
+  barrier();
+  if (finished >= TILE_COLUMNS || first_column + finished >= COLUMNS) return;
+  float results[LANES];
+  [[unroll]] for (int lane = 0; lane < LANES; ++lane) {
+    results[lane] = 0.0;
+    for (int part = 0; part < PARTS; ++part) results[lane] += partials[finished + lane & 7][DIVIDE(finished, 8) * PARTS + part];
+  }
+  finish_with(batch, row, DIVIDE(first_column + finished, LANES), results, early);
+}

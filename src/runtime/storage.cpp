@@ -1,0 +1,54 @@
+#include "runtime/storage.h"
+
+#include <algorithm>
+
+#include "placement/placement.h"
+#include "runtime/devices.h"
+
+namespace pumice {
+namespace {
+
+// Decomposed graphs turn a linear layer into one of the products.
+bool has_layer_weights(const SourceOp& op) {
+  constexpr std::array kLayers{"aten.linear.",    "aten.addmm.",
+                               "aten.mm.",        "aten.matmul.",
+                               "aten.embedding.", "aten._transformer_encoder_layer_fwd."};
+  return std::ranges::any_of(kLayers,
+                             [&](const char* name) { return op.target.starts_with(name); });
+}
+
+}  // namespace
+
+passes::Settings storage_for(const std::vector<SourceOp>& ops, const Options& options) {
+  constexpr int kVector = 8;
+  constexpr int kLargestGroup = 4096;
+  const int group = options.weight_group_size;
+  if (group < kVector || group > kLargestGroup || group % kVector != 0)
+    fail("weight_group_size must be a multiple of {} up to {}; it got {}", kVector, kLargestGroup,
+         group);
+  passes::Settings settings{.half_precision = options.precision == Precision::Fp16};
+  if (options.weights == Weights::Model) return settings;
+  settings.weight_bits = options.weights == Weights::Int8 ? 8 : 4;
+  settings.group_size = group;
+
+  for (int op = 0; op < std::ssize(ops); ++op) {
+    if (has_layer_weights(ops[op])) settings.quantized_ops.insert(op);
+  }
+  for (const std::string& glob : options.weights_exempt_paths) {
+    const auto matches = [&](const Module& module) {
+      return matches_module_path(glob, module.path);
+    };
+    bool is_used = false;
+    for (int op = 0; op < std::ssize(ops); ++op) {
+      if (!has_layer_weights(ops[op]) || std::ranges::none_of(ops[op].modules, matches)) continue;
+      settings.quantized_ops.erase(op);
+      is_used = true;
+    }
+    if (!is_used)
+      note(options,
+           fmt::format("weights_exempt_paths: {} matches no linear or embedding layer", glob));
+  }
+  return settings;
+}
+
+}  // namespace pumice

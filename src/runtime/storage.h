@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ir/source.h"
+#include "passes/passes.h"
+#include "pumice/options.h"
+
+namespace pumice {
+
+/// What `options` ask of how the numbers of these ops are stored.
+passes::Settings storage_for(const std::vector<SourceOp>& ops, const Options& options);
+
+}  // namespace pumice

@@ -1,0 +1,95 @@
+"""`weights="int8"` and `"int4"`, against PyTorch on the dequantised weights."""
+
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import (
+    BASE_TIER,
+    CPU,
+    FRAGMENTS,
+    GPU,
+    MIXED,
+    assert_matches,
+    command,
+    randomize,
+    save,
+    tolerance_for,
+)
+from torch import nn
+
+import pumice
+
+
+def dequantised(weight, bits, group):
+    """The format, as docs/llm.md gives it."""
+    parts = []
+    for part in weight.float().split(group, 1):
+        base = part.amin(1, keepdim=True).bfloat16().float()
+        step = ((part.amax(1, keepdim=True) - base).abs() / (2**bits - 1)).bfloat16().float()
+        codes = ((part - base) / step.clamp(min=1e-38)).round().clamp(0, 2**bits - 1)
+        parts.append(codes * step + base)
+    return torch.cat(parts, 1).to(weight.dtype)
+
+
+class Tied(nn.Module):
+    def __init__(self, words=50, width=44):
+        super().__init__()
+        self.table, self.first = nn.Embedding(words, width), nn.Linear(width, 72)
+        self.second = nn.Linear(72, width)
+
+    def forward(self, tokens):
+        hidden = self.second(self.first(self.table(tokens)).relu())
+        return F.linear(hidden[-1:], self.table.weight), hidden
+
+
+def reference(module, bits, group=32, exempt=()):
+    module = copy.deepcopy(module)
+    for name, layer in module.named_children():
+        if name not in exempt:
+            layer.weight.data = dequantised(layer.weight.data, bits, group)
+    return module
+
+
+@pytest.fixture(scope="module")
+def tied():
+    torch.manual_seed(0)
+    module, tokens = randomize(Tied()), torch.randint(0, 50, (9,))
+    module.first.weight.data[0] = 0.25  # A group with no range has a step of 0.
+    return module, tokens, save(module, (tokens,))
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+def test_each_tier_decodes_the_same_weights(tied, bits):
+    module, tokens, path = tied
+    expected = reference(module, bits)(tokens)
+    mixed = {**MIXED, "module_path_blocklist": ["first"]}
+    for options in (GPU, CPU) if bits == 8 else (GPU, BASE_TIER, FRAGMENTS, CPU, mixed):
+        model = pumice.load(path, weights=f"int{bits}", **options)
+        assert_matches(model(tokens), expected, tolerance_for(options))
+
+
+def test_groups_and_exemptions(tied):
+    module, tokens, path = tied
+    options = {"weights": "int4", "weight_group_size": 16, "weights_exempt_paths": ["second"]}
+    expected = reference(module, 4, 16, ["second"])(tokens)
+    assert_matches(pumice.load(path, **options, **GPU)(tokens), expected)
+    command("check", path, **options, **GPU)
+    with pytest.warns(UserWarning, match="third matches no linear"):
+        pumice.plan(path, weights="int4", weights_exempt_paths=["third"], **CPU)
+
+
+@pytest.mark.parametrize("size", [0, 12, "many", 10**12])
+def test_a_bad_group_size_is_named(tied, size):
+    with pytest.raises(pumice.Error, match="weight_group_size must be"):
+        pumice.load(tied[2], weights="int4", weight_group_size=size, **CPU)
+
+
+def test_only_the_codes_are_stored_and_a_tied_table_once():
+    module = Tied(4096, 256)
+    path = save(module, (torch.arange(9),))
+    halves = 2 * sum(weight.numel() for weight in module.parameters())
+    for weights, share in [("model", 1.01), ("int8", 0.57), ("int4", 0.32)]:
+        plan = pumice.plan(path, weights=weights, precision="fp16", target="nvidia-hopper")
+        assert plan.to_dict()["summary"]["weight_bytes"] <= share * halves

@@ -97,6 +97,18 @@ def measure(name: str, settings: argparse.Namespace, folder: Path) -> bool:
         start = time.perf_counter()
         model = pumice.load(path, precision=precision, compute_units=units, device=settings.device)
         load_seconds = time.perf_counter() - start
+        peers: dict[str, Callable[[], Any]] = {}
+        if settings.without:
+            target = profile_without(settings.without, model.device, folder)
+            plainer = pumice.load(path, precision=precision, device=settings.device, target=target)
+            peers[f"without {settings.without}"] = functools.partial(plainer, *arrays)
+        if settings.device == "cpu":
+            peers["PyTorch eager"] = lambda: module(*inputs)
+        elif torch.cuda.is_available():
+            peers["PyTorch CUDA graph"] = in_cuda_graph(module, inputs, half, compiled=False)
+            if settings.compile and half:
+                peers["PyTorch compiled"] = in_cuda_graph(module, inputs, half, compiled=True)
+
         ours = median_ms(functools.partial(model, *arrays), settings.seconds)
         error = error_of(model(*arrays), expected)
         is_right = error <= (1e-2 if half else 1e-4)
@@ -110,18 +122,6 @@ def measure(name: str, settings: argparse.Namespace, folder: Path) -> bool:
             f"activations {summary['activation_bytes'] / 1e6:.2f} MB "
             f"for {summary['live_activation_bytes'] / 1e6:.2f} MB live)"
         )
-
-        peers: dict[str, Callable[[], Any]] = {}
-        if settings.without:
-            target = profile_without(settings.without, model.device, folder)
-            plainer = pumice.load(path, precision=precision, device=settings.device, target=target)
-            peers[f"without {settings.without}"] = functools.partial(plainer, *arrays)
-        if settings.device == "cpu":
-            peers["PyTorch eager"] = lambda: module(*inputs)
-        elif torch.cuda.is_available():
-            peers["PyTorch CUDA graph"] = in_cuda_graph(module, inputs, half, compiled=False)
-            if settings.compile and half:
-                peers["PyTorch compiled"] = in_cuda_graph(module, inputs, half, compiled=True)
         for label, peer in peers.items():
             theirs = median_ms(peer, settings.seconds)
             error = error_of(peer(), expected)

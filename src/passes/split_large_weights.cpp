@@ -19,6 +19,11 @@ Values parts_of(Value weights, int axis, int64_t most_bytes, bool half_precision
       (most_bytes - most_bytes / 16) / ceil_div(bytes, rows) / kVector * kVector;
   if (fitting == 0) return {weights};
   const int64_t step = round_up(ceil_div(rows, ceil_div(rows, fitting)), kVector);
+  // One view in place of a chain, so that the parts of a tied weight are equal nodes for both uses.
+  const IndexMap map = weights.graph->view_of_base(weights.id);
+  if (map.valid == 1)
+    weights = reindex({weights.graph, weights.graph->base_of(weights.id)}, weights.shape(),
+                      map.coordinates);
   Values parts;
   for (int64_t start = 0; start < rows; start += step)
     parts.push_back(copy(slice(weights, axis, start, std::min(step, rows - start))));

@@ -1,6 +1,7 @@
 """`weights="int8"` and `"int4"`, against PyTorch on the dequantised weights."""
 
 import copy
+import json
 
 import pytest
 import torch
@@ -93,3 +94,14 @@ def test_only_the_codes_are_stored_and_a_tied_table_once():
     for weights, share in [("model", 1.01), ("int8", 0.57), ("int4", 0.32)]:
         plan = pumice.plan(path, weights=weights, precision="fp16", target="nvidia-hopper")
         assert plan.to_dict()["summary"]["weight_bytes"] <= share * halves
+
+
+def test_a_tied_table_above_the_binding_range_is_stored_once(tmp_path):
+    module, tokens = randomize(Tied(1000, 64)), torch.randint(0, 1000, (9,))
+    path, target = save(module, (tokens,)), tmp_path / "small.json"
+    target.write_text(json.dumps({"limits": {"binding_bytes": 100_000}}))
+    floats = 4 * sum(weight.numel() for weight in module.parameters())
+    for weights, share in [("model", 1.05), ("int4", 0.2)]:
+        model = pumice.load(path, weights=weights, target=target, **GPU)
+        assert model.plan().to_dict()["summary"]["weight_bytes"] <= share * floats
+    assert_matches(model(tokens), reference(module, 4)(tokens))

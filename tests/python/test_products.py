@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from support import (
     BASE_TIER,
+    FP16,
     FRAGMENTS,
     GPU,
     STAGED,
@@ -148,3 +149,14 @@ def test_attention_over_a_cache_stops_at_its_mask(options):
     for positions in ([0, 1, 2], [70, 3, 130], [197, 198, 199], [4, 5, 6]):
         inputs = torch.randn(1, 2, 3, 8), torch.tensor(positions)
         assert_matches(model(*inputs), module(*inputs), tolerance_for(options))
+
+
+def test_rotary_angles_keep_their_accuracy_at_long_positions():
+    frequencies = 500_000 ** -torch.linspace(0, 1, 32)[:, None]
+
+    def rotation(positions):
+        angles = frequencies @ positions[None].float()
+        return angles.cos(), angles.sin()
+
+    positions = torch.tensor([0, 2049, 65_537, 131_071])
+    check(rotation, positions, units=[FP16, BASE_TIER], tolerance=1e-5)

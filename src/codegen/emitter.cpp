@@ -158,9 +158,9 @@ bool Emitter::varies_by_lane(const Expr& expr) const {
   return expr.uses_index(index_id::kLane);
 }
 
-std::optional<Expr> Emitter::vector_index(const Expr& offset) const {
-  const Expr first = offset - Expr::index(index_id::kLane, lanes_);
-  return varies_by_lane(first) ? std::nullopt : exact_quotient(first, lanes_);
+std::optional<Expr> Emitter::vector_index(const Expr& offset, int repeats) const {
+  const Expr first = offset - Expr::index(index_id::kLane, lanes_) / repeats;
+  return varies_by_lane(first) ? std::nullopt : exact_quotient(first, lanes_ / repeats);
 }
 
 // Loads run number `index`, of `count` elements, with the first element in the lowest bits.
@@ -184,7 +184,7 @@ Texts Emitter::load_words(const Scalar& load, const Expr& index, int count, int 
       shift = is_known ? fmt::format(" >> {}", place.offset() * 8 * bytes)
                        : fmt::format(" >> DIVIDE_REST({}, {}) * {}", at, per_word, 8 * bytes);
     }
-    std::string text = memory_.item(load.buffer, item_bytes, item) + shift;
+    std::string text = memory_.item(load.buffer, item_bytes, item);
     if (guard != "true") text = fmt::format("{} ? {} : {}(0)", guard, text, item_type(item_bytes));
     std::string name = fmt::format("raw{}", temporaries_++);
     if (loads_early_ && load.inputs.empty()) {
@@ -195,7 +195,8 @@ Texts Emitter::load_words(const Scalar& load, const Expr& index, int count, int 
       line("{} {} = {};", item_type(item_bytes), name, text);
     }
     for (int word = 0; word < item_bytes / kWordBytes; ++word) {
-      words.push_back(item_bytes == kWordBytes ? name : name + '.' + "xyzw"[word]);
+      words.push_back(item_bytes == kWordBytes ? "(" + name + shift + ")"
+                                               : name + '.' + "xyzw"[word]);
     }
   }
   return words;
@@ -230,16 +231,20 @@ Texts Emitter::compute(ScalarId id) {
   if (scalar.kind == Kind::Literal) return {literal(scalar.literal, scalar.dtype)};
   const int count = scalar.uses(index_id::kLane) ? lanes_ : 1;
   Texts vector;
-  if (scalar.kind == Kind::Load && count > 1 && !varies_by_lane(scalar.guard)) {
-    if (const auto index = vector_index(scalar.index))
-      vector = load_words(scalar, *index, count, 0);
+  int repeats = 1;
+  for (; scalar.kind == Kind::Load && repeats < count && !varies_by_lane(scalar.guard);
+       repeats *= 2) {
+    if (const auto index = vector_index(scalar.index, repeats)) {
+      vector = load_words(scalar, *index, count / repeats, 0);
+      break;
+    }
   }
   Texts names;
   for (int lane = 0; lane < count; ++lane) {
     names.push_back(fmt::format("v{}_{}", temporaries_++, lane));
     std::string text;
     if (!vector.empty()) {
-      text = unpack(vector, lane, memory_.stored_type(scalar.buffer));
+      text = unpack(vector, lane / repeats, memory_.stored_type(scalar.buffer));
     } else {
       text = scalar.kind == Kind::Checked ? check_index(scalar, names.back(), lane)
                                           : compute_lane(scalar, lane);

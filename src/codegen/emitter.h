@@ -68,7 +68,8 @@ class Emitter {
   std::string atom(const Atom& atom, int lane);
   bool varies_by_lane(const Expr& expr) const;
   /// If the lanes at `offset` are neighbours and aligned, the number of the vector that they make.
-  std::optional<Expr> vector_index(const Expr& offset) const;
+  /// Each run of `repeats` lanes shares an element, as weights that are packed in one word do.
+  std::optional<Expr> vector_index(const Expr& offset, int repeats = 1) const;
   Texts load_words(const Scalar& load, const Expr& index, int count, int lane);
   Texts compute(ScalarId id);
   std::string compute_lane(const Scalar& scalar, int lane);

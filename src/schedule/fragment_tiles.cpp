@@ -1,5 +1,6 @@
 // Lists the tiles of the matrix_registers tier, and ranks them by a model of one core's time.
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "schedule/product_tiles.h"
@@ -16,12 +17,12 @@ constexpr double real(auto value) { return static_cast<double>(value); }
 
 int most_registers(int threads) { return std::min(255, kRegistersPerCore / threads); }
 
-// How workgroups fall on the cores. As they finish at different times, the count lies nearer the
-// average than the busiest core's.
+// How workgroups fall on the cores. As they finish at different times, the count lies between the
+// average and the busiest core's.
 struct Occupancy {
   Occupancy(const DeviceProfile& profile, int64_t all, int threads, double registers,
             int64_t shared) {
-    constexpr double kEvenness = 0.35;
+    constexpr double kEvenness = 0.25;
     constexpr double kSharedBytesPerCore = 128 << 10;
     constexpr double kThreadsPerCore = 2048;
     const double most = real(ceil_div(all, profile.cores));
@@ -34,8 +35,9 @@ struct Occupancy {
     units = most == 1 ? real(round_up(threads / kUnitThreads, kSchedulersPerCore))
                       : groups * threads / kUnitThreads;
     waves = std::lerp(std::ceil(most / resident), std::max(groups / resident, 1.0), kEvenness);
+    shared_fraction = std::min(resident, most) * real(shared) / kSharedBytesPerCore;
   }
-  double groups, units, waves;
+  double groups, units, waves, shared_fraction;
 };
 
 // What one thread of a product holds and does.
@@ -59,10 +61,9 @@ struct Share {
 
 // What the compiler is likely to take, which decides how many workgroups share a core.
 double likely_registers(const Share& share, const Tile& tile, double gathering) {
-  const double overlap = (tile.copies - 1) * 16 * (share.a_loads + share.b_loads);
-  const double addresses = 4.1 * share.a_loads * std::min(gathering, 2.0);
-  const double epilogue = (share.items <= 2 ? 7.4 : 0) + (tile.passes == 0 ? 0.18 : 0);
-  return share.registers + 11 + overlap + addresses + epilogue * share.items;
+  const double overlap = (tile.copies - 1) * 7.6 * (share.a_loads + share.b_loads);
+  const double addresses = 0.89 * share.a_loads * std::min(gathering, 2.0);
+  return share.registers + overlap + addresses + (tile.passes == 0 ? 0.6 * share.items : 0);
 }
 
 // The costs are in microseconds, fitted so that the best of some thousands of tiles, timed inside
@@ -82,20 +83,25 @@ double product_time(const Kernel& kernel, const Product& p, const DeviceProfile&
   const double steps = rounds * tile.prefetch;
 
   const double step_busy =
-      a * (0.0051 + 0.0027 * gathering) + 0.0015 * b + 0.00016 * share.multiplies;
-  const double results_busy = 1.4e-05 * real(share.shared * tile.passes) +
-                              (4e-05 + 1.2e-06 * epilogue) * tile.rows * tile.columns;
+      a * (0.0033 + 0.0017 * gathering) + 0.0019 * b + 0.00037 * share.multiplies;
+  const double results_busy = 8.5e-06 * real(share.shared * tile.passes) +
+                              (2.8e-05 + 8.4e-06 * epilogue) * tile.rows * tile.columns;
   const double busy = core.units * steps * step_busy + core.groups * results_busy;
-  const double arriving =
-      1.2e-05 * real(ceil_div(groups, profile.cores) * (tile.rows + tile.columns)) * real(p.depth);
-  const double step_wait = 0.00094 * share.multiplies + 0.017 * (a + b) + 0.028 * a * gathering;
-  const double waiting = 0.31 + rounds * (tile.copies == 1 ? 0.39 : 0.13) + steps * step_wait +
-                         0.0042 * tile.passes + share.items * (0.016 + 0.057 * epilogue);
-  const double spilling = 1 + 0.34 * std::max(registers / most_registers(tile.threads) - 0.9, 0.0);
+  const double arriving = 9.3e-06 * real(ceil_div(groups, profile.cores)) *
+                          (2.4 * tile.rows + tile.columns) * real(p.depth);
+  const double step_wait = 0.00024 * share.multiplies + 0.013 * (a + b) + 0.04 * a * gathering;
+  const double waiting = 0.54 + rounds * (tile.copies == 1 ? 0.56 : 0.26) + steps * step_wait +
+                         0.0014 * tile.threads / kUnitThreads +
+                         share.items * (0.014 + 0.039 * tile.depth_units + 0.012 * epilogue);
+  const double spilling = 1 + 0.76 * std::max(registers / most_registers(tile.threads) - 0.9, 0.0);
+  // Shared memory is taken from the cache, which loads in flight need.
+  const bool is_lopsided =
+      tile.threads > 64 && tile.threads % (kSchedulersPerCore * kUnitThreads) != 0;
+  const double crowding = 1 + 0.17 * core.shared_fraction + (is_lopsided ? 0.069 : 0);
   const double loop_code =
       tile.prefetch * tile.copies * (share.multiplies + a * (1 + gathering) + b);
-  return std::hypot(busy, arriving, core.waves * waiting) * spilling + 0.0076 * loop_code +
-         0.011 * share.items * epilogue;
+  return std::hypot(busy, arriving, core.waves * waiting) * spilling * crowding +
+         0.011 * loop_code + 0.0082 * share.items * epilogue;
 }
 
 double attention_time(const Product& p, const DeviceProfile& profile, const Tile& tile,
@@ -108,7 +114,9 @@ double attention_time(const Product& p, const DeviceProfile& profile, const Tile
   const double busy =
       core.units * steps * (0.05 * width + 0.07 * own_rows) + core.groups * real(shared) * 1.2e-5;
   const double waiting = 1 + steps * (0.4 + 0.3 * own_rows * width) + 0.02 * tile.depth_units;
-  return std::hypot(busy, core.waves * waiting);
+  const bool loads_schedulers_evenly =
+      core.groups < 2 || std::has_single_bit(static_cast<unsigned>(tile.depth_units));
+  return std::hypot(busy, core.waves * waiting) * (loads_schedulers_evenly ? 1 : 1.15);
 }
 
 // Chooses how sums reach the epilogue. Fails if the tile cannot fit.

@@ -161,8 +161,9 @@ ScalarId Inliner::compute(NodeId id, const Coordinates& coordinates, const Expr&
     std::vector<ScalarId> inputs;
     for (const NodeId input : node.inputs) inputs.push_back(value(input, coordinates, guard));
     const DType source = graph_[node.inputs[0]].type.dtype;
-    if (map->op == MapOp::Cast &&
-        (source == dtype || (is_half(source) && dtype == DType::Float32))) {
+    const bool keeps_value = source == dtype || (is_half(source) && dtype == DType::Float32) ||
+                             (!rounds_to_half && source == DType::Float32 && is_half(dtype));
+    if (map->op == MapOp::Cast && keeps_value) {
       return inputs[0];  // Half values are computed as float32 already.
     }
     return add({.kind = Kind::Map, .dtype = dtype, .inputs = inputs, .op = map->op});

@@ -34,6 +34,8 @@ class Inliner {
 
   /// The coordinates that reductions run over, in the order of the group's columns.
   Coordinates column;
+  /// False in a norm that every workgroup repeats, where rounding would cost more than the rest.
+  bool rounds_to_half = true;
   /// Which of the template's results the anchor is, at given coordinates.
   std::function<Expr(const Coordinates&)> result_number = [](const Coordinates&) { return 0; };
 

@@ -244,7 +244,12 @@ Kernel KernelBuilder::build_product(const Group& group,
   kernel.uses_matrix_units = features.cooperative_matrix && !is_vector &&
                              (anchor.type.dtype == DType::Float16 || anchor.multiplies_halves);
   kernel.operand_lanes = kVectorBytes / (kernel.uses_matrix_units || is_vector ? 2 : 4);
+  // Low-bit weights are small, so it takes more of them to be worth a load.
+  if (is_vector && !graph[anchor.inputs[1]].is_constant)
+    kernel.operand_lanes =
+        std::max(lanes_dividing(kernel.depth, kVectorBytes), kernel.operand_lanes);
   Inliner inliner(graph, group, buffers, lookup, kernel);
+  inliner.rounds_to_half = group.columns.empty();
   inliner.column = {with_lanes(index_id::kColumn, kernel.depth, kernel.operand_lanes)};
 
   const Coordinates batch = unflatten(Expr::index(index_id::kBatch, kernel.batch), leading);
@@ -261,6 +266,7 @@ Kernel KernelBuilder::build_product(const Group& group,
   };
   for (size_t i = 0; i < anchor.inputs.size(); ++i)
     add_operand(anchor.inputs[i], anchor.is<prim::Matmul>() && i == 1);
+  inliner.rounds_to_half = true;
 
   int most_lanes = widest_lanes(buffers, buffers_of(destinations), {});
   kernel.flops = 2 * kernel.batch * kernel.rows * kernel.columns * kernel.depth;

@@ -15,16 +15,16 @@ std::vector<Tile> matrix_vector_tiles(const Kernel& kernel, const DeviceProfile&
       kernel.batch.evaluate(sizes) * ceil_div(kernel.columns.evaluate(sizes), kColumns);
   const double wanted =
       std::clamp(kThreadsPerCore * profile.cores / static_cast<double>(std::max<int64_t>(teams, 1)),
-                 32.0, 512.0);
+                 32.0, 256.0);
   Ranking ranking(profile);
   for (int threads = 64; threads <= std::min<int64_t>(512, profile.limits.workgroup_invocations);
        threads *= 2) {
     if (kernel.features.subgroups && threads < profile.subgroup_size) continue;
-    for (int sharing = 4; sharing <= threads && sharing < std::max<int64_t>(2 * vectors, 8);
+    for (int sharing = kColumns;
+         sharing <= threads && sharing < std::max<int64_t>(2 * vectors, kColumns + 1);
          sharing *= 2) {
       const Tile tile{
           .threads = threads, .columns = threads / sharing * kColumns, .depth_units = sharing};
-      if (tile.columns > threads * kernel.lanes) continue;  // A thread finishes one vector.
       for (const int prefetch : {1, 2, 4}) {
         if (prefetch > 1 && int64_t{sharing} * prefetch > vectors) break;
         Tile unrolled = tile;
@@ -33,7 +33,7 @@ std::vector<Tile> matrix_vector_tiles(const Kernel& kernel, const DeviceProfile&
                             static_cast<double>(std::max<int64_t>(vectors, 1));
         ranking.add(unrolled,
                     std::abs(std::log2(sharing / wanted)) + 2 * idle +
-                        0.1 * std::abs(std::log2(threads / 128.0)) + 0.1 * std::abs(prefetch - 2),
+                        0.1 * std::abs(std::log2(threads / 256.0)) + 0.1 * prefetch,
                     prefetch + sharing);
       }
     }

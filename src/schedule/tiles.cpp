@@ -142,7 +142,7 @@ std::string variant_name(const Kernel& kernel, const Tile& tile) {
   const char* path = tile.in_fragments ? " in registers" : "";
   switch (kernel.kind) {
     case Template::MatrixVector:
-      return fmt::format("matrix-vector {}x{}", tile.columns, tile.depth_units);
+      return fmt::format("matmul vector {}x{}", tile.columns, tile.depth_units);
     case Template::Matmul:
       return fmt::format("matmul {} {}x{}x{}{}", tier, tile.rows, tile.columns,
                          std::max(tile.depth, 4), path);

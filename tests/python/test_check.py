@@ -18,7 +18,7 @@ def overflowing():
         # Near the identity, since a dozen wholly random layers amplify rounding beyond tolerance.
         block[0].weight.data = torch.eye(16) + 0.1 * block[0].weight.data
     module[7][0].weight.data *= 6e4
-    return save(module, (torch.randn(4, 16),))
+    return save(module, (torch.randn(8, 16),))
 
 
 def test_it_names_the_layer_that_overflows_and_its_advice_works(overflowing):

@@ -21,10 +21,10 @@ from torch import nn
 import pumice
 
 
-def kernels_of(path, **options):
-    plan = pumice.plan(path, target="nvidia-hopper", precision="fp16", **options).to_dict()
+def kernels_of(path, words=1):
+    plan = pumice.plan(path, target="nvidia-hopper", precision="fp16").to_dict()
     assert plan["summary"]["dispatches"] == len(plan["kernels"])
-    return [kernel["variant"].split()[0] for kernel in plan["kernels"]]
+    return [" ".join(kernel["variant"].split()[:words]) for kernel in plan["kernels"]]
 
 
 class Products(nn.Module):
@@ -122,7 +122,7 @@ def test_few_rows_take_their_norm_gate_and_residual_along(norm):
     block = randomize(GatedBlock(norm(40)))
     length = ({1: torch.export.Dim("length", max=64)},)
     path = save(block, (torch.randn(1, 2, 40),), dynamic_shapes=length)
-    assert kernels_of(path) == ["matrix-vector", "matrix-vector"]
+    assert kernels_of(path, words=2) == ["matmul vector", "matmul vector"]
     assert kernels_of(save(block, (torch.randn(1, 9, 40),))) == ["rows", "matmul", "matmul"]
     for options in (GPU, BASE_TIER, FRAGMENTS)[: 3 if norm is nn.RMSNorm else 1]:
         model = pumice.load(path, **options)

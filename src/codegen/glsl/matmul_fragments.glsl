@@ -40,8 +40,10 @@ void multiply(int slot) {
 void multiply_all() {
   int rounds = DIVIDE(DEPTH + TILE_DEPTH * PREFETCH - 1, TILE_DEPTH * PREFETCH);
 #if COPIES == 1
-  // Other workgroups on the core work while this one waits.
-  [[dont_unroll]] for (int round = 0; round < rounds; ++round) {
+  // Other workgroups on the core work while this one waits. Where many share an operand, each starts
+  // at another place in the depth, and finds most of it in the cache already.
+  int round = ROWS >= 512 && COLUMNS >= 512 && rounds >= 8 ? DIVIDE_REST(GROUP, rounds) : 0;
+  [[dont_unroll]] for (int done = 0; done < rounds; ++done, round = round + 1 == rounds ? 0 : round + 1) {
     [[unroll]] for (int slot = 0; slot < PREFETCH; ++slot) fetch(slot, round);
     UNROLL for (int slot = 0; slot < PREFETCH; ++slot) multiply(slot);
   }

@@ -1,14 +1,14 @@
 // One row of A times a few columns of B, where the time goes to reading B. DEPTH_UNITS threads share
 // the depth of each eight columns.
 //
-// Generated: lanes_0 gives eight elements of A's row. load_weights reads the bits of eight of a
-// column of B, and lanes_1 decodes them. If A is a norm, terms_N gives eight terms of each sum that
+// Generated: lanes_0 gives OPERAND_LANES elements of A's row. load_weights reads the bits of as many
+// of a column of B, and lanes_1 decodes them. If A is a norm, terms_N gives terms of each sum that
 // lanes_0 needs.
 
 const int SHUFFLED = min(UNIT_THREADS, DEPTH_UNITS);
 const int PARTS = DEPTH_UNITS / SHUFFLED;
 const int ROUND = DEPTH_UNITS * PREFETCH;
-#define VECTORS DIVIDE(DEPTH + 7, 8)
+#define VECTORS DIVIDE(DEPTH + OPERAND_LANES - 1, OPERAND_LANES)
 shared float partials[8][THREADS / SHUFFLED + 1];
 
 int batch, row, own_column;
@@ -43,11 +43,11 @@ void fetch(int first, int step) {
 void multiply(int first, int step) {
   int vector = vector_at(first, step);
   if (VECTORS % ROUND != 0 && vector >= VECTORS) return;
-  float a[8], b[8];
+  float a[OPERAND_LANES], b[OPERAND_LANES];
   lanes_0(batch, row, vector, a);
   [[unroll]] for (int j = 0; j < 8; ++j) {
     lanes_1(batch, column_at(j), vector, fetched[step][j], b);
-    [[unroll]] for (int k = 0; k < 8; ++k) sums[j] = fma(a[k], b[k], sums[j]);
+    [[unroll]] for (int k = 0; k < OPERAND_LANES; ++k) sums[j] = fma(a[k], b[k], sums[j]);
   }
 }
 
@@ -62,13 +62,13 @@ void main() {
   // These loads wait for memory while the norm is computed.
   [[unroll]] for (int step = 0; step < PREFETCH; ++step) fetch(0, step);
   Early early = load_early(batch, row, DIVIDE(min(first_column + min(finished, TILE_COLUMNS - 1), COLUMNS - 1), LANES));
-#define STATISTIC(n)                                                     \
-  statistic_##n = 0.0;                                                   \
-  for (int vector = THREAD; vector < VECTORS; vector += THREADS) {       \
-    float terms[8];                                                      \
-    terms_##n(batch, row, vector, terms);                                \
-    [[unroll]] for (int k = 0; k < 8; ++k) statistic_##n += terms[k];    \
-  }                                                                      \
+#define STATISTIC(n)                                                               \
+  statistic_##n = 0.0;                                                             \
+  for (int vector = THREAD; vector < VECTORS; vector += THREADS) {                 \
+    float terms[OPERAND_LANES];                                                    \
+    terms_##n(batch, row, vector, terms);                                          \
+    [[unroll]] for (int k = 0; k < OPERAND_LANES; ++k) statistic_##n += terms[k];  \
+  }                                                                                \
   statistic_##n = across_workgroup(statistic_##n);
   FOR_STATISTICS(STATISTIC)
 

@@ -1,8 +1,9 @@
 #include "codegen/emitter.h"
 
 #include <algorithm>
-#include <bit>
 #include <limits>
+
+#include "codegen/low_bits.h"
 
 namespace pumice::glsl {
 namespace {
@@ -24,29 +25,6 @@ int64_t checked_int32(int64_t value) {
 ScalarId checked_scalar(const Kernel& kernel, int variable) {
   const auto found = std::ranges::find(kernel.scalars, variable, &Scalar::variable);
   return static_cast<ScalarId>(found - kernel.scalars.begin());
-}
-
-// The word, shift and mask of float(word >> shift & mask), which is how low-bit weights are read.
-std::optional<std::array<ScalarId, 3>> as_bit_field(const Kernel& kernel, const Scalar& cast) {
-  const auto is = [](const Scalar& scalar, MapOp op, DType dtype) {
-    return scalar.kind == Kind::Map && scalar.op == op && scalar.dtype == dtype;
-  };
-  const auto input = [&](const Scalar& scalar, int position) -> const Scalar& {
-    return kernel.scalars[scalar.inputs[position]];
-  };
-  if (!is(cast, MapOp::Cast, DType::Float32) || !is(input(cast, 0), MapOp::And, DType::Int32))
-    return std::nullopt;
-  const Scalar& masked = input(cast, 0);
-  const Scalar& shifted = input(masked, 0);
-  if (!is(shifted, MapOp::ShiftRight, DType::Int32) || input(masked, 1).kind != Kind::Literal ||
-      input(shifted, 1).kind != Kind::Index) {
-    return std::nullopt;
-  }
-  const auto width = static_cast<int>(
-      std::bit_width(static_cast<uint64_t>(std::get<int64_t>(input(masked, 1).literal))));
-  const Expr& shift = input(shifted, 1).index;
-  if (width > 8 || shift.min() < 0 || shift.max() > 32 - std::max(width, 1)) return std::nullopt;
-  return std::array{shifted.inputs[0], shifted.inputs[1], masked.inputs[1]};
 }
 
 }  // namespace
@@ -256,9 +234,8 @@ Texts Emitter::compute(ScalarId id) {
 
 std::string Emitter::compute_lane(const Scalar& scalar, int lane) {
   if (const auto field = as_bit_field(kernel_, scalar)) {
-    const std::string word = value((*field)[0], lane);
-    return fmt::format("field_as_float({}, {}, {})", word,
-                       integer(kernel_.scalars[(*field)[1]].index, lane), value((*field)[2], lane));
+    return fmt::format("field_as_float({}, {}, {}u)", value(field->word, lane),
+                       integer(field->shift, lane), field->mask);
   }
   Texts inputs;
   for (const ScalarId input : scalar.inputs) inputs.push_back(value(input, lane));

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "codegen/low_bits.h"
 #include "codegen/rows.h"
 #include "embedded_glsl.h"
 
@@ -45,6 +46,24 @@ std::string lanes_function(const Kernel& kernel, glsl::Memory& memory, std::stri
   return function("void", name, ", out float lanes[OPERAND_LANES]", out);
 }
 
+std::string weight_functions(const Kernel& kernel, glsl::Memory& memory) {
+  const auto codes = glsl::as_codes(kernel, kernel.scalars[kernel.operands[1]]);
+  Emitter out(kernel, memory, kernel.operand_lanes);
+  out.load_early();
+  if (codes) {
+    out.line("words = int[]({});", fmt::join(out.all_lanes(codes->word), ", "));
+    out.line("step = {}, base = {};", out.value(codes->step, 0), out.value(codes->base, 0));
+  } else {
+    out.line("lanes = float[]({});", fmt::join(out.all_lanes(kernel.operands[1]), ", "));
+  }
+  const char* results =
+      codes ? ", Weights early, out int words[OPERAND_LANES], out float step, out float base"
+            : ", Weights early, out float lanes[OPERAND_LANES]";
+  return define("CODE_BITS", codes ? codes->bits : 0) +
+         define("KEEPS_SUBNORMALS", static_cast<int>(kernel.features.matrix_registers)) +
+         early_loads("Weights", "load_weights", out) + function("void", "decode", results, out);
+}
+
 std::string matrix_vector_functions(const Kernel& kernel, glsl::Memory& memory) {
   std::string text;
   std::string calls;
@@ -55,14 +74,9 @@ std::string matrix_vector_functions(const Kernel& kernel, glsl::Memory& memory) 
         lanes_function(kernel, memory, fmt::format("terms_{}", id), kernel.scalars[id].inputs[0]);
     calls += fmt::format(" X({})", id);
   }
-  Emitter weights(kernel, memory, kernel.operand_lanes);
-  weights.load_early();
-  const glsl::Texts lanes = weights.all_lanes(kernel.operands[1]);
-  weights.line("lanes = float[]({});", fmt::join(lanes, ", "));
   return text + define("FOR_STATISTICS(X)", calls) +
          lanes_function(kernel, memory, "lanes_0", kernel.operands[0]) +
-         early_loads("Weights", "load_weights", weights) +
-         function("void", "lanes_1", ", Weights early, out float lanes[OPERAND_LANES]", weights);
+         weight_functions(kernel, memory);
 }
 
 std::string operand_functions(const Kernel& kernel, glsl::Memory& memory) {

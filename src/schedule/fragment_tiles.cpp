@@ -122,8 +122,11 @@ double attention_time(const Product& p, const DeviceProfile& profile, const Tile
 // Chooses how sums reach the epilogue. Fails if the tile cannot fit.
 bool fit(const Kernel& kernel, const DeviceProfile& profile, Tile& tile) {
   constexpr int kMostItems = 16;
+  constexpr int kLargestTile = 192 * 128;  // Larger ones never won.
   const Share first(kernel, tile);
-  if (first.registers > std::min(244, most_registers(tile.threads))) return false;
+  if (first.registers > std::min(244, most_registers(tile.threads)) ||
+      tile.rows * tile.columns > kLargestTile)
+    return false;
   if (tile.depth_units == 1 && first.b_loads % 4 == 0 && kernel.lanes == 8) {
     tile.passes = 0;
     return true;

@@ -24,24 +24,20 @@ std::vector<Lifetime> find_lifetimes(const Schedule& schedule, const Sizes& size
   };
   end = 0;
   for (const Stage& stage : schedule.stages) {
-    const int start = end++;
-    const int finish = end + static_cast<int>(stage.levels.size());
-    touch(stage.uploads, start);
+    touch(stage.uploads, end++);
     for (const std::vector<int>& level : stage.levels) {
       for (const int index : level) {
         const Kernel& kernel = schedule.kernels[index];
         if (!kernel.runs_at(sizes)) continue;
         for (const Binding& binding : kernel.bindings) touch(binding.buffers, end);
-        if (!kernel.fault_buffer) continue;
-        touch({*kernel.fault_buffer}, start);
-        touch({*kernel.fault_buffer}, finish);
       }
       ++end;
     }
     touch(stage.downloads, end++);
   }
   std::erase_if(lifetimes, [&](const Lifetime& life) {
-    return life.last < 0 || schedule.buffers[life.buffer].arena != Arena::Activations;
+    return life.last < 0 || schedule.buffers[life.buffer].arena != Arena::Activations ||
+           schedule.buffers[life.buffer].node == kNoNode;
   });
   return lifetimes;
 }
@@ -74,6 +70,18 @@ void place_activations(const Schedule& schedule, const Sizes& sizes, MemoryPlan&
       range.offset = std::max(range.offset, offset + bytes);
     }
     plan.activation_bytes = std::max(plan.activation_bytes, range.offset + range.bytes);
+  }
+}
+
+// Side by side, in running order, so that one command clears a stage's and one fetches them.
+void place_fault_buffers(const Schedule& schedule, const Sizes& sizes, MemoryPlan& plan) {
+  for (const int index : schedule.running_order(sizes)) {
+    const std::optional<BufferId> fault = schedule.kernels[index].fault_buffer;
+    if (!fault) continue;
+    Range& range = plan.buffers[*fault];
+    range.offset = plan.activation_bytes;
+    plan.activation_bytes += range.bytes;
+    plan.live_bytes += range.bytes;
   }
 }
 
@@ -153,6 +161,7 @@ MemoryPlan plan_memory(const Schedule& schedule, const DeviceProfile& profile, c
                             round_up(bytes, buffer_alignment(profile))});
   }
   place_activations(schedule, sizes, plan, keep_all);
+  place_fault_buffers(schedule, sizes, plan);
 
   std::vector<Rejection> rejections;
   for (const Stage& stage : schedule.stages) {

@@ -85,10 +85,12 @@ void Recording::record_stage(int index, const Request& request) {
     commands_.copy(arenas_.staging(), staging_.offsets.at(id), arenas_.memory_of(range),
                    range.offset, bytes_of(id));
   }
-  for (const BufferId id : faults) {
-    const Range& range = plan_.buffers[id];
-    vk().CmdFillBuffer(commands_.current(), *arenas_.memory_of(range), range.offset, bytes_of(id),
-                       0);
+  Range all_faults{};
+  if (!faults.empty()) {
+    all_faults = plan_.buffers[faults.front()];
+    all_faults.bytes *= std::ssize(faults);
+    vk().CmdFillBuffer(commands_.current(), *arenas_.memory_of(all_faults), all_faults.offset,
+                       all_faults.bytes, 0);
   }
   commands_.barrier(kTransfer, kCompute);
 
@@ -103,10 +105,14 @@ void Recording::record_stage(int index, const Request& request) {
   }
 
   commands_.barrier(kCompute, kTransfer);
-  for (const BufferId id : joined(stage.downloads, faults)) {
+  for (const BufferId id : stage.downloads) {
     const Range& range = plan_.buffers[id];
     commands_.copy(arenas_.memory_of(range), range.offset, arenas_.staging(),
                    staging_.offsets.at(id), bytes_of(id));
+  }
+  if (!faults.empty()) {
+    commands_.copy(arenas_.memory_of(all_faults), all_faults.offset, arenas_.staging(),
+                   staging_.offsets.at(faults.front()), all_faults.bytes);
   }
   commands_.barrier(kTransfer, kHost);
   if (request.timing != Timing::None) {

@@ -37,8 +37,8 @@ def dequantised(weight, bits, group):
 class Tied(nn.Module):
     def __init__(self, words=50, width=44):
         super().__init__()
-        self.table, self.first = nn.Embedding(words, width), nn.Linear(width, 72)
-        self.second = nn.Linear(72, width)
+        self.table, self.first = nn.Embedding(words, width), nn.Linear(width, 80)
+        self.second = nn.Linear(80, width)
 
     def forward(self, tokens):
         hidden = self.second(self.first(self.table(tokens)).relu())
@@ -105,3 +105,12 @@ def test_a_tied_table_above_the_binding_range_is_stored_once(tmp_path):
         model = pumice.load(path, weights=weights, target=target, **GPU)
         assert model.plan().to_dict()["summary"]["weight_bytes"] <= share * floats
     assert_matches(model(tokens), reference(module, 4)(tokens))
+
+
+@pytest.mark.parametrize(("bits", "group"), [(4, 32), (8, 16), (4, 8)])
+def test_one_row_at_a_time(bits, group):
+    module, x = randomize(nn.Sequential(nn.Linear(96, 21))), torch.randn(1, 96)
+    path, expected = save(module, (x,)), reference(module, bits, group)(x)
+    for options in (GPU, BASE_TIER, {**FRAGMENTS, "precision": "model"}):
+        model = pumice.load(path, weights=f"int{bits}", weight_group_size=group, **options)
+        assert_matches(model(x), expected)

@@ -1,5 +1,5 @@
 // Multiplies two small matrices as fragments.glsl lays them out. Each thread says whether its four
-// sums are right.
+// sums are right, and whether subnormal halves survive, as low-bit weights need on this tier.
 
 layout(std430, binding = 0) buffer Verdicts { uint verdicts[]; };
 
@@ -11,7 +11,7 @@ float b_at(int column, int k) { return float((column * column * 5 + k * 11 + col
 
 void main() {
   Sums sums = multiply_add(WORDS(a_at, QUAD), WORDS(a_at, (QUAD + 8)), WORDS(b_at, QUAD), Sums(0.0));
-  bool is_right = true;
+  bool is_right = unpackHalf2x16(THREAD).x * 16777216.0 == float(THREAD);
   [[unroll]] for (int i = 0; i < 4; ++i) {
     float expected = 0.0;
     for (int k = 0; k < 16; ++k) expected += a_at(QUAD + i / 2 * 8, k) * b_at(2 * MEMBER + i % 2, k);

@@ -2,8 +2,8 @@
 // the depth of each eight columns.
 //
 // Generated: lanes_0 gives OPERAND_LANES elements of A's row. load_weights reads the bits of as many
-// of a column of B, and lanes_1 decodes them. If A is a norm, terms_N gives terms of each sum that
-// lanes_0 needs.
+// of a column of B, which decode turns into floats, or into codes of CODE_BITS with their step and
+// base. If A is a norm, terms_N gives terms of each sum that lanes_0 needs.
 
 const int SHUFFLED = min(UNIT_THREADS, DEPTH_UNITS);
 const int PARTS = DEPTH_UNITS / SHUFFLED;
@@ -40,15 +40,46 @@ void fetch(int first, int step) {
   [[unroll]] for (int j = 0; j < 8; ++j) fetched[step][j] = load_weights(batch, column_at(j), vector);
 }
 
+#if CODE_BITS
+// A code is masked where it lies, which makes it a power of two too large, and A's element smaller
+// to match. As a subnormal half, two codes take one integer instruction.
+#define CODE_MASK ((1u << CODE_BITS) - 1u)
+#if KEEPS_SUBNORMALS
+float code_at(int word, int shift) {
+  return unpackHalf2x16(uint(word) >> (shift & 8) & CODE_MASK * 0x10001u << (shift & 7))[shift >> 4];
+}
+float unit_at(int shift) { return float(1 << 24 - (shift & 7)); }
+#else
+float code_at(int word, int shift) { return float(int(uint(word) >> (shift & 16) & CODE_MASK << (shift & 15))); }
+float unit_at(int shift) { return 1.0 / float(1 << (shift & 15)); }
+#endif
+
+// The step and base are applied once, to the sum.
+float times_weights(float a[OPERAND_LANES], int column, int vector, Weights weights) {
+  int words[OPERAND_LANES];
+  float step, base, with_codes = 0.0, alone = 0.0;
+  decode(batch, column, vector, weights, words, step, base);
+  [[unroll]] for (int k = 0; k < OPERAND_LANES; ++k) {
+    with_codes = fma(a[k] * unit_at(k * CODE_BITS % 32), code_at(words[k], k * CODE_BITS % 32), with_codes);
+    alone += a[k];
+  }
+  return with_codes * step + alone * base;
+}
+#else
+float times_weights(float a[OPERAND_LANES], int column, int vector, Weights weights) {
+  float b[OPERAND_LANES], sum = 0.0;
+  decode(batch, column, vector, weights, b);
+  [[unroll]] for (int k = 0; k < OPERAND_LANES; ++k) sum = fma(a[k], b[k], sum);
+  return sum;
+}
+#endif
+
 void multiply(int first, int step) {
   int vector = vector_at(first, step);
   if (VECTORS % ROUND != 0 && vector >= VECTORS) return;
-  float a[OPERAND_LANES], b[OPERAND_LANES];
+  float a[OPERAND_LANES];
   lanes_0(batch, row, vector, a);
-  [[unroll]] for (int j = 0; j < 8; ++j) {
-    lanes_1(batch, column_at(j), vector, fetched[step][j], b);
-    [[unroll]] for (int k = 0; k < OPERAND_LANES; ++k) sums[j] = fma(a[k], b[k], sums[j]);
-  }
+  [[unroll]] for (int j = 0; j < 8; ++j) sums[j] += times_weights(a, column_at(j), vector, fetched[step][j]);
 }
 
 void main() {

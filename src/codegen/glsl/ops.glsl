@@ -158,13 +158,11 @@ uint bfloat16_bits(float x) {
   return is_nan(x) ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
 }
 
-// float(word >> shift & mask), for a mask of up to 8 bits. Converting an integer is slow, so the field
-// is left where it is, as the fraction of 2^23: one integer instruction, with the rest shared.
-float field_as_float(int word, int shift, int mask) {
-  const uint POWER = 0x4b000000u;
-  float unit = uintBitsToFloat(uint(127 - (shift & 15)) << 23);
-  uint bits = (uint(word) >> (shift & 16) | POWER) & (uint(mask) << (shift & 15) | POWER);
-  precise float field = fma(uintBitsToFloat(bits), unit, -8388608.0 * unit);
+// float(word >> shift & mask), for a mask of up to 8 bits. The field is left where it is, as the
+// fraction of a power of two, which saves a shift and a conversion.
+float field_as_float(int word, int shift, uint mask) {
+  uint power = uint(150 - (shift & 15)) << 23;
+  precise float field = uintBitsToFloat(uint(word) >> (shift & 16) & mask << (shift & 15) | power) - uintBitsToFloat(power);
   return field;
 }
 

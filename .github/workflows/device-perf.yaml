@@ -88,7 +88,7 @@ jobs:
           cache-environment: true
       - name: Build the wheel, which holds the command
         run: >
-          pip wheel . --no-deps --no-build-isolation --wheel-dir dist
+          CMAKE_PREFIX_PATH="$CONDA_PREFIX" pip wheel . --no-deps --no-build-isolation --wheel-dir dist
           --config-settings cmake.build-type="$BUILD_TYPE"
           --config-settings cmake.define.CMAKE_INTERPROCEDURAL_OPTIMIZATION="$LTO"
       - run: pip install --no-deps --target build/wheel dist/*.whl

@@ -1,5 +1,6 @@
 """`pumice bench`. Nothing here depends on how fast anything is."""
 
+import importlib
 import json
 import os
 import shutil
@@ -214,15 +215,16 @@ def test_a_process_that_dies_or_hangs_is_a_failure(tmp_path, action, message):
     assert message in done.stderr
 
 
-def test_the_counters_of_our_own_suite(tmp_path):
+def test_the_counters_of_our_own_suite(tmp_path, monkeypatch):
     """If a counter is meant to be worse, the top of benchmarks/suite.toml says what to run."""
     os.symlink(EXAMPLES, tmp_path / "examples")
     (tmp_path / "benchmarks").mkdir()
     path = shutil.copy(ROOT / "benchmarks/suite.toml", tmp_path / "benchmarks")
-    subprocess.run([sys.executable, ROOT / "benchmarks/export_suite.py", path], check=True)
-    done = command("bench", path, "--architecture", "all", "--counters-only", "--json")
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    importlib.import_module("export_suite").export(Path(path))
+    command("bench", path, "--architecture", "all", "--counters-only", "-o", tmp_path / "out.json")
     shutil.rmtree(tmp_path / "build")
-    results = json.loads(done.stdout)
+    results = json.loads((tmp_path / "out.json").read_text())
     assert {model["architecture"] for model in results["models"]} == {
         "nvidia-hopper",
         "android-baseline",

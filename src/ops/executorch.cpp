@@ -313,7 +313,9 @@ void define_executorch(Table& table) {
   define_llama_ops(table);
   // What the reader makes of `item()`, and of a slice that starts there.
   table.define(":executorch.position.default", "self dim=None index=None", [](const Call& call) {
-    const Value element = element_of(call);
+    Value element = element_of(call);
+    if (element.dtype() != DType::Bool)
+      element = cast(element, promote(element.dtype(), DType::Int64));
     return Scalar{.dtype = element.dtype(), .tensor = element};
   });
   table.define(

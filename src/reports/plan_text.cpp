@@ -201,13 +201,7 @@ std::string Plan::text(bool show_fallbacks, bool show_ops) const {
 }
 
 std::string Plan::html() const {
-  constexpr std::string_view kPlaceholder = "PLAN_JSON";
-  // With no '<' in it, no name can end the script element that holds the data.
-  std::string data;
-  for (const char letter : reports::dump(Json::parse(json_), -1))
-    data += letter == '<' ? "\\u003c" : std::string(1, letter);
-  std::string page = embedded::plan_page;
-  return page.replace(page.find(kPlaceholder), kPlaceholder.size(), data);
+  return reports::fill_page(embedded::plan_page, "PLAN_JSON", Json::parse(json_));
 }
 
 }  // namespace pumice

@@ -30,6 +30,7 @@ from modules import (
     Accumulator,
     Assorted,
     Branches,
+    Cache,
     ConvNet,
     Decoder,
     Encoder,
@@ -155,6 +156,8 @@ def buffers():
     saved = {"passes": [InitializedMutableBufferPass(["total", "calls"])]}
     case("primed", Accumulator(2.0), calls, {"plain": saved, "aliased": aliased})
     save("refused/ambiguous_buffer", export(Leaky(), calls[0]), vulkan())
+    calls = [(randn(2, 4), torch.tensor([start])) for start in (0, 4, 1)]
+    case("cache", Cache(), calls, plain_and_vulkan())
 
 
 def decoders():

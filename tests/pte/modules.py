@@ -78,6 +78,18 @@ class Accumulator(nn.Module):
         return (self.total / self.calls).view(8) * 2
 
 
+class Cache(nn.Module):
+    """An ordinary kernel writes the buffer, at a position from `item()`. A partition reads it."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("keys", torch.zeros(6, 4))
+
+    def forward(self, x, position):
+        self.keys[torch.arange(2) + position[0].item()] = x.tanh()
+        return x @ self.keys.T
+
+
 class Branches(nn.Module):
     def __init__(self):
         super().__init__()

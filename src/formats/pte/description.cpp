@@ -1,9 +1,11 @@
 // What is said of a method in JSON: how it is called, and how it is split.
+#include "formats/description.h"
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "formats/pte/method.h"
-#include "ir/limits.h"
+#include "formats/pytree.h"
 #include "schemas/vulkan.h"
 #include "schemas/xnnpack.h"
 
@@ -20,40 +22,17 @@ Json container(std::string_view kind, Json children, Json keys = nullptr) {
   return {{"kind", kind}, {"keys", std::move(keys)}, {"children", std::move(children)}};
 }
 
-// Lists the dotted path of each leaf of a pytree spec, and gives the tree as Python reads it.
-Json convert_tree(const Json& spec, const std::string& path, std::vector<std::string>& leaves,
-                  int depth = 0) {
-  constexpr size_t kLongestName = 256;
-  if (depth > limits::kNesting)
-    fail("its arguments or results nest more than {} deep", limits::kNesting);
-  if (spec.at("type").is_null()) {
-    leaves.push_back(path);
-    return nullptr;
-  }
-  const Json& context = spec.at("context");
-  Json keys =
-      context.is_string() ? Json::parse(context.get<std::string>(), nullptr, false) : Json();
-  const Json& specs = spec.at("children_spec");
-  if (!keys.is_array() || keys.size() != specs.size() ||
-      !std::all_of(keys.begin(), keys.end(), std::mem_fn(&Json::is_primitive))) {
-    keys = nullptr;
-  }
-  Json children = Json::array();
-  for (const Json& child : specs) {
-    const Json key = keys.is_null() ? Json(children.size()) : keys[children.size()];
-    const std::string word = key.is_string() ? key.get<std::string>() : dump(key);
-    children.push_back(
-        convert_tree(child, (path + "." + word).substr(0, kLongestName), leaves, depth + 1));
-  }
-  return container(spec.at("type").get<std::string>(), std::move(children), std::move(keys));
-}
-
-// Some builds of ExecuTorch write the nesting in a notation of their own. It is then taken as flat.
-std::optional<Json> read_tree(const flatbuffers::String* text, std::vector<std::string>& leaves) {
-  const Json spec = Json::parse(flatbuffers::GetStringView(text), nullptr, false);
-  if (!spec.is_array() || spec.size() != 2) return std::nullopt;
+// Lists the dotted path of each leaf. Some builds of ExecuTorch write the nesting in a notation of
+// their own, which gives nothing here.
+std::optional<Json> read_nesting(const flatbuffers::String* saved,
+                                 std::vector<std::string>& paths) {
+  const std::string_view text = flatbuffers::GetStringView(saved);
+  if (!text.starts_with('[')) return std::nullopt;
   try {
-    return convert_tree(spec[1], "", leaves);
+    std::vector<Leaf> leaves;
+    Json tree = read_tree(parse_description(text).at(1), nullptr, {}, leaves);
+    for (const Leaf& leaf : leaves) paths.push_back(leaf.dotted);
+    return tree;
   } catch (const Json::exception& error) {
     fail("its description of arguments or results is damaged: {}", error.what());
   }
@@ -133,7 +112,7 @@ Signature::Signature(const schema::Method& method) {
   const auto outputs = static_cast<size_t>(count_of(method.outputs()));
   const auto flat = [](size_t count) { return container("builtins.tuple", Json::array_t(count)); };
 
-  std::optional<Json> tree = read_tree(nesting ? nesting->arguments() : nullptr, input_paths_);
+  std::optional<Json> tree = read_nesting(nesting ? nesting->arguments() : nullptr, input_paths_);
   if (!tree || !is_call_tree(*tree) || input_paths_.size() != inputs) {
     input_paths_.assign(inputs, "");
     const Json no_keywords = container("builtins.dict", Json::array(), Json::array());
@@ -141,7 +120,7 @@ Signature::Signature(const schema::Method& method) {
   }
   arguments_ = dump(*tree);
 
-  tree = read_tree(nesting ? nesting->results() : nullptr, result_paths_);
+  tree = read_nesting(nesting ? nesting->results() : nullptr, result_paths_);
   if (!tree || result_paths_.size() > outputs) {
     result_paths_.assign(outputs, "");
     tree = outputs == 1 ? Json() : flat(outputs);
@@ -150,7 +129,7 @@ Signature::Signature(const schema::Method& method) {
 }
 
 std::string Signature::input_name(size_t position) const {
-  constexpr std::string_view kKeywords = ".1.";
+  constexpr std::string_view kKeywords = "1.";
   const std::string& path = input_paths_.at(position);
   return path.starts_with(kKeywords) ? path.substr(kKeywords.size())
                                      : fmt::format("input_{}", position);
@@ -178,7 +157,7 @@ void Signature::describe(const Argument::List& inputs, const Argument::List& res
     const std::string& path = result_paths_[i];
     program.output_names.push_back(path.find_first_not_of("0123456789.") == std::string::npos
                                        ? fmt::format("output_{}", program.output_names.size())
-                                       : path.substr(1));
+                                       : path);
     convention["outputs"].push_back(program.graph.tensors.contains(reference->name) ? Json()
                                                                                     : "number");
   }

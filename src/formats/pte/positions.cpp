@@ -18,6 +18,11 @@ bool is_arithmetic_or_check(const std::string& target) {
          target.starts_with("aten.sym_constrain_range") || target == "aten._assert_scalar.default";
 }
 
+bool takes_tensor_for_number(const std::string& target) {
+  return target.starts_with("llama.") || target == "et_vk.apply_rotary_emb_hf.default" ||
+         target == "aten.scalar_tensor.default";
+}
+
 class PositionRewriter {
  public:
   explicit PositionRewriter(SourceProgram& program) : program_(program) {
@@ -37,6 +42,12 @@ class PositionRewriter {
           op.target != "et_vk.select_as_symint.default") {
         continue;
       }
+      const auto* source =
+          op.arguments.empty() ? nullptr : op.arguments[0].argument.as<Reference>();
+      const auto type = program_.graph.tensors.find(source ? source->name : "");
+      if (type == program_.graph.tensors.end() ||
+          is_floating(type->second.dtype.value_or(DType::Float32)))
+        continue;
       // The sizes that follow from it are recorded as upper bounds.
       program_.sizes_are_bounds |= !rewrite(op);
     }
@@ -74,8 +85,7 @@ class PositionRewriter {
           }
         } else if (const std::optional<Argument> length = length_of_slice(*reader)) {
           slices[reader] = *length;
-        } else if (!reader->target.starts_with("llama.") &&
-                   reader->target != "et_vk.apply_rotary_emb_hf.default") {
+        } else if (!takes_tensor_for_number(reader->target)) {
           return false;
         }
       }

@@ -86,7 +86,7 @@ class Cache(nn.Module):
         self.register_buffer("keys", torch.zeros(6, 4))
 
     def forward(self, x, position):
-        self.keys[torch.arange(2) + position[0].item()] = x.tanh()
+        self.keys[torch.arange(2) + position.item()] = x.tanh()
         return x @ self.keys.T
 
 

@@ -87,18 +87,23 @@ def test_it_walks_every_function_and_block_and_never_guesses(run, package):
         assert "only Apple's runtime knows" in op["reason"]
 
 
-def test_it_opens_every_partition_of_a_pte():
-    arguments = ["--model_path", FILES / "coreml/split.pte", "--compute_units", "all"]
-    done = subprocess.run(
-        [sys.executable, "-m", "pumice.coreml", *arguments, "--show_non_ane"],
-        capture_output=True,
-        text=True,
-    )
-    assert (done.returncode, done.stderr) == (0, "")
-    first, second = done.stdout.split("forward, partition 1")
+def test_it_opens_every_partition_of_a_pte(run):
+    text = run(FILES / "coreml/split.pte", "--compute_units", "all", "--show_non_ane")
+    first, second = text.split("forward, partition 1")
     assert "forward, partition 0" in first and "conv" in first and "linear" in second
-    assert "const" not in done.stdout
+    assert "const" not in text
     assert "only Apple's runtime knows the placement" in second
+
+
+def test_without_coremltools_it_says_what_to_install():
+    program = (
+        "import runpy, sys; sys.modules['coremltools'] = None;"
+        "runpy.run_module('pumice.coreml', run_name='__main__')"
+    )
+    arguments = [sys.executable, "-c", program, "--model_path", FILES / "coreml/split.pte"]
+    done = subprocess.run(arguments, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "pip install 'pumice[coreml]'" in done.stderr
 
 
 def test_methods_that_share_a_package_get_their_own_function(run):

@@ -56,6 +56,12 @@ def test_the_split_in_the_file_makes_no_difference():
     assert len({s["dispatches"] for s in summaries}) == 1
 
 
+@pytest.mark.parametrize("variant", ["plain", "vulkan"])
+def test_decomposed_attention_is_one_kernel(variant):
+    kernels = pumice.plan(FILES / f"encoder-{variant}.pte", **TARGET).to_dict()["kernels"]
+    assert sum(kernel["variant"].startswith("attention") for kernel in kernels) == 1
+
+
 def test_force_fp16_sets_the_precision():
     plans = [
         pumice.plan(FILES / f"convnet-{v}.pte", **TARGET).to_dict() for v in ("vulkan", "fp16")

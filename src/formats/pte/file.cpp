@@ -79,7 +79,7 @@ std::string name_of(const flatbuffers::String* text) {
   return name;
 }
 
-File::File(Bytes bytes, std::filesystem::path path)
+File::File(const Bytes& bytes, std::filesystem::path path)
     : bytes_(aligned(bytes, kTableAlignment)), path_(std::move(path)) {
   constexpr uint64_t kSizeField = 16;
   constexpr uint64_t kSegmentsField = 24;

@@ -81,7 +81,7 @@ struct Located {
 
 class File {
  public:
-  File(Bytes bytes, std::filesystem::path path);
+  File(const Bytes& bytes, std::filesystem::path path);
 
   std::vector<const schema::Method*> methods() const { return items_of(program_->methods()); }
   /// From the start of a tensor's saved elements onwards; nothing if it has none.

@@ -144,7 +144,7 @@ class MethodReader {
 
   // A method such as `get_max_seq_len` exists to give numbers, so they are made outputs.
   Argument read_result(int64_t index) {
-    const Argument result = read(index, true);
+    Argument result = read(index, true);
     if (count_of(method_.inputs()) > 0) return result;
     const auto as_output = [&](DType dtype) {
       const Argument tensor =
@@ -153,7 +153,8 @@ class MethodReader {
     };
     if (result.as<int64_t>()) return as_output(DType::Int64);
     if (result.as<double>()) return as_output(DType::Float64);
-    return result.as<bool>() ? as_output(DType::Bool) : result;
+    if (result.as<bool>()) return as_output(DType::Bool);
+    return result;
   }
 
   // Puts a new tensor or number in a value, and so in that value's memory.

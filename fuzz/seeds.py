@@ -1,5 +1,6 @@
-"""Writes the files that fuzz_readers starts from: python fuzz/seeds.py FOLDER."""
+"""Writes the files that a fuzz target starts from: python fuzz/seeds.py NAME FOLDER."""
 
+import importlib
 import io
 import json
 import sys
@@ -53,8 +54,34 @@ def programs() -> list[Any]:
     ]
 
 
-def main(folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
+def write_op_seeds(folder: Path) -> None:
+    """Each kind of call in the op suite, as a graph by itself."""
+    sys.path.append(str(Path(__file__).parents[1] / "tests/python"))
+    for case in importlib.import_module("op_cases").CASES.values():
+        saved = io.BytesIO()
+        torch.export.save(torch.export.export(case.function.eval(), case.inputs), saved)
+        with zipfile.ZipFile(saved) as archive:
+            graph = json.loads(archive.read("archive/models/model.json"))["graph_module"]["graph"]
+        for node in graph["nodes"]:
+            text = json.dumps(node["inputs"])
+            tensors = {
+                name: {"dtype": meta["dtype"], "sizes": meta["sizes"], "strides": []}
+                for name, meta in graph["tensor_values"].items()
+                if json.dumps({"name": name}) in text
+            }
+            call = {key: node[key] for key in ("target", "inputs", "outputs")} | {"metadata": {}}
+            alone = {
+                "inputs": [{"as_name": name} for name in tensors],
+                "nodes": [call],
+                "outputs": [],
+                "tensor_values": tensors,
+            }
+            ranks = "".join(str(len(meta["sizes"])) for meta in tensors.values())
+            path = folder / f"{node['target']}-{len(node['inputs'])}-{ranks}.json"
+            path.write_text(json.dumps(alone, separators=(",", ":")))
+
+
+def write_file_seeds(folder: Path) -> None:
     for number, program in enumerate(programs()):
         program.example_inputs = None
         for node in program.graph.nodes:
@@ -76,4 +103,6 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    write = {"lowering": write_op_seeds, "readers": write_file_seeds}.get(sys.argv[1])
+    if write:
+        write(Path(sys.argv[2]))

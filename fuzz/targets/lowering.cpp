@@ -1,9 +1,12 @@
-// A short program of any operators, with arguments of any kind and size, made from the bytes.
+// A short program of any operators, with arguments of any kind and size, made from the bytes. Or,
+// if they are JSON, a graph that began as a valid one, which reaches further into complex ops.
 #include <array>
 #include <cmath>
 #include <limits>
 
 #include "exercise.h"
+#include "formats/description.h"
+#include "formats/pt2_program.h"
 #include "ops/table.h"
 
 namespace pumice::fuzz {
@@ -173,6 +176,24 @@ class Writer {
   std::vector<std::string> results_;
 };
 
+SourceProgram program_of(const nlohmann::json& graph) {
+  SourceProgram program;
+  program.symbols = {{1, 1 << 30, 4}};
+  program.graph = read_pt2_graph(graph, program.ops);
+  for (const SourceOp& op : program.ops) {
+    if (!op.outputs.empty()) program.graph.outputs.push_back({Reference{op.outputs[0]}});
+  }
+  program.output_targets.resize(program.graph.outputs.size());
+  for (const std::string& name : program.graph.inputs) {
+    const TracedTensor& traced = program.graph.tensors[name];
+    TensorType type{traced.dtype.value_or(DType::Float32)};
+    for (const int64_t size : traced.shape)
+      type.shape.push_back(size < 0 ? Expr::symbol(0, 1, 1 << 30, 4) : size);
+    program.inputs.push_back({name, type});
+  }
+  return program;
+}
+
 std::string to_text(const Argument& argument) {
   return std::visit(
       []<typename T>(const T& value) -> std::string {
@@ -212,10 +233,14 @@ void print(const SourceProgram& program) {
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static const bool prints = std::getenv("PUMICE_FUZZ_PRINT") != nullptr;
   try {
-    const pumice::SourceProgram program = pumice::fuzz::Writer({data, size}).program();
+    const std::string_view text(reinterpret_cast<const char*>(data), size);
+    const pumice::SourceProgram program =
+        text.starts_with("{\"") ? pumice::fuzz::program_of(pumice::parse_description(text))
+                                : pumice::fuzz::Writer({data, size}).program();
     if (prints) pumice::fuzz::print(program);
     pumice::fuzz::exercise(program);
   } catch (const pumice::Error&) {  // NOLINT(bugprone-empty-catch): a refusal is a right answer
+  } catch (const nlohmann::json::exception&) {  // NOLINT(bugprone-empty-catch): and so is this
   }
   return 0;
 }

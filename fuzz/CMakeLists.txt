@@ -23,6 +23,9 @@ else()
   target_link_libraries(fuzzed PUBLIC pumice_core)
 endif()
 
+set(samples_readers examples/digits.pt2 examples/digit.npy)
+set(samples_pte tests/pte/llama-vulkan.pte tests/pte/branches-plain.pte)
+
 file(GLOB targets CONFIGURE_DEPENDS targets/*.cpp)
 foreach(source IN LISTS targets)
   cmake_path(GET source STEM name)
@@ -32,6 +35,7 @@ foreach(source IN LISTS targets)
   if(PUMICE_BUILD_FUZZERS)
     target_link_libraries(fuzz_${name} PRIVATE json_mutator)
   else()
-    add_test(NAME fuzz_${name} COMMAND fuzz_${name} ${PROJECT_SOURCE_DIR}/examples/digits.pt2)
+    add_test(NAME fuzz_${name} COMMAND fuzz_${name} ${samples_${name}}
+             WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   endif()
 endforeach()

@@ -145,6 +145,35 @@ std::vector<nb::ndarray<nb::numpy>> run(Session& session, const std::vector<Host
   return results;
 }
 
+struct Kept {
+  std::shared_ptr<const DeviceArray> array;
+};
+
+// Gives Kept results if `keeps_results`, and otherwise NumPy arrays.
+nb::list run_resident(Session& session, const nb::list& inputs, bool keeps_results) {
+  std::vector<HostArray> borrowed;
+  DeviceArrays arrays;
+  for (const nb::handle input : inputs) {
+    if (nb::isinstance<Kept>(input)) {
+      arrays.push_back(nb::cast<Kept>(input).array);
+    } else {
+      borrowed.push_back(nb::cast<HostArray>(input));
+      arrays.push_back(std::make_shared<DeviceArray>(borrow(borrowed.back()), false));
+    }
+  }
+  {
+    const Engine unlocked;
+    arrays = session.run_resident(arrays, keeps_results);
+  }
+  nb::list results;
+  for (const auto& array : arrays) {
+    const Array& own = array->outline();
+    results.append(keeps_results ? nb::cast(Kept{array})
+                                 : nb::cast(to_numpy({own.dtype, own.shape, own.data, own.owner})));
+  }
+  return results;
+}
+
 nb::list states_of(Session& session) {
   std::vector<Array> states;
   {
@@ -232,6 +261,15 @@ void define_module(nb::module_& module) {
   });
   module.def("plan_html", [](const std::string& json) { return Plan(json).html(); });
 
+  nb::class_<Kept>(module, "Kept")
+      .def("shape", [](const Kept& self) { return self.array->outline().shape; })
+      .def("download", [](const Kept& self) {
+        return to_numpy([&] {
+          const Engine unlocked;
+          return self.array->copy_to_host();
+        }());
+      });
+
   nb::class_<Session>(module, "Session")
       .def("__init__",
            [](Session* self, const std::filesystem::path& path, const OptionTexts& options) {
@@ -239,6 +277,7 @@ void define_module(nb::module_& module) {
              new (self) Session(path, options_from(options));
            })
       .def("run", run)
+      .def("run_resident", run_resident)
       .def("states", states_of)
       .def("set_states", set_states)
       .def("file",

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "pumice/device_tensor.h"
 #include "pumice/options.h"
 #include "pumice/plan.h"
 #include "pumice/tensor.h"
@@ -33,6 +34,8 @@ class Model {
 
   /// The outputs own their memory. An input that the model writes in place is updated.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs);
+  /// The same, but the results stay on the GPU, and inputs that lie on it are used there.
+  std::vector<DeviceTensor> run_on_device(const std::vector<DeviceTensor>& inputs);
   /// Puts buffers that calls have changed back to their saved values.
   void reset();
 

@@ -7,6 +7,7 @@ model = pumice.compile(module, (x,))  # exports and loads in one step
 model = torch.compile(module, backend="pumice")
 """
 
+from pumice._arrays import DeviceArray
 from pumice._compile import compile
 from pumice._core import DeviceError, Error, __version__
 from pumice._model import Model, TensorInfo, devices, load, plan
@@ -15,6 +16,7 @@ from pumice._plan import Plan
 Model.__module__ = __name__  # the name that pickles hold
 
 __all__ = [
+    "DeviceArray",
     "DeviceError",
     "Error",
     "Model",

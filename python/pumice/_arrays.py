@@ -6,9 +6,33 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pumice._core import Error
+from pumice._core import Error, Kept
 
 _DLPACK_CPU = 1
+
+
+class DeviceArray:
+    """A result of `Model.on_device`, which stays on the GPU and never changes.
+
+    Any model takes it as an input. `numpy.asarray` downloads it.
+    """
+
+    def __init__(self, kept: Kept, dtype: str) -> None:
+        self._kept = kept
+        self.shape = tuple(kept.shape())
+        self.dtype = dtype
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("a DeviceArray cannot be read without a copy")
+        return np.asarray(as_output(self._kept.download(), self.dtype, False), dtype)
+
+    def item(self) -> Any:
+        """Its one element, as a Python number."""
+        return np.asarray(self).item()
+
+    def __repr__(self) -> str:
+        return f"<pumice.DeviceArray {self.dtype}{list(self.shape)}>"
 
 
 def is_torch(value: object) -> bool:
@@ -38,6 +62,8 @@ def as_input(value: Any, name: str) -> Any:
     """`value` in a form that the engine reads in place, copied only if it has to be."""
     if is_torch(value):
         return _from_torch(value, name)
+    if isinstance(value, DeviceArray):
+        return value._kept
     try:
         array = _as_numpy(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
@@ -59,6 +85,8 @@ def as_input(value: Any, name: str) -> Any:
 
 def writable_copy(value: Any) -> Any:
     """A row-major copy, for an input that the model writes to."""
+    if isinstance(value, Kept):
+        return value  # which the engine refuses
     if is_torch(value):
         return value.clone(memory_format=sys.modules["torch"].contiguous_format)
     return np.array(value, order="C")

@@ -66,19 +66,24 @@ class _Loaded:
         self.outputs = _described(self.session.outputs())
         self.device = self.session.device()
 
-    def run(self, given: list[Any], for_torch: bool) -> list[Any]:
+    def run(self, given: list[Any], for_torch: bool, keep: bool = False) -> list[Any]:
         inputs = [
             _arrays.as_input(x, info.name) for x, info in zip(given, self.inputs, strict=True)
         ]
         for position in self.mutated:
             inputs[position] = _arrays.writable_copy(inputs[position])
         try:
-            outputs = self.session.run(inputs)
+            if keep or _core.Kept in map(type, inputs):
+                outputs = self.session.run_resident(inputs, keep)
+            else:
+                outputs = self.session.run(inputs)
         finally:
             _warn_of_notes()
         for position in self.mutated:
             _arrays.write_back(given[position], inputs[position])
         pairs = zip(outputs, self.outputs, strict=True)
+        if keep:
+            return [_arrays.DeviceArray(y, info.dtype) for y, info in pairs]
         return [_arrays.as_output(y, info.dtype, for_torch) for y, info in pairs]
 
 
@@ -142,6 +147,12 @@ class Model:
         loaded = self._loaded
         given = loaded.convention.flatten(args, kwargs)
         return loaded.convention.nest(loaded.run(given, any(map(_arrays.is_torch, given))))
+
+    def on_device(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Runs the model, and leaves its results on the GPU as DeviceArrays for a later call."""
+        loaded = self._loaded
+        given = loaded.convention.flatten(args, kwargs)
+        return loaded.convention.nest(loaded.run(given, for_torch=False, keep=True))
 
     def plan(self) -> Plan:
         """Where each op runs and why, read from the schedule that calls use."""

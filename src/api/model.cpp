@@ -6,6 +6,15 @@
 
 namespace pumice {
 
+DeviceTensor::DeviceTensor(const Tensor& tensor)
+    : array_(std::make_shared<DeviceArray>(Array::of(tensor), false)) {}
+
+DType DeviceTensor::dtype() const { return array_->outline().dtype; }
+
+const std::vector<int64_t>& DeviceTensor::shape() const { return array_->outline().shape; }
+
+Tensor DeviceTensor::to_host() const { return array_->copy_to_host(); }
+
 Model::Model(const std::filesystem::path& path, const Options& options)
     : session_(std::make_shared<Session>(path, options)) {}
 
@@ -17,6 +26,15 @@ std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs) {
   std::vector<Array> arrays;
   for (const Tensor& input : inputs) arrays.push_back(Array::of(input));
   return session_->run(arrays);
+}
+
+std::vector<DeviceTensor> Model::run_on_device(const std::vector<DeviceTensor>& inputs) {
+  DeviceArrays arrays;
+  for (const DeviceTensor& input : inputs) arrays.push_back(input.array_);
+  std::vector<DeviceTensor> results;
+  for (const auto& result : session_->run_resident(arrays, true))
+    results.push_back(DeviceTensor(result));
+  return results;
 }
 
 void Model::reset() { session_->reset(); }

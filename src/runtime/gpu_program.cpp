@@ -151,8 +151,13 @@ vulkan::Recording& GpuProgram::recording_for(const Sizes& sizes,
   if (!arenas_.reserve(plan.activation_bytes, vulkan::Staging(schedule_, plan).bytes))
     recordings_ = std::move(earlier);
   if (recordings_.size() == kMostRecordings) recordings_.pop_back();
-  const vulkan::Recording::Request request{schedule_, blueprint_.profile(), variants, sizes,
-                                           instrumentation.timing};
+  const vulkan::Recording::Request request{
+      schedule_,
+      blueprint_.profile(),
+      variants,
+      sizes,
+      instrumentation.timing,
+      find_resident_buffers(blueprint_, instrumentation.residence)};
   recordings_.push_front({sizes, instrumentation,
                           std::make_unique<vulkan::Recording>(arenas_, std::move(plan), request)});
   return *recordings_.front().recording;
@@ -177,14 +182,15 @@ void GpuProgram::check_faults(const vulkan::Recording& recording, int stage) con
 }
 
 void GpuProgram::run_stage(vulkan::Recording& recording, int index, const Sizes& sizes,
-                           cpu::Values& values) const {
+                           cpu::Values& values, const vulkan::Attachments& attachments) const {
   const Stage& stage = schedule_.stages[index];
   for (const BufferId id : stage.uploads) {
+    if (attachments.contains(id)) continue;
     const Buffer& buffer = schedule_.buffers[id];
     cpu::convert_into(values.at(buffer.node), buffer.type.dtype, recording.host_memory(id));
   }
   try {
-    recording.run(index);
+    recording.run(index, attachments);
   } catch (const DeviceError& error) {
     if (stage.levels.empty()) throw;
     const auto& ops = [&](const std::vector<int>& level) {

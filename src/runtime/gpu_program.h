@@ -4,6 +4,7 @@
 
 #include "cpu/evaluate.h"
 #include "runtime/blueprint.h"
+#include "runtime/residence.h"
 #include "vulkan/executor.h"
 
 namespace pumice {
@@ -15,6 +16,7 @@ struct Instrumentation {
   bool keep_all = false;
   /// In place of the blueprint's tiles.
   std::vector<Tile> tiles;
+  Residence residence;
 
   bool operator==(const Instrumentation&) const = default;
 };
@@ -28,8 +30,8 @@ class GpuProgram {
   vulkan::Recording& recording_for(const Sizes& sizes, const Instrumentation& instrumentation);
   /// Sends the stage's uploads from `values`, runs it, and adds its downloads, which last until the
   /// next call.
-  void run_stage(vulkan::Recording& recording, int index, const Sizes& sizes,
-                 cpu::Values& values) const;
+  void run_stage(vulkan::Recording& recording, int index, const Sizes& sizes, cpu::Values& values,
+                 const vulkan::Attachments& attachments) const;
 
   /// By position; only those of the states that live on the GPU are used or set.
   void write_states(const std::vector<Array>& states) const;

@@ -156,6 +156,29 @@ std::vector<Tensor> Session::run(std::span<const Array> inputs,
   fail("{}: out of host memory", blueprint_.name());
 }
 
+DeviceArrays Session::run_resident(const DeviceArrays& inputs, bool keeps_results) try {
+  const std::scoped_lock lock(mutex_);
+  ResidentCall call(blueprint_, device_.get(), inputs, keeps_results);
+  const Sizes sizes =
+      check_inputs(blueprint_.program(), blueprint_.compilation()->graph, call.inputs());
+  // Enough for a call's results to be made while those of the one before are still held.
+  if (device_ && !result_pool_)
+    result_pool_ = std::make_shared<ResultPool>(device_, 2 * blueprint_.outputs().size());
+  const bool is_empty = has_empty_size(blueprint_.program(), sizes);
+  if (is_empty) call.attach(nullptr, sizes, result_pool_);
+  const std::vector<Tensor> outputs =
+      is_empty ? run_empty(call.inputs())
+               : execute(call.inputs(), sizes, {.residence = call.residence()}, {}, &call);
+  DeviceArrays results;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const auto kept = call.result(blueprint_.compilation()->graph.outputs[i]);
+    results.push_back(kept ? kept : std::make_shared<DeviceArray>(Array::of(outputs[i]), true));
+  }
+  return results;
+} catch (const std::bad_alloc&) {
+  fail("{}: out of host memory", blueprint_.name());
+}
+
 // Kernels are simplified on the promise that no size is 0, so such a call has a plan of its own.
 std::vector<Tensor> Session::run_empty(std::span<const Array> inputs) {
   require_weights();
@@ -175,7 +198,7 @@ std::vector<Tensor> Session::run_empty(std::span<const Array> inputs) {
 }
 
 void Session::run_stages(vulkan::Recording* recording, const Sizes& sizes, cpu::Values& values,
-                         CallLog* log) {
+                         CallLog* log, const vulkan::Attachments& attachments) {
   const auto time_node = [log](NodeId id, const auto& job) {
     log->time(CallLog::Work::Node, id, job);
   };
@@ -188,7 +211,9 @@ void Session::run_stages(vulkan::Recording* recording, const Sizes& sizes, cpu::
     for (int stage = 0; stage < std::ssize(stages); ++stage) {
       evaluate(stages[stage].cpu_results, sizes, values, run_node);
       if (!recording) continue;
-      const auto run_stage = [&] { gpu_->run_stage(*recording, stage, sizes, values); };
+      const auto run_stage = [&] {
+        gpu_->run_stage(*recording, stage, sizes, values, attachments);
+      };
       log ? log->time(CallLog::Work::Stage, stage, run_stage) : run_stage();
     }
     evaluate(host_results_, sizes, values, run_node);
@@ -204,22 +229,29 @@ void Session::run_stages(vulkan::Recording* recording, const Sizes& sizes, cpu::
 
 std::vector<Tensor> Session::execute(std::span<const Array> inputs, const Sizes& sizes,
                                      const Instrumentation& instrumentation,
-                                     const std::function<void(const Inspection&)>& inspect) {
+                                     const std::function<void(const Inspection&)>& inspect,
+                                     ResidentCall* resident) {
   Instrumentation how = instrumentation;
   if (how.timing == vulkan::Timing::None) how.timing = observer_.timing;
   vulkan::Recording* recording = prepare(sizes, how);
   if (calls_read_file_) require_weights();
   const Graph& graph = blueprint_.compilation()->graph;
+  if (resident) resident->attach(recording, sizes, result_pool_);
   cpu::Values values = starting_values(inputs);
   CallLog log{blueprint_, sizes, recording};
-  run_stages(recording, sizes, values, observer_.on_call ? &log : nullptr);
+  run_stages(recording, sizes, values, observer_.on_call ? &log : nullptr,
+             resident ? resident->attachments() : vulkan::Attachments());
   const Watcher uninterrupted({});  // The state on the GPU has moved on.
   if (observer_.on_call) observer_.on_call(log);
   if (inspect) inspect({sizes, gpu_.get(), recording});
 
   // Copies, since a result may be a view of an input, of a weight or of staging memory.
   std::vector<Tensor> outputs;
-  for (const NodeId id : graph.outputs) outputs.push_back(cpu::copy_of(values.at(id)));
+  for (const NodeId id : graph.outputs) {
+    const Array& value = values.at(id);
+    const bool is_kept = resident && resident->result(id);
+    outputs.push_back(is_kept ? Tensor(value.dtype, value.shape, nullptr) : cpu::copy_of(value));
+  }
   for (size_t i = 0; i < states_.size(); ++i) {
     if (graph.states[i].unit == Unit::Cpu)
       states_[i] = Array::of(cpu::copy_of(values.at(graph.states[i].next)));

@@ -29,6 +29,8 @@ class Session {
   std::vector<Tensor> run(std::span<const Array> inputs,
                           const Instrumentation& instrumentation = {},
                           const std::function<void(const Inspection&)>& inspect = {});
+  /// The same, with inputs that may lie on the GPU. If `keeps_results`, those may too.
+  DeviceArrays run_resident(const DeviceArrays& inputs, bool keeps_results);
   void reset();
   /// In place of the observer before it.
   void observe(const Observer& observer);
@@ -52,10 +54,11 @@ class Session {
   void require_weights() const;
   std::vector<Tensor> run_empty(std::span<const Array> inputs);
   void run_stages(vulkan::Recording* recording, const Sizes& sizes, cpu::Values& values,
-                  CallLog* log);
+                  CallLog* log, const vulkan::Attachments& attachments);
   std::vector<Tensor> execute(std::span<const Array> inputs, const Sizes& sizes,
                               const Instrumentation& instrumentation,
-                              const std::function<void(const Inspection&)>& inspect);
+                              const std::function<void(const Inspection&)>& inspect,
+                              ResidentCall* resident = nullptr);
   vulkan::Recording* prepare(const Sizes& sizes, const Instrumentation& instrumentation);
   cpu::Values starting_values(std::span<const Array> inputs);
   void evaluate(std::span<const NodeId> targets, const Sizes& sizes, cpu::Values& values,
@@ -72,6 +75,7 @@ class Session {
   std::unique_ptr<GpuProgram> gpu_;
   std::unique_ptr<StateGuard> guard_;         // if there is state on the GPU
   std::unique_ptr<Session> for_empty_sizes_;  // made on first use
+  std::shared_ptr<ResultPool> result_pool_;   // likewise
   Observer observer_;
   std::vector<NodeId> input_nodes_;
   std::vector<NodeId> state_nodes_;

@@ -20,7 +20,7 @@ namespace pumice::vulkan {
   X(DestroyBuffer) X(DestroyCommandPool) X(DestroyDescriptorPool) X(DestroyDescriptorSetLayout)    \
   X(DestroyDevice) X(DestroyFence) X(DestroyPipeline) X(DestroyPipelineCache)                      \
   X(DestroyPipelineLayout) X(DestroyQueryPool) X(DestroyShaderModule) X(DeviceWaitIdle)            \
-  X(EndCommandBuffer)                                                                              \
+  X(EndCommandBuffer) X(ResetCommandPool)                                                          \
   X(EnumerateDeviceExtensionProperties) X(EnumeratePhysicalDevices) X(FlushMappedMemoryRanges)     \
   X(FreeMemory) X(GetBufferMemoryRequirements) X(GetDeviceQueue) X(GetFenceStatus)                 \
   X(GetPhysicalDeviceFeatures2) X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceProperties)\

@@ -108,10 +108,10 @@ VkResult Device::wait(VkFence fence) const {
   return vk().WaitForFences(handle_, 1, &fence, VK_TRUE, UINT64_MAX);
 }
 
-void Device::execute(VkCommandBuffer commands, VkFence fence) {
+void Device::execute(std::span<const VkCommandBuffer> commands, VkFence fence) {
   const VkSubmitInfo submit{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
-                            .commandBufferCount = 1,
-                            .pCommandBuffers = &commands};
+                            .commandBufferCount = static_cast<uint32_t>(commands.size()),
+                            .pCommandBuffers = commands.data()};
   checkpoint();
   VkResult result = lost_ ? VK_ERROR_DEVICE_LOST : vk().ResetFences(handle_, 1, &fence);
   if (result == VK_SUCCESS) {
@@ -185,14 +185,24 @@ VkCommandBuffer Commands::begin() {
   const VkCommandBufferAllocateInfo info{.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
                                          .commandPool = *pool_,
                                          .commandBufferCount = 1};
-  check(vk().AllocateCommandBuffers(*device_, &info, &buffers_.emplace_back()),
-        "allocate commands");
+  if (size_ == std::ssize(buffers_)) {
+    VkCommandBuffer buffer = VK_NULL_HANDLE;
+    check(vk().AllocateCommandBuffers(*device_, &info, &buffer), "allocate commands");
+    buffers_.push_back(buffer);
+  }
+  ++size_;
   const VkCommandBufferBeginInfo start{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
   check(vk().BeginCommandBuffer(current(), &start), "record commands");
   recording_ = true;
   // The fence orders submissions, but does not make one's writes visible to the next.
   barrier(kCompute | kTransfer, kCompute | kTransfer);
   return current();
+}
+
+void Commands::reset() {
+  check(vk().ResetCommandPool(*device_, *pool_, 0), "reset commands");
+  size_ = 0;
+  recording_ = false;
 }
 
 void Commands::end() {

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <span>
 
 #include "vulkan/adapter.h"
 
@@ -23,7 +24,7 @@ class Device {
   VkDevice operator*() const { return handle_; }
 
   /// Submits `commands` and waits for them.
-  void execute(VkCommandBuffer commands, VkFence fence);
+  void execute(std::span<const VkCommandBuffer> commands, VkFence fence);
 
  private:
   VkResult wait(VkFence fence) const;
@@ -57,7 +58,7 @@ class Memory {
   bool coherent_ = true;
 };
 
-/// Command buffers that are recorded once and freed together.
+/// Command buffers that are recorded in turn and freed together.
 class Commands {
  public:
   explicit Commands(Device& device);
@@ -65,9 +66,14 @@ class Commands {
   /// Ends the buffer in hand, if any, and begins another.
   VkCommandBuffer begin();
   void end();
-  VkCommandBuffer current() const { return buffers_.back(); }
-  int size() const { return static_cast<int>(buffers_.size()); }
-  void execute(int index) { device_.execute(buffers_[index], *fence_); }
+  /// Empties them all, to be recorded anew.
+  void reset();
+  VkCommandBuffer operator[](int index) const { return buffers_[index]; }
+  VkCommandBuffer current() const { return buffers_[size_ - 1]; }
+  int size() const { return size_; }
+  void execute(int index) { execute({&buffers_[index], 1}); }
+  /// In one submission.
+  void execute(std::span<const VkCommandBuffer> buffers) { device_.execute(buffers, *fence_); }
 
   /// Makes all that the stages `from` wrote visible to the stages `to`.
   void barrier(VkPipelineStageFlags from, VkPipelineStageFlags to) const;
@@ -79,6 +85,7 @@ class Commands {
   Owned<VkCommandPool> pool_;
   Owned<VkFence> fence_;
   std::vector<VkCommandBuffer> buffers_;
+  int size_ = 0;
   bool recording_ = false;
 };
 

@@ -50,6 +50,9 @@ struct Staging {
   int64_t bytes = 0;
 };
 
+/// For each resident buffer, the memory that it is copied from or to in one run.
+using Attachments = std::map<BufferId, const Memory*>;
+
 /// The commands for one set of sizes, recorded once and replayed.
 class Recording {
  public:
@@ -59,6 +62,8 @@ class Recording {
     const std::vector<Variant>& variants;
     const Sizes& sizes;
     Timing timing;
+    /// Uploads and downloads that do not cross to the host, but have memory attached.
+    std::set<BufferId> resident;
   };
   /// `arenas` must have room for `plan`.
   Recording(const Arenas& arenas, MemoryPlan plan, const Request& request);
@@ -68,7 +73,8 @@ class Recording {
   std::byte* host_memory(BufferId buffer) const {
     return arenas_.staging().data() + staging_.offsets.at(buffer);
   }
-  void run(int stage);
+  const std::set<BufferId>& resident() const { return resident_; }
+  void run(int stage, const Attachments& attachments);
 
   struct Interval {
     int kernel;    // -1 for a whole stage, transfers included
@@ -83,6 +89,7 @@ class Recording {
   void record_dispatch(const Dispatch& dispatch, const Request& request, double& pending_flops);
   VkDescriptorSet describe(const Dispatch& dispatch, const Pipeline& pipeline);
   uint32_t write_timestamp();
+  void record_attachments(int stage, const Attachments& attachments);
 
   struct Measurement {
     int kernel;
@@ -99,6 +106,15 @@ class Recording {
   uint32_t query_count_ = 0;
   std::vector<Measurement> measurements_;
   Commands commands_;
+  std::set<BufferId> resident_;
+  struct ResidentCopy {
+    int stage;
+    bool is_upload;
+    BufferId buffer;
+    int64_t bytes;
+  };
+  std::vector<ResidentCopy> resident_copies_;
+  std::optional<Commands> attaching_;  // before a stage and after it, recorded for each run
   std::vector<int> first_submission_;  // of each stage, and then their total
 };
 

@@ -34,7 +34,8 @@ Recording::Recording(const Arenas& arenas, MemoryPlan plan, const Request& reque
       plan_(std::move(plan)),
       staging_(request.schedule, plan_),
       variants_(request.variants),
-      commands_(arenas.device()) {
+      commands_(arenas.device()),
+      resident_(request.resident) {
   VkDevice device = *arenas.device();
   const auto kernels = static_cast<uint32_t>(request.schedule.kernels.size());
   uint32_t bindings = 1;
@@ -72,6 +73,11 @@ void Recording::record_stage(int index, const Request& request) {
     return request.schedule.buffers[id].type.nbytes().evaluate(request.sizes);
   };
 
+  const auto is_deferred = [&](BufferId id, bool is_upload) {
+    if (resident_.contains(id)) resident_copies_.push_back({index, is_upload, id, bytes_of(id)});
+    return resident_.contains(id);
+  };
+
   commands_.begin();
   Measurement whole{-1};
   if (request.timing != Timing::None) {
@@ -81,6 +87,7 @@ void Recording::record_stage(int index, const Request& request) {
     whole.start = write_timestamp();
   }
   for (const BufferId id : stage.uploads) {
+    if (is_deferred(id, true)) continue;
     const Range& range = plan_.buffers[id];
     commands_.copy(arenas_.staging(), staging_.offsets.at(id), arenas_.memory_of(range),
                    range.offset, bytes_of(id));
@@ -106,6 +113,7 @@ void Recording::record_stage(int index, const Request& request) {
 
   commands_.barrier(kCompute, kTransfer);
   for (const BufferId id : stage.downloads) {
+    if (is_deferred(id, false)) continue;
     const Range& range = plan_.buffers[id];
     commands_.copy(arenas_.memory_of(range), range.offset, arenas_.staging(),
                    staging_.offsets.at(id), bytes_of(id));
@@ -168,11 +176,35 @@ void Recording::record_dispatch(const Dispatch& dispatch, const Request& request
   }
 }
 
-void Recording::run(int stage) {
-  if (first_submission_[stage] == first_submission_[stage + 1]) return;
+void Recording::record_attachments(int stage, const Attachments& attachments) {
+  if (!attaching_) attaching_.emplace(arenas_.device());
+  attaching_->reset();
+  for (const bool is_upload : {true, false}) {
+    attaching_->begin();
+    for (const ResidentCopy& copy : resident_copies_) {
+      if (copy.stage != stage || copy.is_upload != is_upload) continue;
+      const Range& range = plan_.buffers[copy.buffer];
+      const Memory& arena = arenas_.memory_of(range);
+      const Memory& attached = *attachments.at(copy.buffer);
+      is_upload ? attaching_->copy(attached, 0, arena, range.offset, copy.bytes)
+                : attaching_->copy(arena, range.offset, attached, 0, copy.bytes);
+    }
+  }
+  attaching_->end();
+}
+
+void Recording::run(int stage, const Attachments& attachments) {
+  const int first = first_submission_[stage];
+  const int last = first_submission_[stage + 1] - 1;
+  if (first > last) return;
   arenas_.staging().flush();
-  for (int i = first_submission_[stage]; i < first_submission_[stage + 1]; ++i)
-    commands_.execute(i);
+  if (!resident_.empty()) record_attachments(stage, attachments);
+  for (int i = first; i <= last; ++i) {
+    std::vector<VkCommandBuffer> buffers{commands_[i]};
+    if (attaching_ && i == first) buffers.insert(buffers.begin(), (*attaching_)[0]);
+    if (attaching_ && i == last) buffers.push_back((*attaching_)[1]);
+    commands_.execute(buffers);
+  }
   arenas_.staging().invalidate();
 }
 

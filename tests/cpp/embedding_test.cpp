@@ -57,6 +57,19 @@ class Accumulator {
     return *session_.run({&zeros, 1}).at(0).data<float>();
   }
 
+  DeviceArrays add(const DeviceArrays& ids) { return session_.run_resident(ids, false); }
+
+  DeviceArrays zeros_on_device(int64_t count) const {
+    const auto device = vulkan::Device::open(vulkan::adapters().at(0));
+    const auto zeros = std::make_shared<DeviceArray>(ids_, Extents{count},
+                                                     std::make_shared<ResultPool>(device, 0));
+    vulkan::Commands commands(*device);
+    vk().CmdFillBuffer(commands.begin(), **zeros->memory_on(device.get()), 0, VK_WHOLE_SIZE, 0);
+    commands.end();
+    commands.execute(0);
+    return {zeros};
+  }
+
  private:
   static Session load(DType ids, const Options& options) {
     const vulkan::Adapter* adapter = choose_adapter(options);
@@ -190,6 +203,37 @@ TEST_F(Embedding, IntegerIndicesAreCheckedWithoutCopyingTheState) {
   vk().QueueSubmit = [](auto... arguments) { return ++submissions, submit(arguments...); };
   EXPECT_EQ(model.add(4), 16);
   EXPECT_EQ(submissions, 1);
+}
+
+TEST_F(Embedding, ResultsThatStayOnTheDeviceNeedNoMoreSubmissionsOrMemory) {
+  static int submissions = 0;
+  static const auto submit = vk().QueueSubmit;
+  Model model(PUMICE_EXAMPLES "/digits.pt2", {.device = "0"});
+  std::vector<float> pixels(64, 0.5);
+  const Tensor image(DType::Float32, {1, 1, 8, 8}, pixels.data());
+  const Tensor expected = model.run({image}).at(0);
+  model.run_on_device({image}).at(0).to_host();
+  vk().QueueSubmit = [](auto... arguments) { return ++submissions, submit(arguments...); };
+  vk().AllocateMemory = [](auto...) { return VK_ERROR_UNKNOWN; };
+  const DeviceTensor kept = model.run_on_device({image}).at(0);
+  EXPECT_EQ(submissions, 1);
+  EXPECT_EQ(kept.shape(), expected.shape());
+  const Tensor scores = kept.to_host();
+  EXPECT_EQ(submissions, 2);
+  EXPECT_TRUE(std::equal(scores.data<float>(), scores.data<float>() + 10, expected.data<float>()));
+}
+
+TEST_F(Embedding, ADeviceInputIsNotDownloaded) {
+  static int submissions = 0;
+  static const auto submit = vk().QueueSubmit;
+  Accumulator model(DType::Float32);
+  const DeviceArrays ids = model.zeros_on_device(3);
+  model.add(3);
+  vk().QueueSubmit = [](auto... arguments) { return ++submissions, submit(arguments...); };
+  model.add(3);
+  const int from_host = std::exchange(submissions, 0);
+  EXPECT_EQ(*model.add(ids).at(0)->on_host().as<float>(), 18);
+  EXPECT_EQ(submissions, from_host);
 }
 
 TEST_F(Embedding, ModelsShareADeviceAndCallsOnOneTakeTurns) {

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+
+#include "pumice/tensor.h"
+
+namespace pumice {
+
+class DeviceArray;
+
+#pragma GCC visibility push(default)
+
+/// A tensor that may lie in a GPU's memory, where it never changes. Copies share its elements.
+class DeviceTensor {
+ public:
+  /// One that lies on the host, so that both kinds can be given to a call.
+  DeviceTensor(const Tensor& tensor);
+
+  DType dtype() const;
+  const std::vector<int64_t>& shape() const;
+  /// A copy in host memory.
+  Tensor to_host() const;
+
+ private:
+  friend class Model;
+  explicit DeviceTensor(std::shared_ptr<const DeviceArray> array) : array_(std::move(array)) {}
+
+  std::shared_ptr<const DeviceArray> array_;
+};
+
+#pragma GCC visibility pop
+
+}  // namespace pumice

@@ -140,6 +140,10 @@ Extents Call::integers(std::string_view name, int count) const {
   Extents values = integers(name);
   if (values.size() == 1) values.assign(count, int64_t{values[0]});
   if (std::ssize(values) != count) fail("its {} must have 1 or {} values", name, count);
+  // These describe windows, and are added and multiplied with no further check.
+  constexpr int64_t kLargest = 1 << 30;
+  if (std::ranges::any_of(values, [](int64_t x) { return x < -kLargest || x > kLargest; }))
+    fail("its {} is beyond the limit of {}", name, kLargest);
   return values;
 }
 

@@ -87,7 +87,7 @@ Value convolution(const Call& call, bool transposed) {
   } else if (call.text("padding") == "same") {
     for (int i = 0; i < spatial; ++i) {
       if (!weight.shape(2 + i).is_constant()) fail("'same' padding needs a kernel of fixed size");
-      const int64_t total = (weight.shape(2 + i).offset() - 1) * geometry.dilation[i];
+      const int64_t total = ((weight.shape(2 + i) - 1) * geometry.dilation[i]).offset();
       geometry.padding[i] = total / 2;
       after[i] = total - total / 2;
     }

@@ -54,6 +54,39 @@ void check_size(const Expr& size) {
     fail("it computes a size with more than the limit of {} operations", limits::kSizeOperations);
 }
 
+// The least and the greatest value of a sum of multiples of indices. Nothing, for other
+// expressions.
+std::optional<std::pair<Expr, Expr>> extremes_of(const Expr& position, const Shape& range) {
+  std::pair<Expr, Expr> extremes{position.offset(), position.offset()};
+  for (const Term& term : position.terms()) {
+    if (term.factors.size() != 1 || term.factors[0]->kind != Atom::Kind::Index) return std::nullopt;
+    Expr& end = term.coefficient < 0 ? extremes.first : extremes.second;
+    end = end + (range.at(term.factors[0]->id) - 1) * term.coefficient;
+  }
+  return extremes;
+}
+
+// A lowering may take for granted that its tensors fit together, as they do in any real trace.
+// Where a file says otherwise, this stops the back ends from reaching outside a tensor.
+void check_positions(Graph& graph, const Node& node) {
+  std::vector<std::optional<Expr>> positions;
+  if (const auto* gather = node.as<prim::Gather>()) positions = gather->source.coordinates;
+  if (const auto* scatter = node.as<prim::Scatter>()) positions = scatter->target.coordinates;
+  if (const auto* view = node.as<prim::View>(); view && view->source.valid == 1)
+    positions.assign(view->source.coordinates.begin(), view->source.coordinates.end());
+  if (positions.empty() || !node.measures.empty()) return;
+  const Shape& shape = graph[node.inputs[0]].type.shape;
+  const Shape& range = (node.is<prim::Scatter>() ? graph[node.inputs[1]] : node).type.shape;
+  if (positions.size() != shape.size()) fail("the ranks of its tensors do not fit together");
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const auto extremes = positions[axis] ? extremes_of(*positions[axis], range) : std::nullopt;
+    if (!extremes) continue;
+    const Expr fits = less(-1, extremes->first) * less(extremes->second, shape[axis]);
+    if (graph.measured_in(fits).empty())
+      graph.require(fits.hint() == 0 ? 0 : fits, "tensors whose sizes fit together");
+  }
+}
+
 // A lowering that disagrees with PyTorch on a type is refused, never run.
 void check_against_trace(Value result, const TracedTensor* traced) {
   if (!traced) return;
@@ -275,7 +308,9 @@ void Lowerer::lower_op(const SourceOp& op, std::vector<Bound> arguments, Scope& 
   if (!definition) fail("Pumice does not have this operator");
   const bool in_place = out_of_place_twin(op.target).has_value();
   if (scope.autocast && !in_place) apply_autocast(op, arguments, scope);
+  const NodeId start = graph().size();
   Results results = definition->lower(bind(op, *definition, arguments));
+  for (NodeId id = start; id < graph().size(); ++id) check_positions(graph(), graph()[id]);
   if (results.number && op.outputs.size() == 1) {
     check_size(results.number->numerator);
     check_size(results.number->denominator);

@@ -197,6 +197,7 @@ Value as_strided(const Call& call) {
   Expr position = call.given("storage_offset") ? call.size("storage_offset") : 0;
   if (call.given("storage_offset") && may_be_offset(x))
     fail("it offsets into the memory under a view");
+  const Expr first = position;
   Expr last = position;
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
     if (strides[axis].min() < 0) fail("its strides must not be negative");
@@ -204,7 +205,7 @@ Value as_strided(const Call& call) {
     last = last + (shape[axis] - 1) * strides[axis];
   }
   if (product(shape) != 0)
-    call.graph.require(less(last, x.type().size()), "to stay inside its input");
+    call.graph.require(less(-1, first) * less(last, x.type().size()), "to stay inside its input");
   const Value memory = permute(x, order);
   return reindex(memory, shape, unflatten(position, memory.shape()));
 }

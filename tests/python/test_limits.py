@@ -62,6 +62,21 @@ REFUSALS = {
     "to stay inside its input": lambda: with_op(
         "aten.as_strided.default", {"as_ints": [2]}, {"as_ints": [1 << 40]}
     ),
+    "stay inside its input": lambda: with_op(
+        "aten.as_strided.default", {"as_ints": [2]}, {"as_ints": [1]}, {"as_int": -1}
+    ),
+    "its stride is beyond the limit": lambda: with_op(
+        "aten.conv1d.default", "x", {"as_none": True}, {"as_ints": [2**63 - 1]}, sizes=(1, 1, 1)
+    ),
+    "tensors whose sizes fit together": lambda: archive(
+        program(
+            [
+                node("aten.repeat.default", "more", "x", {"as_ints": [7, 1, 1]}),
+                node("aten._adaptive_avg_pool2d_backward.default", "y", "more", "x"),
+            ],
+            sizes=(2, 2, 2),
+        )
+    ),
     "nested too deeply": lambda: with_size(dynamic("(" * 100_000)),
     "outside the range": lambda: with_size(dynamic("s0", hint=0)),
     "used before it is defined": lambda: with_op("aten.add.Tensor", "y"),

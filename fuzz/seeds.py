@@ -69,10 +69,9 @@ def write_op_seeds(folder: Path) -> None:
                 for name, meta in graph["tensor_values"].items()
                 if json.dumps({"name": name}) in text
             }
-            call = {key: node[key] for key in ("target", "inputs", "outputs")} | {"metadata": {}}
             alone = {
                 "inputs": [{"as_name": name} for name in tensors],
-                "nodes": [call],
+                "nodes": [node | {"metadata": {}}],
                 "outputs": [],
                 "tensor_values": tensors,
             }

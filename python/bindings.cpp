@@ -61,7 +61,7 @@ class Engine {
 using Unlocked = nb::call_guard<Engine>;
 
 // A message may quote bytes of a file or of its name, which need not be UTF-8.
-nb::str readable(std::string_view text) {
+nb::str readable(const std::string& text) {
   return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
 }
 

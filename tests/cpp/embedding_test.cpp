@@ -20,7 +20,7 @@ using vulkan::vk;
 
 // total += table[ids.long()].sum(), which is small enough to load hundreds of times.
 SourceProgram small_program(DType ids) {
-  const auto filled = [](Extents shape, float value) {
+  const auto filled = [](const Extents& shape, float value) {
     const Array array = Array::allocate(DType::Float32, shape);
     std::fill_n(array.as<float>(), array.size(), value);
     return array;

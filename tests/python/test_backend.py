@@ -1,6 +1,7 @@
 """torch.compile(model, backend="pumice")."""
 
 import copy
+import math
 import subprocess
 import sys
 import warnings
@@ -57,7 +58,7 @@ def test_changing_shapes_compile_twice(options):
 
 def test_integers_and_empty_tensors():
     def function(x, n, shift):
-        return x[:n].reshape(n * x.shape[1]) * n + shift, n + x.shape[0]
+        return x[:n].reshape(n * x.shape[1]) * n / math.sqrt(n + 1) + shift, n + x.shape[0]
 
     model = compiled(function, dynamic=True)
     for rows, n, shift in [(6, 4, 5), (9, 2, -3), (7, 7, 0), (4, 0, 1), (0, 0, 2)]:

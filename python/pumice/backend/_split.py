@@ -27,6 +27,11 @@ def split(module: Any, weights: set[int], options: dict[str, Option], report: Gr
         for node in placeholders
         if isinstance(node.meta.get("val"), torch.SymInt) and node.meta["val"].node.expr.is_Symbol
     }
+    # PyTorch adds these after decomposing, where it turns a Python float into a tensor.
+    for node in _calls(graph):
+        if target_of(node) == "prims.convert_element_type.default":
+            node.target, node.kwargs = torch.ops.aten._to_copy.default, {"dtype": node.args[1]}
+            node.args = node.args[:1]
     reasons = dict.fromkeys(_views_that_must_alias(graph), "")
     for node in _calls(graph):
         if node not in reasons and (reason := _obstacle(node)):

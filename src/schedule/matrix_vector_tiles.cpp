@@ -9,13 +9,13 @@ namespace pumice {
 std::vector<Tile> matrix_vector_tiles(const Kernel& kernel, const DeviceProfile& profile,
                                       const Sizes& sizes) {
   constexpr int kColumns = 8;  // for each team of threads
-  constexpr double kThreadsPerCore = 768;
+  constexpr double kLanesPerCore = 6144;
   const int64_t vectors = ceil_div(kernel.depth.evaluate(sizes), kernel.operand_lanes);
   const int64_t teams =
       kernel.batch.evaluate(sizes) * ceil_div(kernel.columns.evaluate(sizes), kColumns);
-  const double wanted =
-      std::clamp(kThreadsPerCore * profile.cores / static_cast<double>(std::max<int64_t>(teams, 1)),
-                 32.0, 256.0);
+  const double wanted = std::clamp(kLanesPerCore / kernel.operand_lanes * profile.cores /
+                                       static_cast<double>(std::max<int64_t>(teams, 1)),
+                                   32.0, 256.0);
   Ranking ranking(profile);
   for (int threads = 64; threads <= std::min<int64_t>(512, profile.limits.workgroup_invocations);
        threads *= 2) {

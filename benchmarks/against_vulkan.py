@@ -5,7 +5,7 @@
     python benchmarks/against_vulkan.py time FOLDER
 
 Converting needs no GPU, and timing needs neither PyTorch nor the converters. Weights repeat a
-short pattern, so FOLDER compresses to a few megabytes. Exits with 1 if Pumice fails or is wrong.
+short pattern, so FOLDER compresses well. Exits with 1 if Pumice fails or is wrong.
 """
 
 import argparse

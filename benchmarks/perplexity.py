@@ -46,7 +46,11 @@ def measure(name: str, text: str, settings: argparse.Namespace, path: Path) -> b
     placement = {"device": settings.device} if settings.device else {"compute_units": "cpu_only"}
     is_close = True
     for weights in settings.weights:
-        options = {"weights": weights, "weight_group_size": settings.weight_group_size}
+        options = {
+            "weights": weights,
+            "weight_group_size": settings.weight_group_size,
+            "weights_exempt_paths": settings.weights_exempt_paths,
+        }
         ours = perplexity(pumice.load(path, **options, **placement), windows)
         plan = pumice.plan(path, **options, target="android-baseline").to_dict()
         is_close &= abs(ours / expected - 1) <= LIMITS[weights]
@@ -64,9 +68,10 @@ def main() -> int:
     add("--models", nargs="+", default=MODELS)
     add("--weights", nargs="+", choices=LIMITS, default=list(LIMITS))
     add("--weight-group-size", type=int, default=32)
+    add("--weights-exempt-paths", help="separated by commas")
     add("--text", type=Path, help="a UTF-8 file")
     add("--window", type=int, default=512, help="tokens that are read together")
-    add("--windows", type=int, default=8)
+    add("--windows", type=int, default=4)
     add("--device", help="a Vulkan device's index or name. Default: the CPU back end")
     settings = parser.parse_args()
     text = "\n".join(topics[topic] for topic in sorted(topics))

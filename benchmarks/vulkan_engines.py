@@ -99,11 +99,10 @@ class Ncnn:
 
 class Iree:
     # It compiles ahead of time, and each target fails on some models. Of those for NVIDIA, ampere
-    # has matrix units and pascal none; valhall4 has tiles that need no shared memory.
+    # has matrix units and pascal none.
     FLAGS: ClassVar = {
         "default": ["--iree-vulkan-target=ampere"],
         "no_matrix_units": ["--iree-vulkan-target=pascal"],
-        "generic": ["--iree-vulkan-target=valhall4"],
         "im2col": ["--iree-vulkan-target=pascal", "--iree-global-opt-use-im2col-for-convs"],
     }
 

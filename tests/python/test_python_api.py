@@ -196,6 +196,8 @@ def test_other_threads_run_and_ctrl_c_stops_a_call(options):
             return torch.while_loop(lambda i, y: i < limit, lambda i, y: (i + 1, y + 0), start)[1]
 
     model = pumice.load(save(Slow(), (torch.ones(2), torch.tensor(1))), **options)
+    # A shell starts its background jobs with this signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         model(ONES, np.int64(2**60))

@@ -15,7 +15,7 @@ enum class ComputeUnits : uint8_t {
 
 enum class Precision : uint8_t {
   Model,  ///< The model's own dtypes.
-  Fp16,   ///< Stores in half and uses the matrix units. Inputs and outputs keep their dtypes.
+  Fp16,   ///< Rounds the operands of products to half precision, and uses the matrix units.
 };
 
 enum class Weights : uint8_t {
@@ -57,6 +57,9 @@ struct Options {
   int weight_group_size = 32;
   /// Globs on the paths of modules whose weights stay as they were saved.
   std::vector<std::string> weights_exempt_paths;
+
+  /// Globs on the paths of modules whose products keep float32 under `Precision::Fp16`.
+  std::vector<std::string> fp32_paths;
 };
 
 }  // namespace pumice

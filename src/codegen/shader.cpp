@@ -224,6 +224,7 @@ std::string preamble(const Kernel& kernel, int threads, const Shader& shader,
           ? fmt::format("int(gl_SubgroupID * {} + gl_SubgroupInvocationID)", shader.subgroup_size)
           : "int(gl_LocalInvocationID.x)";
   return text + define("THREADS", threads) + define("THREAD", thread) +
+         define("HALF_ROUNDING", static_cast<int>(kernel.features.half_rounding)) +
          define("GROUP", "(first_group + int(gl_WorkGroupID.x))") +
          define("DIVIDE(a, b)", "int(uint(a) / uint(b))") +
          define("DIVIDE_REST(a, b)", "int(uint(a) % uint(b))") +

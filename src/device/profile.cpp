@@ -20,7 +20,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Limits, workgroup_invocations, w
                                                 binding_alignment)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Features, subgroups, narrow_storage,
                                                 cooperative_matrix, float_controls,
-                                                matrix_registers)
+                                                matrix_registers, half_rounding)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MatrixShape, m, n, k)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Tuning, fast_shared_memory, slow_compiler,
                                                 flops_per_submission, emulate_matrix_registers)

@@ -32,14 +32,17 @@ struct Features {
   /// It is known which thread holds which element of a 16x8x16 cooperative matrix, so that operands
   /// need not pass through shared memory.
   bool matrix_registers = false;
+  /// packHalf2x16 rounds to the nearest half, and gives infinity beyond their range.
+  bool half_rounding = false;
 };
 
-constexpr std::array<std::pair<const char*, bool Features::*>, 5> kFeatureNames{
+constexpr std::array<std::pair<const char*, bool Features::*>, 6> kFeatureNames{
     {{"subgroups", &Features::subgroups},
      {"narrow_storage", &Features::narrow_storage},
      {"cooperative_matrix", &Features::cooperative_matrix},
      {"float_controls", &Features::float_controls},
-     {"matrix_registers", &Features::matrix_registers}}};
+     {"matrix_registers", &Features::matrix_registers},
+     {"half_rounding", &Features::half_rounding}}};
 
 struct MatrixShape {
   int m = 0;

@@ -97,8 +97,14 @@ std::vector<int> Graph::measured_in(const Expr& expr) const {
   return positions;
 }
 
+std::vector<NodeId> Graph::answers() const {
+  std::vector<NodeId> all;
+  for (const Assertion& assertion : assertions) all.push_back(assertion.holds);
+  return joined(all, outputs);
+}
+
 std::vector<NodeId> Graph::results() const {
-  std::vector<NodeId> all = outputs;
+  std::vector<NodeId> all = answers();
   for (const StateSlot& state : states) all.push_back(state.next);
   return joined(all, measured);
 }

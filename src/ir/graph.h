@@ -33,6 +33,8 @@ struct Node {
   bool is_constant = false;
   /// Held in half precision wherever the GPU stores it, although its type is float32.
   bool stored_as_half = false;
+  /// Held in float32, and once more in half precision for the products that read it.
+  bool has_half_copy = false;
   /// A float32 product that may round its operands to half precision.
   bool multiplies_halves = false;
 
@@ -57,6 +59,13 @@ struct Requirement {
   std::string description;
 };
 
+/// Something that must hold of the values of a call. If it does not, the call has no effect.
+struct Assertion {
+  NodeId holds;  // a bool of rank 0
+  std::vector<int> ops;
+  std::string failure;  // what to say if it is false
+};
+
 struct StateSlot {
   Array initial;
   NodeId next = kNoNode;  // its value once the call ends
@@ -74,7 +83,9 @@ class Graph {
   Node& operator[](NodeId id) { return nodes_[id]; }
   int size() const { return static_cast<int>(nodes_.size()); }
 
-  /// The outputs, the next value of each state, and the measured nodes.
+  /// What the host reads of every call: the assertions, then the outputs.
+  std::vector<NodeId> answers() const;
+  /// Those, the next value of each state, and the measured nodes.
   std::vector<NodeId> results() const;
   /// Which nodes the results depend on.
   std::vector<bool> live() const;
@@ -88,6 +99,7 @@ class Graph {
   std::vector<NodeId> outputs;
   std::vector<StateSlot> states;
   std::vector<Requirement> requirements;
+  std::vector<Assertion> assertions;
   /// For each node of the graph as first lowered, the node here with the same value, if any.
   std::vector<NodeId> descendants;
   /// Sizes that depend on data: symbol `first_measured_symbol + i` is the value of `measured[i]`,

@@ -12,6 +12,7 @@
 
 namespace pumice {
 
+class Source;
 struct SourceGraph;
 
 /// The name of a tensor or a scalar that the graph computes.
@@ -89,6 +90,8 @@ struct SizeSymbol {
 
 struct SourceProgram {
   std::string name;  // among the models of its file
+  /// The files that it was read from. Null for a program that was built in memory.
+  std::shared_ptr<const Source> source;
   SourceGraph graph;
   /// The ops of the graph and of those nested in it.
   std::vector<SourceOp> ops;

@@ -33,6 +33,23 @@ Value add_node(Primitive primitive, TensorType type, const Values& inputs) {
   return {graph, graph->add(std::move(primitive), std::move(type), std::move(ids))};
 }
 
+void assert_all(Value condition, std::string failure) {
+  Graph& graph = *condition.graph;
+  // Each element that a view repeats is looked at once.
+  uint64_t used = 0;
+  const IndexMap map = graph.view_of_base(condition.id);
+  for (const Expr& at : joined(map.coordinates, Shape{map.valid})) used |= at.indices();
+  for (int axis = 0; axis < condition.rank(); ++axis) {
+    if ((used >> axis & 1) != 0 || condition.shape(axis).min() < 1) continue;
+    condition = slice(condition, axis, 0, 1);
+  }
+  Value holds = reshape(
+      reduce(ReduceOp::Min, reshape(cast(condition, DType::Bool), {condition.type().size()}), {0}),
+      {});
+  if (graph.current_predicate != kNoNode) holds = holds | ~Value{&graph, graph.current_predicate};
+  graph.assertions.push_back({holds.id, graph.current_origin.ops, std::move(failure)});
+}
+
 void require_equal(Graph& graph, const Expr& a, const Expr& b, std::string_view what) {
   if (a == b) return;
   const std::string description =

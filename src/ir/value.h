@@ -28,6 +28,9 @@ using Values = std::vector<Value>;
 Value add_node(Primitive primitive, TensorType type, const Values& inputs);
 /// Notes that two sizes must be equal. Fails now if they never can be.
 void require_equal(Graph& graph, const Expr& a, const Expr& b, std::string_view what);
+/// Refuses each call in which an element of `condition` is false, unless this is in a branch that
+/// the call does not take. `failure` says what went wrong.
+void assert_all(Value condition, std::string failure);
 
 /// The value of `count`, an integer of rank 0, as a size that is known only during a call.
 Expr measure(Value count, int64_t least, int64_t most);

@@ -36,6 +36,10 @@ Graph rewrite(const Graph& old, const std::function<Value(const Site&)>& rule) {
       graph.measured.push_back(renamed[id]);
   }
   for (const NodeId id : old.outputs) graph.outputs.push_back(renamed[id]);
+  for (Assertion assertion : old.assertions) {
+    assertion.holds = renamed[assertion.holds];
+    graph.assertions.push_back(std::move(assertion));
+  }
   for (StateSlot state : old.states) {
     state.next = renamed[state.next];
     graph.states.push_back(state);

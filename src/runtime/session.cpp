@@ -44,7 +44,7 @@ void Session::adopt_compilation() {
   const auto& [graph, schedule] = *blueprint_.compilation();
   input_nodes_.clear();
   state_nodes_.resize(graph.states.size());
-  host_results_ = graph.outputs;
+  host_results_ = graph.answers();
   for (const StateSlot& state : graph.states) {
     if (state.unit == Unit::Cpu) host_results_.push_back(state.next);
   }
@@ -217,6 +217,10 @@ void Session::run_stages(vulkan::Recording* recording, const Sizes& sizes, cpu::
       log ? log->time(CallLog::Work::Stage, stage, run_stage) : run_stage();
     }
     evaluate(host_results_, sizes, values, run_node);
+    for (const Assertion& assertion : blueprint_.compilation()->graph.assertions) {
+      if (*values.at(assertion.holds).as<uint8_t>() == 0)
+        fail("{}: {}", describe_ops(blueprint_.program(), assertion.ops), assertion.failure);
+    }
   } catch (const DeviceError&) {
     throw;
   } catch (...) {

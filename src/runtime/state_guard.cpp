@@ -48,7 +48,8 @@ StateGuard::StateGuard(const Blueprint& blueprint, const GpuProgram& gpu,
       gpu_(gpu) {
   const std::vector<bool> on_host = find_host_nodes();
   const std::vector<Check> checks = find_checks();
-  needs_copy_ = !graph_.measured.empty() || !blueprint.bodies().empty() ||
+  needs_copy_ = !graph_.measured.empty() || !graph_.assertions.empty() ||
+                 !blueprint.bodies().empty() ||
                 !std::ranges::all_of(checks, [&](const Check& c) { return on_host[c.index]; });
   if (needs_copy_) return;
 

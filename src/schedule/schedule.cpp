@@ -91,7 +91,7 @@ class Scheduler {
       if (!node.computes()) continue;
       for (const NodeId input : node.inputs) note_read(input, !on_cpu, stage_[id]);
     }
-    for (const NodeId output : graph_.outputs) {
+    for (const NodeId output : graph_.answers()) {
       if (is_on_gpu(graph_.base_of(output)))
         export_output(output);
       else

@@ -12,6 +12,7 @@
 
 #include "cpu/blocks.h"
 #include "cpu/threads.h"
+#include "formats/source.h"
 #include "ir/progress.h"
 #include "ops/table.h"
 #include "reports/plan.h"
@@ -199,6 +200,17 @@ void set_states(Session& session, const std::vector<nb::bytes>& saved) {
   session.set_states(states);
 }
 
+// The path and contents of each, with the model first.
+nb::list files_of(const Session& session) {
+  const Source& source = *session.blueprint().program().source;
+  source.require_unchanged();
+  nb::list all;
+  for (const auto& [path, bytes] : source.files())
+    all.append(nb::make_tuple(path, nb::bytes(bytes.data.data(), bytes.data.size())));
+  source.require_unchanged();
+  return all;
+}
+
 // The name, operator and reason of each op that cannot run, in order.
 auto unsupported_ops(const std::filesystem::path& path) {
   const SourceProgram program = read_program(path, "");
@@ -280,11 +292,7 @@ void define_module(nb::module_& module) {
       .def("run_resident", run_resident)
       .def("states", states_of)
       .def("set_states", set_states)
-      .def("file",
-           [](const Session& self) {
-             const Bytes file = self.file()->contents();
-             return nb::bytes(file.data.data(), file.data.size());
-           })
+      .def("files", files_of)
       .def("reset", &Session::reset, Unlocked())
       .def(
           "plan_json", [](const Session& self) { return reports::plan_of(self).json(); },

@@ -14,7 +14,7 @@ from pumice._warn import warn
 
 Path = str | os.PathLike[str]
 Option = str | int | os.PathLike[str] | Iterable[str] | None
-_PICKLE_VERSION = 1
+_PICKLE_VERSION = 2
 
 
 class TensorInfo(NamedTuple):
@@ -95,6 +95,8 @@ def _restore(saved: dict[str, Any]) -> _Loaded:
     with tempfile.TemporaryDirectory(prefix="pumice-") as folder:
         path = pathlib.Path(folder, os.path.basename(saved["name"]))
         path.write_bytes(saved["file"])
+        for name, contents in saved["weights_files"].items():
+            path.with_name(name).write_bytes(contents)
         loaded = _Loaded(path, options)
     loaded.session.set_states(saved["states"])
     return loaded
@@ -104,7 +106,7 @@ class Model:
     """A loaded model, called as the original was. `pumice.load` and `pumice.compile` make one.
 
     NumPy arrays give NumPy arrays, and PyTorch tensors give tensors. Results own their memory.
-    Calls may come from any thread, and take turns. A pickle holds the file, the options and the
+    Calls may come from any thread, and take turns. A pickle holds the files, the options and the
     state, and is loaded on first use.
     """
 
@@ -168,30 +170,35 @@ class Model:
     def __getstate__(self) -> dict[str, Any]:
         if isinstance(self._held, dict):
             return self._held
+        (_, model), *others = self._held.session.files()
         return {
             "format_version": _PICKLE_VERSION,
             "name": self._name,
             "options": self._options,
-            "file": self._held.session.file(),
+            "file": model,
+            "weights_files": {path.name: contents for path, contents in others},
             "states": self._held.session.states(),
         }
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         if saved["format_version"] > _PICKLE_VERSION:
             raise Error("this model was pickled by a later release of Pumice")
-        self._name, self._options, self._held = saved["name"], saved["options"], saved
+        self._name, self._options = saved["name"], saved["options"]
+        self._held = {"weights_files": {}, **saved}  # Format 1 has none.
         self._lock = threading.Lock()
 
 
 def load(path: Path, **options: Option) -> Model:
     """Opens a file written by `torch.export.save`, or an ExecuTorch .pte, and compiles it.
 
-    The file stays mapped. It may be removed or replaced by a rename, but not overwritten.
+    The file stays mapped, as do the .ptd files that it uses. They may be removed or replaced by a
+    rename, but not overwritten.
 
     Args:
         device: an index or part of a name. Default: the best hardware GPU, or else the CPU.
         compute_units: "all", "gpu_only" or "cpu_only".
         precision: "model" or "fp16".
+        fp32_paths: globs on the paths of modules whose products keep float32 under "fp16".
         weights: "model", "int8" or "int4".
         weight_group_size: how many neighbouring low-bit weights share a scale. Default: 32.
         weights_exempt_paths: globs on the paths of modules whose weights stay as they were saved.

@@ -2,13 +2,16 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <fstream>
 #include <random>
 #include <system_error>
 
+#include "ir/array.h"
 #include "ir/fail.h"
 
 namespace pumice {
@@ -18,25 +21,46 @@ std::string last_error() { return std::generic_category().message(errno); }
 
 }  // namespace
 
-Bytes map_file(const std::filesystem::path& path) {
-  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (file < 0) fail("cannot open {}: {}", path.string(), last_error());
-  const std::shared_ptr<void> closer(nullptr, [file](void*) { close(file); });
+Bytes copy_of(const Bytes& bytes) {
+  const Array copy = Array::allocate(DType::UInt8, {std::ssize(bytes.data)});
+  std::ranges::copy(bytes.data, copy.data);
+  return {{copy.data, bytes.data.size()}, copy.owner};
+}
 
+OpenFile::OpenFile(std::filesystem::path path)
+    : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+  if (descriptor_ < 0) fail("cannot open {}: {}", path_.string(), last_error());
+  closer_ = {nullptr, [descriptor = descriptor_](void*) { close(descriptor); }};
+  opened_ = stamp();
+}
+
+OpenFile::Stamp OpenFile::stamp() const {
   struct stat status = {};
-  if (fstat(file, &status) != 0 || !S_ISREG(status.st_mode)) {
-    fail("cannot open {}: it is not a file", path.string());
-  }
-  const auto size = static_cast<size_t>(status.st_size);
+  if (fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode))
+    fail("cannot open {}: it is not a file", path_.string());
+  return {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+}
+
+bool OpenFile::can_stay_open() const {
+  rlimit limit = {};
+  // A new descriptor has the lowest number that is free.
+  return getrlimit(RLIMIT_NOFILE, &limit) != 0 ||
+         static_cast<rlim_t>(descriptor_) < limit.rlim_cur / 2;
+}
+
+Bytes OpenFile::map() const {
+  const auto size = static_cast<size_t>(opened_.size);
   if (size == 0) return {};
-  void* memory = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
-  if (memory == MAP_FAILED) fail("cannot map {}: {}", path.string(), last_error());
+  void* memory = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor_, 0);
+  if (memory == MAP_FAILED) fail("cannot map {}: {}", path_.string(), last_error());
   Bytes bytes{{static_cast<std::byte*>(memory), size},
               {memory, [size](void* mapping) { munmap(mapping, size); }}};
   if (bytes.text().starts_with("version https://git-lfs"))
-    fail("{} is a Git LFS pointer. Fetch its contents with `git lfs pull`", path.string());
+    fail("{} is a Git LFS pointer. Fetch its contents with `git lfs pull`", path_.string());
   return bytes;
 }
+
+Bytes map_file(const std::filesystem::path& path) { return OpenFile(path).map(); }
 
 void write_file(const std::filesystem::path& path, std::initializer_list<std::string_view> parts) {
   namespace fs = std::filesystem;

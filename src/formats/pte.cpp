@@ -13,14 +13,14 @@ std::string_view identifier_of(const Bytes& file) {
   return file.data.size() < 2 * kSize ? "" : file.text().substr(kSize, kSize);
 }
 
-pte::File open_program(const Bytes& file, const std::filesystem::path& path) {
+pte::File open_program(const Bytes& file, Source* source) {
   if (identifier_of(file).starts_with("FT")) {
     fail("this is an ExecuTorch weights file. Give the .pte, and keep this file beside it");
   }
   if (identifier_of(file).starts_with("BP")) {
     fail("this is an ExecuTorch program bundled with tests. Give the .pte that it was made from");
   }
-  return {file, path};
+  return {file, source};
 }
 
 std::vector<std::string> names_in(const pte::File& file) {
@@ -45,12 +45,11 @@ bool is_executorch_file(const Bytes& file) {
 }
 
 std::vector<std::string> pte_method_names(const Bytes& file) {
-  return names_in(open_program(file, {}));
+  return names_in(open_program(file, nullptr));
 }
 
-SourceProgram read_pte(const Bytes& bytes, const std::filesystem::path& path,
-                       const std::string& name) {
-  pte::File file = open_program(bytes, path);
+SourceProgram read_pte(const Bytes& bytes, Source* source, const std::string& name) {
+  pte::File file = open_program(bytes, source);
   const std::vector<std::string> names = names_in(file);
   const std::string unnamed = names.size() == 1 ? names[0] : "forward";
   const auto chosen = std::ranges::find(names, name.empty() ? unnamed : name);

@@ -14,8 +14,8 @@ bool is_executorch_file(const Bytes& file);
 std::vector<std::string> pte_method_names(const Bytes& file);
 
 /// Reads the method called `name`; if that is empty, "forward" or else the only one. Weights stay
-/// inside `file`, or inside the .ptd files beside `path`.
-SourceProgram read_pte(const Bytes& file, const std::filesystem::path& path = {},
-                       const std::string& name = {});
+/// inside `file`, or inside .ptd files, which are added to `source`. That is null if `file` lies in
+/// no folder.
+SourceProgram read_pte(const Bytes& file, Source* source, const std::string& name);
 
 }  // namespace pumice

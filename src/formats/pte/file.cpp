@@ -1,9 +1,6 @@
 #include "formats/pte/file.h"
 
 #include <algorithm>
-#include <set>
-
-#include "ir/array.h"
 
 namespace pumice::pte {
 namespace {
@@ -46,9 +43,9 @@ std::map<std::string, Located> index_of(const Root& root, const Bytes& file, con
   return index;
 }
 
-std::map<std::string, Located> read_weights_file(const std::filesystem::path& path) {
+std::map<std::string, Located> read_weights_file(const Bytes& file,
+                                                 const std::filesystem::path& path) {
   constexpr uint64_t kSegmentsField = 32;
-  const Bytes file = map_file(path);
   if (!has_mark(file, 4, "FT01FH01")) fail("it is not a weights file");
   const auto& root = verified<schema::Weights>(file, "its index");
   return index_of(root, file, rest_of(file, read_at<uint64_t>(file, kSegmentsField), "its data"),
@@ -66,10 +63,7 @@ Bytes part_of(const Bytes& whole, uint64_t offset, uint64_t size, std::string_vi
 }
 
 Bytes aligned(const Bytes& bytes, size_t alignment) {
-  if (reinterpret_cast<uintptr_t>(bytes.data.data()) % alignment == 0) return bytes;
-  const Array copy = Array::allocate(DType::UInt8, {std::ssize(bytes.data)});
-  std::ranges::copy(bytes.data, copy.data);
-  return {{copy.data, bytes.data.size()}, copy.owner};
+  return reinterpret_cast<uintptr_t>(bytes.data.data()) % alignment == 0 ? bytes : copy_of(bytes);
 }
 
 std::string name_of(const flatbuffers::String* text) {
@@ -79,8 +73,10 @@ std::string name_of(const flatbuffers::String* text) {
   return name;
 }
 
-File::File(const Bytes& bytes, std::filesystem::path path)
-    : bytes_(aligned(bytes, kTableAlignment)), path_(std::move(path)) {
+File::File(const Bytes& bytes, Source* source)
+    : bytes_(aligned(bytes, kTableAlignment)),
+      source_(source),
+      path_(source ? source->model().path : "") {
   constexpr uint64_t kSizeField = 16;
   constexpr uint64_t kSegmentsField = 24;
   if (!has_mark(bytes_, 4, "ET12")) {
@@ -135,18 +131,13 @@ Located File::payload_of(const schema::Delegate& delegate) const {
 }
 
 // A program does not record the names of its weights files.
-void File::open_weights_files() {
-  std::set<std::filesystem::path> paths;
-  std::error_code error;
-  const std::filesystem::path folder = path_.has_parent_path() ? path_.parent_path() : ".";
-  for (std::filesystem::directory_iterator entry(folder, error), end;
-       !path_.empty() && !error && entry != end; entry.increment(error)) {
-    if (entry->path().extension() == ".ptd") paths.insert(entry->path());
-  }
-  weights_files_.emplace();
-  for (const std::filesystem::path& path : paths) {
+void File::survey_weights_files() {
+  holders_.emplace();
+  if (!source_) return;
+  for (const std::filesystem::path& path : source_->neighbours(".ptd")) {
     try {
-      weights_files_->push_back(read_weights_file(path));
+      for (const auto& [key, _] : read_weights_file(map_file(path), path))
+        (*holders_)[key].push_back(path);
     } catch (const Error& fault) {
       const std::string message = fmt::format("{}: {}", path.filename().string(), fault.what());
       // Another model's weights must not stand in for this one's.
@@ -156,28 +147,38 @@ void File::open_weights_files() {
   }
 }
 
-Located File::named(const std::string& key) {
-  if (named_.contains(key)) return named_.at(key);
-  if (!weights_files_) open_weights_files();
-  std::vector<Located> found;
-  for (const Index& index : *weights_files_) {
-    if (!index.contains(key)) continue;
-    found.push_back(index.at(key));
-    if (found.back().path.stem() == path_.stem()) return found.back();
-  }
-  if (found.empty()) {
+std::filesystem::path File::weights_file_with(const std::string& key) {
+  if (!holders_) survey_weights_files();
+  const std::vector<std::filesystem::path>& paths = (*holders_)[key];
+  if (paths.empty()) {
     fail<Refusal>(
         "it needs the weight {:?} from a .ptd file, and none beside it has that. Put the .ptd "
         "that was exported with it in the same folder{}",
         key, weights_faults_);
   }
-  for (const Located& other : std::span(found).subspan(1)) {
-    if (other.bytes.text() == found[0].bytes.text()) continue;
+  for (const std::filesystem::path& path : paths) {
+    if (path.stem() == path_.stem()) return path;
+  }
+  const auto value_in = [&](const std::filesystem::path& path) {
+    return read_weights_file(map_file(path), path)[key].bytes;
+  };
+  for (const std::filesystem::path& other : std::span(paths).subspan(1)) {
+    if (value_in(other).text() == value_in(paths[0]).text()) continue;
     fail<Refusal>("{} and {} have different values for the weight {:?}. Rename the right one to {}",
-                  found[0].path.filename().string(), other.path.filename().string(), key,
+                  paths[0].filename().string(), other.filename().string(), key,
                   path_.stem().string() + ".ptd");
   }
-  return found[0];
+  return paths[0];
+}
+
+Located File::named(const std::string& key) {
+  if (named_.contains(key)) return named_.at(key);
+  const std::filesystem::path path = weights_file_with(key);
+  if (!weights_files_.contains(path))
+    weights_files_[path] = read_weights_file(source_->add(path), path);
+  const Index& index = weights_files_.at(path);
+  if (!index.contains(key)) fail("{} was replaced while it was being read", path.string());
+  return index.at(key);
 }
 
 std::vector<const schema::Instruction*> instructions_of(const schema::Method& method) {

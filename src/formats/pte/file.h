@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/bytes.h"
+#include "formats/source.h"
 #include "ir/fail.h"
 #include "schemas/program.h"
 
@@ -81,7 +81,8 @@ struct Located {
 
 class File {
  public:
-  File(const Bytes& bytes, std::filesystem::path path);
+  /// `source` gives the weights files. It is null if `bytes` lie in no folder.
+  File(const Bytes& bytes, Source* source);
 
   std::vector<const schema::Method*> methods() const { return items_of(program_->methods()); }
   /// From the start of a tensor's saved elements onwards; nothing if it has none.
@@ -95,14 +96,18 @@ class File {
   Located locate(const Bytes& part) const;
   Bytes segment(int64_t position) const;
   Bytes inline_blob(const schema::Blob& blob) const;
-  void open_weights_files();
+  void survey_weights_files();
+  std::filesystem::path weights_file_with(const std::string& key);
 
   Bytes bytes_;
+  Source* source_;
   std::filesystem::path path_;
   Bytes segments_;
   const schema::Program* program_;
   Index named_;
-  std::optional<std::vector<Index>> weights_files_;
+  /// For each key, the .ptd files that have it. Some may be other models'.
+  std::optional<std::map<std::string, std::vector<std::filesystem::path>>> holders_;
+  std::map<std::filesystem::path, Index> weights_files_;  // those in use
   std::string weights_faults_;
 };
 

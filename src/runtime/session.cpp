@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/blocks.h"
+#include "formats/source.h"
 #include "ir/progress.h"
 #include "runtime/devices.h"
 #include "runtime/inputs.h"
@@ -12,7 +13,6 @@ namespace pumice {
 
 Session::Session(const std::filesystem::path& path, const Options& options) try
     : Session(path, options, choose_adapter(options)) {
-  file_ = std::make_unique<OpenFile>(path);
 } catch (const std::bad_alloc&) {
   fail("{}: out of host memory", path.string());
 }
@@ -75,7 +75,7 @@ void Session::adopt_compilation() {
 }
 
 void Session::require_weights() const {
-  if (file_) file_->require_unchanged();
+  if (const auto& source = blueprint_.program().source) source->require_unchanged();
 }
 
 void Session::store_states(const std::vector<Array>& states) {

@@ -4,7 +4,6 @@
 
 #include "runtime/call_log.h"
 #include "runtime/gpu_program.h"
-#include "runtime/open_file.h"
 #include "runtime/state_guard.h"
 
 namespace pumice {
@@ -37,8 +36,6 @@ class Session {
   /// The buffers that calls change, in a fixed order.
   std::vector<Array> states();
   void set_states(const std::vector<Array>& states);
-  /// Null unless it was loaded from one.
-  const OpenFile* file() const { return file_.get(); }
 
   /// It may change in a call, if a kernel for new sizes is rejected; hold `lock` to read it
   /// meanwhile.
@@ -69,7 +66,6 @@ class Session {
   Blueprint& blueprint_;
   std::map<const Graph*, std::unique_ptr<Session>> bodies_;
   std::shared_ptr<vulkan::Device> device_;
-  std::unique_ptr<OpenFile> file_;
   bool is_adopted_ = false;
   bool calls_read_file_ = false;
   std::unique_ptr<GpuProgram> gpu_;

@@ -17,9 +17,10 @@ std::string item_type(int bytes) {
   return bytes == kWordBytes ? "uint" : fmt::format("uvec{}", bytes / kWordBytes);
 }
 
-int64_t checked_int32(int64_t value) {
-  if (std::abs(value) > std::numeric_limits<int32_t>::max()) fail("an index does not fit 32 bits");
-  return value;
+// Terms may wrap, as long as their sum is a position that exists.
+std::string wrapped(int64_t value) {
+  return std::abs(value) <= std::numeric_limits<int32_t>::max() ? std::to_string(value)
+                                                                : literal(value, DType::Int32);
 }
 
 ScalarId checked_scalar(const Kernel& kernel, int variable) {
@@ -52,6 +53,8 @@ std::string Memory::declarations() const {
   for (size_t i = 0; i < kernel_.pushed_offsets.size(); ++i)
     text += fmt::format("  int offset{};\n", i);
   for (const int symbol : kernel_.pushed_symbols) text += fmt::format("  int size{};\n", symbol);
+  for (const int symbol : is_wide ? kernel_.pushed_symbols : std::vector<int>())
+    text += fmt::format("  int high_size{};\n", symbol);
   text += "};\n";
   for (const auto& [binding, bytes] : views_) {
     const Binding& use = kernel_.bindings[binding];
@@ -81,6 +84,7 @@ std::string Emitter::atom(const Atom& atom, int lane) {
     if (atom.id >= index_id::kFirstLoaded) return value(checked_scalar(kernel_, atom.id), lane);
     return kNames.at(atom.id - index_id::kBatch);
   }
+  if (memory_.is_wide) return convert(wide_atom(atom, lane), DType::Int64, DType::Int32);
   const std::string a = integer(atom.a, lane);
   if (atom.kind == Atom::Kind::IsNegative) return fmt::format("int({} < 0)", a);
   // Unsigned division is the cheaper kind, and GLSL defines no other for negative numbers.
@@ -89,6 +93,30 @@ std::string Emitter::atom(const Atom& atom, int lane) {
   if (atom.kind == Atom::Kind::FloorDiv) function = is_unsigned ? "DIVIDE" : "floor_div";
   if (atom.kind == Atom::Kind::Mod) function = is_unsigned ? "DIVIDE_REST" : "floor_mod";
   return fmt::format("{}({}, {})", function, a, integer(atom.b, lane));
+}
+
+std::string Emitter::wide_atom(const Atom& atom, int lane) {
+  using enum Atom::Kind;
+  if (atom.kind == Symbol) return fmt::format("uvec2(size{0}, high_size{0})", atom.id);
+  if (atom.kind == Index) return fmt::format("to_int64({})", this->atom(atom, lane));
+  const std::string a = wide_integer(atom.a, lane);
+  if (atom.kind == IsNegative) return fmt::format("uvec2(is_negative({}), 0)", a);
+  const char* function = atom.kind == Min ? "op_min" : "op_max";
+  if (atom.kind == FloorDiv) function = "floor_div";
+  if (atom.kind == Mod) function = "floor_mod";
+  return fmt::format("{}({}, {})", function, a, wide_integer(atom.b, lane));
+}
+
+std::string Emitter::wide_integer(const Expr& expr, int lane) {
+  const Expr fixed = expr.with_index(index_id::kLane, lane);
+  std::string sum = literal(fixed.offset(), DType::Int64);
+  for (const Term& term : fixed.terms()) {
+    std::string product = literal(term.coefficient, DType::Int64);
+    for (const AtomPtr& factor : term.factors)
+      product = apply(MapOp::Mul, DType::Int64, {product, wide_atom(*factor, lane)});
+    sum = apply(MapOp::Add, DType::Int64, {sum, product});
+  }
+  return sum;
 }
 
 std::string Emitter::integer(const Expr& expr, int lane) {
@@ -104,12 +132,11 @@ std::string Emitter::integer(const Expr& expr, int lane) {
       factors.push_back(atom(*factor, lane));
       indices |= factor->indices;
     }
-    if (term.coefficient != 1) factors.push_back(std::to_string(checked_int32(term.coefficient)));
+    if (term.coefficient != 1) factors.push_back(wrapped(term.coefficient));
     ((indices >> index_id::kColumn & 1) != 0 ? looping : terms)
         .push_back(fmt::format("{}", fmt::join(factors, " * ")));
   }
-  if (fixed.offset() != 0 || fixed.is_constant())
-    terms.push_back(std::to_string(checked_int32(fixed.offset())));
+  if (fixed.offset() != 0 || fixed.is_constant()) terms.push_back(wrapped(fixed.offset()));
   if (!looping.empty()) terms.push_back(fmt::format("({})", fmt::join(looping, " + ")));
   return fmt::format("{}", fmt::join(terms, " + "));
 }
@@ -119,7 +146,7 @@ std::string Emitter::condition(const Expr& expr, int lane) {
   if (fixed.is_constant()) return fixed != 0 ? "true" : "false";
   const Term& term = fixed.terms()[0];
   const auto is_test = [](const AtomPtr& factor) { return factor->kind == Atom::Kind::IsNegative; };
-  if (fixed.terms().size() > 1 || fixed.offset() != 0 ||
+  if (memory_.is_wide || fixed.terms().size() > 1 || fixed.offset() != 0 ||
       !std::ranges::all_of(term.factors, is_test)) {
     return integer(fixed, lane) + " != 0";
   }
@@ -186,7 +213,12 @@ Texts Emitter::words(ScalarId id, DType stored) {
       lanes_ * size_of(stored) >= kWordBytes && !varies_by_lane(scalar.guard)) {
     if (const auto index = vector_index(scalar.index)) return load_words(scalar, *index, lanes_, 0);
   }
+  if (std::ranges::count(kernel_.watched_operands, id) != 0) watch("operand", all_lanes(id));
   return pack(all_lanes(id), stored);
+}
+
+void Emitter::watch(const char* what, const Texts& values) {
+  for (const std::string& value : values) line("watch(least_for_{}, {});", what, value);
 }
 
 std::string Emitter::value(ScalarId id, int lane) {
@@ -242,6 +274,8 @@ std::string Emitter::compute_lane(const Scalar& scalar, int lane) {
   switch (scalar.kind) {
     case Kind::Accumulator: return fmt::format("results[{}]", integer(scalar.index, lane));
     case Kind::Index:
+      if (memory_.is_wide)
+        return convert(wide_integer(scalar.index, lane), DType::Int64, scalar.dtype);
       return convert("(" + integer(scalar.index, lane) + ")", DType::Int32, scalar.dtype);
     case Kind::Load:
       return unpack(load_words(scalar, scalar.index, 1, lane), 0,
@@ -325,6 +359,7 @@ void Emitter::store(const Store& store, int count) {
   Texts in_range;
   for (const ScalarId index : store.checked) in_range.push_back(value(index, 0) + "_checked >= 0");
   if (!in_range.empty()) open(fmt::format("if ({})", fmt::join(in_range, " && ")));
+  if (store.is_watched) watch("store", part(all_lanes(store.value), 0, count));
   if (store.combine) {
     combine_atomically(store);
   } else if (const auto index = vector_index(store.offset)) {

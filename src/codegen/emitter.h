@@ -12,8 +12,11 @@ namespace pumice::glsl {
 /// would change nothing else.
 class Memory {
  public:
-  Memory(const Kernel& kernel, const std::vector<Buffer>& buffers)
-      : kernel_(kernel), buffers_(buffers) {}
+  Memory(const Kernel& kernel, const std::vector<Buffer>& buffers, bool is_wide = false)
+      : is_wide(is_wide), kernel_(kernel), buffers_(buffers) {}
+
+  /// Whether sizes are pushed, and computed with, in 64 bits.
+  const bool is_wide;
 
   DType stored_type(BufferId buffer) const { return buffers_[buffer].type.dtype; }
   /// Item `index` of `buffer`, seen as an array of items of `bytes` each.
@@ -66,6 +69,9 @@ class Emitter {
 
  private:
   std::string atom(const Atom& atom, int lane);
+  std::string wide_atom(const Atom& atom, int lane);
+  std::string wide_integer(const Expr& expr, int lane);
+  void watch(const char* what, const Texts& values);
   bool varies_by_lane(const Expr& expr) const;
   /// If the lanes at `offset` are neighbours and aligned, the number of the vector that they make.
   /// Each run of `repeats` lanes shares an element, as weights that are packed in one word do.

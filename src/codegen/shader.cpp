@@ -128,7 +128,7 @@ bool uses_subgroups(const Kernel& kernel, const Tile& tile, const DeviceProfile&
 }
 
 std::string tile_settings(const Kernel& kernel, const Tile& tile, const DeviceProfile& profile) {
-  const MatrixShape fragment = fragment_of(kernel, profile);
+  const MatrixShape fragment = fragment_of(kernel.uses_matrix_units, profile);
   std::string text;
   for (const auto& [name, value] : std::initializer_list<std::pair<const char*, int>>{
            {"TILE_ROWS", tile.rows},
@@ -177,7 +177,8 @@ std::string filled_template(const Kernel& kernel, const Tile& tile, const Device
     return text + (tile.depth == 0 ? embedded::matmul_registers : embedded::matmul);
   }
   if (const auto* attention = std::get_if<prim::Attention>(&kernel.primitive)) {
-    const int multiple = attention_head_multiple(kernel, profile);
+    const int multiple = attention_head_multiple(fragment_of(kernel.uses_matrix_units, profile),
+                                                 kernel.operand_lanes);
     return text + extent("KEYS", kernel.keys) +
            define("PADDED_DEPTH", round_up(kernel.depth.offset(), multiple)) +
            define("PADDED_COLUMNS", round_up(kernel.columns.offset(), multiple)) +
@@ -197,6 +198,24 @@ std::string filled_template(const Kernel& kernel, const Tile& tile, const Device
   }
   return text + define("DESCENDING", std::get<prim::Sort>(kernel.primitive).descending) +
          embedded::sort;
+}
+
+// A thread reports once, when the template's own `main` has returned.
+std::string reporting_overflow(const Kernel& kernel, glsl::Memory& memory,
+                               const std::string& body) {
+  std::string reports;
+  const auto report = [&](const char* what, size_t offset) {
+    reports += fmt::format("  if (overflowed(least_for_{})) {} = uvec4(1);\n", what,
+                           memory.item(kernel.fault_buffer.value(), kVectorBytes,
+                                       std::to_string(offset / kVectorBytes)));
+  };
+  if (std::ranges::any_of(kernel.stores, &Store::is_watched))
+    report("store", offsetof(FaultRecord, store_overflowed));
+  if (!kernel.watched_operands.empty())
+    report("operand", offsetof(FaultRecord, operand_overflowed));
+  if (reports.empty()) return body;
+  return embedded::overflow + define("main", "work") + body +
+         fmt::format("#undef main\nvoid main() {{\n  work();\n{}}}\n", reports);
 }
 
 std::string preamble(const Kernel& kernel, int threads, const Shader& shader,
@@ -234,20 +253,20 @@ std::string preamble(const Kernel& kernel, int threads, const Shader& shader,
 }  // namespace
 
 Shader generate_shader(const Kernel& kernel, const Tile& tile, const std::vector<Buffer>& buffers,
-                       const DeviceProfile& profile) {
+                       const DeviceProfile& profile, bool is_wide) {
   const bool is_rows = kernel.kind == Template::Rows;
   const bool in_subgroups = uses_subgroups(kernel, tile, profile);
   Shader shader{.bindings = static_cast<int>(kernel.bindings.size()),
-                .push_constant_bytes = 4 * static_cast<int>(1 + kernel.pushed_offsets.size() +
-                                                            kernel.pushed_symbols.size()),
+                .push_constant_bytes = kernel.push_constant_bytes(is_wide),
                 .subgroup_size = in_subgroups ? profile.subgroup_size : 0,
                 .uses_matrix_units = kernel.uses_matrix_units};
-  glsl::Memory memory(kernel, buffers);
-  const std::string body = is_rows
-                               ? glsl::generate_rows(kernel, tile, profile.subgroup_size, memory)
-                               : filled_template(kernel, tile, profile, memory);
-  shader.source =
-      preamble(kernel, tile.threads, shader, memory) + embedded::ops + embedded::int64 + body;
+  glsl::Memory memory(kernel, buffers, is_wide);
+  const std::string body =
+      reporting_overflow(kernel, memory,
+                         is_rows ? glsl::generate_rows(kernel, tile, profile.subgroup_size, memory)
+                                 : filled_template(kernel, tile, profile, memory));
+  shader.source = preamble(kernel, tile.threads, shader, memory) + embedded::ops + embedded::int64 +
+                  (is_wide ? embedded::wide_integers : "") + body;
   return shader;
 }
 

@@ -16,8 +16,9 @@ struct Shader {
   bool uses_matrix_units = false;
 };
 
+/// With `is_wide`, it computes with sizes in 64 bits.
 Shader generate_shader(const Kernel& kernel, const Tile& tile, const std::vector<Buffer>& buffers,
-                       const DeviceProfile& profile);
+                       const DeviceProfile& profile, bool is_wide);
 
 /// One subgroup writes 32 words, which are all 1 if the matrix_registers tier can be used.
 Shader fragment_probe_shader();

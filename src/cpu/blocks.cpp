@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -24,6 +25,8 @@ const SimdLoops& simd() {
 }
 
 namespace {
+
+constexpr size_t kLargestSerialCopy = size_t{3} << 18;
 
 template <typename To, typename From>
 To narrow(From value) {
@@ -186,16 +189,10 @@ template void write_block(const double*, int, DType, std::byte*);
 template void write_block(const int64_t*, int, DType, std::byte*);
 
 void convert_into(const Array& source, DType dtype, std::byte* out) {
-  constexpr size_t kLargestSerialCopy = size_t{3} << 18;
   if (source.size() == 0) return;
   if (dtype == source.dtype && source.is_contiguous() && source.nbytes() <= kLargestSerialCopy) {
     std::memcpy(out, source.data, source.nbytes());
     return;
-  }
-  if (source.dtype == DType::Float32 && dtype == DType::Float16 && source.is_contiguous() &&
-      source.nbytes() <= kLargestSerialCopy) {
-    return simd().to_half(source.as<float>(), reinterpret_cast<uint16_t*>(out),
-                          static_cast<int>(source.size()));
   }
   const BlockReader reader(source);
   const auto width = static_cast<int64_t>(size_of(dtype));
@@ -206,6 +203,24 @@ void convert_into(const Array& source, DType dtype, std::byte* out) {
       write_block(reader.read(start, count, scratch.data()), count, dtype, out + start * width);
     });
   });
+}
+
+bool round_to_half(const Array& source, std::byte* out) {
+  auto* halves = reinterpret_cast<uint16_t*>(out);
+  const auto convert = [](const float* x, uint16_t* to, int count) {
+    simd().to_half(x, to, count);
+    return std::none_of(x, x + count,
+                        [](float v) { return std::abs(v) >= 65520 && std::isfinite(v); });
+  };
+  if (source.is_contiguous() && source.nbytes() <= kLargestSerialCopy)
+    return convert(source.as<float>(), halves, static_cast<int>(source.size()));
+  const BlockReader reader(source);
+  std::atomic<bool> all_fit = true;
+  for_each_block(source.size(), [&](int64_t start, int count) {
+    std::array<float, kBlock> scratch;
+    if (!convert(reader.read(start, count, scratch.data()), halves + start, count)) all_fit = false;
+  });
+  return all_fit;
 }
 
 Array dense(const Array& source, DType dtype) {

@@ -54,6 +54,8 @@ void write_block(const T* values, int count, DType dtype, std::byte* out);
 
 /// Copies `source` to dense memory as `dtype`.
 void convert_into(const Array& source, DType dtype, std::byte* out);
+/// The same from float32 to float16. False if a finite element is beyond its range.
+bool round_to_half(const Array& source, std::byte* out);
 /// `source` as a row-major array of `dtype`, which is `source` itself if it is one.
 Array dense(const Array& source, DType dtype);
 inline Array dense(const Array& source) { return dense(source, source.dtype); }

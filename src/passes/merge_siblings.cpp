@@ -69,13 +69,14 @@ struct Family {
 std::map<NodeId, Family> find_families(const Graph& graph, const Settings& settings) {
   constexpr size_t kMostGates = 8;  // for one input, which bounds the search for pairs
   const Consumers consumers = graph.consumers();
-  using Key = std::pair<NodeId, bool>;  // the input, and whether the weights are quantised
+  // The input, and whether the weights are quantised or rounded.
+  using Key = std::tuple<NodeId, bool, bool>;
   std::map<Key, std::vector<Sibling>> plain;
   std::map<Key, std::vector<NodeId>> unpaired;
   std::map<NodeId, Family> families;
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (!is_layer(graph, id) || consumers[id].empty()) continue;
-    const Key key{graph[id].inputs[0], settings.quantizes(graph[id])};
+    const Key key{graph[id].inputs[0], settings.quantizes(graph[id]), settings.rounds(graph[id])};
     NodeId last = id;
     if (const NodeId reader = consumers[id][0];
         consumers[id].size() == 1 && reader != kNoNode && graph[reader].is(MapOp::Add) &&

@@ -55,7 +55,7 @@ Graph pack_weights(const Graph& graph, const DeviceProfile& profile, const Setti
     Value b = transpose(site.inputs[1], last - 1, last);
     const NodeId stored = graph.base_of(site.node.inputs[1]);
     const bool pairs = profile.features.matrix_registers && is_weight(b) &&
-                       (settings.half_precision || b.dtype() == DType::Float16) &&
+                       (settings.rounds(site.node) || b.dtype() == DType::Float16) &&
                        depth % kStep == 0 && b.shape(-2).offset() % 2 == 0 &&
                        !tables.contains(stored) &&
                        graph[stored].type.size().hint() * 2 > b.type().size().hint();

@@ -1,5 +1,5 @@
-// Rewrites of the primitive graph. None moves work across units, and only quantising changes a
-// result.
+// Rewrites of the primitive graph. None moves work across units, and only quantising and half
+// precision change a result.
 #pragma once
 
 #include <set>
@@ -11,17 +11,21 @@ namespace pumice::passes {
 
 /// What the user chose of how numbers are stored.
 struct Settings {
+  /// Whether float32 products round their operands to half precision, those of `float32_ops` aside.
   bool half_precision = false;
+  std::set<int> float32_ops;
   /// The source ops whose weights are stored in `weight_bits`, with a scale for each group.
   std::set<int> quantized_ops;
   int weight_bits = 0;
   int group_size = 0;
 
   bool quantizes(const Node& node) const;
+  /// For a product.
+  bool rounds(const Node& node) const;
 };
 
 /// Runs the passes below in order. After it, GPU nodes are only those that kernels exist for.
-Graph optimize(Graph graph, const DeviceProfile& profile, const Settings& settings);
+Graph optimize(Graph graph, const DeviceProfile& profile, Settings settings);
 
 /// Equal nodes become one.
 Graph share_duplicates(const Graph& graph);
@@ -38,7 +42,8 @@ Graph merge_siblings(const Graph& graph, const Settings& settings);
 /// Convolutions become matrix products of a view of patches, or, if depthwise, direct sums.
 Graph expand_convolutions(const Graph& graph);
 /// Cuts tables and weights that exceed the binding range into parts, by rows.
-Graph split_large_weights(const Graph& graph, const DeviceProfile& profile, bool half_precision);
+Graph split_large_weights(const Graph& graph, const DeviceProfile& profile,
+                          const Settings& settings);
 /// Products that suit no template (integers, outer products, very wide heads) become sums.
 Graph expand_products(const Graph& graph, const DeviceProfile& profile);
 /// Attention over a cache gains a fifth input, [batch..., L, 1]: how far its mask lets a query see.
@@ -50,9 +55,8 @@ Graph pack_weights(const Graph& graph, const DeviceProfile& profile, const Setti
 /// Rounds weights to few bits. With `in_kernels`, the GPU stores only those bits and decodes them
 /// as it reads; any later rewrite would fold the decoding again.
 Graph quantize_weights(const Graph& graph, const Settings& settings, bool in_kernels);
+/// A bound on the weights of a quantised matrix, from the step and base of each of its groups.
+double largest_low_bit_weight(const Array& lines, const Settings& settings);
 /// Decides where each state lives, and gives those on the GPU a node that writes them.
 void place_state(Graph& graph);
-/// Marks the float32 values that the GPU stores in half precision.
-void choose_half_storage(Graph& graph);
-
 }  // namespace pumice::passes

@@ -1,9 +1,11 @@
 // Each group of a weight's row becomes unsigned codes, with a step and a base in bfloat16:
 // weight = code * step + base. docs/llm.md describes the format.
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <map>
 
+#include "cpu/blocks.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -131,6 +133,15 @@ bool Settings::quantizes(const Node& node) const {
   const auto is_chosen = [&](int op) { return quantized_ops.contains(op); };
   return node.is<prim::Matmul, prim::Gather>() && node.computes() && is_floating(node.type.dtype) &&
          node.type.dtype != DType::Float64 && std::ranges::any_of(node.origin.ops, is_chosen);
+}
+
+double largest_low_bit_weight(const Array& lines, const Settings& settings) {
+  const Array pairs = cpu::dense(lines, DType::Float32);
+  const auto largest_code = static_cast<float>((1 << settings.weight_bits) - 1);
+  float largest = 0;
+  for (const float* at = pairs.as<float>(); at != pairs.as<float>() + pairs.size(); at += 2)
+    largest = std::max({largest, std::abs(at[1]), std::abs(at[1] + at[0] * largest_code)});
+  return largest;
 }
 
 Graph quantize_weights(const Graph& graph, const Settings& settings, bool in_kernels) {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "passes/passes.h"
+#include "passes/half_precision.h"
 
 namespace pumice::passes {
 
@@ -81,14 +81,20 @@ Value without_repeats(Value x) {
   return shape == x.shape() ? x : reindex({x.graph, graph.base_of(x.id)}, shape, map.coordinates);
 }
 
-Graph optimize(Graph graph, const DeviceProfile& profile, const Settings& settings) {
+Graph optimize(Graph graph, const DeviceProfile& profile, Settings settings) {
+  std::set<int> convolutions;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const std::vector<int>& ops = graph[id].origin.ops;
+    if (graph[id].is<prim::Convolution>()) convolutions.insert(ops.begin(), ops.end());
+  }
+  if (settings.half_precision) settings.float32_ops.merge(find_exact_products(graph));
   graph = share_duplicates(graph);
   graph = recognize_attention(graph);
   graph = sink_views(graph);
   graph = fold_batch_norms(graph, settings);
   graph = merge_siblings(graph, settings);
   graph = expand_convolutions(graph);
-  graph = split_large_weights(graph, profile, settings.half_precision);
+  graph = split_large_weights(graph, profile, settings);
   graph = expand_products(graph, profile);
   graph = bound_attention(graph);
   graph = sink_views(graph);
@@ -97,7 +103,7 @@ Graph optimize(Graph graph, const DeviceProfile& profile, const Settings& settin
   graph = share_duplicates(graph);
   if (!settings.quantized_ops.empty()) graph = quantize_weights(graph, settings, true);
   place_state(graph);
-  if (settings.half_precision) choose_half_storage(graph);
+  if (settings.half_precision) choose_half_storage(graph, profile, settings, convolutions);
   verify(graph);
   return graph;
 }

@@ -1,15 +1,14 @@
 #include <algorithm>
 
-#include "passes/passes.h"
+#include "passes/half_precision.h"
 #include "passes/rewrite.h"
 
 namespace pumice::passes {
 namespace {
 
 // The parts of a constant along `axis`, each stored by itself. Just the constant, if it fits.
-Values parts_of(Value weights, int axis, int64_t most_bytes, bool half_precision) {
+Values parts_of(Value weights, int axis, int64_t most_bytes, bool halved) {
   constexpr int64_t kVector = 8;
-  const bool halved = half_precision && weights.dtype() == DType::Float32;
   const int64_t bytes = weights.type().nbytes().hint() / (halved ? 2 : 1);
   const int64_t stored = (*weights.graph)[weights.graph->base_of(weights.id)].type.nbytes().hint();
   if (!weights.node().is_constant || std::min(bytes, stored) <= most_bytes) return {weights};
@@ -53,19 +52,22 @@ Value gather_from_parts(const Site& site, const Values& parts) {
 
 }  // namespace
 
-Graph split_large_weights(const Graph& graph, const DeviceProfile& profile, bool half_precision) {
+Graph split_large_weights(const Graph& graph, const DeviceProfile& profile,
+                          const Settings& settings) {
+  const std::set<NodeId> tied = find_tied_tables(graph, settings);
   const int64_t most_bytes =
       std::min(profile.limits.binding_bytes, profile.limits.allocation_bytes);
   return rewrite(graph, [&](const Site& site) {
     if (!site.on_gpu()) return site.unchanged();
     if (const auto* lookup = site.node.as<prim::Gather>();
         lookup && !lookup->source.coordinates[0]) {
-      const Values parts = parts_of(site.inputs[0], 0, most_bytes, half_precision);
+      const Values parts = parts_of(site.inputs[0], 0, most_bytes,
+                                    tied.contains(graph.base_of(site.node.inputs[0])));
       if (parts.size() > 1) return gather_from_parts(site, parts);
     } else if (site.node.is<prim::Matmul>() && site.inputs[1].node().is_constant) {
       const int last = site.node.type.rank() - 1;
-      Values parts =
-          parts_of(transpose(site.inputs[1], last - 1, last), last - 1, most_bytes, half_precision);
+      Values parts = parts_of(transpose(site.inputs[1], last - 1, last), last - 1, most_bytes,
+                              settings.rounds(site.node));
       if (parts.size() == 1) return site.unchanged();
       for (Value& piece : parts) piece = matmul(site.inputs[0], transpose(piece, last - 1, last));
       return concat(parts, last);

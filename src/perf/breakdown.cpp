@@ -9,7 +9,7 @@ using Kind = Step::Kind;
 Breakdown::Breakdown(const Session& session, const TimedCall& call, const Sizes& sizes)
     : plan_(Json::parse(reports::plan_of(session).json())), sizes_(sizes) {
   int next = 0;
-  number_kernels(session.blueprint(), next);
+  number_kernels(session.latest_blueprint(), next);
   std::map<std::tuple<Kind, const Blueprint*, std::vector<int>>, size_t> positions;
   for (size_t i = 0; i < call.steps.size(); ++i) {
     const Step& step = call.steps[i];

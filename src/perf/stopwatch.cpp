@@ -71,7 +71,7 @@ TimedCall Stopwatch::call(vulkan::Timing timing) {
                     }});
   start = Clock::now();
   // Asking to inspect refuses empty inputs, whose calls have nothing to time.
-  outputs_ = session_.run(inputs, {}, [](const Session::Inspection&) {});
+  outputs_ = session_.run(inputs, {}, [](const Inspection&) {});
   timed.duration = microseconds(Clock::now() - start - reading);
   return timed;
 }

@@ -3,6 +3,8 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <cctype>
+#include <cstring>
 
 namespace pumice {
 namespace {
@@ -13,11 +15,6 @@ bool matches_class(const std::string& entry, const SourceOp& op) {
   return std::ranges::any_of(op.modules, [&](const Module& module) {
     return module.type.find(entry) != std::string::npos;
   });
-}
-
-bool matches_path(const std::string& entry, const SourceOp& op) {
-  return std::ranges::any_of(
-      op.modules, [&](const Module& module) { return matches_module_path(entry, module.path); });
 }
 
 bool matches_operator(const std::string& entry, const SourceOp& op) {
@@ -46,6 +43,29 @@ bool matches_module_path(std::string_view glob, std::string_view path) {
                                   FNM_PATHNAME | FNM_LEADING_DIR) == 0;
 }
 
+bool is_under(const std::string& glob, const SourceOp& op) {
+  return std::ranges::any_of(
+      op.modules, [&](const Module& module) { return matches_module_path(glob, module.path); });
+}
+
+std::string module_glob(const SourceOp& op) {
+  std::string path = op.modules.empty() ? "" : op.modules.back().path;
+  std::ranges::replace_if(
+      path, [](char letter) { return std::strchr(",[*\\", letter) != nullptr; }, '?');
+  return path;
+}
+
+std::string as_flag_value(const std::set<std::string>& entries) {
+  std::string word = fmt::format("{}", fmt::join(entries, ","));
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) || std::strchr("._,-", letter);
+  };
+  if (std::ranges::all_of(word, is_plain)) return word;
+  std::string quoted = "'";
+  for (const char letter : word) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
+  return quoted + "'";
+}
+
 Fallbacks apply_filters(const std::vector<SourceOp>& ops, const Filters& filters,
                         std::vector<std::string>& warnings) {
   Fallbacks fallbacks;
@@ -54,10 +74,10 @@ Fallbacks apply_filters(const std::vector<SourceOp>& ops, const Filters& filters
   // Blocklists come first, so that theirs is the reason given.
   for (const List& list :
        {List{"nn_module_blocklist", filters.nn_module_blocklist, matches_class, true},
-        List{"module_path_blocklist", filters.module_path_blocklist, matches_path, true},
+        List{"module_path_blocklist", filters.module_path_blocklist, is_under, true},
         List{"operator_blocklist", filters.operator_blocklist, matches_operator, true},
         List{"nn_module_allowlist", filters.nn_module_allowlist, matches_class, false},
-        List{"module_path_allowlist", filters.module_path_allowlist, matches_path, false},
+        List{"module_path_allowlist", filters.module_path_allowlist, is_under, false},
         List{"operator_allowlist", filters.operator_allowlist, matches_operator, false}}) {
     if (!has_modules && list.matches != matches_operator && !list.entries.empty()) {
       warnings.push_back(fmt::format(

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -41,5 +42,11 @@ void assign_units(Graph& lowered, const Fallbacks& fallbacks);
 
 /// Whether `glob` matches `path` or one of its ancestors. `*` stays within one segment.
 bool matches_module_path(std::string_view glob, std::string_view path);
+/// Whether `glob` matches any module around the op.
+bool is_under(const std::string& glob, const SourceOp& op);
+/// A glob for the op's innermost module. Empty if that is the model itself.
+std::string module_glob(const SourceOp& op);
+/// The entries of a list option, as they are typed in a shell.
+std::string as_flag_value(const std::set<std::string>& entries);
 
 }  // namespace pumice

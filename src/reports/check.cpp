@@ -60,32 +60,19 @@ std::vector<Boundary> find_boundaries(const Blueprint& blueprint, const Sizes& s
   return boundaries;
 }
 
-std::string quoted_for_shell(const std::string& word) {
-  const auto is_plain = [](unsigned char letter) {
-    return std::isalnum(letter) || std::strchr("._,-", letter);
-  };
-  if (std::ranges::all_of(word, is_plain)) return word;
-  std::string quoted = "'";
-  for (const char letter : word) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
-  return quoted + "'";
-}
-
 // By module, or by operator for the ops that are in none but the model itself.
 std::string option_to_move(const SourceProgram& program, const std::vector<int>& ops) {
   std::set<std::string> paths;
   std::set<std::string> operators;
   for (const int position : ops) {
     const SourceOp& op = program.ops[position];
-    std::string path = op.modules.empty() ? "" : op.modules.back().path;
-    std::ranges::replace_if(
-        path, [](char letter) { return std::strchr(",[*\\", letter) != nullptr; }, '?');
+    const std::string path = module_glob(op);
     (path.empty() ? operators : paths).insert(path.empty() ? op.target : path);
   }
   std::vector<std::string> flags;
   for (const auto& [flag, entries] : {std::pair{"module-path", &paths}, {"operator", &operators}}) {
     if (entries->empty()) continue;
-    flags.push_back(fmt::format("--{}-blocklist {}", flag,
-                                quoted_for_shell(fmt::format("{}", fmt::join(*entries, ",")))));
+    flags.push_back(fmt::format("--{}-blocklist {}", flag, as_flag_value(*entries)));
   }
   return fmt::format("{}", fmt::join(flags, " "));
 }
@@ -96,8 +83,8 @@ Json describe(const Difference& found, double tolerance) {
 
 Json first_mismatch(Session& session, std::span<const Array> inputs, double tolerance) {
   Json result;
-  run_afresh(session, inputs, {.keep_all = true}, [&](const Session::Inspection& call) {
-    const Blueprint& blueprint = session.blueprint();
+  run_afresh(session, inputs, {.keep_all = true}, [&](const Inspection& call) {
+    const Blueprint& blueprint = call.blueprint;
     const auto& [graph, schedule] = *blueprint.compilation();
     const std::vector<Boundary> boundaries = find_boundaries(blueprint, call.sizes);
     std::vector<NodeId> wanted;
@@ -190,8 +177,7 @@ cpu::Values reference_values(const Blueprint& blueprint, std::span<const Array> 
 }
 
 std::vector<Tensor> run_afresh(Session& session, std::span<const Array> inputs,
-                               const Instrumentation& instrumentation,
-                               const std::function<void(const Session::Inspection&)>& inspect) {
+                               const Instrumentation& instrumentation, const Inspector& inspect) {
   std::vector<Array> copies;
   for (const Array& input : inputs) copies.push_back(Array::of(cpu::copy_of(input)));
   session.reset();

@@ -29,6 +29,6 @@ cpu::Values reference_values(const Blueprint& blueprint, std::span<const Array> 
 /// Runs from the saved state on copies of `inputs`, which the model may write to.
 std::vector<Tensor> run_afresh(Session& session, std::span<const Array> inputs,
                                const Instrumentation& instrumentation = {},
-                               const std::function<void(const Session::Inspection&)>& inspect = {});
+                               const Inspector& inspect = {});
 
 }  // namespace pumice::reports

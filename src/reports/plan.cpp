@@ -6,6 +6,7 @@
 #include "formats/bytes.h"
 #include "reports/json.h"
 #include "runtime/devices.h"
+#include "schedule/wide_integers.h"
 #include "vulkan/spirv.h"
 
 namespace pumice::reports {
@@ -144,6 +145,7 @@ class PlanWriter {
             {{"id", kernels.size()},
              {"variant", variant_name(kernel, tiles[dispatch.kernel])},
              {"rule", blueprint_.rule_for(kernel, tiles[dispatch.kernel], sizes_)},
+             {"problem", name_of(problem_of(kernel, sizes_))},
              {"ops", ops},
              {"workgroups", workgroups_of(kernel, tiles[dispatch.kernel]).evaluate(sizes_)},
              {"barrier", dispatch.needs_barrier},
@@ -231,7 +233,7 @@ class PlanWriter {
       }
       activations = std::max(activations, bytes);
     }
-    add(summary["peak_bytes"], weights + state + activations);
+    add(summary["peak_bytes"], weights + state + schedule_.saved_state_bytes + activations);
     add(summary["weight_bytes"], weights);
     add(summary["state_bytes"], state);
     add(summary["activation_bytes"], activations);
@@ -259,7 +261,7 @@ class PlanWriter {
       reason = blueprint_.lowered().unsupported.at(position);
     } else if (!facts.kernels.empty()) {
       unit = "gpu";
-      const auto& plainer = blueprint_.restrictions().reasons;
+      const auto& plainer = blueprint_.adjustments().restrictions.reasons;
       reason = plainer.contains(position) ? "in a plainer kernel, because " + plainer.at(position)
                                           : "the GPU can run it";
       capable = {"gpu", "cpu"};
@@ -303,12 +305,14 @@ class PlanWriter {
 // Numbered as the plan numbers kernels.
 void write_shaders(const Blueprint& blueprint, const std::filesystem::path& folder, size_t& next) {
   const Schedule& schedule = blueprint.compilation()->schedule;
-  const std::vector<Tile> tiles = blueprint.tiles_for(blueprint.program().example_sizes());
+  const Sizes sizes = blueprint.program().example_sizes();
+  const std::vector<Tile> tiles = blueprint.tiles_for(sizes);
   std::error_code reported_by_the_write;
   std::filesystem::create_directories(folder, reported_by_the_write);
-  for (const int index : schedule.running_order(blueprint.program().example_sizes())) {
-    const Shader shader = generate_shader(schedule.kernels[index], tiles[index], schedule.buffers,
-                                          blueprint.profile());
+  for (const int index : schedule.running_order(sizes)) {
+    const Kernel& kernel = schedule.kernels[index];
+    const Shader shader = generate_shader(kernel, tiles[index], schedule.buffers,
+                                          blueprint.profile(), needs_wide_integers(kernel, sizes));
     write_file(folder / fmt::format("{}.comp", next), {shader.source});
     const std::vector<uint32_t> words = vulkan::compile_to_spirv(shader);
     write_file(folder / fmt::format("{}.spv", next++),
@@ -358,7 +362,7 @@ int64_t bytes_moved(const Kernel& kernel, const Schedule& schedule, const Sizes&
 
 Plan plan_of(const Session& session) {
   const auto lock = session.lock();
-  const Blueprint& blueprint = session.blueprint();
+  const Blueprint& blueprint = session.usual_blueprint();
   Json document = empty_document(blueprint);
   append_model(blueprint, document);
   return Plan(dump(document));

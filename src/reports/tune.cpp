@@ -17,7 +17,8 @@ using Clock = std::chrono::steady_clock;
 constexpr int kRuns = 7;
 constexpr double kLeastGain = 0.97;
 
-struct Problem {
+// For the best tile of one problem.
+struct Search {
   std::vector<int> kernels;
   std::vector<Tile> candidates;
   Tile best;
@@ -35,7 +36,7 @@ class Tuner {
   Tuner(Session& session, std::span<const Array> inputs)
       : session_(session), inputs_(inputs), tolerance_(tolerance_of(session.blueprint())) {
     run_afresh(session, inputs);  // so that any kernel that these sizes reject is replaced first
-    const Blueprint& blueprint = session.blueprint();
+    const Blueprint& blueprint = session.latest_blueprint();
     if (!session.gpu()) fail("nothing runs on a GPU, so there is nothing to tune");
     reference_ = reference_values(blueprint, inputs, blueprint.lowered().graph.outputs);
     const Sizes sizes = check_inputs(blueprint.program(), blueprint.lowered().graph, inputs);
@@ -43,12 +44,12 @@ class Tuner {
     initial_ = blueprint.tiles_for(bucket);
     for (const int index : blueprint.compilation()->schedule.running_order(sizes)) {
       const Kernel& kernel = blueprint.compilation()->schedule.kernels[index];
-      Problem& problem = problems_[problem_name(kernel, bucket)];
-      if (problem.kernels.empty())
-        problem.candidates = rank_tiles(kernel, blueprint.profile(), bucket);
-      problem.kernels.push_back(index);
-      problem.best = initial_[index];
-      std::erase(problem.candidates, problem.best);
+      const Problem problem = problem_of(kernel, bucket);
+      Search& search = searches_[problem];
+      if (search.kernels.empty()) search.candidates = rank_tiles(problem, blueprint.profile());
+      search.kernels.push_back(index);
+      search.best = initial_[index];
+      std::erase(search.candidates, search.best);
     }
   }
 
@@ -57,17 +58,17 @@ class Tuner {
     if (!measure(initial_, vulkan::Timing::Kernels))
       fail("the model does not match the CPU even before tuning. Run `pumice check`");
     const auto first = compare(vulkan::Timing::Kernels)[0];
-    for (auto& [name, problem] : problems_) problem.best_time = problem.time_in(first);
+    for (auto& [problem, search] : searches_) search.best_time = search.time_in(first);
     TuneResult result;
     for (size_t round = 0; Clock::now() < deadline && try_round(round, result); ++round)
       on_round(result);
 
     // The least of many times is biased low, so the winners must win once more.
     const auto [before, after] = compare(vulkan::Timing::Kernels);
-    for (auto& [name, problem] : problems_) {
-      const Tile& initial = initial_[problem.kernels[0]];
-      if (problem.time_in(after) > kLeastGain * problem.time_in(before)) problem.best = initial;
-      if (problem.best != initial) result.winners[name] = problem.best;
+    for (auto& [problem, search] : searches_) {
+      const Tile& initial = initial_[search.kernels[0]];
+      if (search.time_in(after) > kLeastGain * search.time_in(before)) search.best = initial;
+      if (search.best != initial) result.winners[name_of(problem)] = search.best;
     }
     const auto whole = compare(vulkan::Timing::Stages);
     result.microseconds_before = whole[0].at(-1);
@@ -78,8 +79,8 @@ class Tuner {
  private:
   std::vector<Tile> best_tiles() const {
     std::vector<Tile> tiles = initial_;
-    for (const auto& [name, problem] : problems_) {
-      for (const int kernel : problem.kernels) tiles[kernel] = problem.best;
+    for (const auto& [problem, search] : searches_) {
+      for (const int kernel : search.kernels) tiles[kernel] = search.best;
     }
     return tiles;
   }
@@ -100,20 +101,20 @@ class Tuner {
 
   bool try_round(size_t round, TuneResult& result) {
     std::vector<Tile> tiles = best_tiles();
-    std::vector<Problem*> trying;
-    for (auto& [name, problem] : problems_) {
-      if (round >= problem.candidates.size()) continue;
-      trying.push_back(&problem);
-      for (const int kernel : problem.kernels) tiles[kernel] = problem.candidates[round];
+    std::vector<Search*> trying;
+    for (auto& [problem, search] : searches_) {
+      if (round >= search.candidates.size()) continue;
+      trying.push_back(&search);
+      for (const int kernel : search.kernels) tiles[kernel] = search.candidates[round];
     }
     if (trying.empty()) return false;
     result.tried += static_cast<int>(trying.size());
     const auto times = measure(tiles, vulkan::Timing::Kernels);
     result.rounds_discarded += times ? 0 : 1;
-    for (Problem* problem : trying) {
-      if (!times || problem->time_in(*times) >= problem->best_time) continue;
-      problem->best = problem->candidates[round];
-      problem->best_time = problem->time_in(*times);
+    for (Search* search : trying) {
+      if (!times || search->time_in(*times) >= search->best_time) continue;
+      search->best = search->candidates[round];
+      search->best_time = search->time_in(*times);
     }
     return true;
   }
@@ -124,7 +125,7 @@ class Tuner {
     constexpr auto kWarmUp =
         std::chrono::milliseconds(30);  // A GPU slows down while shaders compile.
     std::map<int, std::vector<double>> samples;
-    const auto collect = [&](const Session::Inspection& call) {
+    const auto collect = [&](const Inspection& call) {
       std::map<int, double> totals;
       for (const auto& [kernel, start, end] : call.recording->times())
         totals[kernel] += end - start;
@@ -135,6 +136,8 @@ class Tuner {
       run_afresh(session_, inputs_, how);
     } catch (const KernelsRejected&) {
       return std::nullopt;
+    } catch (const HalfOverflow&) {
+      return std::nullopt;  // The initial tiles did not, so one of these is wrong.
     }
     for (const auto end = Clock::now() + kWarmUp; Clock::now() < end;)
       run_afresh(session_, inputs_, how);
@@ -158,7 +161,7 @@ class Tuner {
   double tolerance_;
   cpu::Values reference_;
   std::vector<Tile> initial_;
-  std::map<std::string, Problem> problems_;
+  std::map<Problem, Search> searches_;
 };
 
 }  // namespace

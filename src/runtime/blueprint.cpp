@@ -31,6 +31,13 @@ std::string list_ops(const std::vector<SourceOp>& ops, const std::map<int, std::
 
 }  // namespace
 
+std::string describe_ops(const SourceProgram& program, const std::vector<int>& ops) {
+  if (ops.empty()) return "a copy of a result";
+  const std::string more =
+      ops.size() > 1 ? fmt::format(" or one of {} ops fused with it", ops.size() - 1) : "";
+  return describe(program.ops[ops[0]]) + more;
+}
+
 Blueprint::Blueprint(const std::filesystem::path& path, const Options& options,
                      std::optional<DeviceProfile> profile)
     : Blueprint(path.string(), read_program(path, options.method), options, std::move(profile)) {}
@@ -40,7 +47,8 @@ Blueprint::Blueprint(std::string name, SourceProgram program, Options options,
     : name_(std::move(name)),
       options_(std::move(options)),
       program_(std::make_shared<SourceProgram>(ops::settle_sizes(std::move(program)))),
-      lowered_(naming_file(name_, [&] { return ops::lower(*program_); })),
+      lowered_(std::make_shared<ops::Lowered>(
+          naming_file(name_, [&] { return ops::lower(*program_); }))),
       uses_gpu_(profile.has_value()),
       profile_(std::move(profile).value_or(DeviceProfile())) {
   if (program_->prefers_half) options_.precision = Precision::Fp16;
@@ -49,43 +57,22 @@ Blueprint::Blueprint(std::string name, SourceProgram program, Options options,
                         options_.module_path_blocklist, options_.module_path_allowlist,
                         options_.operator_blocklist,    options_.operator_allowlist};
   std::vector<std::string> warnings;
-  Fallbacks filtered = apply_filters(program_->ops, filters, warnings);
+  filtered_ = apply_filters(program_->ops, filters, warnings);
   for (const std::string& warning : warnings) note(options_, warning);
   if (uses_gpu_) tuned_ = read_tuning(options_, profile_);
-  place(std::move(filtered));
+  compile(program_->example_sizes());
 }
 
-Blueprint::Blueprint(const Blueprint& outer, const Graph& body)
-    : name_(outer.name_),
-      options_(outer.options_),
-      program_(outer.program_),
-      lowered_{body, {}, outer.lowered_.unsupported},
-      uses_gpu_(outer.uses_gpu_),
-      profile_(outer.profile_),
-      storage_(outer.storage_),
-      tuned_(outer.tuned_) {
-  place(outer.fallbacks_);
+Blueprint::Blueprint(const Blueprint& other, Adjustments adjustments, const Sizes& sizes)
+    : Blueprint(other) {
+  adjustments_ = std::move(adjustments);
+  compile(sizes);
 }
 
-void Blueprint::place(Fallbacks filtered) {
-  fallbacks_ = find_cpu_only_ops(lowered_.graph);
-  for (const auto& [op, reason] : lowered_.unsupported) fallbacks_[op] = {reason, "", true};
-  const Fallback everything =
-      options_.compute_units == ComputeUnits::CpuOnly
-          ? Fallback{"compute_units is cpu_only", "set compute_units to all"}
-          : Fallback{"there is no GPU", "install a Vulkan driver, or name a device"};
-  for (int op = 0; !uses_gpu_ && op < std::ssize(program_->ops); ++op)
-    fallbacks_.try_emplace(op, everything);
-  fallbacks_.merge(filtered);
-  compile();
-
-  const std::vector<bool> live = lowered_.graph.live();
-  for (NodeId id = 0; id < lowered_.graph.size(); ++id) {
-    const auto* loop = lowered_.graph[id].as<prim::Loop>();
-    if (!loop || !live[id] || (!bodies_.empty() && bodies_.back().first == loop->body.get()))
-      continue;
-    bodies_.emplace_back(loop->body.get(), std::make_shared<Blueprint>(*this, *loop->body));
-  }
+Blueprint::Blueprint(const Blueprint& outer, const Graph& body, const Sizes& sizes)
+    : Blueprint(outer) {
+  lowered_ = std::make_shared<ops::Lowered>(ops::Lowered{body, {}, outer.lowered_->unsupported});
+  compile(sizes);
 }
 
 std::vector<TensorInfo> Blueprint::inputs() const {
@@ -97,57 +84,90 @@ std::vector<TensorInfo> Blueprint::inputs() const {
 std::vector<TensorInfo> Blueprint::outputs() const {
   std::vector<TensorInfo> all;
   for (const std::string& name : program_->output_names) {
-    all.push_back(info_of(name, lowered_.graph[lowered_.graph.outputs[all.size()]].type));
+    all.push_back(info_of(name, lowered_->graph[lowered_->graph.outputs[all.size()]].type));
   }
   return all;
 }
 
-void Blueprint::compile() {
-  for (;;) {
+void Blueprint::compile(const Sizes& sizes) {
+  for (compilation_.reset(); !compilation_;) {
     try {
-      assign_units(lowered_.graph, fallbacks_);
-      Graph graph = uses_gpu_ ? passes::optimize(lowered_.graph, profile_, storage_)
-                              : passes::quantize_weights(passes::share_duplicates(lowered_.graph),
-                                                         storage_, false);
-      Schedule schedule = make_schedule(graph, profile_, restrictions_);
-      // This, and choosing tiles, finds the kernels that do not fit the device.
-      plan_memory(schedule, profile_, program_->example_sizes());
-      compilation_ =
-          std::make_shared<Compilation>(Compilation{std::move(graph), std::move(schedule)});
-      tiles_for(program_->example_sizes());
-      return;
+      compile_as_adjusted(sizes);
     } catch (const KernelsRejected& rejected) {
-      restrict(rejected);
+      compilation_.reset();
+      adjustments_ = demoting(rejected);
     }
+  }
+  bodies_.clear();
+  const Graph& graph = lowered_->graph;
+  const std::vector<bool> live = graph.live();
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const auto* loop = graph[id].as<prim::Loop>();
+    if (!loop || !live[id] || (!bodies_.empty() && bodies_.back().first == loop->body.get()))
+      continue;
+    bodies_.emplace_back(loop->body.get(), std::make_shared<Blueprint>(*this, *loop->body, sizes));
   }
 }
 
-void Blueprint::restrict(const KernelsRejected& rejected) {
+void Blueprint::compile_as_adjusted(const Sizes& sizes) {
+  fallbacks_ = find_cpu_only_ops(lowered_->graph);
+  for (const auto& [op, reason] : lowered_->unsupported) fallbacks_[op] = {reason, "", true};
+  const Fallback everything =
+      options_.compute_units == ComputeUnits::CpuOnly
+          ? Fallback{"compute_units is cpu_only", "set compute_units to all"}
+          : Fallback{"there is no GPU", "install a Vulkan driver, or name a device"};
+  for (int op = 0; !uses_gpu_ && op < std::ssize(program_->ops); ++op)
+    fallbacks_.try_emplace(op, everything);
+  fallbacks_.insert(filtered_.begin(), filtered_.end());
+  fallbacks_.insert(adjustments_.on_cpu.begin(), adjustments_.on_cpu.end());
+
+  passes::Settings settings = storage_;
+  settings.float32_ops.insert(adjustments_.float32_ops.begin(), adjustments_.float32_ops.end());
+  Graph graph = lowered_->graph;
+  assign_units(graph, fallbacks_);
+  graph = uses_gpu_ ? passes::optimize(std::move(graph), profile_, settings)
+                    : passes::quantize_weights(passes::share_duplicates(graph), settings, false);
+  Schedule schedule = make_schedule(graph, profile_, adjustments_.restrictions);
+  compilation_ = std::make_shared<Compilation>(Compilation{std::move(graph), std::move(schedule)});
+  // These find the kernels that do not fit the device.
+  plan_memory(compilation_->schedule, profile_, sizes);
+  tiles_for(bucket_of(sizes));
+}
+
+Adjustments Blueprint::demoting(const KernelsRejected& rejected) const {
   std::map<int, std::string> reasons;
   for (const Rejection& rejection : rejected.rejections) {
     for (const int op : rejection.ops) reasons.try_emplace(op, rejection.reason);
   }
-  chosen_.clear();  // A tuned tile may be what was rejected.
+  const auto fault = std::ranges::find_if(rejected.rejections, &Rejection::is_fault);
+  const auto is_known = [&](int op) {
+    const auto& known = adjustments_.restrictions.reasons;
+    return known.contains(op) && known.at(op) == fault->reason;
+  };
+  if (fault != rejected.rejections.end() && std::ranges::none_of(fault->ops, is_known)) {
+    note(options_, fmt::format("{}: {} gets a slower kernel, because of a fault in Pumice or the "
+                               "driver: {}",
+                               name_, describe_ops(*program_, fault->ops), fault->reason));
+  }
+
+  Adjustments plainer = adjustments_;
   bool changed = false;
   for (const auto& [op, reason] : reasons) {
     changed |=
-        restrictions_.base_tier_ops.insert(op).second ||
-        restrictions_.unfused_ops.insert(op).second ||
-        fallbacks_.try_emplace(op, Fallback{"no kernel could be made: " + reason, "", true}).second;
-    restrictions_.reasons[op] = reason;
+        plainer.restrictions.base_tier_ops.insert(op).second ||
+        plainer.restrictions.unfused_ops.insert(op).second ||
+        plainer.on_cpu.try_emplace(op, Fallback{"no kernel could be made: " + reason, "", true})
+            .second;
+    plainer.restrictions.reasons[op] = reason;
   }
   if (!changed) fail<DeviceError>("{} cannot run on this device: {}", name_, rejected.what());
-}
-
-void Blueprint::demote(const KernelsRejected& rejected) {
-  restrict(rejected);
-  compile();
+  return plainer;
 }
 
 std::string Blueprint::obstacle() const {
-  if (!lowered_.unsupported.empty()) {
+  if (!lowered_->unsupported.empty()) {
     return fmt::format("{} has ops that cannot run:{}", name_,
-                       list_ops(program_->ops, lowered_.unsupported));
+                       list_ops(program_->ops, lowered_->unsupported));
   }
   if (options_.compute_units != ComputeUnits::GpuOnly) return {};
   const Graph& graph = compilation_->graph;
@@ -190,9 +210,22 @@ Sizes Blueprint::bucket_of(const Sizes& sizes) const {
 }
 
 std::string Blueprint::rule_for(const Kernel& kernel, const Tile& tile, const Sizes& bucket) const {
-  const auto tuned = tuned_.find(problem_name(kernel, bucket));
-  return tuned != tuned_.end() && tuned->second == tile ? "tuned on this device"
-                                                        : rule_name(kernel, profile_);
+  return tuned_tile(tuned_, problem_of(kernel, bucket)) == tile ? "tuned on this device"
+                                                                : rule_name(kernel, profile_);
+}
+
+const Tile& Blueprint::tile_for(const Kernel& kernel, const Sizes& bucket) const {
+  const Problem problem = problem_of(kernel, bucket);
+  if (!choices_.contains(problem)) {
+    const std::vector<Tile> ranked = rank_tiles(problem, profile_);
+    std::optional<Tile> tuned = tuned_tile(tuned_, problem);
+    if (tuned && std::ranges::count(ranked, *tuned) == 0) tuned.reset();
+    choices_.emplace(problem, Choice{ranked.at(0), tuned});
+  }
+  const auto& [best, tuned] = choices_.at(problem);
+  // The tuned tile may be what was rejected.
+  const auto was_rejected = [&](int op) { return adjustments_.restrictions.reasons.contains(op); };
+  return tuned && std::ranges::none_of(kernel.ops, was_rejected) ? *tuned : best;
 }
 
 std::vector<Tile> Blueprint::tiles_for(const Sizes& bucket) const {
@@ -200,18 +233,9 @@ std::vector<Tile> Blueprint::tiles_for(const Sizes& bucket) const {
   std::vector<Rejection> rejections;
   for (const Kernel& kernel : compilation_->schedule.kernels) {
     try {
-      const std::string problem = problem_name(kernel, bucket);
-      if (!chosen_.contains(problem)) {
-        const std::vector<Tile> ranked = rank_tiles(kernel, profile_, bucket);
-        const auto tuned = tuned_.find(problem);
-        const bool is_usable = tuned != tuned_.end() &&
-                               std::ranges::count(ranked, tuned->second) != 0 &&
-                               restrictions_.reasons.empty();
-        chosen_[problem] = is_usable ? tuned->second : ranked.at(0);
-      }
-      tiles.push_back(chosen_.at(problem));
+      tiles.push_back(tile_for(kernel, bucket));
     } catch (const Error& error) {
-      rejections.push_back({kernel.ops, error.what()});
+      rejections.emplace_back(kernel.ops, error);
     }
   }
   if (!rejections.empty()) throw KernelsRejected(std::move(rejections));

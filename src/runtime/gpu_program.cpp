@@ -1,21 +1,14 @@
 #include "runtime/gpu_program.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "cpu/blocks.h"
 #include "cpu/threads.h"
 #include "ir/progress.h"
+#include "passes/half_precision.h"
 #include "vulkan/disk_cache.h"
 
 namespace pumice {
-
-std::string describe_ops(const SourceProgram& program, const std::vector<int>& ops) {
-  if (ops.empty()) return "a copy of a result";
-  const std::string more =
-      ops.size() > 1 ? fmt::format(" or one of {} ops fused with it", ops.size() - 1) : "";
-  return describe(program.ops[ops[0]]) + more;
-}
 
 GpuProgram::GpuProgram(const Blueprint& blueprint, std::shared_ptr<vulkan::Device> device)
     : blueprint_(blueprint),
@@ -58,7 +51,7 @@ Array GpuProgram::read(BufferId buffer, const Range& range, const Sizes& sizes) 
   return array;
 }
 
-std::map<std::string, std::string> GpuProgram::compile(const std::vector<Shader>& shaders) {
+std::map<std::string, Error> GpuProgram::compile(const std::vector<Shader>& shaders) {
   std::vector<const Shader*> fresh;
   std::set<std::string_view> seen;
   for (const Shader& shader : shaders) {
@@ -81,41 +74,70 @@ std::map<std::string, std::string> GpuProgram::compile(const std::vector<Shader>
     }
   });
   if (cache_grew) vulkan::trim_shader_cache();
-  std::map<std::string, std::string> failures;
+  std::map<std::string, Error> failures;
   for (size_t i = 0; i < fresh.size(); ++i) {
     if (errors[i].empty()) continue;
-    failures[fresh[i]->source] = errors[i];
+    failures.emplace(fresh[i]->source, errors[i]);
     pipelines_.erase(fresh[i]->source);
   }
   return failures;
 }
 
 std::vector<vulkan::Variant> GpuProgram::variants_for(const std::vector<Tile>& tiles,
-                                                      const std::vector<int>& running) {
+                                                      const Running& running) {
   std::vector<Shader> shaders;
   std::vector<Rejection> rejections;
-  for (const int i : running) {
+  for (const auto& [i, is_wide] : running) {
     try {
-      shaders.push_back(
-          generate_shader(schedule_.kernels[i], tiles[i], schedule_.buffers, blueprint_.profile()));
+      shaders.push_back(generate_shader(schedule_.kernels[i], tiles[i], schedule_.buffers,
+                                        blueprint_.profile(), is_wide));
     } catch (const Error& error) {
-      rejections.push_back({schedule_.kernels[i].ops, error.what()});
+      rejections.emplace_back(schedule_.kernels[i].ops, error);
     }
   }
   if (!rejections.empty()) throw KernelsRejected(std::move(rejections));
   const auto failures = compile(shaders);
   std::vector<vulkan::Variant> variants(tiles.size());
   for (size_t position = 0; position < running.size(); ++position) {
-    const int i = running[position];
+    const int i = running[position].first;
     const std::string& source = shaders[position].source;
     if (failures.contains(source)) {
-      rejections.push_back({schedule_.kernels[i].ops, failures.at(source)});
+      rejections.emplace_back(schedule_.kernels[i].ops, failures.at(source));
     } else {
       variants[i] = {tiles[i], pipelines_.at(source)};
     }
   }
   if (!rejections.empty()) throw KernelsRejected(std::move(rejections));
   return variants;
+}
+
+// False if that rounds a float32 which is beyond the range of half precision.
+bool GpuProgram::write_stored(BufferId buffer, const Array& value, std::byte* out) const {
+  const DType stored = schedule_.buffers[buffer].type.dtype;
+  if (value.dtype == DType::Float32 && stored == DType::Float16)
+    return cpu::round_to_half(value, out);
+  cpu::convert_into(value, stored, out);
+  return true;
+}
+
+void GpuProgram::upload_weights() const {
+  constexpr double kLargestHalf = 65504;
+  const Graph& graph = compilation_->graph;
+  const passes::Settings& storage = blueprint_.storage();
+  std::vector<NodeId> too_large;
+  arenas_.upload(buffers_in(Arena::Weights), [&](BufferId id, std::byte* out) {
+    const NodeId node = schedule_.buffers[id].node;
+    const Array value = cpu::evaluate_constant(graph, node);
+    const bool holds_lines = storage.half_precision && storage.weight_bits != 0 &&
+                             value.dtype == DType::BFloat16 && value.rank() == 3 &&
+                             value.shape[2] == 2;
+    if (!write_stored(id, value, out) ||
+        (holds_lines && passes::largest_low_bit_weight(value, storage) > kLargestHalf))
+      too_large.push_back(node);
+  });
+  if (too_large.empty()) return;
+  if (std::set<int> ops = passes::products_that_round(graph, too_large); !ops.empty())
+    throw HalfOverflow(std::move(ops));
 }
 
 vulkan::Recording& GpuProgram::recording_for(const Sizes& sizes,
@@ -130,22 +152,20 @@ vulkan::Recording& GpuProgram::recording_for(const Sizes& sizes,
   }
 
   MemoryPlan plan = plan_memory(schedule_, blueprint_.profile(), sizes, instrumentation.keep_all);
-  const std::pair key{blueprint_.bucket_of(sizes), schedule_.running_order(sizes)};
-  const auto& [bucket, running] = key;
+  std::pair<Sizes, Running> key{blueprint_.bucket_of(sizes), {}};
+  auto& [bucket, running] = key;
+  for (const std::vector<Dispatch>& dispatches : plan.stages) {
+    for (const Dispatch& dispatch : dispatches)
+      running.emplace_back(dispatch.kernel, dispatch.is_wide);
+  }
   if (!variants_.contains(key))
     variants_.emplace(key, variants_for(blueprint_.tiles_for(bucket), running));
   const auto variants = instrumentation.tiles.empty()
                             ? variants_.at(key)
                             : variants_for(instrumentation.tiles, running);
   // Only now, so that a compilation whose kernels are rejected never packs its weights.
-  if (!has_weights_) {
-    arenas_.upload(buffers_in(Arena::Weights), [&](BufferId id, std::byte* out) {
-      const Buffer& buffer = schedule_.buffers[id];
-      cpu::convert_into(cpu::evaluate_constant(compilation_->graph, buffer.node), buffer.type.dtype,
-                        out);
-    });
-    has_weights_ = true;
-  }
+  if (!has_weights_) upload_weights();
+  has_weights_ = true;
 
   std::list<Cached> earlier = std::exchange(recordings_, {});
   if (!arenas_.reserve(plan.activation_bytes, vulkan::Staging(schedule_, plan).bytes))
@@ -164,31 +184,54 @@ vulkan::Recording& GpuProgram::recording_for(const Sizes& sizes,
 }
 
 void GpuProgram::check_faults(const vulkan::Recording& recording, int stage) const {
-  struct Fault {
-    int32_t occurred;
-    int32_t extent;
-    int64_t index;
-  };
+  std::vector<std::pair<const Kernel*, FaultRecord>> faults;
   for (const Dispatch& dispatch : recording.plan().stages[stage]) {
     const Kernel& kernel = schedule_.kernels[dispatch.kernel];
     if (!kernel.fault_buffer) continue;
-    Fault fault{};
-    std::memcpy(&fault, recording.host_memory(*kernel.fault_buffer), sizeof(fault));
-    if (fault.occurred == 0) continue;
-    fail("{}: index {} is out of range for a size of {}",
-         describe_ops(blueprint_.program(), kernel.scalars[fault.occurred - 1].ops), fault.index,
-         fault.extent);
+    const FaultRecord record = arenas_.fault_in(*kernel.fault_buffer);
+    if (record.bad_index_id != 0 || record.store_overflowed != 0 || record.operand_overflowed != 0)
+      faults.emplace_back(&kernel, record);
   }
+  if (faults.empty()) return;
+
+  // An overflow comes first, since it may be what made an index bad.
+  std::vector<NodeId> too_large;
+  std::set<int> products;
+  for (const auto& [kernel, record] : faults) {
+    for (const Store& store : kernel->stores) {
+      if (store.is_watched && record.store_overflowed != 0)
+        too_large.push_back(schedule_.buffers[store.buffer].node);
+    }
+    if (record.operand_overflowed != 0 && !kernel->watched_operands.empty()) {
+      const std::vector<int>& ops = compilation_->graph[kernel->anchor].origin.ops;
+      products.insert(ops.begin(), ops.end());
+    }
+  }
+  products.merge(passes::products_that_round(compilation_->graph, too_large));
+  if (!products.empty()) throw HalfOverflow(std::move(products));
+
+  const auto& [kernel, record] = faults.front();
+  const auto id = static_cast<size_t>(record.bad_index_id) - 1;
+  if (id >= kernel->scalars.size() || kernel->scalars[id].kind != Scalar::Kind::Checked) {
+    fail<DeviceError>("the device reported a fault that the kernel of {} cannot have",
+                      describe_ops(blueprint_.program(), kernel->ops));
+  }
+  fail("{}: index {} is out of range for a size of {}",
+       describe_ops(blueprint_.program(), kernel->scalars[id].ops), record.index, record.extent);
 }
 
 void GpuProgram::run_stage(vulkan::Recording& recording, int index, const Sizes& sizes,
-                           cpu::Values& values, const vulkan::Attachments& attachments) const {
+                           cpu::Values& values, const vulkan::Attachments& attachments) {
   const Stage& stage = schedule_.stages[index];
+  std::vector<NodeId> too_large;
   for (const BufferId id : stage.uploads) {
-    if (attachments.contains(id)) continue;
-    const Buffer& buffer = schedule_.buffers[id];
-    cpu::convert_into(values.at(buffer.node), buffer.type.dtype, recording.host_memory(id));
+    const NodeId node = schedule_.buffers[id].node;
+    if (!attachments.contains(id) && !write_stored(id, values.at(node), recording.host_memory(id)))
+      too_large.push_back(node);
   }
+  if (!too_large.empty())
+    throw HalfOverflow(passes::products_that_round(compilation_->graph, too_large));
+  if (std::exchange(may_hold_faults_, true)) arenas_.clear_faults();
   try {
     recording.run(index, attachments);
   } catch (const DeviceError& error) {
@@ -201,6 +244,7 @@ void GpuProgram::run_stage(vulkan::Recording& recording, int index, const Sizes&
                       describe_ops(blueprint_.program(), ops(stage.levels.back())));
   }
   check_faults(recording, index);
+  may_hold_faults_ = false;
   for (const BufferId id : stage.downloads) {
     const Buffer& buffer = schedule_.buffers[id];
     const Extents shape = evaluate(buffer.type.shape, sizes);

@@ -21,17 +21,24 @@ struct Instrumentation {
   bool operator==(const Instrumentation&) const = default;
 };
 
+/// A finite value was too large for the half precision that these source ops round it to. It is no
+/// Error, since the call is made again.
+struct HalfOverflow : std::exception {
+  explicit HalfOverflow(std::set<int> products) : products(std::move(products)) {}
+  std::set<int> products;
+};
+
 /// One compilation on a device: its weights, state, pipelines and recordings.
 class GpuProgram {
  public:
   GpuProgram(const Blueprint& blueprint, std::shared_ptr<vulkan::Device> device);
 
-  /// Compiles and records on first use. Throws KernelsRejected.
+  /// Compiles and records on first use. Throws KernelsRejected, or HalfOverflow for a weight.
   vulkan::Recording& recording_for(const Sizes& sizes, const Instrumentation& instrumentation);
   /// Sends the stage's uploads from `values`, runs it, and adds its downloads, which last until the
-  /// next call.
+  /// next call. Throws HalfOverflow.
   void run_stage(vulkan::Recording& recording, int index, const Sizes& sizes, cpu::Values& values,
-                 const vulkan::Attachments& attachments) const;
+                 const vulkan::Attachments& attachments);
 
   /// By position; only those of the states that live on the GPU are used or set.
   void write_states(const std::vector<Array>& states) const;
@@ -39,15 +46,18 @@ class GpuProgram {
   /// A copy of what a buffer holds, in its stored dtype.
   Array read(BufferId buffer, const Range& range, const Sizes& sizes) const;
 
-  /// Compiles these shaders side by side. Returns why each that failed did, by its source.
-  std::map<std::string, std::string> compile(const std::vector<Shader>& shaders);
-  const vulkan::Arenas& arenas() const { return arenas_; }
   int64_t device_bytes() const { return arenas_.device_bytes(); }
 
  private:
-  std::vector<vulkan::Variant> variants_for(const std::vector<Tile>& tiles,
-                                            const std::vector<int>& running);
+  /// The kernels that run, each with whether it needs a wide shader.
+  using Running = std::vector<std::pair<int, bool>>;
+
+  /// Compiles these shaders side by side. Returns why each that failed did, by its source.
+  std::map<std::string, Error> compile(const std::vector<Shader>& shaders);
+  std::vector<vulkan::Variant> variants_for(const std::vector<Tile>& tiles, const Running& running);
   std::vector<BufferId> buffers_in(Arena arena) const;
+  void upload_weights() const;
+  bool write_stored(BufferId buffer, const Array& value, std::byte* out) const;
   void check_faults(const vulkan::Recording& recording, int stage) const;
 
   struct Cached {
@@ -61,13 +71,10 @@ class GpuProgram {
   const Schedule& schedule_;
   vulkan::Arenas arenas_;
   bool has_weights_ = false;
-  std::map<std::string, std::shared_ptr<const vulkan::Pipeline>> pipelines_;  // by source
-  /// By bucket, and by the kernels that run.
-  std::map<std::pair<Sizes, std::vector<int>>, std::vector<vulkan::Variant>> variants_;
-  std::list<Cached> recordings_;  // latest first
+  bool may_hold_faults_ = false;
+  std::map<std::string, std::shared_ptr<const vulkan::Pipeline>> pipelines_;    // by source
+  std::map<std::pair<Sizes, Running>, std::vector<vulkan::Variant>> variants_;  // by bucket
+  std::list<Cached> recordings_;                                                // latest first
 };
-
-/// For messages: the first of `ops`, and how many more there are.
-std::string describe_ops(const SourceProgram& program, const std::vector<int>& ops);
 
 }  // namespace pumice

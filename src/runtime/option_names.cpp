@@ -52,6 +52,8 @@ const std::vector<Entry>& entries() {
       choice("compute_units", "all (default), gpu_only or cpu_only", &Options::compute_units,
              {"all", "gpu_only", "cpu_only"}),
       choice("precision", "model (default) or fp16", &Options::precision, {"model", "fp16"}),
+      list("fp32_paths", "Products under these module paths keep float32 under fp16",
+           &Options::fp32_paths),
       choice("weights",
              "model (default), int8 or int4: how linear and embedding weights are stored",
              &Options::weights, {"model", "int8", "int4"}),

@@ -13,6 +13,7 @@ std::set<NodeId> find_host_reads(const Blueprint& blueprint) {
     for (const BufferId id : stage.downloads) downloads.insert(schedule.buffers[id].node);
   }
   std::vector<NodeId> roots = graph.measured;
+  for (const Assertion& assertion : graph.assertions) roots.push_back(assertion.holds);
   const size_t results = graph.outputs.size() - blueprint.lowered().mutated_inputs.size();
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
     if (i >= results || !downloads.contains(graph.outputs[i])) roots.push_back(graph.outputs[i]);
@@ -45,12 +46,11 @@ std::set<BufferId> find_resident_buffers(const Blueprint& blueprint, const Resid
       const Buffer& buffer = schedule.buffers[id];
       const Node& node = graph[buffer.node];
       const auto* input = node.as<prim::Input>();
-      // A copy cannot convert, and the indices of a model with state are checked on the host.
-      const bool stays = input ? residence.inputs.contains(input->position) &&
-                                     (graph.states.empty() || is_floating(node.type.dtype))
+      const bool stays = input ? residence.inputs.contains(input->position)
                                : residence.keeps_results &&
                                      std::ranges::count(graph.outputs, buffer.node) != 0 &&
                                      std::ranges::count(stage.downloads, id) != 0;
+      // A copy cannot convert.
       if (stays && buffer.type.dtype == node.type.dtype && !host_reads.contains(buffer.node))
         resident.insert(id);
     }
@@ -58,16 +58,16 @@ std::set<BufferId> find_resident_buffers(const Blueprint& blueprint, const Resid
   return resident;
 }
 
-ResidentCall::ResidentCall(const Blueprint& blueprint, const vulkan::Device* device,
+ResidentCall::ResidentCall(const Blueprint& blueprint, std::shared_ptr<ResultPool> pool,
                            DeviceArrays inputs, bool keeps_results)
-    : blueprint_(blueprint),
-      device_(device),
+    : pool_(std::move(pool)),
+      device_(pool_ ? pool_->device() : nullptr),
       given_(std::move(inputs)),
       residence_{.keeps_results = keeps_results} {
   const std::vector<UserInput>& expected = blueprint.program().inputs;
   for (const auto& input : given_) {
     const int position = static_cast<int>(arrays_.size());
-    const bool is_usable = input->memory_on(device) && position < std::ssize(expected) &&
+    const bool is_usable = input->memory_on(device_) && position < std::ssize(expected) &&
                            input->outline().dtype == expected[position].type.dtype &&
                            !expected[position].number;
     if (is_usable) residence_.inputs.insert(position);
@@ -81,9 +81,11 @@ ResidentCall::ResidentCall(const Blueprint& blueprint, const vulkan::Device* dev
   }
 }
 
-void ResidentCall::attach(const vulkan::Recording* recording, const Sizes& sizes,
-                          const std::shared_ptr<ResultPool>& pool) {
-  const auto& [graph, schedule] = *blueprint_.compilation();
+void ResidentCall::attach(const Blueprint& blueprint, const vulkan::Recording* recording,
+                          const Sizes& sizes) {
+  const auto& [graph, schedule] = *blueprint.compilation();
+  attachments_.clear();
+  results_.clear();
   std::set<int> needed_on_host = residence_.inputs;
   for (const BufferId id : recording ? recording->resident() : std::set<BufferId>()) {
     const Buffer& buffer = schedule.buffers[id];
@@ -92,7 +94,7 @@ void ResidentCall::attach(const vulkan::Recording* recording, const Sizes& sizes
       needed_on_host.erase(input->position);
     } else {
       const auto result = std::make_shared<DeviceArray>(buffer.type.dtype,
-                                                        evaluate(buffer.type.shape, sizes), pool);
+                                                        evaluate(buffer.type.shape, sizes), pool_);
       attachments_[id] = result->memory_on(device_);
       results_[buffer.node] = result;
     }

@@ -22,7 +22,8 @@ std::set<BufferId> find_resident_buffers(const Blueprint& blueprint, const Resid
 /// One call's inputs and results.
 class ResidentCall {
  public:
-  ResidentCall(const Blueprint& blueprint, const vulkan::Device* device, DeviceArrays inputs,
+  /// `pool` is null for a model with no device.
+  ResidentCall(const Blueprint& blueprint, std::shared_ptr<ResultPool> pool, DeviceArrays inputs,
                bool keeps_results);
 
   const Residence& residence() const { return residence_; }
@@ -30,14 +31,13 @@ class ResidentCall {
   const std::vector<Array>& inputs() const { return arrays_; }
 
   /// Gives each resident buffer of `recording`, if any, its memory, and downloads other inputs.
-  void attach(const vulkan::Recording* recording, const Sizes& sizes,
-              const std::shared_ptr<ResultPool>& pool);
+  void attach(const Blueprint& blueprint, const vulkan::Recording* recording, const Sizes& sizes);
   const vulkan::Attachments& attachments() const { return attachments_; }
   /// Null unless the result that is this node stayed on the device.
   std::shared_ptr<const DeviceArray> result(NodeId id) const;
 
  private:
-  const Blueprint& blueprint_;
+  std::shared_ptr<ResultPool> pool_;
   const vulkan::Device* device_;
   DeviceArrays given_;
   Residence residence_;

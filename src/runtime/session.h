@@ -2,32 +2,23 @@
 
 #include <mutex>
 
-#include "runtime/call_log.h"
-#include "runtime/gpu_program.h"
-#include "runtime/state_guard.h"
+#include "runtime/runner.h"
 
 namespace pumice {
 
-/// A loaded model: runs the stages of its blueprint in order, and owns its state.
-/// Calls may come from any thread, and take turns.
+/// A loaded model. It checks each call, finds a blueprint that can make it, and carries the state
+/// from one blueprint to another. Calls may come from any thread, and take turns.
 class Session {
  public:
   Session(const std::filesystem::path& path, const Options& options);
   /// `adapter` must be what the blueprint was planned for; null for the CPU.
-  Session(std::shared_ptr<Blueprint> blueprint, const vulkan::Adapter* adapter);
-
-  /// What a tool sees of a call before its values are dropped.
-  struct Inspection {
-    const Sizes& sizes;
-    const GpuProgram* gpu;  // null if nothing ran there
-    const vulkan::Recording* recording;
-  };
+  Session(std::shared_ptr<const Blueprint> blueprint, const vulkan::Adapter* adapter);
 
   /// Inputs that the model writes in place are updated, as in PyTorch. A call that is refused or
   /// interrupted changes neither them nor the state.
   std::vector<Tensor> run(std::span<const Array> inputs,
                           const Instrumentation& instrumentation = {},
-                          const std::function<void(const Inspection&)>& inspect = {});
+                          const Inspector& inspect = {});
   /// The same, with inputs that may lie on the GPU. If `keeps_results`, those may too.
   DeviceArrays run_resident(const DeviceArrays& inputs, bool keeps_results);
   void reset();
@@ -37,47 +28,52 @@ class Session {
   std::vector<Array> states();
   void set_states(const std::vector<Array>& states);
 
-  /// It may change in a call, if a kernel for new sizes is rejected; hold `lock` to read it
-  /// meanwhile.
-  const Blueprint& blueprint() const { return blueprint_; }
+  /// As it was given, for what no adjustment changes: the program, its inputs and its options.
+  const Blueprint& blueprint() const { return *given_; }
+  /// A call may replace the three below; hold `lock` to read them meanwhile.
   std::unique_lock<std::mutex> lock() const { return std::unique_lock(mutex_); }
-  GpuProgram* gpu() const { return gpu_.get(); }
+  /// What runs at the example's sizes, and at any others that it fits.
+  const Blueprint& usual_blueprint() const { return *usual_.blueprint; }
+  /// What made the last call, and its part on the GPU, if any.
+  const Blueprint& latest_blueprint() const { return *latest_->blueprint; }
+  const GpuProgram* gpu() const { return latest_->runner ? latest_->runner->gpu() : nullptr; }
 
  private:
+  struct Form {
+    std::shared_ptr<const Blueprint> blueprint;
+    std::unique_ptr<Runner> runner;  // made on first use
+  };
+
   Session(const std::filesystem::path& path, const Options& options,
           const vulkan::Adapter* adapter);
-  void adopt_compilation();
-  void store_states(const std::vector<Array>& states);
-  void require_weights() const;
-  std::vector<Tensor> run_empty(std::span<const Array> inputs);
-  void run_stages(vulkan::Recording* recording, const Sizes& sizes, cpu::Values& values,
-                  CallLog* log, const vulkan::Attachments& attachments);
-  std::vector<Tensor> execute(std::span<const Array> inputs, const Sizes& sizes,
-                              const Instrumentation& instrumentation,
-                              const std::function<void(const Inspection&)>& inspect,
-                              ResidentCall* resident = nullptr);
-  vulkan::Recording* prepare(const Sizes& sizes, const Instrumentation& instrumentation);
-  cpu::Values starting_values(std::span<const Array> inputs);
-  void evaluate(std::span<const NodeId> targets, const Sizes& sizes, cpu::Values& values,
-                const cpu::NodeRunner& run_node = {}) const;
+  std::vector<Tensor> call(std::span<const Array> inputs, const Instrumentation& instrumentation,
+                           const Inspector& inspect, ResidentCall* resident);
+  void until_it_fits(const Sizes& sizes, const std::function<void(Form&)>& attempt);
+  Form& demote(Form& form, const KernelsRejected& rejected, const Sizes& sizes);
+  Form& form_for_empty_sizes();
+  void replace(Form& form, Adjustments adjustments, const Form& from, const Sizes& sizes);
+  void drop(Form& form);
+  Runner& runner_of(Form& form) const;
+  Runner& take_state(Form& form);
+  void park_state();
+  void store_states(std::vector<Array> states);
+  void note_conversions(std::span<const Array> inputs);
 
   mutable std::mutex mutex_;
-  std::shared_ptr<Blueprint> shared_blueprint_;  // A body's is also its outer blueprint's.
-  Blueprint& blueprint_;
-  std::map<const Graph*, std::unique_ptr<Session>> bodies_;
+  const std::shared_ptr<const Blueprint> given_;
   std::shared_ptr<vulkan::Device> device_;
-  bool is_adopted_ = false;
-  bool calls_read_file_ = false;
-  std::unique_ptr<GpuProgram> gpu_;
-  std::unique_ptr<StateGuard> guard_;         // if there is state on the GPU
-  std::unique_ptr<Session> for_empty_sizes_;  // made on first use
-  std::shared_ptr<ResultPool> result_pool_;   // likewise
+  Form usual_;
+  /// For the last sizes at which some kernels of `usual_` were rejected: those of `plainer_ops_`.
+  Form plainer_;
+  Sizes plainer_sizes_;
+  std::set<int> plainer_ops_;
+  Form for_empty_sizes_;
+  Form* latest_ = &usual_;
+  /// The runner that has the state, or else it is in `parked_states_`.
+  Runner* holder_ = nullptr;
+  std::vector<Array> parked_states_;
+  std::shared_ptr<ResultPool> result_pool_;  // made on first use
   Observer observer_;
-  std::vector<NodeId> input_nodes_;
-  std::vector<NodeId> state_nodes_;
-  std::vector<NodeId> host_results_;  // the outputs, and the next values of states on the CPU
-  cpu::Values constants_;             // folded for the CPU
-  std::vector<Array> states_;         // stale for those on the GPU
   std::set<size_t> noted_conversions_;
 };
 

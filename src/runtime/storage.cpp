@@ -27,6 +27,15 @@ passes::Settings storage_for(const std::vector<SourceOp>& ops, const Options& op
     fail("weight_group_size must be a multiple of {} up to {}; it got {}", kVector, kLargestGroup,
          group);
   passes::Settings settings{.half_precision = options.precision == Precision::Fp16};
+  for (const std::string& glob : options.fp32_paths) {
+    bool is_used = false;
+    for (int op = 0; op < std::ssize(ops); ++op) {
+      if (!is_under(glob, ops[op])) continue;
+      settings.float32_ops.insert(op);
+      is_used = true;
+    }
+    if (!is_used) note(options, fmt::format("\"{}\" in fp32_paths matches no op", glob));
+  }
   if (options.weights == Weights::Model) return settings;
   settings.weight_bits = options.weights == Weights::Int8 ? 8 : 4;
   settings.group_size = group;
@@ -35,12 +44,9 @@ passes::Settings storage_for(const std::vector<SourceOp>& ops, const Options& op
     if (has_layer_weights(ops[op])) settings.quantized_ops.insert(op);
   }
   for (const std::string& glob : options.weights_exempt_paths) {
-    const auto matches = [&](const Module& module) {
-      return matches_module_path(glob, module.path);
-    };
     bool is_used = false;
     for (int op = 0; op < std::ssize(ops); ++op) {
-      if (!has_layer_weights(ops[op]) || std::ranges::none_of(ops[op].modules, matches)) continue;
+      if (!has_layer_weights(ops[op]) || !is_under(glob, ops[op])) continue;
       settings.quantized_ops.erase(op);
       is_used = true;
     }

@@ -34,6 +34,14 @@ nlohmann::json read_document(const std::filesystem::path& path) {
 
 }  // namespace
 
+std::optional<Tile> tuned_tile(const TunedTiles& tiles, const Problem& problem) {
+  const std::string name = name_of(problem);
+  for (const std::string& key : {name, name.substr(0, name.find(';'))}) {
+    if (tiles.contains(key)) return tiles.at(key);
+  }
+  return std::nullopt;
+}
+
 std::filesystem::path tuning_path(const Options& options) {
   return options.tuning.empty() ? vulkan::cache_directory() / "tuning.json"
                                 : std::filesystem::path(options.tuning);

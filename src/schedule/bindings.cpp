@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "schedule/wide_integers.h"
+
 namespace pumice {
 namespace {
 
@@ -14,9 +16,10 @@ std::vector<BufferId> distinct(std::vector<BufferId> ids) {
   return ids;
 }
 
-// The bytes that one binding of both would span; 0 where that is not known before a call.
+// The bytes that one binding of both would span; 0 where that is not known before a call. Weights
+// that are sure to fit come before that, since sharing costs them no barrier.
 std::optional<int64_t> cost_of_sharing(const Binding& a, const Binding& b,
-                                       const std::vector<Buffer>& buffers) {
+                                       const std::vector<Buffer>& buffers, const Limits& limits) {
   const Buffer& first = buffers[a.buffers[0]];
   const Buffer& second = buffers[b.buffers[0]];
   if (first.arena != second.arena || first.allocation != second.allocation) return std::nullopt;
@@ -27,18 +30,20 @@ std::optional<int64_t> cost_of_sharing(const Binding& a, const Binding& b,
     begin = std::min(begin, buffers[id].offset);
     end = std::max(end, buffers[id].offset + buffers[id].type.nbytes().offset());
   }
-  return end - begin;
+  const bool is_free = first.arena == Arena::Weights && end - begin <= limits.binding_bytes / 2;
+  return end - begin - (is_free ? limits.binding_bytes : 0);
 }
 
-void share_cheapest(std::vector<Binding>& bindings, const std::vector<Buffer>& buffers) {
+void share_cheapest(std::vector<Binding>& bindings, const std::vector<Buffer>& buffers,
+                    const Limits& limits) {
   std::optional<std::tuple<int64_t, size_t, size_t>> best;
   for (size_t i = 0; i < bindings.size(); ++i) {
     for (size_t j = i + 1; j < bindings.size(); ++j) {
-      const auto cost = cost_of_sharing(bindings[i], bindings[j], buffers);
+      const auto cost = cost_of_sharing(bindings[i], bindings[j], buffers, limits);
       if (cost && (!best || *cost < std::get<0>(*best))) best = {*cost, i, j};
     }
   }
-  if (!best) fail("it needs more storage buffers than the device has");
+  if (!best) fail<DoesNotFit>("it needs more storage buffers than the device has");
   const auto [cost, kept, merged] = *best;
   bindings[kept] = {joined(bindings[kept].buffers, bindings[merged].buffers),
                     bindings[kept].reads || bindings[merged].reads,
@@ -63,6 +68,12 @@ std::vector<BufferId> Kernel::writes() const {
   return distinct(ids);
 }
 
+int Kernel::push_constant_bytes(bool is_wide) const {
+  // One word is for the number of the first workgroup.
+  return 4 *
+         static_cast<int>(1 + pushed_offsets.size() + pushed_symbols.size() * (is_wide ? 2 : 1));
+}
+
 void bind_tensors(Kernel& kernel, const std::vector<Buffer>& buffers,
                   const DeviceProfile& profile) {
   const std::vector<BufferId> reads = kernel.reads();
@@ -77,7 +88,7 @@ void bind_tensors(Kernel& kernel, const std::vector<Buffer>& buffers,
         {{id}, std::ranges::binary_search(reads, id), std::ranges::binary_search(writes, id)});
   }
   while (std::ssize(kernel.bindings) > profile.limits.storage_buffers)
-    share_cheapest(kernel.bindings, buffers);
+    share_cheapest(kernel.bindings, buffers, profile.limits);
   for (const Binding& binding : kernel.bindings) {
     if (binding.buffers.size() > 1)
       kernel.pushed_offsets = joined(kernel.pushed_offsets, binding.buffers);
@@ -94,11 +105,9 @@ void bind_tensors(Kernel& kernel, const std::vector<Buffer>& buffers,
   }
   for (const Store& store : kernel.stores) collect_symbols(store.offset, symbols);
   kernel.pushed_symbols.assign(symbols.begin(), symbols.end());
-  // One word is for the number of the first workgroup.
-  if (4 * (1 + std::ssize(symbols) + std::ssize(kernel.pushed_offsets)) >
-      profile.limits.push_constant_bytes) {
-    fail("it needs more push constants than the device has");
-  }
+  if (kernel.push_constant_bytes(false) > profile.limits.push_constant_bytes)
+    fail<DoesNotFit>("it needs more push constants than the device has");
+  kernel.exact_integers = find_exact_integers(kernel);
 }
 
 }  // namespace pumice

@@ -73,6 +73,12 @@ class Absorber {
 
 }  // namespace
 
+bool is_decoded_weight(const Graph& graph, NodeId id) {
+  const NodeId base = graph.base_of(id);
+  return graph[base].is(MapOp::Add) && graph[base].computes() && is_weight(graph, base) &&
+         graph[graph[base].inputs[1]].is(MapOp::Cast) && graph[graph[base].inputs[1]].computes();
+}
+
 Expr has_few_rows(const Graph& graph, const Group& group) {
   if (group.anchor == kNoNode) return 0;
   const Node& anchor = graph[group.anchor];

@@ -6,6 +6,9 @@
 
 namespace pumice {
 
+/// Whether `id` is made from weights alone, as it is read: low-bit weights are.
+bool is_decoded_weight(const Graph& graph, NodeId id);
+
 /// The condition on sizes under which the group is run as a matrix-vector product.
 Expr has_few_rows(const Graph& graph, const Group& group);
 

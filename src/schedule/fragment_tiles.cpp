@@ -42,15 +42,14 @@ struct Occupancy {
 
 // What one thread of a product holds and does.
 struct Share {
-  Share(const Kernel& kernel, const Tile& tile)
+  Share(const Product& p, const Tile& tile)
       : a_loads(tile.rows / tile.row_units / 8),
         b_loads(tile.columns / tile.column_units / 8),
         multiplies(a_loads * b_loads),
-        items(tile.passes == 0
-                  ? multiplies / 4
-                  : tile.passes *
-                        static_cast<int>(ceil_div(
-                            tile.rows / tile.passes * tile.columns / kernel.lanes, tile.threads))),
+        items(tile.passes == 0 ? multiplies / 4
+                               : tile.passes * static_cast<int>(ceil_div(
+                                                   tile.rows / tile.passes * tile.columns / p.lanes,
+                                                   tile.threads))),
         registers(28 + a_loads + 2 * multiplies + 4 * tile.prefetch * (a_loads + b_loads)),
         shared(tile.passes == 0 ? 0
                                 : int64_t{tile.depth_units} * tile.rows / tile.passes *
@@ -69,13 +68,12 @@ double likely_registers(const Share& share, const Tile& tile, double gathering) 
 // The costs are in microseconds, fitted so that the best of some thousands of tiles, timed inside
 // whole models on an H200, rank first. A core's time is a soft maximum of how long it is busy, how
 // long its operands take to arrive and how long its workgroups wait, plus the fetching of code.
-double product_time(const Kernel& kernel, const Product& p, const DeviceProfile& profile,
-                    const Tile& tile, double gathering) {
-  constexpr int kPlainScalars = 5;
-  const Share share(kernel, tile);
+double product_time(const Product& p, const DeviceProfile& profile, const Tile& tile,
+                    double gathering) {
+  const Share share(p, tile);
   const double a = share.a_loads;
   const double b = share.b_loads;
-  const double epilogue = real(std::max<int64_t>(std::ssize(kernel.scalars) - kPlainScalars, 0));
+  const double epilogue = p.epilogue;
   const double registers = likely_registers(share, tile, gathering);
   const int64_t groups = p.batch * ceil_div(p.rows, tile.rows) * ceil_div(p.columns, tile.columns);
   const Occupancy core(profile, groups, tile.threads, registers, share.shared);
@@ -120,21 +118,21 @@ double attention_time(const Product& p, const DeviceProfile& profile, const Tile
 }
 
 // Chooses how sums reach the epilogue. Fails if the tile cannot fit.
-bool fit(const Kernel& kernel, const DeviceProfile& profile, Tile& tile) {
+bool fit(const Product& p, const DeviceProfile& profile, Tile& tile) {
   constexpr int kMostItems = 16;
   constexpr int kLargestTile = 192 * 128;  // Larger ones never won.
-  const Share first(kernel, tile);
+  const Share first(p, tile);
   if (first.registers > std::min(244, most_registers(tile.threads)) ||
       tile.rows * tile.columns > kLargestTile)
     return false;
-  if (tile.depth_units == 1 && first.b_loads % 4 == 0 && kernel.lanes == 8) {
+  if (tile.depth_units == 1 && first.b_loads % 4 == 0 && p.lanes == 8) {
     tile.passes = 0;
     return true;
   }
   const int64_t room = profile.limits.shared_memory_bytes -
                        (profile.tuning.emulate_matrix_registers ? 24 * tile.threads : 0);
   for (; tile.passes <= std::min(first.a_loads, 4); ++tile.passes) {
-    const Share share(kernel, tile);
+    const Share share(p, tile);
     if (first.a_loads % tile.passes == 0 && share.shared <= room) return share.items <= kMostItems;
   }
   return false;
@@ -163,10 +161,8 @@ std::vector<Tile> divisions(const DeviceProfile& profile,
 
 }  // namespace
 
-std::vector<Tile> fragment_matmul_tiles(const Kernel& kernel, const DeviceProfile& profile,
-                                        const Sizes& sizes) {
-  const Product p(kernel, profile, sizes);
-  const double gathering = gather_weight(kernel);
+std::vector<Tile> fragment_matmul_tiles(const Product& p, const DeviceProfile& profile) {
+  const double gathering = p.gathers;
   Ranking ranking(profile);
   const auto try_loops = [&](Tile tile) {
     const int64_t steps = std::max<int64_t>(ceil_div(p.depth, tile.depth), 1);
@@ -175,10 +171,10 @@ std::vector<Tile> fragment_matmul_tiles(const Kernel& kernel, const DeviceProfil
       if (ceil_div(steps, ceil_div(steps, prefetch)) != prefetch) continue;
       tile.prefetch = prefetch;
       tile.passes = 1;
-      if (!fit(kernel, profile, tile)) return;
+      if (!fit(p, profile, tile)) return;
       for (tile.copies = 1; tile.copies <= (steps > prefetch ? 2 : 1); ++tile.copies) {
-        ranking.add(tile, product_time(kernel, p, profile, tile, gathering),
-                    prefetch * Share(kernel, tile).multiplies);
+        ranking.add(tile, product_time(p, profile, tile, gathering),
+                    prefetch * Share(p, tile).multiplies);
       }
     }
   };
@@ -197,9 +193,7 @@ std::vector<Tile> fragment_matmul_tiles(const Kernel& kernel, const DeviceProfil
   return std::move(ranking).best_first();
 }
 
-std::vector<Tile> fragment_attention_tiles(const Kernel& kernel, const DeviceProfile& profile,
-                                           const Sizes& sizes) {
-  const Product p(kernel, profile, sizes);
+std::vector<Tile> fragment_attention_tiles(const Product& p, const DeviceProfile& profile) {
   const auto query = static_cast<int>(round_up(p.depth, kUnitDepth));
   const auto value = static_cast<int>(round_up(p.columns, 64));
   Ranking ranking(profile);

@@ -63,6 +63,10 @@ ScalarId Inliner::load(BufferId buffer, const Coordinates& coordinates, const Ex
               .guard = guard});
 }
 
+ScalarId Inliner::integer(const Expr& value, DType dtype) {
+  return add({.kind = Kind::Index, .dtype = dtype, .index = value});
+}
+
 ScalarId Inliner::root(const Coordinates& coordinates) {
   return compute(group_.root, coordinates, 1);
 }
@@ -73,14 +77,17 @@ ScalarId Inliner::value(NodeId id, const Coordinates& coordinates, const Expr& g
   for (const Expr& at : coordinates) hash = hash_combine(hash, at.hash());
   for (auto [visit, end] = visits_.equal_range(hash); visit != end; ++visit) {
     const Visit& earlier = visit->second;
-    if (earlier.id == id && earlier.coordinates == coordinates && earlier.guard == guard)
+    if (earlier.id == id && earlier.coordinates == coordinates && earlier.guard == guard &&
+        earlier.multiplied == multiplied)
       return earlier.scalar;
   }
-  const std::optional<BufferId> buffer =
-      group_.byproducts.contains(id) ? std::nullopt : lookup_(id);
+  std::optional<BufferId> buffer = group_.byproducts.contains(id) ? std::nullopt : lookup_(id);
+  // A buffer that was updated in place is another node's, and its copy is stale.
+  if (buffer && id == multiplied && buffers_[*buffer].node == id)
+    buffer = buffers_[*buffer].half_copy.value_or(*buffer);
   const ScalarId scalar =
       buffer ? load(*buffer, coordinates, guard) : compute(id, coordinates, guard);
-  visits_.emplace(hash, Visit{id, coordinates, guard, scalar});
+  visits_.emplace(hash, Visit{id, coordinates, guard, multiplied, scalar});
   return scalar;
 }
 
@@ -147,9 +154,7 @@ ScalarId Inliner::compute(NodeId id, const Coordinates& coordinates, const Expr&
                 .indices = position});
   }
   if (const auto* number = node.as<prim::Literal>()) return literal(number->value, dtype);
-  if (const auto* iota = node.as<prim::Iota>()) {
-    return add({.kind = Kind::Index, .dtype = dtype, .index = iota->value.at(coordinates)});
-  }
+  if (const auto* iota = node.as<prim::Iota>()) return integer(iota->value.at(coordinates), dtype);
   if (const auto* view = node.as<prim::View>()) {
     const Expr valid = view->source.valid.at(coordinates);
     if (valid == 0) return literal(view->fill, dtype);
@@ -175,7 +180,7 @@ ScalarId Inliner::compute(NodeId id, const Coordinates& coordinates, const Expr&
   }
   if (const auto* gather = node.as<prim::Gather>()) {
     const Shape& shape = graph_[node.inputs[0]].type.shape;
-    if (product(shape) == 0) fail("it indexes an empty tensor");
+    if (product(shape) == 0) fail<DoesNotFit>("it indexes an empty tensor");
     return value(node.inputs[0], resolve(gather->source, node, shape, coordinates, guard), guard);
   }
   if (node.is<prim::Concat>()) return concat(node, coordinates, guard);

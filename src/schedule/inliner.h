@@ -25,6 +25,7 @@ class Inliner {
   /// The root itself, with its anchor as the accumulator.
   ScalarId root(const Coordinates& coordinates);
   ScalarId load(BufferId buffer, const Coordinates& coordinates, const Expr& guard = 1);
+  ScalarId integer(const Expr& value, DType dtype);
 
   /// The position in `shape` that `map` gives at `coordinates`, reading the last inputs of `node`.
   Coordinates resolve(const IndirectMap& map, const Node& node, const Shape& shape,
@@ -36,6 +37,8 @@ class Inliner {
   Coordinates column;
   /// False in a norm that every workgroup repeats, where rounding would cost more than the rest.
   bool rounds_to_half = true;
+  /// The value under the operand in hand, which is read from its half copy if it has one.
+  NodeId multiplied = kNoNode;
   /// Which of the template's results the anchor is, at given coordinates.
   std::function<Expr(const Coordinates&)> result_number = [](const Coordinates&) { return 0; };
 
@@ -50,6 +53,7 @@ class Inliner {
     NodeId id;
     Coordinates coordinates;
     Expr guard;
+    NodeId multiplied;
     ScalarId scalar;
   };
 

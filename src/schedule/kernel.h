@@ -62,6 +62,19 @@ struct Store {
   ScalarId value;
   std::vector<ScalarId> checked;    // the indices that `offset` uses
   std::optional<ReduceOp> combine;  // atomically, with what is there
+  /// It rounds a float32 to half precision, and reports one that is too large.
+  bool is_watched = false;
+};
+
+/// What a kernel tells the host of its faults, in three vectors. It writes none unless there is
+/// one.
+struct FaultRecord {
+  int32_t bad_index_id;  // one more than that of a Checked scalar that was out of range
+  int32_t extent;
+  int64_t index;
+  /// Set where a finite value was beyond the range of half precision.
+  alignas(kVectorBytes) uint32_t store_overflowed;
+  alignas(kVectorBytes) uint32_t operand_overflowed;
 };
 
 /// One storage buffer of the shader: a window on an arena that holds one tensor, or several
@@ -84,9 +97,10 @@ struct Kernel {
 
   Template kind = Template::Rows;
   NodeId root = kNoNode;
-  std::vector<int> ops;  // the source ops that it does work for
-  Features features;     // the tiers that it may use
-  Expr condition = 1;    // on the sizes; where it fails, another kernel does this one's work
+  NodeId anchor = kNoNode;  // of a product
+  std::vector<int> ops;     // the source ops that it does work for
+  Features features;        // the tiers that it may use
+  Expr condition = 1;       // on the sizes; where it fails, another kernel does this one's work
 
   /// The extents of the result, in elements. In a Rows kernel with no reduction, `columns` is 1.
   Expr batch = 1;
@@ -108,32 +122,52 @@ struct Kernel {
   /// run along the depth.
   std::vector<ScalarId> operands;
   std::vector<Store> stores;
-  /// If a Checked index is out of range, it gets the words {its id + 1, extent, index low, index
-  /// high}.
+  /// The float32 operands that it rounds as it reads them, and reports if they are too large.
+  std::vector<ScalarId> watched_operands;
+  /// For its FaultRecord, if it checks an index or watches a value.
   std::optional<BufferId> fault_buffer;
+  /// It only saves what a scatter is about to overwrite.
+  bool is_undo_log = false;
 
   std::vector<Binding> bindings;
   /// The push constants are the first workgroup, these buffers' offsets in their bindings, and
   /// sizes.
   std::vector<BufferId> pushed_offsets;
   std::vector<int> pushed_symbols;
+  /// The expressions that are wrong unless they, and each step towards them, fit 32 bits.
+  std::vector<Expr> exact_integers;
   Expr flops;
 
   bool runs_at(const Sizes& sizes) const { return condition.evaluate(sizes) != 0; }
   std::vector<BufferId> reads() const;
   std::vector<BufferId> writes() const;
+  /// A size takes two words where its shader computes in 64 bits.
+  int push_constant_bytes(bool is_wide) const;
 };
 
-/// Kernels that cannot run on this device. Their ops are given a plainer plan.
+/// A kernel is beyond what the device or its template can hold, which is nobody's fault.
+class DoesNotFit : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A kernel that cannot be had. Its ops are given a plainer plan.
 struct Rejection {
+  Rejection(std::vector<int> ops, const Error& cause)
+      : ops(std::move(ops)),
+        reason(cause.what()),
+        is_fault(dynamic_cast<const DoesNotFit*>(&cause) == nullptr) {}
+
   std::vector<int> ops;
   std::string reason;
+  bool is_fault;  // so the user is told
 };
 
-class KernelsRejected : public Error {
+/// It is no Error, since it never reaches the user.
+class KernelsRejected : public std::runtime_error {
  public:
   explicit KernelsRejected(std::vector<Rejection> all)
-      : Error(all.at(0).reason), rejections(std::move(all)) {}
+      : std::runtime_error(all.at(0).reason), rejections(std::move(all)) {}
   std::vector<Rejection> rejections;
 };
 

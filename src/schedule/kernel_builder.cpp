@@ -4,6 +4,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "schedule/few_rows.h"
+#include "schedule/half_range.h"
+
 namespace pumice {
 namespace {
 
@@ -184,7 +187,7 @@ Kernel KernelBuilder::build_scatter(NodeId scatter, BufferId target) const {
   const Node& node = graph[scatter];
   const prim::Scatter& settings = *node.as<prim::Scatter>();
   if (settings.combine && node.type.dtype == DType::Int64 && settings.combine != ReduceOp::Sum) {
-    fail("of int64 updates, a kernel can only add");
+    fail<DoesNotFit>("of int64 updates, a kernel can only add");
   }
   const Shape& shape = graph[node.inputs[1]].type.shape;
   Kernel kernel{
@@ -197,6 +200,27 @@ Kernel KernelBuilder::build_scatter(NodeId scatter, BufferId target) const {
   kernel.stores.push_back({target, buffers[target].type.offset(position),
                            inliner.value(node.inputs[1], at), inliner.checked_in(~uint64_t{0}),
                            settings.combine});
+  return kernel;
+}
+
+// Not a part of the scatter's own kernel, where a thread with a repeated index could save what
+// another had written.
+Kernel KernelBuilder::build_undo_log(NodeId scatter, const UndoLog& log) const {
+  const Node& node = graph[scatter];
+  const Shape& shape = graph[node.inputs[1]].type.shape;
+  Kernel kernel{.root = scatter,
+                .features = features,
+                .rows = product(shape),
+                .lanes_in_columns = false,
+                .is_undo_log = true};
+  const Group group{scatter};
+  Inliner inliner(graph, group, buffers, lookup, kernel);
+  const Expr row = Expr::index(index_id::kRow, kernel.rows);
+  const Coordinates position = inliner.resolve(node.as<prim::Scatter>()->target, node,
+                                               node.type.shape, unflatten(row, shape));
+  const Expr offset = buffers[log.state].type.offset(position);
+  kernel.stores = {{log.values, row, inliner.load(log.state, position)},
+                   {log.positions, row, inliner.integer(offset, DType::Int32)}};
   return kernel;
 }
 
@@ -233,6 +257,7 @@ Kernel KernelBuilder::build_product(const Group& group,
   const Shape leading = part(shape, 0, rank - 2);
   Kernel kernel{.kind = kind,
                 .root = group.root,
+                .anchor = group.anchor,
                 .features = features,
                 .batch = product(leading),
                 .rows = shape[rank - 2],
@@ -264,8 +289,18 @@ Kernel KernelBuilder::build_product(const Group& group,
         joined(batch, transposed ? Coordinates{column, row} : Coordinates{row, column});
     kernel.operands.push_back(inliner.value_or_zero(id, at, less(column, depth)));
   };
-  for (size_t i = 0; i < anchor.inputs.size(); ++i)
+  constexpr size_t kMostFactors = 3;  // The rest of an Attention's inputs are its mask.
+  for (size_t i = 0; i < anchor.inputs.size(); ++i) {
+    const NodeId base = graph.base_of(anchor.inputs[i]);
+    const bool is_rounded = anchor.multiplies_halves && i < kMostFactors;
+    inliner.multiplied = is_rounded && graph[base].has_half_copy ? base : kNoNode;
     add_operand(anchor.inputs[i], anchor.is<prim::Matmul>() && i == 1);
+    // The host checks the range of low-bit weights, which would cost as much as decoding them.
+    if (is_rounded && kernel.uses_matrix_units && !is_decoded_weight(graph, anchor.inputs[i]) &&
+        !is_in_half_range(kernel, kernel.operands.back(), buffers))
+      kernel.watched_operands.push_back(kernel.operands.back());
+  }
+  inliner.multiplied = kNoNode;
   inliner.rounds_to_half = true;
 
   int most_lanes = widest_lanes(buffers, buffers_of(destinations), {});

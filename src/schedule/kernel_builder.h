@@ -29,6 +29,8 @@ struct KernelBuilder {
                              const Group* norm) const;
   /// Writes the updates of a Scatter into a buffer that holds its base.
   Kernel build_scatter(NodeId scatter, BufferId target) const;
+  /// Saves the elements of `log.state` that the Scatter would overwrite, with their positions.
+  Kernel build_undo_log(NodeId scatter, const UndoLog& log) const;
   /// Computes any node's value, on behalf of `root`, into `target`.
   Kernel build_copy(NodeId root, NodeId source, BufferId target) const;
 

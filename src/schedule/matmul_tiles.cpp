@@ -56,8 +56,9 @@ constexpr Costs kScalarCosts{.load = 0.004,
 // What one thread does in one step.
 struct Step {
   Step(const Product& p, const Tile& tile)
-      : a_loads(ceil_div(int64_t{tile.rows} * tile.depth / p.lanes, tile.threads)),
-        loads(a_loads + ceil_div(int64_t{tile.columns} * tile.depth / p.lanes, tile.threads)),
+      : a_loads(ceil_div(int64_t{tile.rows} * tile.depth / p.operand_lanes, tile.threads)),
+        loads(a_loads +
+              ceil_div(int64_t{tile.columns} * tile.depth / p.operand_lanes, tile.threads)),
         row_fragments(tile.rows / (tile.row_units * p.fragment.m)),
         column_fragments(tile.columns / (tile.column_units * p.fragment.n)),
         depth_fragments(tile.depth / (tile.depth_units * p.fragment.k)),
@@ -70,7 +71,7 @@ struct Step {
 };
 
 int64_t operand_bytes(const Product& p, const Tile& tile) {
-  return int64_t{tile.rows + tile.columns} * (tile.depth / p.lanes + 1) * kVectorBytes;
+  return int64_t{tile.rows + tile.columns} * (tile.depth / p.operand_lanes + 1) * kVectorBytes;
 }
 
 int64_t staging_bytes(const Tile& tile) {
@@ -89,7 +90,7 @@ bool fit(const Product& p, const Limits& limits, Tile& tile) {
   const Step step(p, tile);
   const int64_t shared = limits.shared_memory_bytes;
   // Twice the accumulators pay only in the largest tile, with nothing else in registers.
-  const bool is_largest = p.cooperative && tile.rows * tile.columns == 128 * 128 &&
+  const bool is_largest = p.uses_matrix_units && tile.rows * tile.columns == 128 * 128 &&
                           tile.prefetch == 1 && tile.row_units == 2 && tile.column_units == 2 &&
                           tile.depth_units == 1 && p.unit_threads >= 32;
   const bool has_registers =
@@ -97,7 +98,7 @@ bool fit(const Product& p, const Limits& limits, Tile& tile) {
       registers_of(tile, step) <= std::min(kMostRegisters, kRegistersPerCore / tile.threads);
   const bool divides = step.row_fragments * tile.row_units * p.fragment.m == tile.rows &&
                        step.column_fragments * tile.column_units * p.fragment.n == tile.columns;
-  if (!divides || step.multiplies() == 0 || tile.depth / p.lanes > tile.threads ||
+  if (!divides || step.multiplies() == 0 || tile.depth / p.operand_lanes > tile.threads ||
       operand_bytes(p, tile) > shared || !(is_largest || has_registers)) {
     return false;
   }
@@ -112,7 +113,7 @@ bool fit(const Product& p, const Limits& limits, Tile& tile) {
 double estimate(const Product& p, const DeviceProfile& profile, const Tile& tile,
                 double gathering) {
   constexpr double kSharedBytesPerCore = 128 << 10;
-  const Costs& cost = p.cooperative ? kCooperativeCosts : kScalarCosts;
+  const Costs& cost = p.uses_matrix_units ? kCooperativeCosts : kScalarCosts;
   const auto real = [](auto value) { return static_cast<double>(value); };
   const Step step(p, tile);
   const int64_t groups = p.batch * ceil_div(p.rows, tile.rows) * ceil_div(p.columns, tile.columns);
@@ -127,7 +128,8 @@ double estimate(const Product& p, const DeviceProfile& profile, const Tile& tile
   const double loads = real(step.loads);
   const double gathers = real(step.a_loads) * gathering;
   const double reads =
-      (step.row_fragments + step.column_fragments * (p.cooperative ? 1 : 4)) * step.depth_fragments;
+      (step.row_fragments + step.column_fragments * (p.uses_matrix_units ? 1 : 4)) *
+      step.depth_fragments;
 
   const double busy = per_core * tile.threads / 32 *
                       (steps * (cost.load * loads + cost.gather * gathers +
@@ -155,30 +157,19 @@ std::vector<int> sizes_for(int64_t extent, int least, int most) {
 std::vector<int> sides_for(const Product& p, int64_t extent, int fragment) {
   std::vector<int> sides = sizes_for(std::max<int64_t>(extent, 32), std::max(16, fragment), 128);
   for (const int side : {48, 96}) {
-    if (p.cooperative && side < extent) sides.push_back(side);
+    if (p.uses_matrix_units && side < extent) sides.push_back(side);
   }
   return sides;
 }
 
 }  // namespace
 
-int gather_weight(const Kernel& kernel) {
-  const Scalar& a = kernel.scalars[kernel.operands[0]];
-  const Expr first = a.index - Expr::index(index_id::kLane, kernel.operand_lanes);
-  if (a.kind != Scalar::Kind::Load || first.uses_index(index_id::kLane) ||
-      a.guard.uses_index(index_id::kLane))
-    return 4;
-  return a.guard == 1 ? 0 : 1;
-}
-
-std::vector<Tile> matmul_tiles(const Kernel& kernel, const DeviceProfile& profile,
-                               const Sizes& sizes) {
-  const Product p(kernel, profile, sizes);
-  if (!p.cooperative && !profile.tuning.fast_shared_memory) {
+std::vector<Tile> matmul_tiles(const Product& p, const DeviceProfile& profile) {
+  if (!p.uses_matrix_units && !profile.tuning.fast_shared_memory) {
     return {{.threads = 64, .rows = 32, .columns = 64, .row_units = 8, .column_units = 8}};
   }
   Ranking ranking(profile);
-  const double gathering = gather_weight(kernel);
+  const double gathering = p.gathers;
   const auto try_units = [&](Tile tile) {
     const int units = tile.threads / p.unit_threads;
     for (tile.depth_units = 1; tile.depth_units <= std::min(units, 16); tile.depth_units *= 2) {
@@ -193,12 +184,12 @@ std::vector<Tile> matmul_tiles(const Kernel& kernel, const DeviceProfile& profil
       }
     }
   };
-  const int least_threads = p.cooperative ? std::min(4 * p.unit_threads, 128) : 64;
+  const int least_threads = p.uses_matrix_units ? std::min(4 * p.unit_threads, 128) : 64;
   for (const int threads : sizes_for(4 * least_threads, least_threads, 512)) {
     if (threads > profile.limits.workgroup_invocations) break;
     for (const int rows : sides_for(p, p.rows, p.fragment.m)) {
       for (const int columns : sides_for(p, p.columns, p.fragment.n)) {
-        for (const int depth : sizes_for(p.depth, 4 * p.lanes, 32 * p.lanes)) {
+        for (const int depth : sizes_for(p.depth, 4 * p.operand_lanes, 32 * p.operand_lanes)) {
           // For each number of rounds, only the least prefetch that gives it.
           const int64_t steps = ceil_div(p.depth, depth);
           for (const int prefetch : {1, 2, 3, 4, 5, 6, 8, 9}) {

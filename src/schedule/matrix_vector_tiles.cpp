@@ -6,20 +6,18 @@
 
 namespace pumice {
 
-std::vector<Tile> matrix_vector_tiles(const Kernel& kernel, const DeviceProfile& profile,
-                                      const Sizes& sizes) {
+std::vector<Tile> matrix_vector_tiles(const Product& p, const DeviceProfile& profile) {
   constexpr int kColumns = 8;  // for each team of threads
   constexpr double kLanesPerCore = 6144;
-  const int64_t vectors = ceil_div(kernel.depth.evaluate(sizes), kernel.operand_lanes);
-  const int64_t teams =
-      kernel.batch.evaluate(sizes) * ceil_div(kernel.columns.evaluate(sizes), kColumns);
-  const double wanted = std::clamp(kLanesPerCore / kernel.operand_lanes * profile.cores /
+  const int64_t vectors = ceil_div(p.depth, p.operand_lanes);
+  const int64_t teams = p.batch * ceil_div(p.columns, kColumns);
+  const double wanted = std::clamp(kLanesPerCore / p.operand_lanes * profile.cores /
                                        static_cast<double>(std::max<int64_t>(teams, 1)),
                                    32.0, 256.0);
   Ranking ranking(profile);
   for (int threads = 64; threads <= std::min<int64_t>(512, profile.limits.workgroup_invocations);
        threads *= 2) {
-    if (kernel.features.subgroups && threads < profile.subgroup_size) continue;
+    if (p.may_use_subgroups && threads < profile.subgroup_size) continue;
     for (int sharing = kColumns;
          sharing <= threads && sharing < std::max<int64_t>(2 * vectors, kColumns + 1);
          sharing *= 2) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "schedule/wide_integers.h"
+
 namespace pumice {
 namespace {
 
@@ -35,9 +37,11 @@ std::vector<Lifetime> find_lifetimes(const Schedule& schedule, const Sizes& size
     }
     touch(stage.downloads, end++);
   }
+  for (const Stage& stage : schedule.stages) {
+    for (const UndoLog& log : stage.undo_logs) touch({log.values, log.positions}, end - 1);
+  }
   std::erase_if(lifetimes, [&](const Lifetime& life) {
-    return life.last < 0 || schedule.buffers[life.buffer].arena != Arena::Activations ||
-           schedule.buffers[life.buffer].node == kNoNode;
+    return life.last < 0 || schedule.buffers[life.buffer].arena != Arena::Activations;
   });
   return lifetimes;
 }
@@ -73,18 +77,6 @@ void place_activations(const Schedule& schedule, const Sizes& sizes, MemoryPlan&
   }
 }
 
-// Side by side, in running order, so that one command clears a stage's and one fetches them.
-void place_fault_buffers(const Schedule& schedule, const Sizes& sizes, MemoryPlan& plan) {
-  for (const int index : schedule.running_order(sizes)) {
-    const std::optional<BufferId> fault = schedule.kernels[index].fault_buffer;
-    if (!fault) continue;
-    Range& range = plan.buffers[*fault];
-    range.offset = plan.activation_bytes;
-    plan.activation_bytes += range.bytes;
-    plan.live_bytes += range.bytes;
-  }
-}
-
 Range window_of(const Binding& binding, const MemoryPlan& plan) {
   Range window = plan.buffers[binding.buffers[0]];
   for (const BufferId id : binding.buffers) {
@@ -110,7 +102,7 @@ class Hazards {
     }
     if (conflicts) pending_.clear();
     for (size_t i = 0; i < windows.size(); ++i) {
-      if (windows[i].arena != Arena::Weights)
+      if (windows[i].arena != Arena::Weights && windows[i].arena != Arena::Faults)
         pending_.emplace_back(windows[i], kernel.bindings[i].writes);
     }
     return conflicts;
@@ -129,13 +121,13 @@ Dispatch make_dispatch(const Schedule& schedule, int index, const MemoryPlan& pl
   for (const Binding& binding : kernel.bindings) {
     const Range window = window_of(binding, plan);
     if (window.bytes > profile.limits.binding_bytes) {
-      fail("it would bind {} bytes, and the device's limit is {}", window.bytes,
-           profile.limits.binding_bytes);
+      fail<DoesNotFit>("it would bind {} bytes, and the device's limit is {}", window.bytes,
+                       profile.limits.binding_bytes);
     }
     dispatch.bindings.push_back(window);
     for (const BufferId id : binding.buffers) {
       if (schedule.buffers[id].type.size().evaluate(sizes) > kMostElements) {
-        fail("a tensor has more elements than 32-bit indices reach");
+        fail<DoesNotFit>("a tensor has more elements than 32-bit indices reach");
       }
       if (binding.buffers.size() == 1) continue;
       dispatch.push_constants.push_back(
@@ -143,10 +135,17 @@ Dispatch make_dispatch(const Schedule& schedule, int index, const MemoryPlan& pl
     }
   }
   for (const Expr& extent : {kernel.batch, kernel.rows, kernel.columns, kernel.depth}) {
-    if (extent.evaluate(sizes) > kMostElements) fail("it has more work than 32-bit indices reach");
+    if (extent.evaluate(sizes) > kMostElements)
+      fail<DoesNotFit>("it has more work than 32-bit indices reach");
   }
   for (const int symbol : kernel.pushed_symbols)
     dispatch.push_constants.push_back(static_cast<int32_t>(sizes.at(symbol)));
+  dispatch.is_wide = needs_wide_integers(kernel, sizes);
+  if (!dispatch.is_wide) return dispatch;
+  if (kernel.push_constant_bytes(true) > profile.limits.push_constant_bytes)
+    fail<DoesNotFit>("it needs more push constants than the device has");
+  for (const int symbol : kernel.pushed_symbols)
+    dispatch.push_constants.push_back(static_cast<int32_t>(sizes.at(symbol) >> 32));
   return dispatch;
 }
 
@@ -161,7 +160,6 @@ MemoryPlan plan_memory(const Schedule& schedule, const DeviceProfile& profile, c
                             round_up(bytes, buffer_alignment(profile))});
   }
   place_activations(schedule, sizes, plan, keep_all);
-  place_fault_buffers(schedule, sizes, plan);
 
   std::vector<Rejection> rejections;
   for (const Stage& stage : schedule.stages) {
@@ -175,7 +173,7 @@ MemoryPlan plan_memory(const Schedule& schedule, const DeviceProfile& profile, c
           dispatches.push_back(make_dispatch(schedule, index, plan, profile, sizes));
           dispatches.back().needs_barrier = hazards.admit(kernel, dispatches.back().bindings);
         } catch (const Error& error) {
-          rejections.push_back({kernel.ops, error.what()});
+          rejections.emplace_back(kernel.ops, error);
         }
       }
     }

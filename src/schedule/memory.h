@@ -23,6 +23,8 @@ struct Dispatch {
   std::vector<int32_t> push_constants;
   /// Whether it touches memory that dispatches since the last barrier conflict with.
   bool needs_barrier;
+  /// Whether its shader must compute with sizes in 64 bits.
+  bool is_wide;
 };
 
 /// Where everything lies, and where the barriers go, for the sizes of one call.

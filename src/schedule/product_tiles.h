@@ -7,24 +7,15 @@
 
 namespace pumice {
 
-/// A kernel's extents at given sizes, and the units that work on them.
-struct Product {
-  Product(const Kernel& kernel, const DeviceProfile& profile, const Sizes& sizes)
-      : cooperative(kernel.uses_matrix_units),
-        fragment(fragment_of(kernel, profile)),
-        unit_threads(cooperative ? profile.subgroup_size : 1),
-        lanes(kernel.operand_lanes),
-        batch(kernel.batch.evaluate(sizes)),
-        rows(kernel.rows.evaluate(sizes)),
-        columns(kernel.columns.evaluate(sizes)),
-        depth(kernel.depth.evaluate(sizes)),
-        keys(kernel.keys.evaluate(sizes)) {}
+/// A problem, and the units that work on it.
+struct Product : Problem {
+  Product(const Problem& problem, const DeviceProfile& profile)
+      : Problem(problem),
+        fragment(fragment_of(uses_matrix_units, profile)),
+        unit_threads(uses_matrix_units ? profile.subgroup_size : 1) {}
 
-  bool cooperative;
   MatrixShape fragment;
   int unit_threads;
-  int lanes;
-  int64_t batch, rows, columns, depth, keys;
 };
 
 /// Orders tiles by estimated time or, where compiling is what takes time, by length of code.
@@ -40,7 +31,7 @@ class Ranking {
   bool empty() const { return entries_.empty(); }
 
   std::vector<Tile> best_first() && {
-    if (entries_.empty()) fail("no tile fits the device's shared memory");
+    if (entries_.empty()) fail<DoesNotFit>("no tile fits the device's shared memory");
     std::ranges::sort(entries_);
     std::vector<Tile> tiles;
     for (const auto& entry : entries_) tiles.push_back(std::get<Tile>(entry));
@@ -52,20 +43,11 @@ class Ranking {
   std::vector<std::tuple<double, double, Tile>> entries_;
 };
 
-/// The cost of reading A: 0 for plain rows, 1 for the padded windows of a convolution, and 4 if
-/// each lane is read by itself.
-int gather_weight(const Kernel& kernel);
-
-std::vector<Tile> matmul_tiles(const Kernel& kernel, const DeviceProfile& profile,
-                               const Sizes& sizes);
+std::vector<Tile> matmul_tiles(const Product& p, const DeviceProfile& profile);
 /// For the matrix_registers tier. The second is empty if a head is too wide for registers.
-std::vector<Tile> fragment_matmul_tiles(const Kernel& kernel, const DeviceProfile& profile,
-                                        const Sizes& sizes);
-std::vector<Tile> fragment_attention_tiles(const Kernel& kernel, const DeviceProfile& profile,
-                                           const Sizes& sizes);
-std::vector<Tile> matrix_vector_tiles(const Kernel& kernel, const DeviceProfile& profile,
-                                      const Sizes& sizes);
-std::vector<Tile> attention_tiles(const Kernel& kernel, const DeviceProfile& profile,
-                                  const Sizes& sizes);
+std::vector<Tile> fragment_matmul_tiles(const Product& p, const DeviceProfile& profile);
+std::vector<Tile> fragment_attention_tiles(const Product& p, const DeviceProfile& profile);
+std::vector<Tile> matrix_vector_tiles(const Product& p, const DeviceProfile& profile);
+std::vector<Tile> attention_tiles(const Product& p, const DeviceProfile& profile);
 
 }  // namespace pumice

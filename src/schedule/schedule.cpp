@@ -5,6 +5,7 @@
 
 #include "schedule/bindings.h"
 #include "schedule/few_rows.h"
+#include "schedule/half_range.h"
 #include "schedule/kernel_builder.h"
 
 namespace pumice {
@@ -124,6 +125,8 @@ class Scheduler {
         round_up(std::max<int64_t>(buffer.type.nbytes().hint(), 1), buffer_alignment(profile_));
     if (arena == Arena::State) {
       buffer.offset = std::exchange(schedule_.state_bytes, schedule_.state_bytes + bytes);
+    } else if (arena == Arena::Faults) {
+      buffer.offset = std::exchange(schedule_.fault_bytes, schedule_.fault_bytes + bytes);
     } else if (arena == Arena::Weights) {
       std::vector<int64_t>& sizes = schedule_.weight_allocations;
       if (sizes.empty() || sizes.back() + bytes > profile_.limits.allocation_bytes)
@@ -140,13 +143,63 @@ class Scheduler {
     return {node.stored_as_half ? DType::Float16 : node.type.dtype, node.type.shape};
   }
 
+  // The copy of `original` that products read, if its node has one.
+  std::optional<BufferId> add_half_copy(BufferId original) {
+    const Buffer buffer = schedule_.buffers[original];
+    if (!graph_[buffer.node].has_half_copy) return std::nullopt;
+    const BufferId copy =
+        add_buffer({DType::Float16, buffer.type.shape}, buffer.arena, buffer.node);
+    return schedule_.buffers[original].half_copy = copy;
+  }
+
+  // Copying a small state aside is quicker than a kernel for its log.
+  bool suits_undo_log(NodeId scatter) const {
+    constexpr int64_t kSmallState = 16 << 10;
+    constexpr int64_t kLeastSaving = 4;
+    const Node& node = graph_[scatter];
+    return node.is<prim::Scatter>() && node.type.nbytes().hint() > kSmallState &&
+           graph_[node.inputs[1]].type.size().hint() * kLeastSaving <= node.type.size().hint();
+  }
+
+  // Those that are saved whole come first, so that one command copies them all.
   void place_states() {
+    std::vector<NodeId> states;
     for (NodeId id = 0; id < graph_.size(); ++id) {
-      if (!graph_[id].is<prim::State>() || !is_on_gpu(id)) continue;
-      state_nodes_[graph_[id].as<prim::State>()->position] = id;
+      if (graph_[id].is<prim::State>() && is_on_gpu(id)) states.push_back(id);
+    }
+    const auto position_of = [&](NodeId id) { return graph_[id].as<prim::State>()->position; };
+    std::ranges::stable_partition(states, [&](NodeId id) {
+      return !suits_undo_log(graph_[graph_.states[position_of(id)].next].inputs[0]);
+    });
+    for (const NodeId id : states) {
+      state_nodes_[position_of(id)] = id;
       buffer_of_[id] = add_buffer(stored_type(id), Arena::State, id);
       if (exports_.contains(id)) attempt(id, [&] { add_exports_by_copy(id); });
     }
+  }
+
+  void save_state(BufferId state, int stage) {
+    if (!saved_states_.insert(state).second) return;
+    const Buffer& buffer = schedule_.buffers[state];
+    schedule_.stages[stage].saved_states.push_back(state);
+    schedule_.saved_state_bytes =
+        std::max(schedule_.saved_state_bytes, buffer.offset + buffer.type.nbytes().offset());
+  }
+
+  // Says whether the scatter into `target` now has one.
+  bool add_undo_log(NodeId scatter, BufferId target) {
+    const Expr count = graph_[graph_[scatter].inputs[1]].type.size();
+    if (schedule_.buffers[target].arena != Arena::State || saved_states_.contains(target) ||
+        count == 0 || !suits_undo_log(scatter))
+      return false;
+    const auto entries = [&](DType dtype) {
+      return add_buffer({dtype, {count}}, Arena::Activations, kNoNode);
+    };
+    const UndoLog log{static_cast<int>(schedule_.kernels.size()), target,
+                      entries(graph_[scatter].type.dtype), entries(DType::Int32)};
+    add_kernel(builder_for(scatter).build_undo_log(scatter, log), stage_[scatter]);
+    schedule_.stages[stage_[scatter]].undo_logs.push_back(log);
+    return true;
   }
 
   std::optional<BufferId> buffer_to_read(NodeId id) {
@@ -155,6 +208,7 @@ class Scheduler {
       const bool is_weight = graph_[id].is_constant;
       buffer_of_[id] =
           add_buffer(stored_type(id), is_weight ? Arena::Weights : Arena::Activations, id);
+      if (is_weight) add_half_copy(buffer_of_[id]);
       if (!is_weight) schedule_.stages[stage_[id]].uploads.push_back(buffer_of_[id]);
     }
     return buffer_of_[id];
@@ -208,9 +262,13 @@ class Scheduler {
       own = add_buffer(stored_type(root), Arena::Activations, root);
       destinations.push_back({*own, axes, true});
     }
+    if (const auto copy = own ? add_half_copy(*own) : std::nullopt)
+      destinations.push_back({*copy, axes, true});
     for (const auto& [id, position] : group.byproducts) {
       buffer_of_[id] = add_buffer(stored_type(id), Arena::Activations, id);
       destinations.push_back({.buffer = buffer_of_[id], .position = position, .byproduct = id});
+      if (const auto copy = add_half_copy(buffer_of_[id]))
+        destinations.push_back({.buffer = *copy, .position = position, .byproduct = id});
     }
     add_kernels_by_size(group, destinations);
     if (own) buffer_of_[root] = *own;
@@ -254,7 +312,8 @@ class Scheduler {
     }
     buffer_of_[root] = kernel->stores[0].buffer;
     held_by_[buffer_of_[root]] = root;
-    add_kernel(std::move(*kernel), stage_[root]);
+    const bool is_logged = add_undo_log(root, buffer_of_[root]);
+    add_kernel(std::move(*kernel), stage_[root], is_logged);
     add_exports_by_copy(root);
   }
 
@@ -287,19 +346,24 @@ class Scheduler {
     try {
       step();
     } catch (const Error& error) {
-      rejections_.push_back({ops_in_hand_, error.what()});
+      rejections_.emplace_back(ops_in_hand_, error);
     }
   }
 
   // Puts the kernel in the first level after all that it depends on.
-  void add_kernel(Kernel kernel, int stage) {
+  void add_kernel(Kernel kernel, int stage, bool is_logged = false) {
     if (kernel.rows == 0) return;
     if (!kernel.ops.empty()) ops_in_hand_ = kernel.ops;
-    const auto is_checked = [](const Scalar& scalar) {
-      return scalar.kind == Scalar::Kind::Checked;
-    };
-    if (std::ranges::any_of(kernel.scalars, is_checked)) {
-      kernel.fault_buffer = add_buffer({DType::Int32, {4}}, Arena::Activations, kNoNode);
+    for (const Store& store : kernel.stores) {
+      if (schedule_.buffers[store.buffer].arena == Arena::State && !is_logged)
+        save_state(store.buffer, stage);
+    }
+    watch_stores(kernel, graph_, schedule_.buffers);
+    if (std::ranges::count(kernel.scalars, Scalar::Kind::Checked, &Scalar::kind) != 0 ||
+        std::ranges::any_of(kernel.stores, &Store::is_watched) ||
+        !kernel.watched_operands.empty()) {
+      kernel.fault_buffer =
+          add_buffer({DType::UInt8, {int64_t{sizeof(FaultRecord)}}}, Arena::Faults, kNoNode);
     }
     bind_tensors(kernel, schedule_.buffers, profile_);
 
@@ -333,6 +397,7 @@ class Scheduler {
   std::map<NodeId, Expr> absorbed_norms_;
   std::map<NodeId, BufferId> buffer_of_;
   std::map<BufferId, NodeId> held_by_;  // for a buffer updated in place, its latest value
+  std::set<BufferId> saved_states_;
   std::vector<std::pair<NodeId, BufferId>> late_state_writes_;
   std::map<BufferId, std::optional<std::pair<int, int>>> last_write_;  // as stage and level
   std::map<BufferId, std::optional<std::pair<int, int>>> last_access_;

@@ -20,34 +20,23 @@ int most_threads(const DeviceProfile& profile, int wanted) {
                   static_cast<int>(std::bit_floor(uint64_t(profile.limits.workgroup_invocations))));
 }
 
-Expr row_items(const Kernel& kernel) {
-  return kernel.lanes_in_columns ? kernel.rows : kernel.rows / kernel.lanes;
-}
-
-bool is_reread(const Kernel& kernel) {
-  return std::ranges::count(kernel.scalars, Scalar::Kind::Reduce, &Scalar::kind) > 1 ||
-         kernel.stores[0].offset.uses_index(index_id::kColumn);
-}
-
 // The first is the rule's choice; the rest are there for the tuner.
-std::vector<Tile> row_tiles(const Kernel& kernel, const DeviceProfile& profile,
-                            const Sizes& sizes) {
+std::vector<Tile> row_tiles(const Problem& p, const DeviceProfile& profile) {
   constexpr int kThreads = 128;
   constexpr int kThreadsPerCore = 512;
   constexpr int kShortRow = 32;
   constexpr int kCoalescedThreads = 32;
-  if (kernel.columns == 1) return {{.threads = kThreads, .rows = kThreads}};
+  if (p.is_elementwise) return {{.threads = kThreads, .rows = kThreads}};
 
-  const int64_t rows = row_items(kernel).evaluate(sizes);
-  const int64_t items =
-      kernel.columns.evaluate(sizes) / (kernel.lanes_in_columns ? kernel.lanes : 1);
-  const int most = std::min(power_of_two_above(items),
-                            most_threads(profile, kernel.lanes_in_columns ? 512 : 128));
+  const int64_t rows = p.rows / (p.lanes_in_columns ? 1 : p.lanes);
+  const int64_t items = p.columns / (p.lanes_in_columns ? p.lanes : 1);
+  const int most =
+      std::min(power_of_two_above(items), most_threads(profile, p.lanes_in_columns ? 512 : 128));
   int sharing = power_of_two_above(
       ceil_div(int64_t{profile.cores} * kThreadsPerCore, std::max<int64_t>(rows, 1)));
-  if (kernel.lanes_in_columns) {
+  if (p.lanes_in_columns) {
     // A row that is read more than once stays in registers if each thread has one item of it.
-    sharing = is_reread(kernel)
+    sharing = p.is_reread
                   ? most
                   : std::max(std::min(sharing, power_of_two_above(items / 8)), kCoalescedThreads);
   } else {
@@ -70,55 +59,37 @@ std::vector<Tile> row_tiles(const Kernel& kernel, const DeviceProfile& profile,
 
 }  // namespace
 
-MatrixShape fragment_of(const Kernel& kernel, const DeviceProfile& profile) {
-  return kernel.uses_matrix_units ? profile.matrix_shapes.at(0) : MatrixShape{1, 4, 4};
+MatrixShape fragment_of(bool uses_matrix_units, const DeviceProfile& profile) {
+  return uses_matrix_units ? profile.matrix_shapes.at(0) : MatrixShape{1, 4, 4};
 }
 
-int attention_head_multiple(const Kernel& kernel, const DeviceProfile& profile) {
-  const MatrixShape fragment = fragment_of(kernel, profile);
-  return std::max({kernel.operand_lanes, fragment.n, fragment.k});
+int attention_head_multiple(const MatrixShape& fragment, int operand_lanes) {
+  return std::max({operand_lanes, fragment.n, fragment.k});
 }
 
-std::vector<Tile> rank_tiles(const Kernel& kernel, const DeviceProfile& profile,
-                             const Sizes& sizes) {
-  if (kernel.kind == Template::Rows) return row_tiles(kernel, profile, sizes);
-  if (kernel.kind == Template::MatrixVector) return matrix_vector_tiles(kernel, profile, sizes);
-  if (kernel.kind == Template::Matmul || kernel.kind == Template::Attention) {
-    const bool is_matmul = kernel.kind == Template::Matmul;
-    std::vector<Tile> tiles;
-    if (kernel.uses_matrix_units && kernel.features.matrix_registers) {
-      tiles =
-          (is_matmul ? fragment_matmul_tiles : fragment_attention_tiles)(kernel, profile, sizes);
+std::vector<Tile> rank_tiles(const Problem& problem, const DeviceProfile& profile) {
+  const Product p(problem, profile);
+  if (p.kind == Template::Rows) return row_tiles(p, profile);
+  if (p.kind == Template::MatrixVector) return matrix_vector_tiles(p, profile);
+  if (p.kind == Template::Matmul || p.kind == Template::Attention) {
+    const bool is_matmul = p.kind == Template::Matmul;
+    if (p.may_use_fragments) {
+      auto tiles = (is_matmul ? fragment_matmul_tiles : fragment_attention_tiles)(p, profile);
       if (!tiles.empty()) return tiles;
     }
-    return (is_matmul ? matmul_tiles : attention_tiles)(kernel, profile, sizes);
+    return (is_matmul ? matmul_tiles : attention_tiles)(p, profile);
   }
-  const int threads = most_threads(
-      profile, std::clamp(power_of_two_above(kernel.columns.evaluate(sizes)), 32, 512));
+  const int threads = most_threads(profile, std::clamp(power_of_two_above(p.columns), 32, 512));
   return {{.threads = threads, .columns = threads}};
 }
 
 Expr workgroups_of(const Kernel& kernel, const Tile& tile) {
-  if (kernel.kind == Template::Rows) return ceil_div(row_items(kernel), tile.rows);
+  if (kernel.kind == Template::Rows)
+    return ceil_div(kernel.rows / (kernel.lanes_in_columns ? 1 : kernel.lanes), tile.rows);
   const bool cuts_columns =
       kernel.kind == Template::Matmul || kernel.kind == Template::MatrixVector;
   const Expr across = cuts_columns ? ceil_div(kernel.columns, tile.columns) : 1;
   return kernel.batch * ceil_div(kernel.rows, tile.rows) * across;
-}
-
-std::string problem_name(const Kernel& kernel, const Sizes& sizes) {
-  constexpr std::array kNames{"rows", "matmul", "attention", "scan", "sort", "matrix-vector"};
-  std::string name = fmt::format(
-      "{}{} {}", kNames.at(static_cast<size_t>(kernel.kind)),
-      kernel.uses_matrix_units ? " cooperative" : "",
-      fmt::join(
-          evaluate({kernel.batch, kernel.rows, kernel.columns, kernel.depth, kernel.keys}, sizes),
-          "x"));
-  if (kernel.kind == Template::Matmul) name += fmt::format(" gathers {}", gather_weight(kernel));
-  if (kernel.kind != Template::Rows) return name;
-  return fmt::format("{} lanes {} in {}{}", name, kernel.lanes,
-                     kernel.lanes_in_columns ? "columns" : "rows",
-                     is_reread(kernel) ? " reread" : "");
 }
 
 std::string rule_name(const Kernel& kernel, const DeviceProfile& profile) {
@@ -153,6 +124,7 @@ std::string variant_name(const Kernel& kernel, const Tile& tile) {
     default: break;
   }
   if (kernel.columns != 1) return fmt::format("rows {}x{}", tile.rows, tile.columns);
+  if (kernel.is_undo_log) return "undo log";
   return kernel.stores[0].checked.empty() ? "elementwise" : "scatter";
 }
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "schedule/kernel.h"
+#include "schedule/problem.h"
 
 namespace pumice {
 
@@ -36,20 +36,17 @@ struct Tile {
 };
 
 /// The shape that one unit multiplies at a time.
-MatrixShape fragment_of(const Kernel& kernel, const DeviceProfile& profile);
+MatrixShape fragment_of(bool uses_matrix_units, const DeviceProfile& profile);
 
 /// Attention pads each head to a multiple of this.
-int attention_head_multiple(const Kernel& kernel, const DeviceProfile& profile);
+int attention_head_multiple(const MatrixShape& fragment, int operand_lanes);
 
-/// Every tile that the kernel can use on this device, best first by estimated time.
-std::vector<Tile> rank_tiles(const Kernel& kernel, const DeviceProfile& profile,
-                             const Sizes& sizes);
+/// Every tile that is right for the problem on this device, best first by estimated time.
+/// Throws DoesNotFit if there is none.
+std::vector<Tile> rank_tiles(const Problem& problem, const DeviceProfile& profile);
 
 /// The number of workgroups, in terms of the sizes.
 Expr workgroups_of(const Kernel& kernel, const Tile& tile);
-
-/// Names all that the best tile depends on, such as "matmul cooperative 1x128x768x3072 ...".
-std::string problem_name(const Kernel& kernel, const Sizes& sizes);
 
 /// In words, how `rank_tiles` finds the first.
 std::string rule_name(const Kernel& kernel, const DeviceProfile& profile);

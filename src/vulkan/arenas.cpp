@@ -12,15 +12,38 @@ Arenas::Arenas(std::shared_ptr<Device> device, const Schedule& schedule)
       state_(*device_, schedule.state_bytes, Memory::Place::Device) {
   for (const int64_t bytes : schedule.weight_allocations)
     weights_.emplace_back(*device_, bytes, Memory::Place::Device);
+  if (schedule.saved_state_bytes > 0)
+    saved_states_.emplace(*device_, schedule.saved_state_bytes, Memory::Place::Device);
+  if (schedule.fault_bytes > 0)
+    faults_.emplace(*device_, schedule.fault_bytes, Memory::Place::Host);
+  clear_faults();
+}
+
+FaultRecord Arenas::fault_in(BufferId buffer) const {
+  FaultRecord record{};
+  std::memcpy(&record, faults_.value().data() + schedule_.buffers[buffer].offset, sizeof(record));
+  return record;
+}
+
+void Arenas::clear_faults() const {
+  if (!faults_) return;
+  std::memset(faults_->data(), 0, faults_->bytes());
+  faults_->flush();
+}
+
+void Arenas::fetch_faults() const {
+  if (faults_) faults_->invalidate();
 }
 
 const Memory& Arenas::memory_of(const Range& range) const {
+  if (range.arena == Arena::Faults) return faults_.value();
   if (range.arena == Arena::Weights) return weights_[range.allocation];
   return range.arena == Arena::State ? state_ : *activations_;
 }
 
 int64_t Arenas::device_bytes() const {
-  int64_t total = state_.bytes() + (activations_ ? activations_->bytes() : 0);
+  int64_t total =
+      state_.bytes() + schedule_.saved_state_bytes + (activations_ ? activations_->bytes() : 0);
   for (const Memory& memory : weights_) total += memory.bytes();
   return total;
 }

@@ -223,13 +223,4 @@ void Commands::copy(const Memory& from, int64_t from_offset, const Memory& to, i
   if (bytes > 0) vk().CmdCopyBuffer(current(), *from, *to, 1, &region);
 }
 
-Backup::Backup(Device& device, const Memory& original)
-    : copy_(device, original.bytes(), Memory::Place::Device), commands_(device) {
-  commands_.begin();
-  commands_.copy(original, 0, copy_, 0, original.bytes());
-  commands_.begin();
-  commands_.copy(copy_, 0, original, 0, original.bytes());
-  commands_.end();
-}
-
 }  // namespace pumice::vulkan

@@ -89,18 +89,6 @@ class Commands {
   bool recording_ = false;
 };
 
-/// A copy of some memory, on the same device.
-class Backup {
- public:
-  Backup(Device& device, const Memory& original);
-  void save() { commands_.execute(0); }
-  void restore() { commands_.execute(1); }
-
- private:
-  Memory copy_;
-  Commands commands_;
-};
-
 constexpr VkPipelineStageFlags kCompute = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT;
 constexpr VkPipelineStageFlags kTransfer = VK_PIPELINE_STAGE_TRANSFER_BIT;
 constexpr VkPipelineStageFlags kHost = VK_PIPELINE_STAGE_HOST_BIT;

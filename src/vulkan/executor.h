@@ -30,8 +30,14 @@ class Arenas {
   bool reserve(int64_t activation_bytes, int64_t staging_bytes);
   const Memory& memory_of(const Range& range) const;
   const Memory& staging() const { return *staging_; }
+  /// Where states are copied aside. There is none unless the schedule saves one.
+  const Memory& saved_states() const { return saved_states_.value(); }
+  /// What a kernel has reported since `clear_faults`.
+  FaultRecord fault_in(BufferId buffer) const;
+  void clear_faults() const;
+  void fetch_faults() const;
   Device& device() const { return *device_; }
-  /// Weights, state and activations.
+  /// Weights, state with its saved copies, and activations.
   int64_t device_bytes() const;
 
  private:
@@ -39,6 +45,8 @@ class Arenas {
   const Schedule& schedule_;
   std::vector<Memory> weights_;
   Memory state_;
+  std::optional<Memory> saved_states_;
+  std::optional<Memory> faults_;
   std::unique_ptr<Memory> activations_;
   std::unique_ptr<Memory> staging_;
 };
@@ -69,12 +77,16 @@ class Recording {
   Recording(const Arenas& arenas, MemoryPlan plan, const Request& request);
 
   const MemoryPlan& plan() const { return plan_; }
-  /// Where the host writes an upload, or reads a download or a fault buffer.
+  /// Where the host writes an upload, or reads a download.
   std::byte* host_memory(BufferId buffer) const {
     return arenas_.staging().data() + staging_.offsets.at(buffer);
   }
   const std::set<BufferId>& resident() const { return resident_; }
+  /// What earlier calls did to the state can no longer be taken back.
+  void begin_call() { finished_submissions_ = 0; }
   void run(int stage, const Attachments& attachments);
+  /// Puts the state back as it was at `begin_call`, however far the stages have got.
+  void roll_back();
 
   struct Interval {
     int kernel;    // -1 for a whole stage, transfers included
@@ -90,6 +102,8 @@ class Recording {
   VkDescriptorSet describe(const Dispatch& dispatch, const Pipeline& pipeline);
   uint32_t write_timestamp();
   void record_attachments(int stage, const Attachments& attachments);
+  void copy_saved_states(const Commands& commands, const Stage& stage, bool back) const;
+  void undo(const Commands& commands, const UndoLog& log) const;
 
   struct Measurement {
     int kernel;
@@ -98,6 +112,8 @@ class Recording {
   };
 
   const Arenas& arenas_;
+  const Schedule& schedule_;
+  Sizes sizes_;
   MemoryPlan plan_;
   Staging staging_;
   std::vector<Variant> variants_;  // to keep their pipelines alive
@@ -116,6 +132,8 @@ class Recording {
   std::vector<ResidentCopy> resident_copies_;
   std::optional<Commands> attaching_;  // before a stage and after it, recorded for each run
   std::vector<int> first_submission_;  // of each stage, and then their total
+  std::vector<int> last_submission_;   // of each kernel
+  int finished_submissions_ = 0;
 };
 
 }  // namespace pumice::vulkan

@@ -5,37 +5,24 @@
 #include "vulkan/executor.h"
 
 namespace pumice::vulkan {
-namespace {
-
-std::vector<BufferId> fault_buffers(const Schedule& schedule,
-                                    const std::vector<Dispatch>& dispatches) {
-  std::vector<BufferId> buffers;
-  for (const Dispatch& dispatch : dispatches) {
-    if (const auto fault = schedule.kernels[dispatch.kernel].fault_buffer)
-      buffers.push_back(*fault);
-  }
-  return buffers;
-}
-
-}  // namespace
 
 Staging::Staging(const Schedule& schedule, const MemoryPlan& plan) {
-  for (size_t i = 0; i < schedule.stages.size(); ++i) {
-    const Stage& stage = schedule.stages[i];
-    for (const BufferId id :
-         joined(stage.uploads, stage.downloads, fault_buffers(schedule, plan.stages[i]))) {
+  for (const Stage& stage : schedule.stages) {
+    for (const BufferId id : joined(stage.uploads, stage.downloads))
       offsets[id] = std::exchange(bytes, bytes + plan.buffers[id].bytes);
-    }
   }
 }
 
 Recording::Recording(const Arenas& arenas, MemoryPlan plan, const Request& request)
     : arenas_(arenas),
+      schedule_(request.schedule),
+      sizes_(request.sizes),
       plan_(std::move(plan)),
       staging_(request.schedule, plan_),
       variants_(request.variants),
       commands_(arenas.device()),
-      resident_(request.resident) {
+      resident_(request.resident),
+      last_submission_(request.schedule.kernels.size()) {
   VkDevice device = *arenas.device();
   const auto kernels = static_cast<uint32_t>(request.schedule.kernels.size());
   uint32_t bindings = 1;
@@ -68,7 +55,6 @@ void Recording::record_stage(int index, const Request& request) {
   const Stage& stage = request.schedule.stages[index];
   const std::vector<Dispatch>& dispatches = plan_.stages[index];
   if (dispatches.empty() && stage.uploads.empty() && stage.downloads.empty()) return;
-  const std::vector<BufferId> faults = fault_buffers(request.schedule, dispatches);
   const auto bytes_of = [&](BufferId id) {
     return request.schedule.buffers[id].type.nbytes().evaluate(request.sizes);
   };
@@ -92,13 +78,7 @@ void Recording::record_stage(int index, const Request& request) {
     commands_.copy(arenas_.staging(), staging_.offsets.at(id), arenas_.memory_of(range),
                    range.offset, bytes_of(id));
   }
-  Range all_faults{};
-  if (!faults.empty()) {
-    all_faults = plan_.buffers[faults.front()];
-    all_faults.bytes *= std::ssize(faults);
-    vk().CmdFillBuffer(commands_.current(), *arenas_.memory_of(all_faults), all_faults.offset,
-                       all_faults.bytes, 0);
-  }
+  copy_saved_states(commands_, stage, false);
   commands_.barrier(kTransfer, kCompute);
 
   double pending_flops = 0;
@@ -107,6 +87,7 @@ void Recording::record_stage(int index, const Request& request) {
       commands_.barrier(kCompute, kCompute);
     const uint32_t start = request.timing == Timing::Kernels ? write_timestamp() : 0;
     record_dispatch(dispatch, request, pending_flops);
+    last_submission_[dispatch.kernel] = commands_.size() - 1;
     if (request.timing == Timing::Kernels)
       measurements_.push_back({dispatch.kernel, start, write_timestamp()});
   }
@@ -118,11 +99,7 @@ void Recording::record_stage(int index, const Request& request) {
     commands_.copy(arenas_.memory_of(range), range.offset, arenas_.staging(),
                    staging_.offsets.at(id), bytes_of(id));
   }
-  if (!faults.empty()) {
-    commands_.copy(arenas_.memory_of(all_faults), all_faults.offset, arenas_.staging(),
-                   staging_.offsets.at(faults.front()), all_faults.bytes);
-  }
-  commands_.barrier(kTransfer, kHost);
+  commands_.barrier(kCompute | kTransfer, kHost);
   if (request.timing != Timing::None) {
     whole.end = write_timestamp();
     measurements_.push_back(whole);
@@ -204,7 +181,9 @@ void Recording::run(int stage, const Attachments& attachments) {
     if (attaching_ && i == first) buffers.insert(buffers.begin(), (*attaching_)[0]);
     if (attaching_ && i == last) buffers.push_back((*attaching_)[1]);
     commands_.execute(buffers);
+    finished_submissions_ = i + 1;
   }
+  arenas_.fetch_faults();
   arenas_.staging().invalidate();
 }
 

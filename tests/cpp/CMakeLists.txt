@@ -10,7 +10,7 @@ target_link_options(pumice_tests PRIVATE LINKER:--allow-shlib-undefined)
 
 add_test(NAME pumice_tests COMMAND pumice_tests)
 set_tests_properties(pumice_tests PROPERTIES
-  FAIL_REGULAR_EXPRESSION "Validation Error"
+  FAIL_REGULAR_EXPRESSION "Validation Error;a fault in Pumice"
   ENVIRONMENT "VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation;VK_LAYER_SETTINGS_PATH=${PROJECT_SOURCE_DIR}/tests/vk_layer_settings.txt;PUMICE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache")
 
 # The installed package, used as an outside project would.

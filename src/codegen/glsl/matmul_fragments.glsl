@@ -61,6 +61,9 @@ void multiply_all() {
 
 #if PASSES == 0
 // Each thread finishes its own sums.
+#if LANES != 8
+#error a tile with no passes stores eight lanes
+#endif
 const int ITEMS = A_LOADS * B_LOADS / 4;
 ivec2 place_of(int item) {
   return ivec2(first_row + row_unit * UNIT_ROWS + QUAD + item / (B_LOADS / 4) * 8,

@@ -1,0 +1,76 @@
+#include "runtime/promotion.h"
+
+#include <algorithm>
+
+#include "runtime/devices.h"
+
+namespace pumice {
+namespace {
+
+// Of the ops that were fused into a product, those that multiply.
+std::set<int> find_products(const Blueprint& blueprint) {
+  std::set<int> ops;
+  const Graph& graph = blueprint.lowered().graph;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].is<prim::Matmul, prim::Convolution, prim::Attention>())
+      ops.insert(graph[id].origin.ops.begin(), graph[id].origin.ops.end());
+  }
+  for (const auto& [source, body] : blueprint.bodies()) ops.merge(find_products(*body));
+  return ops;
+}
+
+// "block.3.mlp" gives "block.*.mlp". The first segment that is a number counts the layers.
+std::string in_every_layer(const std::string& glob) {
+  for (size_t start = 0; start < glob.size();) {
+    const size_t end = std::min(glob.find('.', start), glob.size());
+    if (end > start && glob.find_first_not_of("0123456789", start) >= end)
+      return glob.substr(0, start) + "*" + glob.substr(end);
+    start = end + 1;
+  }
+  return glob;
+}
+
+}  // namespace
+
+Adjustments Promotion::adding(const Blueprint& blueprint, const std::set<int>& products) {
+  // An overflow hides those after it, and each round loads the weights again. So after a few, the
+  // same product of every layer goes along.
+  constexpr int kMostExactRounds = 3;
+  const bool widens = ++rounds_ > kMostExactRounds;
+  const std::vector<SourceOp>& ops = blueprint.program().ops;
+  const std::set<int> multiplying = find_products(blueprint);
+  Adjustments adjusted = blueprint.adjustments();
+  adjusted.float32_ops.insert(products.begin(), products.end());
+  if (adjusted.float32_ops == blueprint.adjustments().float32_ops)
+    fail("internal error: {} overflows half precision in no product", blueprint.name());
+
+  for (const int op : products) {
+    if (!multiplying.contains(op)) continue;
+    const std::string own = module_glob(ops[op]);
+    const std::string glob = widens ? in_every_layer(own) : own;
+    if (glob != own) {
+      std::erase_if(globs_, [&](auto& earlier) { return matches_module_path(glob, earlier); });
+      for (const int other : multiplying) {
+        if (is_under(glob, ops[other])) adjusted.float32_ops.insert(other);
+      }
+    }
+    glob.empty() ? void(in_no_module_.insert(op)) : void(globs_.insert(glob));
+  }
+  return adjusted;
+}
+
+void Promotion::warn(const Blueprint& blueprint) const {
+  if (rounds_ == 0) return;
+  std::vector<std::string> places(globs_.begin(), globs_.end());
+  for (const int op : in_no_module_) places.push_back(describe(blueprint.program().ops[op]));
+  const std::string remedy =
+      in_no_module_.empty()
+          ? "To have that from the start, load with --fp32-paths " + as_flag_value(globs_)
+          : "--fp32-paths says so from the start, but only of products inside a submodule";
+  note(blueprint.options(),
+       fmt::format("{}: a value beyond the range of float16 (65504) reached {}, which this model "
+                   "now computes in float32. {}",
+                   blueprint.name(), fmt::join(places, ", "), remedy));
+}
+
+}  // namespace pumice

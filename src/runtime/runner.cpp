@@ -1,0 +1,172 @@
+#include "runtime/runner.h"
+
+#include <algorithm>
+
+#include "cpu/blocks.h"
+#include "formats/source.h"
+#include "ir/progress.h"
+#include "runtime/written_inputs.h"
+
+namespace pumice {
+
+void require_weights(const Blueprint& blueprint) {
+  if (blueprint.program().source) blueprint.program().source->require_unchanged();
+}
+
+Runner::Runner(std::shared_ptr<const Blueprint> blueprint,
+               const std::shared_ptr<vulkan::Device>& device)
+    : blueprint_(std::move(blueprint)),
+      graph_(blueprint_->compilation()->graph),
+      state_nodes_(graph_.states.size()),
+      host_results_(graph_.answers()) {
+  require_weights(*blueprint_);
+  for (const StateSlot& state : graph_.states) {
+    if (state.unit == Unit::Cpu) host_results_.push_back(state.next);
+  }
+
+  std::vector<NodeId> read_by_cpu = host_results_;
+  const std::vector<bool> live = graph_.live();
+  for (NodeId id = 0; id < graph_.size(); ++id) {
+    const Node& node = graph_[id];
+    if (node.is<prim::Input>()) input_nodes_.push_back(id);
+    if (const auto* state = node.as<prim::State>()) state_nodes_[state->position] = id;
+    if (!live[id] || !node.computes() || node.origin.unit != Unit::Cpu) continue;
+    read_by_cpu.insert(read_by_cpu.end(), node.inputs.begin(), node.inputs.end());
+  }
+  for (NodeId& id : read_by_cpu) id = graph_.base_of(id);
+  calls_read_file_ =
+      std::ranges::count(graph_.states, Unit::Cpu, &StateSlot::unit) != 0 ||
+      std::ranges::any_of(read_by_cpu, [&](NodeId id) { return graph_[id].is<prim::Constant>(); });
+  std::erase_if(read_by_cpu,
+                [&](NodeId id) { return !graph_[id].is_constant || graph_[id].inputs.empty(); });
+  evaluate(read_by_cpu, {}, constants_, {});
+
+  if (!blueprint_->compilation()->schedule.buffers.empty())
+    gpu_ = std::make_unique<GpuProgram>(*blueprint_, device);
+  for (const auto& [source, body] : blueprint_->bodies())
+    bodies_[source] = std::make_unique<Runner>(body, device);
+}
+
+void Runner::prepare(const Sizes& sizes) {
+  if (gpu_) gpu_->recording_for(sizes, {});
+  for (const auto& [source, body] : bodies_) body->prepare(sizes);
+}
+
+std::vector<Array> Runner::states() const {
+  std::vector<Array> states = states_;
+  if (gpu_) gpu_->read_states(states);
+  return states;
+}
+
+void Runner::set_states(const std::vector<Array>& states) {
+  states_ = states;
+  if (gpu_) gpu_->write_states(states_);
+  has_lost_state_ = false;
+}
+
+void Runner::evaluate(std::span<const NodeId> targets, const Sizes& sizes, cpu::Values& values,
+                      const Observer& observer, const cpu::NodeRunner& run_node) const {
+  const auto run_body = [&](const Graph& body, const std::vector<Array>& inputs) {
+    std::vector<Array> outputs;
+    for (const Tensor& output : bodies_.at(&body)->run({inputs, sizes, {}, observer}))
+      outputs.push_back(Array::of(output));
+    return outputs;
+  };
+  try {
+    cpu::evaluate(graph_, targets, sizes, values, run_body, run_node);
+  } catch (const cpu::NodeError& error) {
+    fail("{}: {}", describe_ops(blueprint_->program(), graph_[error.node].origin.ops),
+         error.what());
+  }
+}
+
+cpu::Values Runner::starting_values(std::span<const Array> inputs) const {
+  cpu::Values values = constants_;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const DType dtype = graph_[input_nodes_[i]].type.dtype;
+    values[input_nodes_[i]] = inputs[i].dtype == dtype ? inputs[i] : cpu::dense(inputs[i], dtype);
+  }
+  for (size_t i = 0; i < states_.size(); ++i) {
+    if (graph_.states[i].unit == Unit::Cpu) values[state_nodes_[i]] = states_[i];
+  }
+  return values;
+}
+
+void Runner::run_stages(const Call& call, vulkan::Recording* recording, cpu::Values& values) {
+  const Sizes& sizes = call.sizes;
+  const bool is_logged = static_cast<bool>(call.observer.on_call);
+  CallLog log{*blueprint_, sizes, recording};
+  const auto time_node = [&](NodeId id, const auto& job) {
+    log.time(CallLog::Work::Node, id, job);
+  };
+  const cpu::NodeRunner run_node = is_logged ? cpu::NodeRunner(time_node) : nullptr;
+  const vulkan::Attachments none;
+  const std::vector<Stage>& stages = blueprint_->compilation()->schedule.stages;
+  for (int stage = 0; stage < std::ssize(stages); ++stage) {
+    evaluate(stages[stage].cpu_results, sizes, values, call.observer, run_node);
+    if (!recording) continue;
+    const auto run_stage = [&] {
+      gpu_->run_stage(*recording, stage, sizes, values,
+                      call.resident ? call.resident->attachments() : none);
+    };
+    is_logged ? log.time(CallLog::Work::Stage, stage, run_stage) : run_stage();
+  }
+  evaluate(host_results_, sizes, values, call.observer, run_node);
+  for (const Assertion& assertion : graph_.assertions) {
+    if (*values.at(assertion.holds).as<uint8_t>() == 0)
+      fail("{}: {}", describe_ops(blueprint_->program(), assertion.ops), assertion.failure);
+  }
+  if (is_logged) call.observer.on_call(log);
+}
+
+std::vector<Tensor> Runner::run_and_commit(const Call& call, vulkan::Recording* recording) {
+  cpu::Values values = starting_values(call.inputs);
+  run_stages(call, recording, values);
+  if (call.inspect) call.inspect({*blueprint_, call.sizes, gpu_.get(), recording});
+
+  // Copies, since a result may be a view of an input, of a weight or of staging memory.
+  const std::vector<int>& written = blueprint_->lowered().mutated_inputs;
+  const size_t results = graph_.outputs.size() - written.size();
+  std::vector<Tensor> outputs;
+  for (const NodeId id : std::span(graph_.outputs).first(results)) {
+    const Array& value = values.at(id);
+    const bool is_kept = call.resident && call.resident->result(id);
+    outputs.push_back(is_kept ? Tensor(value.dtype, value.shape, nullptr) : cpu::copy_of(value));
+  }
+  std::vector<WriteBack> writes;
+  for (const int position : written) {
+    writes.emplace_back(call.inputs[position], values.at(input_nodes_[position]),
+                        values.at(graph_.outputs[results + writes.size()]));
+  }
+  std::vector<std::pair<size_t, Array>> next_states;
+  for (size_t i = 0; i < states_.size(); ++i) {
+    if (graph_.states[i].unit == Unit::Cpu)
+      next_states.emplace_back(i, Array::of(cpu::copy_of(values.at(graph_.states[i].next))));
+  }
+
+  // The commit: nothing from here on can fail. The state on the GPU has moved on already.
+  for (auto& [position, next] : next_states) states_[position] = std::move(next);
+  for (WriteBack& write : writes) write.apply();
+  return outputs;
+}
+
+std::vector<Tensor> Runner::run(const Call& call) {
+  Instrumentation how = call.instrumentation;
+  if (how.timing == vulkan::Timing::None) how.timing = call.observer.timing;
+  vulkan::Recording* recording = gpu_ ? &gpu_->recording_for(call.sizes, how) : nullptr;
+  if (calls_read_file_) require_weights(*blueprint_);
+  if (call.resident) call.resident->attach(*blueprint_, recording, call.sizes);
+  if (!recording) return run_and_commit(call, nullptr);
+  recording->begin_call();
+  try {
+    return run_and_commit(call, recording);
+  } catch (...) {
+    const Watcher uninterrupted({});
+    has_lost_state_ = true;
+    recording->roll_back();
+    has_lost_state_ = false;
+    throw;
+  }
+}
+
+}  // namespace pumice

@@ -1,0 +1,15 @@
+// Shaders compute sizes and positions in 32 bits. Sums and products may wrap on the way to a
+// position, but not on the way to a value, a quotient or a comparison.
+#pragma once
+
+#include "schedule/kernel.h"
+
+namespace pumice {
+
+/// For `Kernel::exact_integers`.
+std::vector<Expr> find_exact_integers(const Kernel& kernel);
+
+/// Whether the kernel needs a shader that computes those in 64 bits, at these sizes.
+bool needs_wide_integers(const Kernel& kernel, const Sizes& sizes);
+
+}  // namespace pumice

@@ -53,7 +53,7 @@ class Cached(Layer):
         return self.attention(q, self.keys, self.values, visible)
 
     def extra_repr(self) -> str:
-        return f"{list(self.keys.shape)},"
+        return f"caches of {list(self.keys.shape)}"
 
 
 def _heads(draw: Draw) -> tuple[int, int, int]:

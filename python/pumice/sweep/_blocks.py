@@ -104,7 +104,7 @@ def _randomize(module: nn.Module) -> None:
 
 def _describe(family: str, recipe: Recipe) -> str:
     text = re.sub(r"\(\w+\): ", "", repr(recipe.module))
-    text = re.sub(r"(?<=[(,])\n *|\n *(?=\))", "", text)
+    text = re.sub(r"(?<=\()\n *|\n *(?=\))", "", text)
     text = re.sub(r"\n *", ", ", text)
     text = re.sub(r"\w+_features=|, (eps|momentum|track_running_stats)=[^,)]+|\(\)", "", text)
     calls = (", ".join(str(list(x.shape)) for x in call) for call in recipe.calls)
@@ -114,14 +114,14 @@ def _describe(family: str, recipe: Recipe) -> str:
 def make_block(seed: int, is_small: bool) -> Block:
     family = FAMILIES[seed % len(FAMILIES)]
     is_dynamic = random.Random(f"dynamic {seed}").random() < 0.25
-    for attempt in itertools.count():
-        draws = [Draw(f"{seed} {attempt}", is_small=is_small, is_dynamic=is_dynamic) for _ in "ab"]
-        with torch.device("meta"):
-            outline = family(draws[0])
-        if _is_usable(outline, is_small):
-            break
+
+    def build(attempt: int, device: str) -> Recipe:
+        with torch.device(device):
+            return family(Draw(f"{seed} {attempt}", is_small=is_small, is_dynamic=is_dynamic))
+
+    attempt = next(n for n in itertools.count() if _is_usable(build(n, "meta"), is_small))
     torch.manual_seed(seed)
-    recipe = family(draws[1])
+    recipe = build(attempt, "cpu")
     _randomize(recipe.module)
     module = recipe.module.eval().requires_grad_(False)
     return Block(_describe(family.__name__, recipe), module, recipe.calls)

@@ -124,7 +124,7 @@ def bottleneck(draw: Draw) -> Recipe:
 
 def like_convolutions(draw: Draw) -> Recipe:
     """Convolutions of one shape that store differently."""
-    channels, kernel = draw.size(32, 512), draw.one_of(1, 3, 3)
+    channels, kernel = draw.width(32, 512), draw.one_of(1, 3, 3)
     layers: list[nn.Module] = []
     for _ in range(draw.one_of(1, 2, 2)):
         layers += [_normed(channels, channels, kernel), activation(draw)]

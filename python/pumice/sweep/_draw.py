@@ -47,6 +47,11 @@ class Draw:
             size = round(size / multiple) * multiple
         return min(max(int(size), least), most)
 
+    def width(self, least: int, most: int) -> int:
+        """Mostly a size that the widest stores divide."""
+        size = self.size(least, most)
+        return max(size - size % 32, 32) if self.chance(0.8) else size
+
     def rows(self, most: int) -> int:
         """As many as in decoding, in a short prompt, or in a large batch."""
         least, most = self.one_of((1, 8), (9, min(most, 256)), *[(min(most // 4, 256), most)] * 2)

@@ -58,7 +58,7 @@ def few_rows(draw: Draw) -> Recipe:
 
 def like_layers(draw: Draw) -> Recipe:
     """Products of one shape that store differently, so that they cannot share all their choices."""
-    width, rows = draw.size(128, 1536), draw.size(*draw.one_of((1, 512), *[(512, 8192)] * 3))
+    width, rows = draw.width(256, 1536), draw.size(*draw.one_of((1, 1024), *[(2048, 16384)] * 5))
     layers: list[nn.Module] = []
     for _ in range(draw.one_of(1, 1, 2)):
         layer = [_linear(draw, width, width), activation(draw)]
@@ -69,11 +69,12 @@ def like_layers(draw: Draw) -> Recipe:
 
 def like_branches(draw: Draw) -> Recipe:
     """As `like_layers`, side by side and in either order."""
-    depth, width = draw.size(64, 2048), draw.size(64, 2048)
+    depth, width = draw.width(64, 1536), draw.width(256, 2048)
+    rows = draw.size(*draw.one_of((1, 1024), *[(1024, 8192)] * 2))
     stores = [[Op("half", lambda x: x.half())], [Op("float", lambda x: x.float())], store(draw)]
     stores = draw.one_of(stores[:2], stores[1::-1], stores, stores[::-1])
     branches = [Chain(_linear(draw, depth, width), *pointwise(draw, width), *s) for s in stores]
-    return _on_rows(draw, Each(*branches), draw.rows(8192), *[depth] * len(branches))
+    return _on_rows(draw, Each(*branches), rows, *[depth] * len(branches))
 
 
 def feed_forward(draw: Draw) -> Recipe:

@@ -10,6 +10,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import pumice
+from pumice.sweep.comparison import HALF_TOLERANCE, compare, tolerance_of
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 _FILES = tempfile.TemporaryDirectory(prefix="pumice-models-")
@@ -89,14 +90,8 @@ def assert_matches(result, expected, tolerance=None):
             continue
         ours = torch.as_tensor(ours)
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
-        if not theirs.is_floating_point():
-            assert torch.equal(ours, theirs), f"{ours} is not {theirs}"
-            continue
-        limit = tolerance or (1e-2 if theirs.element_size() == 2 else 1e-4)
-        ours, theirs, finite = ours.double(), theirs.detach().double(), theirs.isfinite()
-        torch.testing.assert_close(ours[~finite], theirs[~finite], equal_nan=True)
-        error = (ours - theirs)[finite].norm() / theirs[finite].norm().clamp(min=1e-6)
-        assert error <= limit, f"the error is {error:.3g}"
+        fault = compare(ours, theirs, tolerance or tolerance_of(theirs.dtype)).fault
+        assert not fault, fault
 
 
 def _plain(value):
@@ -104,7 +99,7 @@ def _plain(value):
 
 
 def tolerance_for(options):
-    return 1e-2 if options.get("precision") == "fp16" else None
+    return HALF_TOLERANCE if options.get("precision") == "fp16" else None
 
 
 def check(function, *args, units=(GPU, BASE_TIER, CPU), tolerance=None, **export_options):
@@ -129,6 +124,7 @@ def command(*arguments, status=0, **options):
         arguments += (f"--{name.replace('_', '-')}", text)
     done = subprocess.run(["pumice", *map(str, arguments)], capture_output=True, text=True)
     assert "Validation Error" not in done.stdout + done.stderr, done.stdout[:4000]
+    assert "a fault in Pumice" not in done.stderr, done.stderr
     assert done.returncode == status, done.stdout + done.stderr
     return done
 

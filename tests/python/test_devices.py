@@ -1,6 +1,7 @@
 """Targets, the base tier's limits, and tuning."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -104,15 +105,29 @@ def test_a_concat_of_32_inputs_with_four_bindings():
     )
 
 
-def test_tuning_keeps_to_its_budget_and_leaves_other_devices_alone(tmp_path):
+def tiles_tried(done):
+    return int(re.match(r"Tried (\d+) tiles", done.stdout)[1])
+
+
+def test_tuning_keeps_to_its_budget(tmp_path):
+    path = save(nn.Linear(32, 64), (torch.randn(64, 32),))
+    options = {**GPU, "tuning": tmp_path / "tuning.json"}
+    assert tiles_tried(command("tune", path, "--budget", 0, **options)) == 0
+    # This product has many more tiles than fit the budget, since each is warmed up for 30 ms.
+    # A slow machine only tries fewer.
+    assert tiles_tried(command("tune", path, "--budget", 1, **options)) <= 1 / 0.03 + 1
+
+
+def test_tuning_leaves_other_devices_alone(tmp_path):
+    path = save(lambda x: x.softmax(1), (torch.randn(8, 12),))  # which has few tiles to try
     file = tmp_path / "tuning.json"
     other = {"another card, driver 1.0": {"rows 1x1x1x1x1": {"threads": 64}}}
     file.write_text(json.dumps({"format_version": 1, "devices": other}))
-    done = command("tune", DIGITS, "--budget", 3, tuning=file, **GPU)
-    assert "tiles tried" in done.stderr
+    done = command("tune", path, "--budget", 600, tuning=file, **GPU)
+    assert tiles_tried(done) > 0 and "tiles tried" in done.stderr
     assert "wrong result" not in done.stdout
     assert json.loads(file.read_text())["devices"].items() >= other.items()
-    command("check", DIGITS, tuning=file, **GPU)
+    command("check", path, tuning=file, **GPU)
     file.write_text("{")
     assert "not a tuning file" in command("tune", DIGITS, status=2, tuning=file, **GPU).stderr
     assert file.read_text() == "{"

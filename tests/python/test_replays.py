@@ -1,4 +1,8 @@
-"""The same input gives the same bits. Only a real GPU shows races, so only it gets big models."""
+"""The same input gives the same bits.
+
+Only a real GPU shows races, so only it gets big models. Elsewhere, it is the validation layers that
+report a missing barrier.
+"""
 
 import pytest
 import torch
@@ -16,7 +20,20 @@ def encoder(width, layers):
     return nn.TransformerEncoder(layer, layers, enable_nested_tensor=False)
 
 
-MODELS = {"convolution": lambda: (nn.Conv2d(3, 8, 3), (2, 3, 9, 9))}
+class Branches(nn.Module):
+    """Kernels that wait for others, kernels that need not, and memory that is used again."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(16, 16) for _ in range(2))
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = layer(x.softmax(0)) + x.cumsum(1)
+        return x
+
+
+MODELS = {"branches": lambda: (Branches(), (9, 16))}
 if IS_REAL:
     MODELS |= {
         "resnet": lambda: (torchvision.models.resnet18(), (1, 3, 224, 224)),
@@ -32,6 +49,7 @@ def test_a_thousand_replays_give_identical_bits(name):
     path = save(randomize(module), (x,))
     for options in (GPU, FP16, BASE_TIER) if IS_REAL else (GPU,):
         model = pumice.load(path, **options)
+        assert len(model.plan().to_dict()["kernels"]) >= 4
         first = model(x)
         assert_matches(first, module(x), tolerance_for(options))
         for replay in range(1000):

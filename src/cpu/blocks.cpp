@@ -207,11 +207,7 @@ void convert_into(const Array& source, DType dtype, std::byte* out) {
 
 bool round_to_half(const Array& source, std::byte* out) {
   auto* halves = reinterpret_cast<uint16_t*>(out);
-  const auto convert = [](const float* x, uint16_t* to, int count) {
-    simd().to_half(x, to, count);
-    return std::none_of(x, x + count,
-                        [](float v) { return std::abs(v) >= 65520 && std::isfinite(v); });
-  };
+  const auto convert = simd().to_half_in_range;
   if (source.is_contiguous() && source.nbytes() <= kLargestSerialCopy)
     return convert(source.as<float>(), halves, static_cast<int>(source.size()));
   const BlockReader reader(source);

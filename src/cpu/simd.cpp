@@ -37,6 +37,29 @@ void add_scaled(const float* x, int64_t stride, float scale, float* out, int64_t
   }
 }
 
+void to_half(const float* x, uint16_t* out, int count) {
+  Eigen::Map<Eigen::Array<Eigen::half, Dynamic, 1>>(reinterpret_cast<Eigen::half*>(out), count) =
+      in(x, count).cast<Eigen::half>();
+}
+
+// In chunks that stay in the cache. Without their sign, the bits of the finite floats that are too
+// large form one range, which is moved to start at 0.
+bool to_half_in_range(const float* x, uint16_t* out, int count) {
+  constexpr uint32_t kFirstBeyond = 0x477ff000;  // 65520
+  constexpr uint32_t kInfinity = 0x7f800000;
+  constexpr int kChunk = 1024;
+  uint32_t least = ~0U;
+  for (int start = 0; start < count; start += kChunk) {
+    const int end = count - start < kChunk ? count : start + kChunk;
+    to_half(x + start, out + start, end - start);
+    for (int i = start; i < end; ++i) {
+      const uint32_t excess = 2 * (__builtin_bit_cast(uint32_t, x[i]) - kFirstBeyond);
+      least = excess < least ? excess : least;
+    }
+  }
+  return least >= 2 * (kInfinity - kFirstBeyond);
+}
+
 template <int Order>
 using Operand =
     Eigen::Map<const Eigen::Matrix<float, Dynamic, Dynamic, Order>, 0, Eigen::OuterStride<>>;
@@ -68,11 +91,8 @@ extern const SimdLoops PUMICE_SIMD_NAME = {
     .sum = [](const float* x, int n) { return in(x, n).sum(); },
     .largest = [](const float* x, int n) { return in(x, n).maxCoeff<Eigen::PropagateNaN>(); },
     .add_scaled = add_scaled,
-    .to_half =
-        [](const float* x, uint16_t* out, int n) {
-          Eigen::Map<Eigen::Array<Eigen::half, Dynamic, 1>>(reinterpret_cast<Eigen::half*>(out),
-                                                            n) = in(x, n).cast<Eigen::half>();
-        },
+    .to_half = to_half,
+    .to_half_in_range = to_half_in_range,
     .from_half =
         [](const uint16_t* x, float* out, int n) {
           const auto* halves = reinterpret_cast<const Eigen::half*>(x);

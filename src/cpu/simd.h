@@ -24,6 +24,8 @@ struct SimdLoops {
   /// out[i] += scale * x[i * stride]
   void (*add_scaled)(const float* x, int64_t stride, float scale, float* out, int64_t count);
   void (*to_half)(const float* x, uint16_t* out, int count);
+  /// The same. False if a finite element is beyond the range of a half.
+  bool (*to_half_in_range)(const float* x, uint16_t* out, int count);
   void (*from_half)(const uint16_t* x, float* out, int count);
   /// out = a b. Only `b` may be column-major.
   void (*gemm)(Matrix<const float> a, Matrix<const float> b, Matrix<float> out, int64_t rows,

@@ -33,42 +33,70 @@ T fold(ReduceOp op, DType dtype, const T* values, int count) {
   return partial[0];
 }
 
+// Folds the results of runs of up to a block each. Sums of floats are kept in double, since a long
+// one would round each run to the last place of its total.
+template <typename T, int Size>
+class Totals {
+ public:
+  Totals(ReduceOp op, DType dtype) : op_(op), dtype_(dtype) {
+    totals_.fill(identity<T>(op, dtype));
+  }
+
+  void add(const T* runs, int count) {
+    if (std::is_same_v<T, float> && op_ == ReduceOp::Sum) {
+      for (int i = 0; i < count; ++i) {
+        sums_[i] += static_cast<double>(runs[i]);
+        totals_[i] = static_cast<T>(sums_[i]);
+      }
+    } else {
+      apply_binary(step_of(op_), dtype_, totals_.data(), runs, totals_.data(), count);
+    }
+  }
+
+  void write(int count, std::byte* out) const { write_block(totals_.data(), count, dtype_, out); }
+
+ private:
+  ReduceOp op_;
+  DType dtype_;
+  std::array<T, Size> totals_{};
+  std::array<double, Size> sums_{};
+};
+
 // Each result folds a run of neighbouring elements.
 template <typename T>
 void reduce_rows(ReduceOp op, const BlockReader& reader, int64_t length, const Array& result) {
   parallel_for(result.size(), ceil_div(kWorthAThread, length), [&](int64_t begin, int64_t end) {
     std::array<T, kBlock> scratch{};
     for (int64_t row = begin; row < end; ++row) {
-      T total = identity<T>(op, result.dtype);
+      Totals<T, 1> total(op, result.dtype);
       for (int64_t start = 0; start < length; start += kBlock) {
         const int count = static_cast<int>(std::min<int64_t>(kBlock, length - start));
         const T partial =
             fold(op, result.dtype, reader.read(row * length + start, count, scratch.data()), count);
-        apply_binary(step_of(op), result.dtype, &total, &partial, &total, 1);
+        total.add(&partial, 1);
       }
-      write_block(&total, 1, result.dtype, result.element(row));
+      total.write(1, result.element(row));
     }
   });
 }
 
-// A block of results advances together. Two levels of totals keep long sums accurate.
+// A block of results advances together.
 template <typename T>
 void reduce_columns(ReduceOp op, const BlockReader& reader, int64_t length, const Array& result) {
   const int64_t size = result.size();
   for_each_block(size, [&](int64_t start, int count) {
-    std::array<T, kBlock> total{};
+    Totals<T, kBlock> totals(op, result.dtype);
     std::array<T, kBlock> partial{};
     std::array<T, kBlock> scratch{};
-    total.fill(identity<T>(op, result.dtype));
     for (int64_t first = 0; first < length; first += kBlock) {
       partial.fill(identity<T>(op, result.dtype));
       for (int64_t i = first; i < std::min(length, first + kBlock); ++i) {
         const T* values = reader.read(i * size + start, count, scratch.data());
         apply_binary(step_of(op), result.dtype, partial.data(), values, partial.data(), count);
       }
-      apply_binary(step_of(op), result.dtype, total.data(), partial.data(), total.data(), count);
+      totals.add(partial.data(), count);
     }
-    write_block(total.data(), count, result.dtype, result.element(start));
+    totals.write(count, result.element(start));
   });
 }
 

@@ -2,6 +2,7 @@
 #include "cpu/simd.h"
 
 #include <Eigen/Core>
+#include <cmath>
 #include <unsupported/Eigen/SpecialFunctions>
 
 namespace pumice::cpu {
@@ -17,15 +18,23 @@ void each_pair(const float* a, const float* b, float* out, int count) {
   for (int i = 0; i < count; ++i) out[i] = Function()(a[i], b[i]);
 }
 
-// Eigen's exp stops short of 0, and a masked score must give exactly that.
+// Eigen's exp stops short of the subnormal results and of 0, which a masked score must give.
 void exponential(const float* x, float* out, int count) {
-  constexpr float kUnderflow = -87.33F;
+  constexpr float kSubnormal = -87.33F;
+  constexpr float kUnderflow = -104;
   constexpr int kChunk = 256;
+  const auto is_subnormal = [](float power) { return (power < kSubnormal) & (power > kUnderflow); };
   Eigen::Array<float, kChunk, 1> values;
   for (int start = 0; start < count; start += kChunk) {
     const int length = count - start < kChunk ? count - start : kChunk;
-    values.head(length) = in(x + start, length).exp();
-    for (int i = 0; i < length; ++i) out[start + i] = x[start + i] < kUnderflow ? 0 : values[i];
+    const float* powers = x + start;
+    values.head(length) = in(powers, length).exp();
+    int subnormals = 0;
+    for (int i = 0; i < length; ++i) subnormals += is_subnormal(powers[i]);
+    for (int i = 0; subnormals > 0 && i < length; ++i) {
+      if (is_subnormal(powers[i])) values[i] = expf(powers[i]);
+    }
+    for (int i = 0; i < length; ++i) out[start + i] = powers[i] <= kUnderflow ? 0 : values[i];
   }
 }
 

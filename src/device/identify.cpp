@@ -24,6 +24,7 @@ constexpr uint32_t kAmdProprietary = 1;
 constexpr uint32_t kAmdOpenSource = 2;
 constexpr uint32_t kNvidiaProprietary = 4;
 constexpr uint32_t kIntelWindows = 5;
+constexpr uint32_t kLlvmpipe = 13;
 constexpr uint32_t kMoltenVk = 14;
 
 std::string nvidia_architecture(const DriverReport& report, const DeviceProfile& profile) {
@@ -151,6 +152,9 @@ void identify(const DriverReport& report, DeviceProfile& profile) {
   profile.features.matrix_registers =
       profile.features.cooperative_matrix && report.driver_id == kNvidiaProprietary &&
       std::ranges::count(profile.matrix_shapes, MatrixShape{16, 8, 16}) != 0;
+  // RADV, NVK and Turnip truncate. Drivers that have not been tried are taken to do so too.
+  profile.features.half_rounding =
+      report.driver_id == kNvidiaProprietary || report.driver_id == kLlvmpipe;
 }
 
 }  // namespace pumice

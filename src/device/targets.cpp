@@ -26,7 +26,7 @@ const std::vector<DeviceProfile>& built_in_targets() {
                   .allocation_bytes = 4 * kGiB - 2 * kKiB * kKiB,
                   .push_constant_bytes = 256,
                   .binding_alignment = 16},
-       .features = {true, true, true, true, true},
+       .features = {true, true, true, true, true, true},
        .tuning = {.flops_per_submission = 132 * 2e10}},
       {.name = "adreno",
        .vendor = "Qualcomm",

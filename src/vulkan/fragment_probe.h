@@ -4,8 +4,8 @@
 
 namespace pumice::vulkan {
 
-/// The adapter's profile, less the matrix_registers tier if the device fails its test. Vulkan
-/// leaves a fragment's layout to the driver, so it is never taken on trust.
+/// The adapter's profile, less each tier whose test the device fails. Vulkan leaves a fragment's
+/// layout and the rounding of halves to the driver, so they are never taken on trust.
 DeviceProfile proven_profile(const Adapter& adapter);
 
 }  // namespace pumice::vulkan

@@ -22,6 +22,25 @@ std::string bits_of(const std::string& value, DType stored) {
                      value);
 }
 
+// As `literal` spells floats.
+bool is_literal(const std::string& text) {
+  return text.starts_with("uintBitsToFloat(0x") || text.starts_with("(-") ||
+         (text.starts_with('(') && text[1] >= '0' && text[1] <= '9');
+}
+
+// A driver folds a number that it can see into its neighbours, and drops a product with zero.
+// Hiding one costs nothing for each element.
+std::string without_literal(const std::string& text) {
+  return is_literal(text) ? fmt::format("opaque({})", text) : text;
+}
+
+// Sums and products stay plain, so that they can fuse. Only a difference is guarded: see op_sub.
+std::string sum_of(const std::string& a, const std::string& b) {
+  if (b.starts_with("(-")) return fmt::format("op_sub({}, -{})", a, b);
+  if (a.starts_with("(-")) return fmt::format("op_sub({}, -{})", b, a);
+  return fmt::format("({} + {})", without_literal(a), without_literal(b));
+}
+
 }  // namespace
 
 std::string_view type_name(DType dtype) {
@@ -54,6 +73,10 @@ std::string convert(const std::string& value, DType from, DType to) {
         is_floating(from)
             ? value
             : fmt::format("{}({})", from == DType::Int64 ? "to_float" : "float", value);
+    // A driver that sees a mask or a position behind a factor drops the product where that is 0.
+    if (from == DType::Bool || from == DType::Int32 || from == DType::Int64)
+      real = fmt::format("opaque({})", real);
+    real = without_literal(real);
     if (to == DType::Float16) return fmt::format("round_to_half({})", real);
     return to == DType::BFloat16 ? fmt::format("uintBitsToFloat(bfloat16_bits({}) << 16)", real)
                                  : real;
@@ -64,12 +87,13 @@ std::string convert(const std::string& value, DType from, DType to) {
 }
 
 std::string apply(MapOp op, DType dtype, const Texts& operands) {
-  if (op == MapOp::Where)
-    return fmt::format("({} ? {} : {})", operands[0], operands[1], operands[2]);
-  if (is_floating(dtype) && op >= MapOp::Add && op <= MapOp::Mul) {
-    const char sign = op == MapOp::Add ? '+' : (op == MapOp::Sub ? '-' : '*');
-    return fmt::format("({} {} {})", operands[0], sign, operands[1]);
+  if (op == MapOp::Where) {
+    return fmt::format("({} ? {} : {})", operands[0], without_literal(operands[1]),
+                       without_literal(operands[2]));
   }
+  if (is_floating(dtype) && op == MapOp::Add) return sum_of(operands[0], operands[1]);
+  if (is_floating(dtype) && op == MapOp::Mul)
+    return fmt::format("({} * {})", without_literal(operands[0]), without_literal(operands[1]));
   const std::string call = fmt::format("op_{}({})", name_of(op), fmt::join(operands, ", "));
   return op < MapOp::Equal ? wrap(call, dtype) : call;
 }
@@ -100,7 +124,7 @@ Texts pack(const Texts& values, DType stored) {
     if (stored == DType::Int64) {
       words.insert(words.end(), {values[first] + ".x", values[first] + ".y"});
     } else if (stored == DType::Float16) {
-      words.push_back(fmt::format("packHalf2x16(vec2({}, {}))", values[first],
+      words.push_back(fmt::format("pack_halves(vec2({}, {}))", values[first],
                                   count > 1 ? values[first + 1] : "0.0"));
     } else {
       words.push_back(bits_of(values[first], stored));

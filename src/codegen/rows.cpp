@@ -7,6 +7,9 @@
 namespace pumice::glsl {
 namespace {
 
+// The most terms that a thread adds one by one. Equal terms are the worst, and are off by 4e-6.
+constexpr int kLongestPlainSum = 256;
+
 class RowWriter {
  public:
   RowWriter(const Kernel& kernel, const Tile& tile, int subgroup_size, Memory& memory)
@@ -64,6 +67,13 @@ class RowWriter {
   // Then nothing loops, so values stay in registers from one reduction to the next.
   bool has_one_item_each() const { return items_.max() <= tile_.columns; }
 
+  int terms_per_item() const { return kernel_.lanes_in_columns ? kernel_.lanes : 1; }
+
+  bool may_be_long_sum(const Scalar& scalar) const {
+    return scalar.reduction == ReduceOp::Sum && is_floating(scalar.dtype) &&
+           items_.max() > int64_t{kLongestPlainSum} / terms_per_item() * tile_.columns;
+  }
+
   void for_own_columns(const std::function<void()>& body) {
     const std::string items = out_.integer(items_);
     if (has_one_item_each()) {
@@ -78,6 +88,27 @@ class RowWriter {
           fmt::format("for (int column = part; column < {}; column += {})", items, tile_.columns));
     }
     body();
+    out_.close();
+  }
+
+  // Each term of a plain sum is rounded to the last place of the total. This one adds short runs
+  // plainly, and only their totals with compensation.
+  void sum_in_runs(const Texts& totals, const std::function<void(const Texts&)>& fold_column) {
+    Texts runs;
+    for (const std::string& total : totals) {
+      runs.push_back(total + "_run");
+      out_.line("float {}_lost = 0.0;", total);
+    }
+    const std::string items = out_.integer(items_);
+    const int stride = kLongestPlainSum / terms_per_item() * tile_.columns;
+    out_.open(fmt::format("for (int first = part; first < {}; first += {})", items, stride));
+    for (const std::string& run : runs) out_.line("float {} = 0.0;", run);
+    out_.line("int end = min(first + {}, {});", stride, items);
+    out_.open(fmt::format("for (int column = first; column < end; column += {})", tile_.columns));
+    fold_column(runs);
+    out_.close();
+    for (const std::string& total : totals)
+      out_.line("add_compensated({0}, {0}_lost, {0}_run);", total);
     out_.close();
   }
 
@@ -101,11 +132,16 @@ class RowWriter {
                 literal(identity_of(scalar.reduction, scalar.dtype), scalar.dtype));
     }
     if (has_one_item_each()) out_.all_lanes(scalar.inputs[0]);
-    for_own_columns([&] {
+    const auto fold_column = [&](const Texts& into) {
       const Texts values = out_.all_lanes(scalar.inputs[0]);
       for (size_t lane = 0; lane < values.size(); ++lane)
-        fold(totals[lane % totals.size()], values[lane]);
-    });
+        fold(into[lane % into.size()], values[lane]);
+    };
+    if (may_be_long_sum(scalar)) {
+      sum_in_runs(totals, fold_column);
+    } else {
+      for_own_columns([&] { fold_column(totals); });
+    }
     for (int distance = 1; distance < shuffled_; distance *= 2) {
       fold(totals[0], fmt::format("subgroupShuffleXor({}, {})", totals[0], distance));
     }

@@ -13,6 +13,16 @@ float with_sign(float magnitude, bool negative) {
   return uintBitsToFloat(floatBitsToUint(magnitude) | (negative ? 0x80000000u : 0u));
 }
 
+// A driver may treat floats as real numbers: to it x - x and x * 0 are 0, and (a + b) - a is b.
+// It cannot see through an integer operation with a zero that arrives only with the dispatch.
+// `precise` would do as well, but on Metal it becomes a call that is not optimised.
+#define LATE_ZERO (uint(first_group) >> 31)
+float opaque(float x) { return uintBitsToFloat(floatBitsToUint(x) + LATE_ZERO); }
+
+// The first 12 of the 24 significant bits. The product of two such numbers is exact, so it does not
+// matter that a driver may round the product inside an fma.
+float leading_bits(float x) { return uintBitsToFloat(floatBitsToUint(x) & 0xfffff000u); }
+
 int floor_div(int a, int b) {
   if (b == 0) return 0;
   uint whole = uint(abs(a)) / uint(abs(b));
@@ -23,40 +33,47 @@ int floor_mod(int a, int b) { return b == 0 ? 0 : a - floor_div(a, b) * b; }
 
 // Floats
 
-float op_neg(float x) { return uintBitsToFloat(floatBitsToUint(x) ^ 0x80000000u); }
+float op_neg(float x) { return uintBitsToFloat(floatBitsToUint(x) ^ (0x80000000u | LATE_ZERO)); }
 float op_abs(float x) { return abs(x); }
 float op_floor(float x) { return floor(x); }
 float op_round(float x) { return roundEven(x); }
 float op_trunc(float x) { return trunc(x); }
-float op_add(float a, float b) { return a + b; }
-float op_sub(float a, float b) { return a - b; }
-float op_mul(float a, float b) { return a * b; }
+// Terms cancel here, so that any earlier or later rounding shows. The operands are hidden in two
+// ways, or equal ones would still be seen to be equal.
+float op_sub(float a, float b) { return opaque(opaque(a) - uintBitsToFloat(floatBitsToUint(b) | LATE_ZERO)); }
 float op_min(float a, float b) { return a < b || is_nan(a) ? a : b; }
 float op_max(float a, float b) { return a > b || is_nan(a) ? a : b; }
 bool op_equal(float a, float b) { return a == b && !is_nan(a); }
 bool op_less(float a, float b) { return a < b; }
 bool op_less_equal(float a, float b) { return a <= b; }
-float op_exp(float x) { return exp(x); }
+float op_exp(float x) { return is_nan(x) ? x : exp(x); }
 float op_rsqrt(float x) { return x < 0.0 ? NOT_A_NUMBER : inversesqrt(x); }
 
 // Division and roots may be a few units off in the last place, which shows once the result is
-// rounded to a whole number. One step of Newton's method makes exact results exact.
+// rounded to a whole number. A short estimate leaves an exact remainder, which corrects it, unless
+// that is so small that it may be flushed to zero.
+const float LEAST_REFINED = 1e-27;
 float op_div(float a, float b) {
-  float reciprocal = 1.0 / b;
-  precise float estimate = a * reciprocal;
-  precise float refined = fma(fma(-estimate, b, a), reciprocal, estimate);
-  return is_finite(refined) && estimate != 0.0 ? refined : estimate;
+  // Vulkan divides only by numbers between 2^-126 and 2^126.
+  float scale = abs(b) > 1e19 ? 1.0 / 4294967296.0 : abs(b) < 5e-20 ? 18446744073709551616.0 : 1.0;
+  a = opaque(a * scale), b *= scale;
+  float reciprocal = 1.0 / b, estimate = a * reciprocal;
+  float first = leading_bits(estimate), b_first = leading_bits(b);
+  float rest = opaque(a - first * b_first) - first * (b - b_first);
+  float refined = first + rest * reciprocal;
+  return is_finite(refined) && min(abs(a), abs(estimate)) > LEAST_REFINED ? refined : estimate;
 }
 float op_sqrt(float x) {
-  float estimate = sqrt(x);
-  precise float refined = fma(fma(-estimate, estimate, x), 0.5 / estimate, estimate);
-  return x < 0.0 ? NOT_A_NUMBER : is_finite(refined) ? refined : estimate;
+  x = opaque(x);
+  float estimate = sqrt(x), first = leading_bits(estimate);
+  float refined = first + opaque(x - first * first) / (first + estimate);
+  return x < 0.0 ? NOT_A_NUMBER : is_finite(refined) && x > LEAST_REFINED ? refined : estimate;
 }
 
 float op_rem(float a, float b) {
   if (!is_finite(a) || is_nan(b) || b == 0.0) return NOT_A_NUMBER;
   // Long division in binary, in which each subtraction is exact.
-  precise float rest = abs(a);
+  float rest = abs(a);
   float divisor = abs(b);
   for (int i = 0; i < 280 && rest >= divisor; ++i) {
     int rest_exponent, divisor_exponent;
@@ -74,7 +91,7 @@ float log_near_one(float x) {
 }
 float op_log(float x) {
   if (x <= 0.0) return x == 0.0 ? -INFINITY : NOT_A_NUMBER;
-  return !is_finite(x) ? x : abs(x - 1.0) < 0.3 ? log_near_one(x - 1.0) : log(x);
+  return !is_finite(x) ? x : abs(x - 1.0) < 0.3 ? log_near_one(opaque(x) - 1.0) : log(x);
 }
 float op_log1p(float x) { return abs(x) < 0.3 ? log_near_one(x) : op_log(1.0 + x); }
 float op_expm1(float x) {
@@ -101,9 +118,12 @@ float op_erf(float x) {
 float sine_after(float x, int extra_quarters) {
   if (!is_finite(x)) return NOT_A_NUMBER;
   float quarters = roundEven(x * (2.0 / PI));
-  precise float r = fma(-quarters, 1.5703125, x);
-  r = fma(-quarters, 4.837512969970703e-4, r);
-  r = fma(-quarters, 7.549790126404332e-8, r);
+  float many = leading_bits(quarters), few = quarters - many;
+  float r = opaque(opaque(x) - many * 1.5703125);
+  r = opaque(r - few * 1.5703125);
+  r = opaque(r - many * 4.837512969970703e-4);
+  r = opaque(r - few * 4.837512969970703e-4);
+  r -= quarters * 7.549790126404332e-8;
   float z = r * r;
   float sine = r + r * z * (-1.0 / 6.0 + z * (1.0 / 120.0 + z * (-1.0 / 5040.0 + z / 362880.0)));
   float cosine = 1.0 + z * (-0.5 + z * (1.0 / 24.0 + z * (-1.0 / 720.0 + z / 40320.0)));
@@ -117,7 +137,7 @@ float op_cos(float x) { return sine_after(x, 1); }
 float op_atan2(float y, float x) {
   if (is_nan(x) || is_nan(y)) return NOT_A_NUMBER;
   float small = min(abs(x), abs(y)), large = max(abs(x), abs(y));
-  float t = large == 0.0 ? 0.0 : small == large ? 1.0 : small / large;
+  float t = large == 0.0 ? 0.0 : small == large ? 1.0 : op_div(small, large);
   bool shifted = t > 0.41421356;
   t = shifted ? (t - 1.0) / (t + 1.0) : t;
   float z = t * t, series = 0.0;
@@ -153,6 +173,19 @@ float round_to_half(float x) {
   uint bits = floatBitsToUint(x);
   return is_nan(x) ? x : uintBitsToFloat((bits + 0xfffu + (bits >> 13 & 1u)) & 0xffffe000u);
 }
+#if HALF_ROUNDING
+uint pack_halves(vec2 two) { return packHalf2x16(two); }
+#else
+uint half_bits(float x) {
+  uint size = min(floatBitsToUint(x) & 0x7fffffffu, 0x47800000u);  // 65,536 comes out as infinity.
+  uint exponent = max(size & 0x7f800000u, 0x38800000u);
+  // Added to this power of two, the size is rounded to a half's last place.
+  uint power = exponent + (13u << 23);
+  uint steps = floatBitsToUint(uintBitsToFloat(size) + uintBitsToFloat(power)) - power;
+  return is_nan(x) ? 0x7e00u : steps + (exponent - 0x38800000u >> 13) | floatBitsToUint(x) >> 16 & 0x8000u;
+}
+uint pack_halves(vec2 two) { return half_bits(two.x) | half_bits(two.y) << 16; }
+#endif
 uint bfloat16_bits(float x) {
   uint bits = floatBitsToUint(x);
   return is_nan(x) ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
@@ -162,8 +195,16 @@ uint bfloat16_bits(float x) {
 // fraction of a power of two, which saves a shift and a conversion.
 float field_as_float(int word, int shift, uint mask) {
   uint power = uint(150 - (shift & 15)) << 23;
-  precise float field = uintBitsToFloat(uint(word) >> (shift & 16) & mask << (shift & 15) | power) - uintBitsToFloat(power);
-  return field;
+  float raised = uintBitsToFloat(uint(word) >> (shift & 16) & mask << (shift & 15) | power);
+  return opaque(raised - uintBitsToFloat(power));
+}
+
+// Kahan's summation: `lost` is what rounding has left out of `total` so far.
+void add_compensated(inout float total, inout float lost, float term) {
+  float before = total;
+  term = opaque(term + lost);
+  total = opaque(before + term);
+  lost = is_finite(total) ? op_sub(term, op_sub(total, before)) : 0.0;
 }
 
 // Integers

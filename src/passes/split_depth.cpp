@@ -25,8 +25,7 @@ bool feeds_norm(const Graph& graph, const std::vector<std::vector<NodeId>>& cons
 }
 
 // The costs are in microseconds, as measured on an H200.
-int64_t best_shares(double results, int64_t depth, double element_bytes, double share_bytes,
-                    int cores, bool is_free) {
+int64_t best_shares(double results, int64_t depth, double element_bytes, int cores, bool is_free) {
   constexpr double kBytesReadByCore = 55e3;
   constexpr double kShareBytesByCore = 13e3;
   constexpr double kDispatch = 5;
@@ -45,7 +44,7 @@ int64_t best_shares(double results, int64_t depth, double element_bytes, double 
   for (const int64_t shares : {2, 3, 4, 6, 8, 9, 12}) {
     if (depth % (shares * kStep) != 0) continue;
     const double adding =
-        results * static_cast<double>(shares) * share_bytes / cores / kShareBytesByCore;
+        results * static_cast<double>(shares) * element_bytes / cores / kShareBytesByCore;
     best = std::min(best, {reading(shares) + adding + (is_free ? 0 : kDispatch), shares});
   }
   return best.second;
@@ -66,10 +65,9 @@ Graph split_depth(const Graph& graph, const DeviceProfile& profile, const Settin
     if (!(type.size() * depth).is_constant() || type.size() != rows * columns ||
         rows.offset() < kLeastRows)
       return site.unchanged();
-    const auto bytes = static_cast<double>(size_of(type.dtype));
     const int64_t shares = best_shares(static_cast<double>(type.size().offset()), depth.offset(),
-                                       settings.rounds(site.node) ? 2 : bytes, bytes, profile.cores,
-                                       feeds_norm(graph, consumers, site.id, type));
+                                       settings.rounds(site.node) || is_half(type.dtype) ? 2 : 4,
+                                       profile.cores, feeds_norm(graph, consumers, site.id, type));
     if (shares == 1) return site.unchanged();
     const Value parts =
         matmul(transpose(reshape(site.inputs[0], {rows, shares, depth / shares}), 0, 1),

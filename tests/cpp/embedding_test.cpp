@@ -49,12 +49,20 @@ SourceProgram small_program(DType ids) {
 class Accumulator {
  public:
   explicit Accumulator(DType ids = DType::Int64, ComputeUnits units = ComputeUnits::All)
-      : ids_(ids), session_(load(ids, {.device = "0", .compute_units = units})) {}
+      : ids_(ids),
+        session_(load(ids, {.device = "0", .compute_units = units, .on_note = [this](const std::string& text) { notes.push_back(text); }})) {}
+
+  std::vector<std::string> notes;
+
+  bool has_plainer_kernels() const {
+    return !session_.latest_blueprint().adjustments().restrictions.reasons.empty();
+  }
+  void reset() { session_.reset(); }
 
   /// Gives the total, which grows by 2 for each of `count` rows.
-  float add(int64_t count) {
-    const Array zeros{ids_, {count}, {0}, reinterpret_cast<std::byte*>(&zero_)};
-    return *session_.run({&zeros, 1}).at(0).data<float>();
+  float add(int64_t count, int64_t row = 0) {
+    const Array rows{ids_, {count}, {0}, reinterpret_cast<std::byte*>(&row)};
+    return *session_.run({&rows, 1}).at(0).data<float>();
   }
 
   DeviceArrays add(const DeviceArrays& ids) { return session_.run_resident(ids, false); }
@@ -78,7 +86,6 @@ class Accumulator {
   }
 
   DType ids_;
-  int64_t zero_ = 0;
   Session session_;
 };
 
@@ -162,7 +169,8 @@ TEST_F(Embedding, AnyVulkanCallMayFail) {
           EXPECT_EQ(model.add(count), expected);  // It throws again only if the device is lost.
         }
       }
-      ++fallbacks;
+      EXPECT_EQ(model.notes.size(), model.has_plainer_kernels() ? 1 : 0);
+      fallbacks += model.has_plainer_kernels() ? 1 : 0;
     } catch (const DeviceError&) {
       ++errors;
     }
@@ -190,12 +198,82 @@ TEST_F(Embedding, ADeviceLostWhileWaitingIsAnErrorUntilTheNextLoad) {
   EXPECT_EQ(live_objects, 0);
 }
 
+TEST_F(Embedding, ACallMayBeInterruptedAnywhere) {
+  Accumulator model;
+  int position = 0;
+  for (int left = 0; left <= 0; ++position) {
+    left = position + 1;
+    const Watcher watcher({.on_checkpoint = [&] {
+      if (--left == 0) throw std::exception();
+    }});
+    try {
+      EXPECT_EQ(model.add(4), 8);
+    } catch (const std::exception&) {
+      EXPECT_LE(left, 0);
+    }
+  }
+  EXPECT_GT(position, 1);
+}
+
+TEST_F(Embedding, StateThatCannotBePutBackRefusesCallsUntilReset) {
+  static const auto submit = vk().QueueSubmit;
+  Accumulator model;
+  model.add(4);
+  // The call's own submission gets through, and the one that would take it back does not.
+  vk().QueueSubmit = [](auto... arguments) {
+    vk().QueueSubmit = [](auto...) { return VK_ERROR_OUT_OF_DEVICE_MEMORY; };
+    return submit(arguments...);
+  };
+  EXPECT_THROW(model.add(4, 9), DeviceError);
+  vk().QueueSubmit = submit;
+  EXPECT_THROW(model.add(4), DeviceError);
+  model.reset();
+  EXPECT_EQ(model.add(4), 8);
+}
+
+TEST_F(Embedding, AFaultThatNoKernelCanHaveIsADeviceError) {
+  static const auto map = vk().MapMemory;
+  static const auto submit = vk().QueueSubmit;
+  static void* faults = nullptr;
+  vk().MapMemory = [](auto device, auto memory, auto offset, auto size, auto flags, void** data) {
+    const VkResult result = map(device, memory, offset, size, flags, data);
+    faults = faults ? faults : *data;  // They are the first memory that a load maps.
+    return result;
+  };
+  faults = nullptr;
+  Accumulator model;
+  vk().QueueSubmit = [](auto... arguments) {
+    *static_cast<int32_t*>(faults) = 1 << 30;
+    vk().QueueSubmit = submit;
+    return submit(arguments...);
+  };
+  EXPECT_THROW(model.add(4), DeviceError);
+  EXPECT_EQ(model.add(4), 8);
+}
+
+// total += x, for an input `total` whose elements are every other one of an array.
+TEST_F(Embedding, AStridedInputIsWrittenBackUnlessItIsShared) {
+  SourceProgram program;
+  program.inputs = {{"total", {DType::Float32, {3}}}, {"x", {DType::Float32, {3}}}};
+  program.graph = {.inputs = {"total", "x"}, .ops = {0}};
+  program.ops = {{"sum", "aten.add_.Tensor", {{"", {Reference{"total"}}}, {"", {Reference{"x"}}}}, {"sum"}}};
+  Session session(std::make_shared<Blueprint>("add", program, Options(), std::nullopt), nullptr);
+  std::vector<float> both{1, 10, 2, 20, 3, 30};
+  const auto from = [&](int first, int64_t stride) {
+    return Array{DType::Float32, {3}, {stride}, reinterpret_cast<std::byte*>(&both[first])};
+  };
+  session.run(std::vector{from(0, 2), from(1, 2)});
+  EXPECT_THROW(session.run(std::vector{from(0, 2), from(2, 1)}), Error);
+  EXPECT_THROW(session.run(std::vector{from(0, 0), from(1, 2)}), Error);
+  EXPECT_EQ(both, (std::vector<float>{11, 10, 22, 20, 33, 30}));
+}
+
 TEST_F(Embedding, NoLoaderIsAnError) {
   EXPECT_THROW(vulkan::load_api("libabsent.so.1"), DeviceError);
   EXPECT_THROW(vulkan::load_api("libm.so.6"), DeviceError);
 }
 
-TEST_F(Embedding, IntegerIndicesAreCheckedWithoutCopyingTheState) {
+TEST_F(Embedding, SavingTheStateTakesNoSubmissionOfItsOwn) {
   static int submissions = 0;
   static const auto submit = vk().QueueSubmit;
   Accumulator model;

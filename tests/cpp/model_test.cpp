@@ -108,8 +108,13 @@ TEST(Fallback, ARefusedPipelineGetsAPlainerKernel) {
   const auto failing = replace(vulkan::vk().CreateComputePipelines, [](auto... arguments) {
     return refusals-- > 0 ? VK_ERROR_UNKNOWN : create(arguments...);
   });
-  Model model(kDigits, kOnGpu);
+  std::vector<std::string> notes;
+  Options options = kOnGpu;
+  options.on_note = [&](const std::string& text) { notes.push_back(text); };
+  Model model(kDigits, options);
   expect_right(model);
+  ASSERT_EQ(notes.size(), 1);
+  EXPECT_NE(notes[0].find("a fault in Pumice or the driver: cannot create"), std::string::npos);
   EXPECT_NE(model.plan().json().find("in a plainer kernel, because cannot create its pipeline"),
             std::string::npos);
 }
@@ -117,11 +122,15 @@ TEST(Fallback, ARefusedPipelineGetsAPlainerKernel) {
 TEST(Fallback, OpsWithNoPipelineAtAllGoToTheCpuWithTheReason) {
   const auto failing =
       replace(vulkan::vk().CreateComputePipelines, [](auto...) { return VK_ERROR_UNKNOWN; });
-  Model model(kDigits, {.device = "0"});
+  int notes = 0;
+  Options options{.device = "0", .on_note = [&](const std::string&) { ++notes; }};
+  Model model(kDigits, options);
   expect_right(model);
+  EXPECT_EQ(notes, 1);
   EXPECT_NE(model.plan().json().find("\"gpu\": 0"), std::string::npos);
   EXPECT_NE(model.plan().text(true).find("cannot create its pipeline"), std::string::npos);
-  EXPECT_THROW(Model(kDigits, kOnGpu), Error);
+  options.compute_units = ComputeUnits::GpuOnly;
+  EXPECT_THROW(Model(kDigits, options), Error);
 }
 
 TEST(Fallback, RunningOutOfMemoryIsAnErrorThatTheModelSurvives) {

@@ -10,30 +10,31 @@ DIGITS, DIGIT = EXAMPLES / "digits.pt2", EXAMPLES / "digit.npy"
 
 
 @pytest.fixture(scope="module")
-def overflowing():
-    """Twelve layers, of which the eighth leaves half precision's range."""
+def cancelling():
+    """Twelve layers, of which the eighth takes differences that half precision cannot hold."""
     blocks = [nn.Sequential(nn.Linear(16, 16), nn.ReLU(), nn.LayerNorm(16)) for _ in range(12)]
     module = randomize(nn.Sequential(*blocks))
     for block in module:
         # Near the identity, since a dozen wholly random layers amplify rounding beyond tolerance.
         block[0].weight.data = torch.eye(16) + 0.1 * block[0].weight.data
-    module[7][0].weight.data *= 6e4
+    module[6][2].bias.data += 200
+    module[7][0].weight.data -= module[7][0].weight.data.mean(1, keepdim=True)
     return save(module, (torch.randn(8, 16),))
 
 
-def test_it_names_the_layer_that_overflows_and_its_advice_works(overflowing):
-    assert command_json("check", overflowing, **GPU)["first_mismatch"] is None
-    report = command_json("check", overflowing, status=1, **FP16)
+def test_it_names_the_layer_that_goes_wrong_and_its_advice_works(cancelling):
+    assert command_json("check", cancelling, **GPU)["first_mismatch"] is None
+    report = command_json("check", cancelling, status=1, **FP16)
     first = report["first_mismatch"]
     assert [op["module_path"] for op in first["ops"]] == ["7.0", "7.1"]
-    assert "infinite" in first["fault"]
+    assert first["error"] > 0.01
     assert not report["outputs"][0]["passed"]
 
-    done = command("check", overflowing, status=1, **FP16)
+    done = command("check", cancelling, status=1, **FP16)
     assert "seeded random" in done.stderr
     assert "aten.linear.default" in done.stdout
     assert "--module-path-blocklist 7.0,7.1" in done.stdout
-    command("check", overflowing, *shlex.split(first["option"]), **MIXED, precision="fp16")
+    command("check", cancelling, *shlex.split(first["option"]), **MIXED, precision="fp16")
 
 
 def test_expected_files_and_repeats(tmp_path):

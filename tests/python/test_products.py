@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from support import (
     BASE_TIER,
+    DEVICE,
     FP16,
     FRAGMENTS,
     GPU,
@@ -27,6 +28,15 @@ def kernels_of(path, words=1):
     return [" ".join(kernel["variant"].split()[:words]) for kernel in plan["kernels"]]
 
 
+def assert_took(path, tier, template):
+    """A loaded model's plan shows the kernels that compiled, and a file's those that were meant."""
+    variants = [kernel["variant"] for kernel in pumice.load(path, **tier).plan().to_dict()["kernels"]]
+    own = [name for name in variants if name.startswith(template)]
+    has_units = DEVICE["features"]["cooperative_matrix"]
+    assert {"cooperative" in name for name in own} == {has_units}
+    assert {"in registers" in name for name in own} == {has_units and tier is FRAGMENTS}
+
+
 class Products(nn.Module):
     """Ragged and whole tiles, each width of store, gathered rows and a batch."""
 
@@ -44,7 +54,7 @@ class Products(nn.Module):
 @pytest.mark.parametrize("tier", [FRAGMENTS, STAGED], ids=["fragments", "staged"])
 def test_products(tier):
     inputs = torch.randn(37, 64), torch.randn(2, 8, 9, 7), torch.randn(3, 18, 200)
-    check(randomize(Products()), *inputs, units=[tier])
+    assert_took(check(randomize(Products()), *inputs, units=[tier]), tier, "matmul")
 
 
 @pytest.mark.parametrize(
@@ -59,7 +69,7 @@ def test_attention_in_registers(rows, keys, depth, width, masking):
     bias = torch.randn(rows, keys)
     bias[0], bias[:, 3] = -torch.inf, -torch.inf
     q, k, v = (torch.randn(2, *s) for s in [(rows, depth), (keys, depth), (keys, width)])
-    check(attend, q, k, v, bias, units=[FRAGMENTS])
+    assert_took(check(attend, q, k, v, bias, units=[FRAGMENTS]), FRAGMENTS, "attention")
 
 
 WRITTEN_OUT = {

@@ -1,0 +1,127 @@
+// Runs a model with other tiles than this device would choose, for tests/python/test_tiles.py.
+//
+//   pumice_run_tiles MODEL FOLDER CHOICE [OPTION VALUE]...
+//
+// CHOICE is "targets", for the tiles that the built-in targets choose at real sizes, or the size of
+// a seeded sample of all legal tiles. It reads FOLDER/input_I.npy. For each round R it writes
+// FOLDER/output_R_I.npy, and prints a line with the width of store and the variant of each kernel.
+#include <algorithm>
+#include <random>
+
+#include "device/targets.h"
+#include "formats/npy.h"
+#include "runtime/option_names.h"
+#include "runtime/session.h"
+
+namespace pumice {
+namespace {
+
+using Template = Kernel::Template;
+
+// The same kernel at the sizes of real models. A tile is right at any size, and only fast at one.
+std::vector<Problem> at_real_sizes(const Problem& own) {
+  struct Extents {
+    int64_t batch, rows, columns, depth, keys;
+  };
+  std::vector<Extents> all{{1, 128, 768, 1, 1}, {1, 4096, 64, 1, 1}};
+  if (own.kind == Template::Matmul)
+    all = {{1, 128, 768, 3072, 1}, {1, 4096, 768, 768, 1}, {1, 3136, 64, 576, 1}};
+  if (own.kind == Template::MatrixVector) all = {{1, 1, 2048, 8192, 1}, {1, 1, 32000, 576, 1}};
+  if (own.kind == Template::Attention) {
+    all = {{12, 128, own.columns, own.depth, 128},
+           {6, 1500, own.columns, own.depth, 1500},
+           {32, 1, own.columns, own.depth, 1024}};
+  }
+  std::vector<Problem> problems;
+  for (const auto& [batch, rows, columns, depth, keys] : all) {
+    Problem& p = problems.emplace_back(own);
+    std::tie(p.batch, p.rows, p.columns, p.depth, p.keys) = std::tie(batch, rows, columns, depth, keys);
+  }
+  return problems;
+}
+
+// The target's best tile that this device can hold, with as many of its own subgroups.
+Tile chosen_by(DeviceProfile target, const Problem& problem, const DeviceProfile& device) {
+  target.limits = restrict_to(device, target).limits;
+  target.tuning.emulate_matrix_registers = device.tuning.emulate_matrix_registers;
+  for (Tile tile : rank_tiles(problem, target)) {
+    if (!problem.uses_matrix_units || tile.in_fragments) return tile;
+    if (problem.kind == Template::Matmul)
+      tile.threads = tile.threads / target.subgroup_size * device.subgroup_size;
+    if (problem.kind == Template::Matmul ? tile.depth / problem.operand_lanes <= tile.threads
+                                         : tile.columns <= device.subgroup_size)
+      return tile;
+  }
+  fail("{} has no tile for {} that this device can run", target.name, name_of(problem));
+}
+
+std::vector<Tile> choices_of_targets(const Problem& own, const DeviceProfile& device) {
+  std::set<Tile> tiles;
+  for (const DeviceProfile& target : built_in_targets()) {
+    if ((own.uses_matrix_units && !target.features.cooperative_matrix) ||
+        (own.may_use_fragments && !target.features.matrix_registers))
+      continue;
+    for (const Problem& problem : at_real_sizes(own))
+      tiles.insert(chosen_by(target, problem, device));
+  }
+  return {tiles.begin(), tiles.end()};
+}
+
+std::vector<Tile> sample(const Problem& own, const DeviceProfile& device, int count,
+                         std::mt19937& generator) {
+  const std::vector<Problem> problems = at_real_sizes(own);
+  std::vector<Tile> tiles;
+  for (int i = 0; i < count; ++i) {
+    const std::vector<Tile> legal = rank_tiles(problems[i % problems.size()], device);
+    tiles.push_back(legal[generator() % legal.size()]);
+  }
+  return tiles;
+}
+
+void run(const std::vector<std::string>& words) {
+  Options options;
+  for (size_t i = 3; i < words.size(); i += 2) set_option(options, words[i], {words.at(i + 1)});
+  Session session(words.at(0), options);
+  const std::filesystem::path folder = words.at(1);
+  const Blueprint& blueprint = session.usual_blueprint();
+  const Schedule& schedule = blueprint.compilation()->schedule;
+  const Sizes sizes = blueprint.program().example_sizes();
+  std::vector<Array> inputs;
+  for (size_t i = 0; i < blueprint.inputs().size(); ++i)
+    inputs.push_back(read_npy(map_file(folder / fmt::format("input_{}.npy", i))));
+
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): the sample is meant to repeat
+  std::mt19937 generator(0);
+  std::vector<std::vector<Tile>> candidates;
+  size_t rounds = 0;
+  for (const Kernel& kernel : schedule.kernels) {
+    const Problem own = problem_of(kernel, sizes);
+    candidates.push_back(words.at(2) == "targets"
+                             ? choices_of_targets(own, blueprint.profile())
+                             : sample(own, blueprint.profile(), std::stoi(words[2]), generator));
+    rounds = std::max(rounds, candidates.back().size());
+  }
+  for (size_t round = 0; round < rounds; ++round) {
+    Instrumentation how;
+    std::vector<std::string> names;
+    for (const Kernel& kernel : schedule.kernels) {
+      const std::vector<Tile>& own = candidates[how.tiles.size()];
+      how.tiles.push_back(own[std::min(round, own.size() - 1)]);
+      names.push_back(fmt::format("{} {}", kernel.lanes, variant_name(kernel, how.tiles.back())));
+    }
+    fmt::print("{}\n", fmt::join(names, ","));
+    const std::vector<Tensor> outputs = session.run(inputs, how);
+    for (size_t i = 0; i < outputs.size(); ++i)
+      write_npy(folder / fmt::format("output_{}_{}.npy", round, i), outputs[i]);
+  }
+}
+
+}  // namespace
+}  // namespace pumice
+
+int main(int count, char** words) try {
+  pumice::run({words + 1, words + count});
+} catch (const std::exception& error) {
+  std::fputs(error.what(), stderr);
+  return 1;
+}

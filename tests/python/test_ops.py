@@ -1,5 +1,6 @@
 """Runs each row of op_cases.py against eager PyTorch, and checks that no operator is missing."""
 
+import copy
 import os
 import subprocess
 import sys
@@ -9,7 +10,19 @@ import pytest
 import torch
 import torch.nn.functional as F
 from op_cases import CASES, f
-from support import BASE_TIER, CPU, GPU, as_module, assert_matches, check, new_path, randomize, save
+from support import (
+    BASE_TIER,
+    CPU,
+    FP16,
+    GPU,
+    as_module,
+    assert_matches,
+    check,
+    new_path,
+    randomize,
+    save,
+    tolerance_for,
+)
 
 import pumice
 from pumice import _core
@@ -28,6 +41,16 @@ def test_op(name, form):
     for unit in UNITS if case.resized else ():
         expected = as_module(case.function)(*case.resized)
         assert_matches(pumice.load(path, **unit)(*case.resized), expected)
+
+    # fp16 rounds only what products read, so a row with none is as exact as ever.
+    model = pumice.load(path, **FP16)
+    variants = [kernel["variant"] for kernel in model.plan().to_dict()["kernels"]]
+    multiplies = any(variant.startswith(("matmul", "attention")) for variant in variants)
+    for inputs in [case.inputs, case.resized] if case.resized else [case.inputs]:
+        with torch.no_grad():
+            expected = as_module(case.function)(*copy.deepcopy(inputs))
+        result = model(*copy.deepcopy(inputs))
+        assert_matches(result, expected, tolerance_for(FP16) if multiplies else None)
 
 
 @pytest.mark.parametrize("settings", [{}, {"activation": "gelu", "norm_first": True}])

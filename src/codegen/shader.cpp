@@ -79,17 +79,30 @@ std::string matrix_vector_functions(const Kernel& kernel, glsl::Memory& memory) 
          weight_functions(kernel, memory);
 }
 
+// Attention's optional operands after the bias are told apart by their dtypes.
+bool has_operand_of(const Kernel& kernel, DType dtype) {
+  return std::ranges::any_of(kernel.operands,
+                             [&](ScalarId id) { return kernel.scalars[id].dtype == dtype; });
+}
+
 std::string operand_functions(const Kernel& kernel, glsl::Memory& memory) {
-  enum : uint8_t { kBias = 3, kReach };
+  constexpr size_t kBias = 3;
   if (kernel.kind == Template::MatrixVector) return matrix_vector_functions(kernel, memory);
   std::string text;
   for (size_t i = 0; i < kernel.operands.size(); ++i) {
     const ScalarId operand = kernel.operands[i];
-    const std::string name = i == kReach ? "load_reach" : fmt::format("load_{}", i);
+    const bool is_reach = i > kBias && kernel.scalars[operand].dtype == DType::Int32;
+    const std::string name = is_reach ? "load_reach" : fmt::format("load_{}", i);
     Emitter out(kernel, memory, kernel.operand_lanes);
     if (i == kBias) {
       text += lanes_function(kernel, memory, "load_bias", operand);
-    } else if (kernel.operand_lanes == 1 || i == kReach) {
+    } else if (i > kBias && !is_reach) {
+      glsl::Texts bits = out.all_lanes(operand);
+      for (size_t lane = 0; lane < bits.size(); ++lane)
+        bits[lane] = fmt::format("uint({}) << {}", bits[lane], lane);
+      out.line("return {};", fmt::join(bits, " | "));
+      text += function("uint", "load_filled", "", out);
+    } else if (kernel.operand_lanes == 1 || is_reach) {
       out.line("return {};", out.value(operand, 0));
       text += function(glsl::type_name(kernel.scalars[operand].dtype), name, "", out);
     } else {
@@ -140,7 +153,6 @@ std::string tile_settings(const Kernel& kernel, const Tile& tile, const DevicePr
            {"PREFETCH", tile.prefetch},
            {"COPIES", tile.copies},
            {"PASSES", tile.passes},
-           {"MATRIX_UNITS", kernel.uses_matrix_units},
            {"UNIT_THREADS", uses_subgroups(kernel, tile, profile) ? profile.subgroup_size : 1},
            {"EMULATED_FRAGMENTS", profile.tuning.emulate_matrix_registers},
            {"FRAGMENT_M", fragment.m},
@@ -185,7 +197,8 @@ std::string filled_template(const Kernel& kernel, const Tile& tile, const Device
            define("SCALE", glsl::literal(attention->scale, DType::Float32)) +
            define("CAUSAL", attention->causal) +
            define("HAS_BIAS", static_cast<int>(kernel.operands.size() > 3)) +
-           define("HAS_REACH", static_cast<int>(kernel.operands.size() > 4)) +
+           define("HAS_FILLS", static_cast<int>(has_operand_of(kernel, DType::Bool))) +
+           define("HAS_REACH", static_cast<int>(has_operand_of(kernel, DType::Int32))) +
            embedded::attention_reach +
            (tile.in_fragments ? embedded::attention_fragments : embedded::attention);
   }
@@ -243,6 +256,7 @@ std::string preamble(const Kernel& kernel, int threads, const Shader& shader,
           ? fmt::format("int(gl_SubgroupID * {} + gl_SubgroupInvocationID)", shader.subgroup_size)
           : "int(gl_LocalInvocationID.x)";
   return text + define("THREADS", threads) + define("THREAD", thread) +
+         define("MATRIX_UNITS", static_cast<int>(shader.uses_matrix_units)) +
          define("HALF_ROUNDING", static_cast<int>(kernel.features.half_rounding)) +
          define("GROUP", "(first_group + int(gl_WorkGroupID.x))") +
          define("DIVIDE(a, b)", "int(uint(a) / uint(b))") +

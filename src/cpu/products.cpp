@@ -1,7 +1,9 @@
 // Matrix products, convolution and attention.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
+#include <optional>
 
 #include "cpu/kernels.h"
 #include "cpu/simd.h"
@@ -223,6 +225,23 @@ void softmax_in_place(T* row, int length) {
   for (int i = 0; i < length; ++i) row[i] *= scale;
 }
 
+// Applies an attention's mask to the `count` scores from position `start` on.
+template <typename T>
+void mask_scores(const BlockReader& bias, const std::optional<BlockReader>& filled, int64_t start,
+                 int64_t count, T* scores) {
+  std::array<T, kBlock> scratch{};
+  for (int64_t at = 0; at < count; at += kBlock) {
+    const int n = static_cast<int>(std::min<int64_t>(kBlock, count - at));
+    T* block = scores + at;
+    if (filled) {
+      const T* flags = filled->read(start + at, n, scratch.data());
+      for (int i = 0; i < n; ++i) block[i] = flags[i] != 0 ? 0 : block[i];
+    }
+    const T* addend = bias.read(start + at, n, scratch.data());
+    apply_binary(MapOp::Add, dtype_of<T>(), block, addend, block, n);
+  }
+}
+
 template <typename T>
 Array attention(const prim::Attention& settings, Arrays inputs, const Extents& shape) {
   constexpr int64_t kTileQueries = 128;
@@ -230,13 +249,15 @@ Array attention(const prim::Attention& settings, Arrays inputs, const Extents& s
   const Matrices<T> queries(inputs[0], false);
   const Matrices<T> keys(Matrices<T>::swapped(inputs[1]), true);
   const Matrices<T> values(inputs[2], true);
-  const BlockReader bias(inputs.back());
+  std::optional<BlockReader> bias;
+  std::optional<BlockReader> filled;
+  if (inputs.size() > 3) bias.emplace(inputs[3]);
+  if (inputs.size() > 4 && inputs[4].dtype == DType::Bool) filled.emplace(inputs[4]);
   const int64_t rows = shape.end()[-2];
   const int64_t length = inputs[1].shape.end()[-2];
   const int64_t tiles = ceil_div(rows, kTileQueries);
   parallel_for(result.size() / (rows * shape.back()) * tiles, 1, [&](int64_t begin, int64_t end) {
     std::vector<T> scores(std::min(rows, kTileQueries) * length);
-    std::vector<T> scratch(kBlock);
     for (int64_t task = begin; task < end; ++task) {
       const int64_t batch = task / tiles;
       const int64_t first = task % tiles * kTileQueries;
@@ -244,11 +265,8 @@ Array attention(const prim::Attention& settings, Arrays inputs, const Extents& s
       gemm<T>(queries.at(batch, first, 0), keys.at(batch, 0, 0), {scores.data(), length}, count,
               length, inputs[0].shape.back());
       for (T& score : scores) score *= static_cast<T>(settings.scale);
-      for (int64_t at = 0; inputs.size() > 3 && at < count * length; at += kBlock) {
-        const int n = static_cast<int>(std::min<int64_t>(kBlock, count * length - at));
-        const T* addend = bias.read((batch * rows + first) * length + at, n, scratch.data());
-        apply_binary(MapOp::Add, result.dtype, &scores[at], addend, &scores[at], n);
-      }
+      if (bias)
+        mask_scores(*bias, filled, (batch * rows + first) * length, count * length, scores.data());
       for (int64_t i = 0; i < count; ++i) {
         T* row = &scores[i * length];
         const int64_t visible = settings.causal ? std::min(length, first + i + 1) : length;

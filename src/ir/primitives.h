@@ -152,6 +152,7 @@ struct Convolution {
 
 /// softmax(scale * Q K^T + bias) V, with zeros for a row that is wholly masked. Inputs:
 /// [batch..., L, D], [batch..., S, D], [batch..., S, E] and optionally a bias [batch..., L, S].
+/// Booleans of that shape may follow it: where one is true, the score is the bias alone.
 struct Attention {
   double scale;
   bool causal;

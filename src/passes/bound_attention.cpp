@@ -13,14 +13,15 @@ bool is_cache(Value x) {
 }
 
 // For each query, one more than the position of the last key that its mask leaves any weight.
-Value reach_of(Value bias) {
-  // Just short of the lowest half, which is the mildest fill that masks use.
-  constexpr double kNegligible = 60000;
+Value reach_of(Value bias, DType dtype) {
+  // Large scores make up for a mask of -1e9. This one takes scores at the end of their dtype's
+  // range.
+  const double negligible = dtype == DType::Float16 ? 60000 : 3e38;
   const int last = bias.rank() - 1;
   Shape shape = without_repeats(bias).shape();
   shape.back() = bias.shape(last);
   const Value rows = cast(broadcast_to(without_repeats(bias), shape), DType::Float32);
-  const Value is_masked = rows < reduce(ReduceOp::Max, rows, {last}) - kNegligible;
+  const Value is_masked = rows < reduce(ReduceOp::Max, rows, {last}) - negligible;
   const Value counts = iota(*bias.graph, shape, axes_of(shape).back() + 1, DType::Int32);
   const Value reach =
       reduce(ReduceOp::Max, where(is_masked, full_like(counts, {}), counts), {last});
@@ -32,9 +33,10 @@ Value reach_of(Value bias) {
 Graph bound_attention(const Graph& graph) {
   return rewrite(graph, [](const Site& site) {
     const Values& in = site.inputs;
-    if (!site.node.is<prim::Attention>() || !site.on_gpu() || in.size() != 4 || !is_cache(in[1]))
+    if (!site.node.is<prim::Attention>() || !site.on_gpu() || in.size() < 4 || !is_cache(in[1]))
       return site.unchanged();
-    return add_node(site.node.primitive, site.node.type, joined(in, Values{reach_of(in[3])}));
+    const Value reach = reach_of(in[3], site.node.type.dtype);
+    return add_node(site.node.primitive, site.node.type, joined(in, Values{reach}));
   });
 }
 

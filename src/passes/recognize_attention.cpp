@@ -11,8 +11,6 @@
 namespace pumice::passes {
 namespace {
 
-// A fill this low absorbs any score that is added to it.
-constexpr double kMaskFill = -1e9;
 constexpr int kMostSteps = 8;
 
 // One thing that is done to the scores between the product and the softmax.
@@ -36,7 +34,10 @@ std::optional<double> number_in(const Graph& graph, NodeId id) {
   if (graph.view_of_base(id).valid != 1) return std::nullopt;
   if (const auto* literal = node.as<prim::Literal>()) return as_double(literal->value);
   if (!node.is_constant) return std::nullopt;
-  if (node.is(MapOp::Cast) && is_floating(node.type.dtype)) return number_in(graph, node.inputs[0]);
+  if (node.is(MapOp::Cast) && is_floating(node.type.dtype)) {
+    const auto number = number_in(graph, node.inputs[0]);
+    return number ? std::optional(as_double(convert(*number, node.type.dtype))) : std::nullopt;
+  }
   if (node.type.size() != 1) return std::nullopt;
   const Array number = cpu::dense(cpu::evaluate_constant(graph, base), DType::Float64);
   return *reinterpret_cast<const double*>(number.data);
@@ -163,8 +164,7 @@ class Matcher {
     };
     const auto fills = [&](int fill, Step::Kind kind) {
       const auto number = number_in(graph_, node.inputs[fill]);
-      return number && *number <= kMaskFill &&
-             then(node.inputs[3 - fill], {kind, node.inputs[0], *number});
+      return number && then(node.inputs[3 - fill], {kind, node.inputs[0], *number});
     };
     bool found = false;
     if (depth > kMostSteps || !node.computes() || node.type.shape.back() != keys) {
@@ -189,6 +189,55 @@ class Matcher {
   std::vector<NodeId> visited_;
   NodeId scores_ = kNoNode;
   Match match_;
+};
+
+// What the steps make of each score: the product, unless it is filled, plus a bias. Both are kept
+// as small as broadcasting allows; `shape_` is what they stand for.
+class Mask {
+ public:
+  explicit Mask(Shape shape) : shape_(std::move(shape)) {}
+
+  void scale(double factor) {
+    // The negations keep a driver from fusing this product with a sum. Only when it is rounded
+    // first does a large mask absorb all that is added to it alike.
+    if (bias_) bias_ = -(*bias_ * -factor);
+  }
+
+  void add(Value addend) {
+    reshape_to(addend.shape());
+    const Value small = cast(without_repeats(addend), DType::Float32);
+    bias_ = bias_ ? *bias_ + small : small;
+  }
+
+  void fill(Value condition, bool where_true, double number) {
+    reshape_to(condition.shape());
+    const Value here = where_true ? without_repeats(condition) : ~without_repeats(condition);
+    const auto scalar = [&](double value) { return full(*here.graph, {}, value, DType::Float32); };
+    bias_ = where(here, scalar(number), bias_ ? *bias_ : scalar(0));
+    filled_ = filled_ ? *filled_ | here : here;
+  }
+
+  // The primitive's inputs after the values, for scores of `shape`.
+  Values inputs(const Shape& shape) {
+    reshape_to(shape);
+    Values all;
+    for (const auto& each : {bias_, filled_}) {
+      if (each) all.push_back(broadcast_to(*each, shape));
+    }
+    return all;
+  }
+
+ private:
+  void reshape_to(const Shape& shape) {
+    for (std::optional<Value>* each : {&bias_, &filled_}) {
+      if (*each) *each = without_repeats(reshape(broadcast_to(**each, shape_), shape));
+    }
+    shape_ = shape;
+  }
+
+  Shape shape_;
+  std::optional<Value> bias_;
+  std::optional<Value> filled_;
 };
 
 class Recognizer {
@@ -224,29 +273,15 @@ class Recognizer {
     const Value queries = unscaled(operands[0], scale, site.graph.current_origin);
     const Value keys = unscaled(operands[1], scale, site.graph.current_origin);
 
-    // The bias is kept as small as broadcasting allows; `shape` is what it stands for.
-    std::optional<Value> bias;
-    Shape shape = old_[match.product].type.shape;
-    const auto bias_as = [&](const Shape& wanted) {
-      const Value whole =
-          bias ? broadcast_to(*bias, shape) : full(site.graph, shape, {}, DType::Float32);
-      shape = wanted;
-      return without_repeats(reshape(whole, wanted));
-    };
+    Mask mask(old_[match.product].type.shape);
     for (const auto& [kind, id, number] : match.steps) {
       if (kind == Step::Kind::Scale) {
         scale *= number;
-        if (bias) bias = *bias * number;
-        continue;
-      }
-      const Value operand = without_repeats(renamed_[id]);
-      const Value before = bias_as(renamed_[id].shape());
-      if (kind == Step::Kind::Add) {
-        bias = bias ? before + cast(operand, DType::Float32) : cast(operand, DType::Float32);
+        mask.scale(number);
+      } else if (kind == Step::Kind::Add) {
+        mask.add(renamed_[id]);
       } else {
-        const Value fill = full(site.graph, {}, number, DType::Float32);
-        bias = kind == Step::Kind::FillWhere ? where(operand, fill, before)
-                                             : where(operand, before, fill);
+        mask.fill(renamed_[id], kind == Step::Kind::FillWhere, number);
       }
     }
 
@@ -255,10 +290,11 @@ class Recognizer {
     const auto batched = [&](Value x) {
       return reshape(x, joined(part(scores, 0, last - 1), Shape{x.shape(-2), x.shape(-1)}));
     };
-    Values inputs{batched(queries), transpose(batched(keys), last - 1, last), site.inputs[1]};
-    if (bias) inputs.push_back(broadcast_to(bias_as(scores), scores));
+    const Values inputs =
+        joined(Values{batched(queries), transpose(batched(keys), last - 1, last), site.inputs[1]},
+               mask.inputs(scores));
     const Value result = add_node(prim::Attention{scale, false}, site.node.type, inputs);
-    if (!bias || match.zeroes_masked_rows) return result;
+    if (match.zeroes_masked_rows || inputs.size() == 3) return result;
     // The primitive gives zeros for a row that is wholly masked, where a plain softmax gives NaN.
     const Value largest = reduce(ReduceOp::Max, without_repeats(inputs[3]), {last});
     return where(equals(largest, -INFINITY), full_like(result, double{NAN}), result);

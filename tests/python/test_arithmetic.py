@@ -1,7 +1,6 @@
 """Floats keep PyTorch's results, although a driver may fold, reorder and round as it likes."""
 
 import json
-import re
 
 import numpy as np
 import pytest
@@ -31,10 +30,18 @@ def assert_each_element(function, *args, units=UNITS, rtol=0.0, atol=0.0):
             )
 
 
-def shaders_of(path, **options):
+def shaders_of(path, suffix=".comp", **options):
     folder = new_path().parent
     command("plan", path, "--shaders", folder, **options)
-    return [file.read_text() for file in sorted(folder.glob("*.comp"))]
+    return sorted(folder.glob(f"*{suffix}"))
+
+
+def instructions_of(spirv):
+    """The opcode and the operands of each."""
+    words, at = np.fromfile(spirv, np.uint32).tolist(), 5
+    while at < len(words):
+        yield words[at] & 0xFFFF, words[at + 1 : at + (words[at] >> 16)]
+        at += words[at] >> 16
 
 
 def test_identities_of_real_numbers_are_not_assumed():
@@ -114,8 +121,17 @@ def test_exact_quotients_and_roots_are_exact():
 
 def test_the_op_library_needs_neither_fma_nor_precise():
     """Many GPUs round the product inside an fma, and on Metal `precise` is very slow."""
-    (source,) = shaders_of(save(lambda x: x.sin() / x.sqrt(), (torch.rand(8),)), target="apple")
-    assert not re.search(r"\b(fma|precise)\b", re.sub("//.*", "", source))
+    extended, fma, decorate, no_contraction = 12, 50, 71, 42
+
+    def everything(x, words):
+        codes = (words[:, None] >> torch.arange(0, 8, 4, dtype=torch.int32) & 15).float()
+        return x.sin() / x.sqrt() % 3 - codes
+
+    path = save(everything, (torch.rand(8, 2), torch.arange(8, dtype=torch.int32)))
+    for spirv in shaders_of(path, ".spv", target="apple"):
+        for opcode, operands in instructions_of(spirv):
+            assert opcode != extended or operands[3] != fma
+            assert opcode != decorate or operands[1] != no_contraction
 
 
 def test_sines_of_large_angles():
@@ -140,7 +156,9 @@ def test_halves_are_rounded_to_nearest_even(by_driver):
     factors = torch.tensor([[1], [1.5], [1.001], [0.3], [2**-9]], dtype=torch.float16)
     assert_each_element(products, x, factors, units=[options])
     (source,) = shaders_of(save(products, (x, factors)), target=target)
-    assert f"#define HALF_ROUNDING {int(features.get('half_rounding', False))}" in source
+    assert (
+        f"#define HALF_ROUNDING {int(features.get('half_rounding', False))}" in source.read_text()
+    )
 
 
 def test_long_sums():
@@ -179,4 +197,4 @@ def test_short_sums_are_not_compensated():
     for length, calls in [(768, 0), (1 << 20, 2)]:
         path = save(lambda x: F.layer_norm(x, x.shape[1:]), (torch.zeros(2, length),))
         (source,) = shaders_of(path, target="nvidia-hopper")
-        assert source.count("add_compensated(total") == calls
+        assert source.read_text().count("add_compensated(total") == calls

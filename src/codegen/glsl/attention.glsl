@@ -2,7 +2,8 @@
 // never stored in full.
 //
 // Generated: load_0, load_1 and load_2 give 16 bytes of a query, a key or a value; load_bias gives
-// the bias for OPERAND_LANES keys; finish runs the epilogue. SHARING threads share each query.
+// the bias for OPERAND_LANES keys, and load_filled a bit for each whose score is the bias alone;
+// finish runs the epilogue. SHARING threads share each query.
 
 #define TILE_KEYS TILE_DEPTH
 #define SHARING TILE_COLUMNS
@@ -24,6 +25,7 @@ shared uvec4 weights[TILE_ROWS * WEIGHT_STRIDE];
 int thread, batch, first_row, local_row, part;
 uvec4 fetched_keys[KEY_LOADS], fetched_values[VALUE_LOADS];
 float bias[KEY_ITEMS][OPERAND_LANES];
+uint filled[KEY_ITEMS];
 
 #if MATRIX_UNITS
 #define FRAGMENT(type, rows, columns, use) coopmat<type, gl_ScopeSubgroup, rows, columns, use>
@@ -132,8 +134,12 @@ void fetch(int first_key) {
             fetched_values[i] = vector * OPERAND_LANES < COLUMNS ? load_2(batch, min(first_key + row, KEYS - 1), vector) : uvec4(0))
 #if HAS_BIAS
   [[unroll]] for (int i = 0; i < KEY_ITEMS; ++i) {
-    int vector = DIVIDE(first_key, OPERAND_LANES) + part + i * SHARING;
-    load_bias(batch, min(first_row + local_row, ROWS - 1), min(vector, DIVIDE(KEYS - 1, OPERAND_LANES)), bias[i]);
+    int row = min(first_row + local_row, ROWS - 1);
+    int vector = min(DIVIDE(first_key, OPERAND_LANES) + part + i * SHARING, DIVIDE(KEYS - 1, OPERAND_LANES));
+    load_bias(batch, row, vector, bias[i]);
+#if HAS_FILLS
+    filled[i] = load_filled(batch, row, vector);
+#endif
   }
 #endif
 }
@@ -170,6 +176,9 @@ void main() {
       [[unroll]] for (int lane = 0; lane < OPERAND_LANES; lane += 4) {
         vec4 four = four_scores(DIVIDE(key + lane, 4)) * SCALE;
         [[unroll]] for (int n = 0; n < 4; ++n) {
+#if HAS_FILLS
+          if ((filled[i] >> lane + n & 1u) != 0u) four[n] = 0.0;
+#endif
           float score = four[n] + (HAS_BIAS != 0 ? bias[i][lane + n] : 0.0);
           scores[i][lane + n] = first_key + key + lane + n < visible ? score : -INFINITY;
           largest = max(largest, scores[i][lane + n]);

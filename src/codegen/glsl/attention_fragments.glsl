@@ -68,9 +68,14 @@ void take_block(int first_key, bool is_last) {
     }
   }
   float scores[OWN_ROWS][8];
+  uint filled[OWN_ROWS];
 #if HAS_BIAS
   [[unroll]] for (int i = 0; i < OWN_ROWS; ++i) {
-    load_bias(batch, min(own_row + i * 8, ROWS - 1), DIVIDE(last_key_for(own_key), 8), scores[i]);
+    int row = min(own_row + i * 8, ROWS - 1), vector = DIVIDE(last_key_for(own_key), 8);
+    load_bias(batch, row, vector, scores[i]);
+#if HAS_FILLS
+    filled[i] = load_filled(batch, row, vector);
+#endif
   }
 #endif
   UNROLL for (int i = 0; i < OWN_ROWS / 2; ++i) {
@@ -79,6 +84,9 @@ void take_block(int first_key, bool is_last) {
       UNROLL for (int step = 0; step < STEPS; ++step) sums = MULTIPLY_VECTORS(queries[step], i, keys[step][j], sums);
       [[unroll]] for (int n = 0; n < 4; ++n) {
         int row = 2 * i + n / 2, key = 2 * j + n % 2;
+#if HAS_FILLS
+        if ((filled[row] >> key & 1u) != 0u) continue;
+#endif
         scores[row][key] = HAS_BIAS != 0 ? sums[n] * SCALE + scores[row][key] : sums[n] * SCALE;
       }
     }

@@ -196,7 +196,13 @@ uint bfloat16_bits(float x) {
 float field_as_float(int word, int shift, uint mask) {
   uint power = uint(150 - (shift & 15)) << 23;
   float raised = uintBitsToFloat(uint(word) >> (shift & 16) & mask << (shift & 15) | power);
+#if MATRIX_UNITS
+  // This is in a product's inner loop, and costs nothing. Metal has no such kernels.
+  precise float field = raised - uintBitsToFloat(power);
+  return field;
+#else
   return opaque(raised - uintBitsToFloat(power));
+#endif
 }
 
 // Kahan's summation: `lost` is what rounding has left out of `total` so far.

@@ -214,7 +214,9 @@ Texts Emitter::words(ScalarId id, DType stored) {
     if (const auto index = vector_index(scalar.index)) return load_words(scalar, *index, lanes_, 0);
   }
   if (std::ranges::count(kernel_.watched_operands, id) != 0) watch("operand", all_lanes(id));
-  return pack(all_lanes(id), stored);
+  const bool is_float32_operand =
+      scalar.dtype == DType::Float32 && std::ranges::count(kernel_.operands, id) != 0;
+  return pack(all_lanes(id), stored, is_float32_operand);
 }
 
 void Emitter::watch(const char* what, const Texts& values) {

@@ -116,7 +116,7 @@ std::string unpack(const Texts& words, int position, DType stored) {
   }
 }
 
-Texts pack(const Texts& values, DType stored) {
+Texts pack(const Texts& values, DType stored, bool are_operands) {
   Texts words;
   const size_t per_word = std::max<size_t>(4 / size_of(stored), 1);
   for (size_t first = 0; first < values.size(); first += per_word) {
@@ -124,8 +124,8 @@ Texts pack(const Texts& values, DType stored) {
     if (stored == DType::Int64) {
       words.insert(words.end(), {values[first] + ".x", values[first] + ".y"});
     } else if (stored == DType::Float16) {
-      words.push_back(fmt::format("pack_halves(vec2({}, {}))", values[first],
-                                  count > 1 ? values[first + 1] : "0.0"));
+      words.push_back(fmt::format("pack_{}(vec2({}, {}))", are_operands ? "operands" : "halves",
+                                  values[first], count > 1 ? values[first + 1] : "0.0"));
     } else {
       words.push_back(bits_of(values[first], stored));
       for (size_t i = 1; i < count; ++i) {

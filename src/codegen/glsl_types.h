@@ -20,6 +20,7 @@ std::string apply(MapOp op, DType dtype, const Texts& operands);
 /// Element number `position` of the 32-bit `words`.
 std::string unpack(const Texts& words, int position, DType stored);
 /// The words that hold `values` as `stored`. Unused bits are zero.
-Texts pack(const Texts& values, DType stored);
+/// `are_operands` lets the driver choose how halves are rounded.
+Texts pack(const Texts& values, DType stored, bool are_operands = false);
 
 }  // namespace pumice::glsl

@@ -46,7 +46,8 @@ Graph split_large_weights(const Graph& graph, const DeviceProfile& profile,
                           const Settings& settings);
 /// Products that suit no template (integers, outer products, very wide heads) become sums.
 Graph expand_products(const Graph& graph, const DeviceProfile& profile);
-/// Attention over a cache gains a fifth input, [batch..., L, 1]: how far its mask lets a query see.
+/// Attention over a cache gains a last input, int32 [batch..., L, 1]: how far its mask lets a query
+/// see.
 Graph bound_attention(const Graph& graph);
 /// Cuts the depth of a product that has too few results to keep every core busy.
 Graph split_depth(const Graph& graph, const DeviceProfile& profile, const Settings& settings);

@@ -8,10 +8,12 @@ namespace pumice::reports {
 
 /// How far a result is from its reference.
 struct Difference {
-  /// |result - reference| / max(|reference|, 1e-6) over the finite elements; for integers and
-  /// booleans, the share of elements that differ.
+  /// |result - reference| / max(|reference|, 1e-6) over the finite elements, or the tolerance that
+  /// the worst element needs if that is more. For integers and booleans, the share of elements that
+  /// differ.
   double error = 0;
-  /// What else is wrong, in words: the shape, or where NaN and infinities are. Empty if nothing is.
+  /// What else is wrong, in words: the shape, values that are far off, or where NaN and infinities
+  /// are. Empty if nothing is.
   std::string fault;
   bool is_exact_type = false;
 

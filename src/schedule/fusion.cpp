@@ -317,7 +317,8 @@ class Fuser {
     } else {
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         const bool once = node.is<prim::Scan, prim::Scatter>() ||
-                          (node.is<prim::Attention>() && (i == 0 || i == 3));
+                          (node.is<prim::Attention>() &&
+                           (i == 0 || i == 3 || graph_[node.inputs[i]].type.dtype == DType::Bool));
         read_whole(node.inputs[i], once ? size_of(graph_[node.inputs[i]]) : kManyTimes);
       }
     }

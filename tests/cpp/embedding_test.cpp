@@ -50,7 +50,10 @@ class Accumulator {
  public:
   explicit Accumulator(DType ids = DType::Int64, ComputeUnits units = ComputeUnits::All)
       : ids_(ids),
-        session_(load(ids, {.device = "0", .compute_units = units, .on_note = [this](const std::string& text) { notes.push_back(text); }})) {}
+        session_(
+            load(ids, {.device = "0",
+                       .compute_units = units,
+                       .on_note = [this](const std::string& text) { notes.push_back(text); }})) {}
 
   std::vector<std::string> notes;
 
@@ -256,7 +259,8 @@ TEST_F(Embedding, AStridedInputIsWrittenBackUnlessItIsShared) {
   SourceProgram program;
   program.inputs = {{"total", {DType::Float32, {3}}}, {"x", {DType::Float32, {3}}}};
   program.graph = {.inputs = {"total", "x"}, .ops = {0}};
-  program.ops = {{"sum", "aten.add_.Tensor", {{"", {Reference{"total"}}}, {"", {Reference{"x"}}}}, {"sum"}}};
+  program.ops = {
+      {"sum", "aten.add_.Tensor", {{"", {Reference{"total"}}}, {"", {Reference{"x"}}}}, {"sum"}}};
   Session session(std::make_shared<Blueprint>("add", program, Options(), std::nullopt), nullptr);
   std::vector<float> both{1, 10, 2, 20, 3, 30};
   const auto from = [&](int first, int64_t stride) {

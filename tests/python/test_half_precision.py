@@ -59,7 +59,9 @@ def mask_as_input():
 def stored_mask():
     mask = torch.zeros(64, 64)
     mask[20:40] = LOWEST
-    module = With(lambda m, x: (m.layer(x) + m.mask).softmax(-1), layer=nn.Linear(16, 64), mask=mask)
+    module = With(
+        lambda m, x: (m.layer(x) + m.mask).softmax(-1), layer=nn.Linear(16, 64), mask=mask
+    )
     return module, torch.randn(64, 16)
 
 

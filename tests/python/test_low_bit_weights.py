@@ -114,3 +114,10 @@ def test_one_row_at_a_time(bits, group):
     for options in (GPU, BASE_TIER, {**FRAGMENTS, "precision": "model"}):
         model = pumice.load(path, weights=f"int{bits}", weight_group_size=group, **options)
         assert_matches(model(x), expected)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_one_row_multiplies_the_codes_themselves(bits, tmp_path):
+    path = save(nn.Linear(256, 64), (torch.randn(1, 256),))
+    command("plan", path, "--shaders", tmp_path, weights=f"int{bits}", target="nvidia-hopper")
+    assert f"#define CODE_BITS {bits}\n" in (tmp_path / "0.comp").read_text()

@@ -30,7 +30,9 @@ def kernels_of(path, words=1):
 
 def assert_took(path, tier, template):
     """A loaded model's plan shows the kernels that compiled, and a file's those that were meant."""
-    variants = [kernel["variant"] for kernel in pumice.load(path, **tier).plan().to_dict()["kernels"]]
+    variants = [
+        kernel["variant"] for kernel in pumice.load(path, **tier).plan().to_dict()["kernels"]
+    ]
     own = [name for name in variants if name.startswith(template)]
     has_units = DEVICE["features"]["cooperative_matrix"]
     assert {"cooperative" in name for name in own} == {has_units}
@@ -142,20 +144,26 @@ def test_few_rows_take_their_norm_gate_and_residual_along(norm):
 
 
 class CachedAttention(nn.Module):
-    def __init__(self):
+    def __init__(self, length=200):
         super().__init__()
-        self.register_buffer("cache", torch.zeros(1, 2, 200, 8))
+        self.register_buffer("cache", torch.zeros(1, 2, length, 8))
 
     def forward(self, x, positions):
         self.cache.index_copy_(2, positions, x)
-        visible = torch.arange(200) <= positions[:, None]
+        visible = torch.arange(self.cache.shape[2]) <= positions[:, None]
         return F.scaled_dot_product_attention(x, self.cache, self.cache, visible)
 
 
 @pytest.mark.parametrize("options", [GPU, FRAGMENTS], ids=["staged", "fragments"])
 def test_attention_over_a_cache_stops_at_its_mask(options):
-    module = CachedAttention()
-    model = pumice.load(save(module, (torch.randn(1, 2, 3, 8), torch.arange(3))), **options)
+    module, example = CachedAttention(), (torch.randn(1, 2, 3, 8), torch.arange(3))
+    # A value that was visited would spoil the result, even with no weight.
+    poisoned = CachedAttention(1200)
+    poisoned.cache[:, :, 600:] = torch.nan
+    result = pumice.load(save(poisoned, example), **options)(*example)
+    assert_matches(result, CachedAttention()(*example), tolerance_for(options))
+
+    model = pumice.load(save(module, example), **options)
     for positions in ([0, 1, 2], [70, 3, 130], [197, 198, 199], [4, 5, 6]):
         inputs = torch.randn(1, 2, 3, 8), torch.tensor(positions)
         assert_matches(model(*inputs), module(*inputs), tolerance_for(options))

@@ -38,7 +38,9 @@ class Cached(nn.Module):
 def impatient(folder):
     """Each kernel is a submission of its own."""
     path = folder / "impatient.json"
-    path.write_text(json.dumps({**DEVICE, "tuning": {**DEVICE["tuning"], "flops_per_submission": 1e3}}))
+    path.write_text(
+        json.dumps({**DEVICE, "tuning": {**DEVICE["tuning"], "flops_per_submission": 1e3}})
+    )
     return {**GPU, "target": path}
 
 

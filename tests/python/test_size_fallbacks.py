@@ -24,7 +24,9 @@ class Wide(nn.Module):
 @pytest.fixture
 def small_bindings(tmp_path):
     path = tmp_path / "small.json"
-    path.write_text(json.dumps({**DEVICE, "limits": {**DEVICE["limits"], "binding_bytes": 1 << 20}}))
+    path.write_text(
+        json.dumps({**DEVICE, "limits": {**DEVICE["limits"], "binding_bytes": 1 << 20}})
+    )
     return path
 
 

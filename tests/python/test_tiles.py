@@ -81,12 +81,24 @@ def test_products(tier, choice, tmp_path):
         assert all(("in registers" in variant) == (tier == "fragments") for _, variant in ran)
 
 
+def test_products_in_registers():
+    options = {**GPU, "target": "mali"}
+    path = check(randomize(Widths()), torch.randn(37, 200), units=[options])
+    assert {kernel["variant"] for kernel in kernels_of(path, **options)} == {
+        "matmul registers 32x64x4"
+    }
+
+
 @pytest.mark.parametrize("choice", ["targets", SAMPLE])
 @pytest.mark.parametrize("tier", TIERS)
 def test_attention(tier, choice, tmp_path):
     def attend(q, k, wide, even, odd, bias):
         attention = F.scaled_dot_product_attention
-        return attention(q, k, wide), attention(q, k, even, bias), attention(q, k, odd, is_causal=True)
+        return (
+            attention(q, k, wide),
+            attention(q, k, even, bias),
+            attention(q, k, odd, is_causal=True),
+        )
 
     inputs = [torch.randn(1, *s) for s in [(70, 32), (150, 32), (150, 32), (150, 6), (150, 5)]]
     ran = run_with(choice, attend, [*inputs, torch.randn(70, 150)], TIERS[tier], tmp_path)
@@ -143,7 +155,14 @@ def with_this_device(tiles, path):
 
 
 def test_a_tuned_tile_is_passed_over_by_a_kernel_that_it_does_not_fit(tmp_path):
-    tile = {"threads": 32, "rows": 16, "columns": 32, "depth": 32, "passes": 0, "in_fragments": True}
+    tile = {
+        "threads": 32,
+        "rows": 16,
+        "columns": 32,
+        "depth": 32,
+        "passes": 0,
+        "in_fragments": True,
+    }
     tiles = {"matmul cooperative 1x32x32x32x1 gathers 0": tile}
     options = {**FRAGMENTS, "tuning": with_this_device(tiles, tmp_path / "tuning.json")}
     path = check(two_layers(), torch.randn(32, 32), units=[options])

@@ -35,21 +35,33 @@ std::vector<Problem> at_real_sizes(const Problem& own) {
   std::vector<Problem> problems;
   for (const auto& [batch, rows, columns, depth, keys] : all) {
     Problem& p = problems.emplace_back(own);
-    std::tie(p.batch, p.rows, p.columns, p.depth, p.keys) = std::tie(batch, rows, columns, depth, keys);
+    std::tie(p.batch, p.rows, p.columns, p.depth, p.keys) =
+        std::tie(batch, rows, columns, depth, keys);
   }
   return problems;
 }
 
-// The target's best tile that this device can hold, with as many of its own subgroups.
+// Where the device's subgroups are narrower than the target's, it takes more of them. Its fragments
+// are smaller too, so that each subgroup still has as many.
+bool divide_among_subgroups(Tile& tile, int units, const MatrixShape& fragment) {
+  for (bool by_rows = true; tile.row_units * tile.column_units * tile.depth_units < units;
+       by_rows = !by_rows)
+    (by_rows ? tile.row_units : tile.column_units) *= 2;
+  return tile.row_units * tile.column_units * tile.depth_units == units &&
+         tile.rows % (tile.row_units * fragment.m * tile.passes) == 0 &&
+         tile.columns % (tile.column_units * fragment.n) == 0;
+}
+
+// The target's best tile that this device can hold.
 Tile chosen_by(DeviceProfile target, const Problem& problem, const DeviceProfile& device) {
   target.limits = restrict_to(device, target).limits;
   target.tuning.emulate_matrix_registers = device.tuning.emulate_matrix_registers;
   for (Tile tile : rank_tiles(problem, target)) {
     if (!problem.uses_matrix_units || tile.in_fragments) return tile;
-    if (problem.kind == Template::Matmul)
-      tile.threads = tile.threads / target.subgroup_size * device.subgroup_size;
-    if (problem.kind == Template::Matmul ? tile.depth / problem.operand_lanes <= tile.threads
-                                         : tile.columns <= device.subgroup_size)
+    if (problem.kind == Template::Attention
+            ? tile.columns <= device.subgroup_size
+            : divide_among_subgroups(tile, tile.threads / device.subgroup_size,
+                                     device.matrix_shapes.at(0)))
       return tile;
   }
   fail("{} has no tile for {} that this device can run", target.name, name_of(problem));

@@ -69,8 +69,8 @@ void multiply_values() {
 vec4 four_scores(int group) { return uintBitsToFloat(products[local_row * PRODUCT_STRIDE + group]); }
 vec4 four_results(int group) { return four_scores(group); }
 uvec4 pack_weights(float w[8]) {
-  return uvec4(pack_halves(vec2(w[0], w[1])), pack_halves(vec2(w[2], w[3])),
-               pack_halves(vec2(w[4], w[5])), pack_halves(vec2(w[6], w[7])));
+  return uvec4(pack_operands(vec2(w[0], w[1])), pack_operands(vec2(w[2], w[3])),
+               pack_operands(vec2(w[4], w[5])), pack_operands(vec2(w[6], w[7])));
 }
 
 // The largest, or the sum, of `x` over the threads of one query.

@@ -53,7 +53,7 @@ uvec4 weigh(int i, float scores[8], int own_key) {
   [[unroll]] for (int n = 0; n < 4; ++n) {
     vec2 two = exp(vec2(scores[2 * n], scores[2 * n + 1]) - largest[i]);
     total[i] += two.x + two.y;
-    weights[n] = pack_halves(two);
+    weights[n] = pack_operands(two);
   }
   return weights;
 }

@@ -186,6 +186,9 @@ uint half_bits(float x) {
 }
 uint pack_halves(vec2 two) { return half_bits(two.x) | half_bits(two.y) << 16; }
 #endif
+// For a product's inner loop, where floats are known to be in range. If the driver truncates them,
+// that only doubles the error of rounding.
+uint pack_operands(vec2 two) { return packHalf2x16(two); }
 uint bfloat16_bits(float x) {
   uint bits = floatBitsToUint(x);
   return is_nan(x) ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;

@@ -1,0 +1,93 @@
+"""Plants one fault at a time in each kernel template, and checks that a test notices.
+
+Run it as `./dev exec python tests/plant_faults.py`. The templates are text inside the extension
+module, so each fault is patched into a copy of that and nothing is rebuilt.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pumice
+
+TESTS = Path(__file__).parent / "python"
+TEMPLATES = Path(__file__).parents[1] / "src/codegen/glsl"
+
+PRODUCTS = "test_products.py::test_products"
+IN_REGISTERS = "test_products.py::test_attention_in_registers[37-70-16-72-bias]"
+OVERFLOW = "test_half_precision.py::test_an_operand_beyond_half_moves_its_product_to_float32"
+
+# The template, a test that runs it, and a text with a wrong one that still compiles.
+FAULTS = [
+    ("matmul", f"{PRODUCTS}[staged]", "OPERAND_LANES < DEPTH;", "OPERAND_LANES < 16   ;"),
+    ("matmul_fragments", f"{PRODUCTS}[fragments]", "2 + (n) % 2]", "2 + (n) % 1]"),
+    ("fragments", f"{PRODUCTS}[fragments]", "b.zw, multiply_add", "b.xy, multiply_add"),
+    ("matmul_registers", "test_tiles.py::test_products_in_registers", "+= dot(a", "-= dot(a"),
+    (
+        "matrix_vector",
+        "test_low_bit_weights.py::test_one_row_at_a_time[4-32]",
+        "step + alone * base",
+        "step - alone * base",
+    ),
+    (
+        "attention",
+        "test_products.py::test_written_out_attention_is_one_kernel[bias]",
+        "four[n] + (HAS_BIAS",
+        "four[n] - (HAS_BIAS",
+    ),
+    ("attention_fragments", IN_REGISTERS, "two.x + two.y", "two.x + two.x"),
+    (
+        "attention_reach",
+        "test_products.py::test_attention_over_a_cache_stops_at_its_mask[staged]",
+        "end = min(end, reach)",
+        "end = max(end, reach)",
+    ),
+    ("scan", "test_ops.py -k cumsum", "thread - distance, 0", "thread + distance, 0"),
+    ("sort", "test_ops.py -k sort", "op_less(a, b) : first", "op_less(b, a) : first"),
+    ("overflow", f"{OVERFLOW}[large_activation]", "least = min(least", "least = max(least"),
+    (
+        "wide_integers",
+        "test_size_fallbacks.py::test_arithmetic_on_sizes_does_not_wrap",
+        "whole = op_div(a, b)",
+        "whole = op_rem(a, b)",
+    ),
+]
+
+
+def passes(test, package):
+    environment = {**os.environ, "PYTHONPATH": str(package.parent)}
+    command = [sys.executable, "-m", "pytest", "-x", *test.split()]
+    done = subprocess.run(command, cwd=TESTS, env=environment, capture_output=True, text=True)
+    assert done.returncode in (0, 1), done.stdout
+    return done.returncode == 0
+
+
+def main():
+    missed = 0
+    with tempfile.TemporaryDirectory() as folder:
+        package = Path(folder) / "pumice"
+        shutil.copytree(Path(pumice.__file__).parent, package, ignore=shutil.ignore_patterns("bin"))
+        (module,) = package.glob("_core*.so")
+        original = module.read_bytes()
+        for name, test, right, wrong in FAULTS:
+            if sys.argv[1:] and name not in sys.argv[1:]:
+                continue
+            text = (TEMPLATES / f"{name}.glsl").read_text()
+            assert text.count(right) == 1 and len(wrong) == len(right) and text.encode() in original
+            for kind, planted in (("wrong result", wrong), ("bad syntax", "@" + right[1:])):
+                module.write_bytes(
+                    original.replace(text.encode(), text.replace(right, planted).encode())
+                )
+                is_missed = passes(test, package)
+                missed += is_missed
+                print(
+                    f"{name}, {kind}: {'MISSED' if is_missed else 'noticed'} by {test}", flush=True
+                )
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -40,7 +40,7 @@ def test_only_a_call_beyond_the_binding_range_leaves_the_gpu(units, small_bindin
     for rows in (8, 2000, 8, 900, 2100, 2000, 8):
         x = torch.randn(rows, 1)
         if rows > 1024 and units is GPU:
-            with pytest.raises(pumice.Error, match="gpu_only.*\n.*would bind"):
+            with pytest.raises(pumice.Error, match=r"gpu_only.*\n.*would bind"):
                 model(x)
         else:
             with warnings.catch_warnings(action="error"), torch.no_grad():

@@ -2,6 +2,7 @@
 #include "formats/pt2_program.h"
 
 #include <map>
+#include <set>
 
 #include "formats/description.h"
 #include "formats/pytree.h"
@@ -27,6 +28,13 @@ Json frozen_value(const Json& tagged) {
   return {{"value", tagged.contains("as_none") ? Json() : held_by(tagged)}};
 }
 
+void collect_references(const Argument& argument, std::set<std::string>& names) {
+  if (const auto* reference = argument.as<Reference>()) names.insert(reference->name);
+  if (const auto* items = argument.as<Argument::List>()) {
+    for (const Argument& item : *items) collect_references(item, names);
+  }
+}
+
 class SignatureReader {
  public:
   SignatureReader(const Json& document, SourceProgram& program)
@@ -43,8 +51,10 @@ class SignatureReader {
   }
 
   void read(const PayloadLookup& payload) {
-    for (const Json& spec : module_.at("signature").at("input_specs")) read_input(spec, payload);
+    for (const Json& spec : module_.at("signature").at("input_specs")) find_symbols(spec);
+    for (const Json& spec : module_.at("signature").at("input_specs")) read_input(spec);
     for (const Json& spec : module_.at("signature").at("output_specs")) read_output(spec);
+    read_payloads(payload);
     if (program_.output_targets.size() != program_.graph.outputs.size()) {
       fail("its signature and its graph disagree on the outputs");
     }
@@ -55,13 +65,40 @@ class SignatureReader {
   }
 
  private:
-  void read_input(const Json& spec, const PayloadLookup& payload) {
+  // Those that the model never uses are left alone, so they may be of any kind.
+  void read_payloads(const PayloadLookup& payload) {
+    std::set<std::string> used(program_.output_targets.begin(), program_.output_targets.end());
+    collect_references({program_.graph.outputs}, used);
+    for (const int op : program_.graph.ops) {
+      for (const NamedArgument& given : program_.ops[op].arguments)
+        collect_references(given.argument, used);
+    }
+    for (const auto& [qualified, name] : input_of_payload_) {
+      if (used.contains(name)) program_.payloads[name] = payload(qualified);
+    }
+  }
+
+  // One input's size may be made of those of later ones, so all symbols are found first.
+  void find_symbols(const Json& spec) {
+    const Json& body = held_by(spec);
+    if (spec.begin().key() != "user_input") return;
+    const Json& graph = module_.at("graph");
+    if (const Json& input = body.at("arg"); input.contains("as_tensor")) {
+      const auto name = input.at("as_tensor").at("name").get<std::string>();
+      for (const Json& size : graph.at("tensor_values").at(name).at("sizes"))
+        find_symbol(size, true);
+    } else if (input.contains("as_sym_int")) {
+      const auto name = input.at("as_sym_int").at("as_name").get<std::string>();
+      find_symbol(graph.at("sym_int_values").at(name), false);
+    }
+  }
+
+  void read_input(const Json& spec) {
     const Json& body = held_by(spec);
     const std::string& kind = spec.begin().key();
     if (kind == "parameter" || kind == "buffer" || kind == "tensor_constant") {
       const auto name = body.at("arg").at("name").get<std::string>();
       const auto qualified = body.at(kind + "_name").get<std::string>();
-      program_.payloads[name] = payload(qualified);
       input_of_payload_[qualified] = name;
     } else if (kind == "constant_input") {
       convention_["inputs"].push_back(frozen_value(body.at("value")));
@@ -82,7 +119,7 @@ class SignatureReader {
     if (!dtype) fail("the input {} has a complex, 8-bit float or wide unsigned dtype", name);
     element_count(example);
     TensorType type{*dtype};
-    for (const Json& size : meta.at("sizes")) type.shape.push_back(read_size(size, true));
+    for (const Json& size : meta.at("sizes")) type.shape.push_back(read_size(size));
     for (const std::string& source : guard_sources(convention_["inputs"].size())) {
       for (int axis = 0; axis < type.rank(); ++axis) {
         names_[fmt::format("{}.size()[{}]", source, axis)] = type.shape[axis];
@@ -93,7 +130,7 @@ class SignatureReader {
   }
 
   void read_integer_input(const std::string& name) {
-    const Expr value = read_size(module_.at("graph").at("sym_int_values").at(name), false);
+    const Expr value = read_size(module_.at("graph").at("sym_int_values").at(name));
     for (const std::string& source : guard_sources(convention_["inputs"].size()))
       names_[source] = value;
     program_.inputs.push_back({name, {DType::Int64}, value});
@@ -127,31 +164,42 @@ class SignatureReader {
     return sources;
   }
 
-  // A size is a multiple of one symbol plus a constant, so its example gives that of the symbol.
-  Expr read_size(const Json& given, bool is_extent) {
-    const std::optional<int64_t> example = pt2_example_value(given);
+  static int64_t example_of(const Json& size) {
+    const std::optional<int64_t> example = pt2_example_value(size);
     if (!example) fail("the size of an input has no example");
-    if (!given.contains("as_expr")) return *example;
-    const auto text = given.at("as_expr").at("expr_str").get<std::string>();
-    std::string fresh;
+    return *example;
+  }
+
+  // The example of a size that is a multiple of one symbol plus a constant gives that symbol's.
+  void find_symbol(const Json& given, bool is_extent) {
+    if (!given.contains("as_expr")) return;
+    std::set<std::string> mentioned;
     const int id = static_cast<int>(program_.symbols.size());
-    Expr size = parse_size_expression(text, [&](const std::string& name) {
-      if (names_.contains(name)) return names_.at(name);
-      fresh = name;
-      return Expr::symbol(id, 0, kLargestSize, 0);
-    });
-    if (fresh.empty()) {
-      if (size.hint() != *example) fail("the input size {:.200} disagrees with its example", text);
-      return size;
-    }
-    if (size.complexity() != 1 || size.terms()[0].factors[0]->id != id)
-      fail("the input size {:.200} is not a multiple of one dimension", text);
+    const Expr size = parse_size_expression(given.at("as_expr").at("expr_str").get<std::string>(),
+                                            [&](const std::string& name) {
+                                              mentioned.insert(name);
+                                              return Expr::symbol(id, 0, kLargestSize, 0);
+                                            });
+    if (mentioned.size() != 1 || size.complexity() != 1) return;
+    const std::string& name = *mentioned.begin();
+    if (names_.contains(name)) return;
     if (id == limits::kSymbols) fail("it has more than the limit of {} dynamic sizes", id);
-    const Expr hint = (Expr(*example) - size.offset()) / size.terms()[0].coefficient;
+    const Expr hint = (Expr(example_of(given)) - size.offset()) / size.terms()[0].coefficient;
     const SizeSymbol& symbol =
-        program_.symbols.emplace_back(read_range(fresh, hint.offset(), is_extent));
-    names_[fresh] = Expr::symbol(id, symbol.min, symbol.max, symbol.hint);
-    return read_size(given, is_extent);
+        program_.symbols.emplace_back(read_range(name, hint.offset(), is_extent));
+    names_[name] = Expr::symbol(id, symbol.min, symbol.max, symbol.hint);
+  }
+
+  Expr read_size(const Json& given) const {
+    const int64_t example = example_of(given);
+    if (!given.contains("as_expr")) return example;
+    const auto text = given.at("as_expr").at("expr_str").get<std::string>();
+    Expr size = parse_size_expression(text, [&](const std::string& name) {
+      if (!names_.contains(name)) fail("no size of an input is a multiple of {:.40} alone", name);
+      return names_.at(name);
+    });
+    if (size.hint() != example) fail("the input size {:.200} disagrees with its example", text);
+    return size;
   }
 
   SizeSymbol read_range(const std::string& name, int64_t hint, bool is_extent) const {
@@ -199,22 +247,31 @@ class SignatureReader {
     program_.output_targets.push_back(target);
   }
 
+  Expr has_example_sizes() const {
+    Expr differences = 0;
+    for (int id = 0; id < std::ssize(program_.symbols); ++id) {
+      const auto [min, max, hint, may_be_empty] = program_.symbols[id];
+      differences = differences + 1 - equal(Expr::symbol(id, min, max, hint), hint);
+    }
+    return less(differences, 1);
+  }
+
   void read_guard(const std::string& guard) {
+    const NameLookup lookup = [&](const std::string& name) {
+      if (!names_.contains(name)) fail("{} is not the size of an input", name);
+      return names_.at(name);
+    };
     Requirement requirement{1, guard};
     try {
-      requirement.condition = parse_size_expression(guard, [&](const std::string& name) {
-        if (!names_.contains(name)) fail("{} is not the size of an input", name);
-        return names_.at(name);
-      });
+      const Expr low = parse_size_expression(guard, lookup, Rounding::Down);
+      const Expr high = parse_size_expression(guard, lookup, Rounding::Up);
+      // Sizes at which the rounding of a float decides are refused, bar those that were traced.
+      requirement.condition = low == high ? low : max(low * high, has_example_sizes());
     } catch (const Error&) {
       // The guard may be the only record of a branch, and only the example is known to pass it.
-      requirement.description = fmt::format("the example's sizes, as {} cannot be checked", guard);
+      requirement = {has_example_sizes(),
+                     fmt::format("the example's sizes, as {} cannot be checked", guard)};
       if (std::exchange(is_held_to_example_, true)) return;
-      for (int id = 0; id < std::ssize(program_.symbols); ++id) {
-        const auto [min, max, hint, may_be_empty] = program_.symbols[id];
-        requirement.condition =
-            requirement.condition * equal(Expr::symbol(id, min, max, hint), hint);
-      }
     }
     program_.requirements.push_back(requirement);
   }

@@ -16,13 +16,18 @@ bool is_dataclass(const Json& spec) {
          context.get<std::string>().starts_with("[[");
 }
 
+bool is_named_tuple(const Json& spec, const Json& named_tuples) {
+  const Json& context = spec.at("context");
+  return context.is_string() && named_tuples.contains(context.get<std::string>());
+}
+
 // Each kind of container keeps the names of its items in its own way, if it has any.
 Json keys_of(const Json& spec, const Json& named_tuples) {
   Json context = spec.at("context");
   if (context.is_object()) return context.value("dict_context", Json());  // a defaultdict
   if (!context.is_string()) return context;
   const auto text = context.get<std::string>();
-  if (named_tuples.contains(text)) return named_tuples.at(text).at("field_names");
+  if (is_named_tuple(spec, named_tuples)) return named_tuples.at(text).at("field_names");
   if (!text.starts_with('[')) return nullptr;
   context = parse_description(text);
   return is_dataclass(spec) ? context.at(0) : context;
@@ -50,11 +55,13 @@ Json read_tree(const Json& spec, const Json& named_tuples, const Leaf& path,
   Json tree = {{"kind", is_dataclass(spec) ? "dataclass" : spec.at("type")},
                {"keys", named ? keys : Json()}};
   tree["children"] = Json::array();
+  const bool has_fields = is_dataclass(spec) || is_named_tuple(spec, named_tuples);
   for (size_t i = 0; i < children.size(); ++i) {
     const Json key = named ? keys[i] : Json(i);
     const std::string word = key.is_string() ? key.get<std::string>() : key.dump();
-    const Leaf child{path.subscripts + (key.is_string() ? "['" + word + "']" : "[" + word + "]"),
-                     path.dotted.empty() ? word : path.dotted + "." + word};
+    std::string step = key.is_string() ? "['" + word + "']" : "[" + word + "]";
+    if (named && has_fields) step = "." + word;
+    const Leaf child{path.subscripts + step, path.dotted.empty() ? word : path.dotted + "." + word};
     tree["children"].push_back(read_tree(children.at(i), named_tuples, child, leaves, depth + 1));
   }
   return tree;

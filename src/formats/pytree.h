@@ -8,7 +8,7 @@
 namespace pumice {
 
 struct Leaf {
-  std::string subscripts;  // "['a'][0]"
+  std::string subscripts;  // as Python reaches it: "['a'][0].field"
   std::string dotted;      // "a.0"
 };
 

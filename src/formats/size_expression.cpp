@@ -4,6 +4,7 @@
 #include <array>
 #include <cctype>
 #include <charconv>
+#include <cmath>
 #include <vector>
 
 #include "ir/fail.h"
@@ -11,7 +12,7 @@
 namespace pumice {
 namespace {
 
-// Sizes pass through floats only to be scaled and rounded, which a fraction does exactly.
+// Sizes pass through floats only to be scaled and rounded, which a fraction can do.
 struct Fraction {
   Expr top;
   Expr bottom = 1;
@@ -89,9 +90,20 @@ Fraction call(std::string_view name, const std::vector<Fraction>& arguments) {
   fail("the function {} is not supported", name);
 }
 
+// The side to which a product with the float64 of `top / bottom` can miss a whole number, or 0.
+// An error of up to half of the last place is rounded away again.
+int sign_of_error(int64_t top, int64_t bottom) {
+  const auto dividend = static_cast<double>(top);
+  const auto divisor = static_cast<double>(bottom);
+  const double error = std::fma(dividend / divisor, divisor, -dividend);
+  if (std::abs(error) <= dividend * 0x1p-54) return 0;
+  return error < 0 ? -1 : 1;
+}
+
 class Parser {
  public:
-  Parser(std::string_view text, const NameLookup& lookup) : rest_(text), lookup_(lookup) {}
+  Parser(std::string_view text, const NameLookup& lookup, Rounding rounding)
+      : rest_(text), lookup_(lookup), rounding_(rounding) {}
 
   Expr whole() {
     const Fraction value = binary(0);
@@ -197,36 +209,42 @@ class Parser {
 
   Fraction number() {
     constexpr size_t kMostDecimals = 9;
-    const auto digits = [&](size_t most) {
+    constexpr int64_t kFinestScale = 1'000'000'000;
+    const auto digits = [&] {
       const std::string_view all = rest_.substr(0, rest_.find_first_not_of("0123456789"));
       rest_.remove_prefix(all.size());
-      return all.substr(0, std::min(all.size(), most));
+      return all;
     };
-    std::string text(digits(rest_.size()));
+    std::string text(digits());
+    std::string_view decimals = take(".") ? digits() : "";
+    decimals = decimals.substr(0, decimals.find_last_not_of('0') + 1);
     int64_t scale = 1;
-    if (take(".")) {
-      std::string_view decimals = digits(kMostDecimals);
-      decimals = decimals.substr(0, decimals.find_last_not_of('0') + 1);
-      text += decimals;
-      for (size_t i = 0; i < decimals.size(); ++i) scale *= 10;
+    for (const char digit : decimals.substr(0, kMostDecimals)) {
+      text += digit;
+      scale *= 10;
     }
     int64_t value = 0;
     if (std::from_chars(text.data(), text.data() + text.size(), value).ec != std::errc()) {
       fail("{} is too large", text);
     }
-    return {value, scale};
+    if (decimals.size() > kMostDecimals) return {Expr(value) + (rounding_ == Rounding::Up), scale};
+    const int error = scale == 1 ? 0 : sign_of_error(value, scale);
+    if (error == 0 || rounding_ != (error < 0 ? Rounding::Down : Rounding::Up))
+      return {value, scale};
+    return {Expr(value) * (kFinestScale / scale) + error, kFinestScale};
   }
 
   std::string_view rest_;
   const NameLookup& lookup_;
+  Rounding rounding_;
   int depth_ = 0;
 };
 
 }  // namespace
 
-Expr parse_size_expression(std::string_view text, const NameLookup& lookup) {
+Expr parse_size_expression(std::string_view text, const NameLookup& lookup, Rounding rounding) {
   try {
-    return Parser(text, lookup).whole();
+    return Parser(text, lookup, rounding).whole();
   } catch (const Error& error) {
     fail("cannot read the size expression {}: {}", text.substr(0, 200), error.what());
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <random>
+#include <set>
 
 #include "cpu/blocks.h"
 
@@ -27,19 +28,25 @@ void check_dtype(const UserInput& expected, const Array& given) {
   }
 }
 
-// Finds the value of each symbol from the first size or integer that has it.
+// Finds the value of each symbol from the first size or integer that is a multiple of it alone.
 struct SizeFinder {
   const std::vector<SizeSymbol>& symbols;
   Sizes sizes = Sizes(symbols.size());
   std::vector<std::string> sources{symbols.size()};
+  bool knows_all = false;  // Until then, a size that is made of others is passed over.
 
   // Gives what `actual` should have been, or nothing if it is right.
   std::string match(const Expr& size, int64_t actual, const std::function<std::string()>& source) {
     if (size.is_constant()) return actual == size.offset() ? "" : std::to_string(size.offset());
+    if (size.complexity() != 1 && !knows_all) return {};
     const int id = size.terms()[0].factors[0]->id;
-    if (size.complexity() != 1 || !sources[id].empty()) {
+    if (knows_all || !sources[id].empty()) {
       if (size.evaluate(sizes) == actual) return {};
-      return fmt::format("{}, to agree with {}", size.evaluate(sizes), sources[id]);
+      std::set<int> used;
+      collect_symbols(size, used);
+      std::vector<std::string> others;
+      for (const int other : used) others.push_back(sources[other]);
+      return fmt::format("{}, to agree with {}", size.evaluate(sizes), fmt::join(others, " and "));
     }
     const int64_t step = size.terms()[0].coefficient;
     const int64_t least = symbols[id].may_be_empty && step > 0 ? size.offset() : size.min();
@@ -152,7 +159,7 @@ Sizes check_inputs(const SourceProgram& program, const Graph& graph,
          expected.size() == 1 ? "" : "s", fmt::join(expected, "; "), inputs.size());
   }
   SizeFinder finder{program.symbols};
-  const auto& [symbols, sizes, sources] = finder;
+  const auto& [symbols, sizes, sources, knows_all] = finder;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const UserInput& expected = program.inputs[i];
     check_dtype(expected, inputs[i]);
@@ -162,6 +169,8 @@ Sizes check_inputs(const SourceProgram& program, const Graph& graph,
     }
     finder.add(expected, inputs[i]);
   }
+  finder.knows_all = true;
+  for (size_t i = 0; i < inputs.size(); ++i) finder.add(program.inputs[i], inputs[i]);
   if (has_empty_size(program, sizes)) return sizes;
   for (const Requirement& requirement : graph.requirements) {
     if (!graph.measured_in(requirement.condition).empty() ||

@@ -152,3 +152,9 @@ def test_a_refused_call_leaves_the_state_as_it_was(options, choose):
         with pytest.raises(pumice.Error, match="out of range"):
             model(torch.tensor(refused))
         assert_matches(model(torch.tensor(accepted)), eager(torch.tensor(accepted)))
+
+
+def test_a_buffer_that_is_never_used_may_be_of_any_dtype():
+    module = nn.Linear(3, 2)
+    module.register_buffer("rotations", torch.ones(4, dtype=torch.complex64))
+    check(module, torch.randn(1, 3), units=(CPU,))

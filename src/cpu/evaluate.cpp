@@ -90,10 +90,21 @@ class Evaluation {
     for (NodeId id = 0; id < body.size(); ++id) {
       if (const auto* input = body[id].as<prim::Input>()) values[id] = inputs[input->position];
     }
-    evaluate(body, body.outputs, sizes_, values);
+    evaluate(body, body.answers(), sizes_, values);
+    for (const Assertion& assertion : body.assertions) {
+      if (*values.at(assertion.holds).as<uint8_t>() == 0) fail("{}", assertion.failure);
+    }
     std::vector<Array> outputs;
     for (const NodeId id : body.outputs) outputs.push_back(values.at(id));
     return outputs;
+  }
+
+  // What a body requires of the sizes matters only to a call that enters it.
+  void check_requirements(const Graph& body) const {
+    for (const auto& [condition, description] : body.requirements) {
+      if (body.measured_in(condition).empty() && condition.evaluate(sizes_) == 0)
+        fail("its body needs {}", description);
+    }
   }
 
   // The loop runs once for all of its results.
@@ -101,6 +112,7 @@ class Evaluation {
     const auto [finished, is_new] =
         loops_.try_emplace(loop.body.get(), part(inputs, 1, static_cast<int>(inputs.size())));
     std::vector<Array>& values = finished->second;
+    if (is_new && *inputs[0].as<uint8_t>() != 0) check_requirements(*loop.body);
     for (Array condition = inputs[0]; is_new && *condition.as<uint8_t>() != 0;) {
       const std::vector<Array> next = run_body(*loop.body, values);
       condition = next[0];
@@ -122,7 +134,7 @@ class Evaluation {
     const Node& node = graph_[id];
     MapStep step{node.type.dtype};
     if (const auto* literal = node.as<prim::Literal>(); literal && is_half(step.dtype)) {
-      // PyTorch does not round a Python number to half precision before using it.
+      // Lowering has rounded the numbers that PyTorch rounds. A factor is not one of them.
       step.leaf.emplace(filled(DType::Float32, known_.at(id).shape, literal->value));
     } else if (known_.contains(id)) {
       step.leaf.emplace(known_.at(id));

@@ -19,6 +19,56 @@ Values with_indices(Values inputs, const Values& indices, const Shape& shape) {
   return inputs;
 }
 
+// The integer that every element of `x` has, where the sizes alone decide it.
+std::optional<Expr> in_sizes(Value x, int depth = 0) {
+  constexpr int kDeepest = 8;
+  const Node& node = x.node();
+  if (is_floating(x.dtype()) || depth > kDeepest) return std::nullopt;
+  if (const auto* literal = node.as<prim::Literal>()) {
+    const int64_t number = std::get<int64_t>(literal->value);
+    constexpr int64_t kLargest = int64_t{1} << 60;  // so that differences do not overflow
+    return number > -kLargest && number < kLargest ? std::optional<Expr>(number) : std::nullopt;
+  }
+  if (const auto* iota = node.as<prim::Iota>(); iota && iota->value.indices() == 0) {
+    const Expr& value = iota->value;
+    if (x.dtype() == DType::Bool) return 1 - equal(value, 0);
+    const bool fits =
+        Number(value.min()) >= lowest(x.dtype()) && Number(value.max()) <= highest(x.dtype());
+    return fits ? std::optional(value) : std::nullopt;
+  }
+  if (const auto* view = node.as<prim::View>(); view && view->source.valid == 1)
+    return in_sizes(x.input(0), depth + 1);
+  if (!node.is<prim::Map>() || x.dtype() != DType::Bool) return std::nullopt;
+  Shape operands;
+  for (const NodeId input : node.inputs) {
+    const std::optional<Expr> operand = in_sizes({x.graph, input}, depth + 1);
+    if (!operand) return std::nullopt;
+    operands.push_back(*operand);
+  }
+  switch (node.as<prim::Map>()->op) {
+    case MapOp::Cast: return 1 - equal(operands[0], 0);
+    case MapOp::Not: return 1 - operands[0];
+    case MapOp::And: return operands[0] * operands[1];
+    case MapOp::Or: return max(operands[0], operands[1]);
+    case MapOp::Equal: return equal(operands[0], operands[1]);
+    default: return std::nullopt;
+  }
+}
+
+// In a branch that is not taken every index is 0, so an axis that is indexed needs an element.
+Value with_room_for_indices(Value x, const IndirectMap& map, const Shape& index_shape) {
+  Graph& graph = *x.graph;
+  if (graph.current_predicate == kNoNode) return x;
+  for (int axis = 0; axis < std::min<int>(x.rank(), std::ssize(map.coordinates)); ++axis) {
+    const Expr is_empty = less(x.shape(axis), 1);
+    if (map.coordinates[axis] || is_empty == 0) continue;
+    assert_all(iota(graph, index_shape, 1 - is_empty, DType::Bool),
+               "an index is out of range for a size of 0");
+    x = pad(x, axis, 0, is_empty);
+  }
+  return x;
+}
+
 }  // namespace
 
 const Expr& Value::shape(int axis) const {
@@ -35,18 +85,17 @@ Value add_node(Primitive primitive, TensorType type, const Values& inputs) {
 
 void assert_all(Value condition, std::string failure) {
   Graph& graph = *condition.graph;
-  // Each element that a view repeats is looked at once.
-  uint64_t used = 0;
-  const IndexMap map = graph.view_of_base(condition.id);
-  for (const Expr& at : joined(map.coordinates, Shape{map.valid})) used |= at.indices();
-  for (int axis = 0; axis < condition.rank(); ++axis) {
-    if ((used >> axis & 1) != 0 || condition.shape(axis).min() < 1) continue;
-    condition = slice(condition, axis, 0, 1);
-  }
-  Value holds = reshape(
-      reduce(ReduceOp::Min, reshape(cast(condition, DType::Bool), {condition.type().size()}), {0}),
-      {});
+  const Expr count = condition.type().size();
+  const std::optional<Expr> everywhere = in_sizes(condition);
+  Value holds =
+      everywhere
+          ? iota(graph, {}, max(1 - equal(*everywhere, 0), less(count, 1)), DType::Bool)
+          : reshape(reduce(ReduceOp::Min, reshape(cast(condition, DType::Bool), {count}), {0}), {});
+  if (in_sizes(holds) == 1) return;
   if (graph.current_predicate != kNoNode) holds = holds | ~Value{&graph, graph.current_predicate};
+  // Sizes are checked on the host, with no kernel. What never holds still refuses only the calls.
+  if (const std::optional<Expr> known = in_sizes(holds); known && *known != 0)
+    return graph.require(*known, fmt::format("sizes that pass a check ({})", failure));
   graph.assertions.push_back({holds.id, graph.current_origin.ops, std::move(failure)});
 }
 
@@ -62,7 +111,13 @@ Expr measure(Value count, int64_t least, int64_t most) {
   constexpr int64_t kAssumed = 2;
   Graph& graph = *count.graph;
   const int symbol = graph.first_measured_symbol + static_cast<int>(graph.measured.size());
-  graph.measured.push_back(copy(cast(count, DType::Int64)).id);
+  count = cast(count, DType::Int64);
+  // A branch that is not taken is computed all the same, with sizes that do no harm.
+  if (graph.current_predicate != kNoNode) {
+    count = where({&graph, graph.current_predicate}, count,
+                  full_like(count, std::clamp<int64_t>(0, least, most)));
+  }
+  graph.measured.push_back(copy(count).id);
   return Expr::symbol(symbol, least, most, std::clamp(kAssumed, least, most));
 }
 
@@ -164,6 +219,7 @@ Value reduce(ReduceOp op, Value x, std::vector<int> axes) {
 }
 
 Value gather(Value data, const Shape& shape, IndirectMap source, const Values& indices) {
+  data = with_room_for_indices(data, source, shape);
   return add_node(prim::Gather{std::move(source)}, {data.dtype(), shape},
                   with_indices({data}, indices, shape));
 }

@@ -78,7 +78,8 @@ void define_activations(Table& table) {
   table.define("relu", "self", [](C call) { return maximum(call.tensor("self"), 0); });
   table.define("relu6", "self", [](C call) { return clamp(call.tensor("self"), 0, 6); });
   table.define("hardtanh", "self min_val=-1 max_val=1", [](C call) {
-    return clamp(call.tensor("self"), call.real("min_val"), call.real("max_val"));
+    const Value x = call.tensor("self");
+    return clamp(x, call.operand("min_val", x.dtype()), call.operand("max_val", x.dtype()));
   });
   define_activation(table, "sigmoid special_expit", "self", [](Value x, C) { return sigmoid(x); });
   define_activation(table, "silu", "self", [](Value x, C) { return x / (1 + exp(-x)); });
@@ -115,14 +116,20 @@ void define_activations(Table& table) {
   define_activation(table, "log_sigmoid log_sigmoid_forward", "self",
                     [](Value x, C) { return log_sigmoid(x); });
   define_activation(table, "glu", "self dim=-1", gated_linear_unit);
-  define_activation(table, "hardshrink", "self lambd=0.5",
-                    [](Value x, C call) { return where(abs(x) <= call.real("lambd"), 0, x); });
+  define_activation(table, "hardshrink", "self lambd=0.5", [](Value x, C call) {
+    return where(
+        abs(x) <= as_double(rounded(call.real("lambd"), floating(call.tensor("self").dtype()))), 0,
+        x);
+  });
   define_activation(table, "softshrink", "self lambd=0.5", [](Value x, C call) {
     return x - clamp(x, -call.real("lambd"), call.real("lambd"));
   });
   table.define("threshold", "self threshold value", [](C call) {
     const Value x = call.tensor("self");
-    return where(x <= call.operand("threshold", x.dtype()), call.operand("value", x.dtype()), x);
+    // Unlike a comparison, it does not round its threshold to 16 bits.
+    const Value wide = is_half(x.dtype()) ? widen(x) : x;
+    return where(wide <= call.operand("threshold", wide.dtype()), call.operand("value", x.dtype()),
+                 x);
   });
 
   define_softmax(table, "_safe_softmax", "self dim dtype=None", safe_softmax);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 namespace pumice::ops {
 namespace {
@@ -23,7 +24,7 @@ Expr size_of(std::string_view name, const Bound& argument) {
   const auto& scalar = expect<Scalar>(name, argument, "an integer");
   if (is_floating(scalar.dtype) && (scalar.tensor || scalar.denominator != 1))
     wrong_kind(name, argument, "an integer");
-  if (scalar.tensor) return measure_integer(*scalar.tensor);
+  if (scalar.tensor) return measure_integer(*scalar.tensor, scalar.example);
   return scalar.numerator;
 }
 
@@ -36,11 +37,41 @@ int category(DType dtype) {
   return is_floating(dtype) ? 2 : static_cast<int>(dtype != DType::Bool);
 }
 
+Value value_of_scalar(Graph& graph, const Scalar& scalar, DType dtype) {
+  const DType own = scalar.tensor ? scalar.tensor->dtype() : DType::Float32;
+  std::optional<OnHost> on_host;
+  if (own == DType::Float64 || dtype == DType::Float64) on_host.emplace(graph);
+  if (scalar.tensor) return cast(*scalar.tensor, dtype);
+  if (scalar.denominator == 1) {
+    if (!scalar.numerator.is_constant()) return iota(graph, {}, scalar.numerator, dtype);
+    return full(graph, {}, rounded(scalar.numerator.offset(), dtype), dtype);
+  }
+  const DType wide = promote(dtype, DType::Float32);
+  return cast(iota(graph, {}, scalar.numerator, wide) / iota(graph, {}, scalar.denominator, wide),
+              dtype);
+}
+
 }  // namespace
 
-Expr measure_integer(Value x) {
-  return measure(x, std::get<int64_t>(lowest(DType::Int64)) / 4,
-                 std::get<int64_t>(highest(DType::Int64)) / 4 + 1);
+Expr measure_integer(Value x, std::optional<double> example) {
+  const int64_t least = std::get<int64_t>(lowest(DType::Int64)) / 4;
+  const int64_t most = std::get<int64_t>(highest(DType::Int64)) / 4 + 1;
+  Expr size = measure(x, least, most);
+  if (!example || !(std::abs(*example) < 0x1p53)) return size;
+  return Expr::symbol(size.atom()->id, least, most, static_cast<int64_t>(*example));
+}
+
+Number rounded(Number number, DType dtype) {
+  if (!is_floating(dtype) || dtype == DType::Float64) return convert(number, dtype);
+  const double single = static_cast<float>(as_double(number));
+  if (dtype == DType::Float32 || single == 0 || !std::isfinite(single)) return single;
+  const auto [fraction_bits, most_exponent] =
+      dtype == DType::Float16 ? std::pair{10, 15} : std::pair{7, 127};
+  const double step =
+      std::ldexp(1.0, std::max(std::ilogb(single), 1 - most_exponent) - fraction_bits);
+  const double nearest = std::nearbyint(single / step) * step;
+  const bool overflows = std::abs(nearest) >= std::ldexp(2.0, most_exponent);
+  return overflows ? std::copysign(HUGE_VAL, nearest) : nearest;
 }
 
 int wrap_axis(int64_t axis, int rank) {
@@ -51,16 +82,9 @@ int wrap_axis(int64_t axis, int rank) {
 
 Value value_of(Graph& graph, const Bound& operand, DType dtype) {
   if (const auto* tensor = operand.as<Value>()) return cast(*tensor, dtype);
-  if (const auto* real = operand.as<double>()) return full(graph, {}, *real, dtype);
-  const auto* scalar = operand.as<Scalar>();
-  if (scalar && scalar->tensor) return cast(*scalar->tensor, dtype);
-  if (scalar && scalar->denominator != 1) {
-    const DType exact = promote(dtype, DType::Float32);
-    return cast(
-        iota(graph, {}, scalar->numerator, exact) / iota(graph, {}, scalar->denominator, exact),
-        dtype);
-  }
-  return iota(graph, {}, size_of("operand", operand), dtype);
+  if (const auto* real = operand.as<double>()) return full(graph, {}, rounded(*real, dtype), dtype);
+  if (const auto* scalar = operand.as<Scalar>()) return value_of_scalar(graph, *scalar, dtype);
+  return value_of_scalar(graph, {.numerator = size_of("operand", operand)}, dtype);
 }
 
 const Bound& Call::operator[](std::string_view name) const {
@@ -104,7 +128,7 @@ DType Call::result_type(std::initializer_list<std::string_view> names) const {
     if (const auto* tensor = argument.as<Value>()) {
       note(tensor->rank() > 0 ? 0 : 1, tensor->dtype());
     } else if (const auto* scalar = argument.as<Scalar>()) {
-      note(2, scalar->dtype);
+      note(2, is_floating(scalar->dtype) ? DType::Float32 : scalar->dtype);
     } else if (argument.as<double>()) {
       note(2, DType::Float32);
     } else {

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -11,12 +12,29 @@
 
 namespace pumice::ops {
 
-/// A Python number that the graph computes: from sizes, as an exact fraction, or else from data.
+/// A Python number that the graph computes: a fraction of sizes where that is what Python's own
+/// arithmetic gives, and otherwise a tensor.
 struct Scalar {
-  DType dtype = DType::Int64;  // Bool, Int64 or Float32
+  DType dtype = DType::Int64;  // Bool, Int64 or Float64
   Expr numerator;
   Expr denominator = 1;
-  std::optional<Value> tensor;  // of rank 0, when it is not exact
+  std::optional<Value> tensor;    // of rank 0, in a dtype that holds the number exactly
+  std::optional<double> example;  // of a tensor that follows from the sizes alone
+};
+
+/// While this lives, new nodes are the host's own work and belong to no op. Python's floats are
+/// float64, which must not take the ops that use them off the GPU.
+class OnHost {
+ public:
+  explicit OnHost(Graph& graph)
+      : graph_(graph), origin_(std::exchange(graph.current_origin, Origin())) {}
+  ~OnHost() { graph_.current_origin = std::move(origin_); }
+  OnHost(const OnHost&) = delete;
+  OnHost& operator=(const OnHost&) = delete;
+
+ private:
+  Graph& graph_;
+  Origin origin_;
 };
 
 /// An argument, with its references resolved.
@@ -74,10 +92,14 @@ class Call {
 
 /// As in PyTorch, a tensor of rank 0 accepts axes 0 and -1.
 int wrap_axis(int64_t axis, int rank);
-/// An integer tensor of rank 0 as a size, of which nothing is known before a call.
-Expr measure_integer(Value x);
-/// A tensor or a number, as a value of `dtype`.
+/// An integer tensor of rank 0 as a size that is known only during a call. `example` is its value
+/// at the example's sizes, if those decide it.
+Expr measure_integer(Value x, std::optional<double> example = {});
+/// A tensor or a number, as a value of `dtype`. A number is rounded to it, as PyTorch does for
+/// most ops.
 Value value_of(Graph& graph, const Bound& operand, DType dtype);
+/// `number` as a tensor of `dtype` holds it.
+Number rounded(Number number, DType dtype);
 
 /// The dtype that a floating-point function gives for `dtype`.
 constexpr DType floating(DType dtype) { return is_floating(dtype) ? dtype : DType::Float32; }

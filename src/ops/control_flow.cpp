@@ -7,7 +7,7 @@ namespace pumice::ops {
 namespace {
 
 const Bound::List& list_at(const std::vector<Bound>& arguments, size_t position) {
-  if (arguments.size() != 4 || !arguments[position].as<Bound::List>())
+  if (arguments.size() < 4 || !arguments[position].as<Bound::List>())
     fail("its arguments are damaged");
   return *arguments[position].as<Bound::List>();
 }
@@ -43,7 +43,8 @@ void Lowerer::inline_wrapper(const SourceOp& op, Scope& outer) {
 }
 
 // Lowers the graph that is argument `position` of `op` in place, and gives its results.
-Values Lowerer::call_graph(const SourceOp& op, size_t position, const Bound::List& operands) {
+Lowerer::Returned Lowerer::call_graph(const SourceOp& op, size_t position,
+                                      const Bound::List& operands) {
   const auto* callee = op.arguments[position].argument.as<GraphPointer>();
   if (!callee || (*callee)->inputs.size() != operands.size())
     fail("its operands do not match its graph");
@@ -58,10 +59,15 @@ Values Lowerer::call_graph(const SourceOp& op, size_t position, const Bound::Lis
   const Origin origin = graph().current_origin;
   run(inner);
   graph().current_origin = origin;
-  Values results;
+  Returned returned;
   for (const Argument& output : inner.graph.outputs)
-    results.push_back(tensor_of(resolve(output, inner)));
-  return results;
+    returned.results.push_back(tensor_of(resolve(output, inner)));
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (!operands[i].as<Value>()) continue;
+    const Aliases::Handle handle = handle_of({Reference{inner.graph.inputs[i]}}, inner);
+    if (aliases_.was_written(handle)) returned.written[i] = aliases_.read(handle);
+  }
+  return returned;
 }
 
 void Lowerer::set_results(const SourceOp& op, const Values& results, Scope& scope) {
@@ -83,8 +89,13 @@ void Lowerer::lower_branches(const SourceOp& op, const std::vector<Bound>& argum
   const NodeId outer = graph().current_predicate;
   const auto branch = [&](size_t position, Value taken) {
     graph().current_predicate = (outer == kNoNode ? taken : taken & Value{&graph(), outer}).id;
-    Values results = call_graph(op, position, operands);
+    auto [results, written] = call_graph(op, position, operands);
     graph().current_predicate = outer;
+    for (const auto& [i, value] : written) {
+      const Aliases::Handle target =
+          handle_of(op.arguments[3].argument.as<Argument::List>()->at(i), scope);
+      aliases_.write(target, where(taken, value, aliases_.read(target)));
+    }
     return results;
   };
   Values results = branch(1, predicate);
@@ -101,14 +112,22 @@ void Lowerer::lower_branches(const SourceOp& op, const std::vector<Bound>& argum
 void Lowerer::lower_loop(const SourceOp& op, const std::vector<Bound>& arguments, Scope& scope) {
   const size_t carried = list_at(arguments, 2).size();
   Bound::List operands = joined(list_at(arguments, 2), list_at(arguments, 3));
+  const auto results_in = [&](Lowerer& lowerer, size_t position) {
+    auto [results, written] = lowerer.call_graph(op, position, operands);
+    if (!written.empty()) fail("it must not write to its operands. Carry the new values instead");
+    return results;
+  };
   const auto condition_in = [&](Lowerer& lowerer) {
-    const Values results = lowerer.call_graph(op, 0, operands);
+    const Values results = results_in(lowerer, 0);
     if (results.size() != 1) fail("its condition must have one result");
     return copy(reshape(cast(results[0], DType::Bool), {}));
   };
   Values inputs{condition_in(*this)};
   if (graph().current_predicate != kNoNode)
     inputs[0] = inputs[0] & Value{&graph(), graph().current_predicate};
+  // Assertions are checked when the call ends, and the loop may rely on them to end at all.
+  for (const Assertion& assertion : graph().assertions)
+    inputs[0] = inputs[0] & Value{&graph(), assertion.holds};
 
   Lowerer inner(program_);
   Graph& body = inner.graph();
@@ -119,9 +138,9 @@ void Lowerer::lower_loop(const SourceOp& op, const std::vector<Bound>& arguments
   };
   for (size_t i = 0; i < operands.size(); ++i) {
     const Value value = tensor_of(operands[i]);
-    if (i >= carried && !value.node().computes() && value.node().measures.empty() &&
-        !operands[i].as<Value>())
-      continue;
+    const auto* scalar = operands[i].as<Scalar>();
+    const bool is_of_sizes = !operands[i].as<Value>() && !(scalar && scalar->tensor);
+    if (i >= carried && is_of_sizes && value.node().measures.empty()) continue;
     if (!value.node().measures.empty()) fail("its operands' sizes must not depend on data");
     if (const auto* weight = value.node().as<prim::Constant>(); weight && i >= carried) {
       replace(i, constant(body, weight->array));  // so that it stays on the device
@@ -131,7 +150,7 @@ void Lowerer::lower_loop(const SourceOp& op, const std::vector<Bound>& arguments
             {&body, body.add(prim::Input{static_cast<int>(inputs.size()) - 1}, value.type(), {})});
     inputs.push_back(value);
   }
-  const Values next = inner.call_graph(op, 1, operands);
+  const Values next = results_in(inner, 1);
   if (!std::ranges::equal(next, part(inputs, 1, 1 + static_cast<int>(carried)), {}, &Value::type,
                           &Value::type)) {
     fail("its body must keep the shapes and dtypes of what it carries");
@@ -142,9 +161,6 @@ void Lowerer::lower_loop(const SourceOp& op, const std::vector<Bound>& arguments
 
   Lowered lowered = std::move(inner).finish();
   result_.unsupported.merge(lowered.unsupported);
-  for (const auto& [condition, description] : lowered.graph.requirements) {
-    if (lowered.graph.measured_in(condition).empty()) graph().require(condition, description);
-  }
   const auto shared = std::make_shared<const Graph>(std::move(lowered.graph));
   Values results;
   for (int i = 0; i < static_cast<int>(carried); ++i)

@@ -60,7 +60,10 @@ Value arange(const Call& call) {
     const Expr& step = *whole_step;
     if (step == 0) fail("its step must not be 0");
     const Expr span = *whole_end - start;
-    const Expr length = max(step.hint() > 0 ? ceil_div(span, step) : ceil_div(-span, -step), 0);
+    const Expr sign = 1 - 2 * less(step, 0);
+    assert_sizes(call.graph, (1 - equal(step, 0)) * less(-1, span * sign),
+                 "its step must lead from its start towards its end");
+    const Expr length = max(ceil_div(span * sign, max(max(step, -step), 1)), 0);
     // The arithmetic is on tensors, whose integers are wider than a kernel's indices.
     Value values = iota(call.graph, {length}, Expr::index(0, length), DType::Int64);
     if (step != 1) values = values * iota(call.graph, {}, step, DType::Int64);
@@ -169,7 +172,7 @@ void define_creation(Table& table) {
   define_window(table, "hamming", 0.54, 0.46, 0);
   define_window(table, "blackman", 0.42, 0.5, 0.08);
 
-  table.define("clone conj_physical _conj_physical lift_fresh_copy alias_copy detach_copy",
+  table.define("clone _conj_physical lift_fresh_copy alias_copy detach_copy",
                "self memory_format=None", converted);
   table.define("_to_copy", with_options("self") + " non_blocking=False", converted);
   const auto define_to = [&](std::string_view overload, std::string_view leading) {

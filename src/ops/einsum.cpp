@@ -39,6 +39,8 @@ Factor with_distinct_labels(Value x, const Labels& labels) {
   Labels distinct;
   Shape shape;
   Coordinates source;
+  const Coordinates axes = axes_of(x.shape());
+  IndexMap inverse;
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (x.shape(axis) == 1) {
       source.emplace_back(0);
@@ -47,13 +49,16 @@ Factor with_distinct_labels(Value x, const Labels& labels) {
     if (!has(distinct, labels[axis])) {
       distinct.push_back(labels[axis]);
       shape.push_back(x.shape(axis));
+      inverse.coordinates.push_back(axes[axis]);
     }
     const int own = axis_of(distinct, labels[axis]);
     require_equal(*x.graph, shape[own], x.shape(axis), "the sizes of a repeated label");
     source.push_back(Expr::index(own, shape[own]));
+    inverse.valid = inverse.valid * equal(inverse.coordinates[own], axes[axis]);
   }
-  return {product(shape) == x.type().size() ? reshape(x, shape) : reindex(x, shape, source),
-          distinct};
+  return {
+      product(shape) == x.type().size() ? reshape(x, shape) : view(x, shape, {{source}, inverse}),
+      distinct};
 }
 
 Factor sum_all_but(const Factor& factor, const Labels& needed) {
@@ -146,14 +151,15 @@ Value einsum(std::string equation, const Values& tensors) {
     operands.push_back({tensor, parse_labels(term, hidden)});
     for (const int label : operands.back().labels) ++uses[label];
   }
-  if (arrow != std::string::npos) {
-    return contract_all(operands, parse_labels(equation.substr(arrow + 2), most_hidden));
-  }
   Labels output;
   for (const auto& [label, count] : uses) {
     if (label < 0 || count == 1) output.push_back(label);
   }
-  return contract_all(operands, output);
+  if (arrow != std::string::npos) output = parse_labels(equation.substr(arrow + 2), most_hidden);
+  const Value result = contract_all(operands, output);
+  // PyTorch gives a view of a lone operand, unless it sums, if only over a size of 1.
+  const bool is_view = result.graph->base_of(result.id) == result.graph->base_of(tensors[0].id);
+  return is_view && output.size() < uses.size() ? copy(result) : result;
 }
 
 Value tensordot(Value a, Value b, const std::vector<int>& of_a, const std::vector<int>& of_b) {
@@ -187,8 +193,10 @@ Value trilinear(const Call& call) {
 void define_einsum(Table& table) {
   using C = const Call&;
   table.define("_trilinear", "i1 i2 i3 expand1 expand2 expand3 sumdim unroll_dim=1", trilinear);
-  table.define("einsum", "equation tensors path=None",
-               [](C call) { return einsum(call.text("equation"), call.tensors("tensors")); });
+  table.define(
+      "einsum", "equation tensors path=None",
+      [](C call) { return einsum(call.text("equation"), call.tensors("tensors")); },
+      Aliasing::WithList);
   table.define("tensordot", "self other dims_self dims_other", [](C call) {
     const Value a = call.tensor("self");
     const Value b = call.tensor("other");

@@ -43,16 +43,58 @@ Value rounds_up(Value a, Value b) {
   return ~equals(rest, 0) & map(MapOp::Xor, rest < 0, b < 0);
 }
 
+// 16-bit floats are computed in float32, and rounded once.
+Value widen_half(Value x) { return is_half(x.dtype()) ? widen(x) : x; }
+
 Value remainder(Value a, Value b) {
+  const DType dtype = a.dtype();
+  a = widen_half(a);
+  b = widen_half(b);
   const Value rest = map(MapOp::Rem, a, b);
-  return where(rounds_up(a, b), rest + b, rest);
+  return cast(where(rounds_up(a, b), rest + b, rest), dtype);
 }
 
-Value floor_divide(Value a, Value b) {
-  const Value correction = cast(rounds_up(a, b), a.dtype());
-  if (!is_floating(a.dtype())) return a / b - correction;
-  const Value whole = map(MapOp::Round, (a - map(MapOp::Rem, a, b)) / b);
-  return where(equals(b, 0), a / b, whole - correction);
+// The quotient of two 16-bit tensors is rounded to their dtype first.
+Value truncating_divide(Value a, Value b) {
+  const Value quotient = cast(widen_half(a) / widen_half(b), a.dtype());
+  return is_floating(a.dtype()) ? map(MapOp::Trunc, quotient) : quotient;
+}
+
+// An integer has no quotient or remainder by zero.
+Binary refusing_zero(const Binary& divide) {
+  return [divide](Value a, Value b) {
+    const Value result = divide(a, b);
+    if (is_floating(b.dtype())) return result;
+    // A call that may have nothing to divide looks at each use of the divisor.
+    const bool may_be_unused = result.type().size().min() < 1;
+    assert_all(may_be_unused ? broadcast_to(b, result.shape()) : b,
+               "it divides an integer by zero");
+    return result;
+  };
+}
+
+// PyTorch rounds a number to a 16-bit tensor's dtype, unless it multiplies or divides the tensor.
+// The same goes for a wider tensor of rank 0.
+Value scaled(const Call& call, const Binary& function, DType dtype) {
+  const Value self = call.operand("self", dtype);
+  const auto* tensor = call["other"].as<Value>();
+  if (!is_half(dtype) || (tensor && (tensor->rank() > 0 || tensor->dtype() == dtype)))
+    return function(self, call.operand("other", dtype));
+  return cast(function(widen(self), call.operand("other", DType::Float32)), dtype);
+}
+
+// Passes look for a product or a quotient with a literal, which needs no cast to stay unrounded.
+Value scaled(const Call& call, MapOp op, DType dtype) {
+  if (!is_half(dtype) || !(call["other"].as<double>() || call["other"].as<int64_t>()))
+    return scaled(call, binary(op), dtype);
+  return map(op, call.operand("self", dtype), call.real("other"));
+}
+
+Value divide(const Call& call) {
+  const DType dtype = call.result_type({"self", "other"});
+  if (!call.given("rounding_mode")) return scaled(call, MapOp::Div, floating(dtype));
+  const bool floors = call.text("rounding_mode") == "floor";
+  return scaled(call, refusing_zero(floors ? floor_divide : truncating_divide), dtype);
 }
 
 // atan2 is the one primitive that tells -0 from 0.
@@ -96,8 +138,12 @@ Value nan_to_num(const Call& call) {
 Value is_close(const Call& call) {
   const Value a = widen(call.tensor("self"));
   const Value b = call.operand("other", a.dtype());
-  const Value gap = abs(a - b);
-  const Value near = (gap < kInfinity) & (gap <= call.real("atol") + call.real("rtol") * abs(b));
+  // PyTorch takes each step in the tensors' own dtype.
+  const DType dtype = floating(call.tensor("self").dtype());
+  const auto step = [&](Value x) { return widen(cast(x, dtype)); };
+  const Value gap = step(abs(a - b));
+  const Value allowed = step(step(call.operand("atol", dtype)) + step(abs(call.real("rtol") * b)));
+  const Value near = (gap < kInfinity) & (gap <= allowed);
   const Value close = equals(a, b) | near;
   return call.flag("equal_nan") ? close | (is_nan(a) & is_nan(b)) : close;
 }
@@ -144,24 +190,29 @@ void define_arithmetic(Table& table) {
                               const char* second) {
     table.define(overloads, "self other alpha=1", [=](const Call& call) {
       const DType dtype = call.result_type({"self", "other"});
-      Value scaled = call.operand(second, dtype);
+      Value term = call.operand(second, dtype);
       if (call["alpha"].as<Scalar>() || call.real("alpha") != 1) {
-        scaled = scaled * call.operand("alpha", dtype);
+        term = term * call.operand("alpha", dtype);
       }
-      return map(op, call.operand(first, dtype), scaled);
+      return map(op, call.operand(first, dtype), term);
     });
   };
   with_alpha("add.Tensor add.Scalar", MapOp::Add, "self", "other");
   with_alpha("sub.Tensor sub.Scalar subtract.Tensor subtract.Scalar", MapOp::Sub, "self", "other");
   with_alpha("rsub.Tensor rsub.Scalar", MapOp::Sub, "other", "self");
-  define_binary(table, "mul.Tensor mul.Scalar multiply.Tensor multiply.Scalar", binary(MapOp::Mul));
-  define_binary(
-      table,
+  table.define("mul.Tensor mul.Scalar multiply.Tensor multiply.Scalar", "self other",
+               [](const Call& call) {
+                 return scaled(call, MapOp::Mul, call.result_type({"self", "other"}));
+               });
+  table.define(
       "div.Tensor div.Scalar divide.Tensor divide.Scalar true_divide.Tensor true_divide.Scalar",
-      binary(MapOp::Div), floating);
-  define_binary(table, "floor_divide floor_divide.Scalar", floor_divide);
-  define_binary(table, "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", remainder);
-  define_binary(table, "fmod.Tensor fmod.Scalar", binary(MapOp::Rem));
+      "self other", divide);
+  table.define("div.Tensor_mode div.Scalar_mode divide.Tensor_mode divide.Scalar_mode",
+               "self other rounding_mode", divide);
+  table.define("floor_divide floor_divide.Scalar", "self other rounding_mode='floor'", divide);
+  define_binary(table, "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor",
+                refusing_zero(remainder));
+  define_binary(table, "fmod.Tensor fmod.Scalar", refusing_zero(binary(MapOp::Rem)));
   define_binary(table, "pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar pow.Tensor",
                 [](Value x, Value exponent) { return power(x, exponent); });
   define_binary(table, "float_power.Tensor_Tensor float_power.Tensor_Scalar float_power.Scalar",
@@ -186,16 +237,6 @@ void define_arithmetic(Table& table) {
   define_binary(table, "atan2 arctan2", binary(MapOp::Atan2), floating);
   define_binary(table, "minimum min.other", binary(MapOp::Min));
   define_binary(table, "maximum max.other", binary(MapOp::Max));
-  table.define("div.Tensor_mode div.Scalar_mode divide.Tensor_mode divide.Scalar_mode",
-               "self other rounding_mode", [](const Call& call) {
-                 DType dtype = call.result_type({"self", "other"});
-                 if (!call.given("rounding_mode")) dtype = floating(dtype);
-                 const Value a = call.operand("self", dtype);
-                 const Value b = call.operand("other", dtype);
-                 if (!call.given("rounding_mode")) return a / b;
-                 if (call.text("rounding_mode") == "floor") return floor_divide(a, b);
-                 return is_floating(dtype) ? map(MapOp::Trunc, a / b) : a / b;
-               });
 
   const auto clamp = [](const Call& call) {
     const DType dtype = call.result_type({"self", "min", "max"});
@@ -276,6 +317,14 @@ Value power(Value x, Value exponent) {
   if (is_floating(x.dtype()) && n == -0.5) return rsqrt(x);
   if (is_floating(x.dtype()) && (n == -1 || n == -2)) return 1 / (n == -1 ? x : x * x);
   return map(MapOp::Pow, x, exponent);
+}
+
+Value floor_divide(Value a, Value b) {
+  if (is_half(a.dtype())) return cast(floor_divide(widen(a), widen(b)), a.dtype());
+  const Value correction = cast(rounds_up(a, b), a.dtype());
+  if (!is_floating(a.dtype())) return a / b - correction;
+  const Value whole = map(MapOp::Round, (a - map(MapOp::Rem, a, b)) / b);
+  return where(equals(b, 0), a / b, whole - correction);
 }
 
 Value copy_sign(Value x, Value sign) { return where(sign_bit(sign), -abs(x), abs(x)); }

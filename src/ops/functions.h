@@ -31,6 +31,8 @@ Value power(Value x, Value exponent);
 inline Value power(Value x, double exponent) {
   return power(x, full(*x.graph, {}, exponent, x.dtype()));
 }
+/// Rounds towards minus infinity. It does not check for a divisor of zero.
+Value floor_divide(Value a, Value b);
 /// The magnitude of `x` with the sign of `sign`.
 Value copy_sign(Value x, Value sign);
 Value log_add_exp(Value a, Value b);
@@ -93,6 +95,16 @@ inline std::optional<Value> optional_tensor(const Call& call, std::string_view n
 Value of_rank(Value x, int rank, std::string_view name);
 /// For each axis of `mask`, the coordinates of its elements that are not zero.
 Values nonzero_coordinates(Value mask);
+
+/// Refuses each call whose sizes make `condition` 0. Unlike `Graph::require`, this spares a branch
+/// that is not taken, so the lowering must be safe to compute either way.
+inline void assert_sizes(Graph& graph, const Expr& condition, std::string failure) {
+  assert_all(iota(graph, {}, condition, DType::Bool), std::move(failure));
+}
+/// Refuses each call in which one of `axes` is empty, for an op that has no result then.
+void assert_not_empty(Value x, const std::vector<int>& axes);
+/// `x`, for an op that needs `count` elements along `axis`. A call with fewer is refused.
+Value with_at_least(Value x, int axis, const Expr& count, std::string failure);
 
 /// Fails with advice on exporting if `training` is set.
 void refuse_training(bool training);

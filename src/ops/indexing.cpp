@@ -153,7 +153,7 @@ Value write(const Call& call, const Writes& writes, std::string_view reduction) 
   if (reduction == "mean") {
     const Value count =
         maximum(write(full_like(x, counts_self ? 1.0 : 0.0), selection, number(1.0), op), 1);
-    x = is_floating(dtype) ? x / count : invoke(call.graph, "floor_divide", {{x}, {count}})[0];
+    x = is_floating(dtype) ? x / count : floor_divide(x, count);
   }
   return reshape(cast(x, self.dtype()), self.shape());
 }
@@ -166,6 +166,10 @@ Value rank_among_true(Value mask) {
 // Each true element of `mask` takes the next slice of `values` along `axis`.
 Value spread_over(Value mask, Value values, int axis) {
   // With no true element, there may be no slice for the others to read.
+  if (const Expr has_values = less(0, values.shape(axis)); has_values != 1) {
+    assert_all(~mask | iota(*mask.graph, {}, has_values, DType::Bool),
+               "its mask selects elements, and it has no values for them");
+  }
   if (values.shape(axis) == 0) {
     Shape shape = values.shape();
     shape[axis] = mask.shape(0);
@@ -184,7 +188,18 @@ Value put_where(Value x, int first, Value mask, Value values, bool accumulate) {
       reshape(x, joined(part(x.shape(), 0, first), mask.shape(), part(x.shape(), end, x.rank())));
   while (values.rank() > rows.rank()) values = squeeze(values, {0});
   while (values.rank() < rows.rank()) values = unsqueeze(values, 0);
-  if (values.shape(first) != 1) values = spread_over(mask, values, first);
+  if (const Expr count = values.shape(first); count != 1) {
+    const Value selected = sum(cast(mask, DType::Int32), {0});
+    assert_all(equals(selected, size_like(selected, count)) |
+                   iota(*x.graph, {}, equal(count, 1), DType::Bool),
+               "it needs one value, or one for each element that its mask selects");
+    // A dynamic count may be 1, and that one value then goes everywhere.
+    if (count.min() <= 1 && count.max() >= 1) {
+      const Expr length = count + equal(count, 1) * max(mask.shape(0) - 1, 0);
+      values = remap_axis(values, first, length, [&](const Expr& i) { return min(i, count - 1); });
+    }
+    values = spread_over(mask, values, first);
+  }
   return reshape(where(along(mask, first, rows.rank()), accumulate ? rows + values : values, rows),
                  x.shape());
 }
@@ -323,10 +338,11 @@ void define_indexing(Table& table) {
   table.define("one_hot", "self num_classes=-1", [](C call) {
     const Expr classes = call.size("num_classes");
     if (classes.hint() < 0) fail("it needs num_classes, as otherwise its size depends on data");
+    const Value own = call.operand("self", DType::Int64);
+    assert_all((own >= 0) & (own < size_like(own, classes)),
+               fmt::format("a class is out of range for {} classes", to_string(classes)));
     const Value all = count_up(call.graph, classes, DType::Int32);
-    // The read makes a class that is out of range an error.
-    const Value own = take(all, 0, call.tensor("self"));
-    return cast(equals(unsqueeze(own, own.rank()), all), DType::Int64);
+    return cast(equals(unsqueeze(cast(own, DType::Int32), own.rank()), all), DType::Int64);
   });
 
   table.define("index_put _unsafe_index_put", "self indices values accumulate=False", index_put);

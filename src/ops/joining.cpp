@@ -100,17 +100,24 @@ void define_joining(Table& table) {
     table.define(
         fmt::format("atleast_{}d", rank), "self",
         [=](C call) { return at_least(call.tensor("self"), rank); }, Aliasing::Always);
-    table.define(fmt::format("atleast_{}d.Sequence", rank), "tensors",
-                 [=](C call) { return each_at_least(call, rank); });
+    table.define(
+        fmt::format("atleast_{}d.Sequence", rank), "tensors",
+        [=](C call) { return each_at_least(call, rank); }, Aliasing::WithList);
   }
-  table.define("broadcast_tensors", "tensors",
-               [](C call) { return broadcast_together(call.graph, call.tensors("tensors")); });
-  table.define("meshgrid meshgrid.indexing", "tensors indexing=None", mesh_grid);
-  table.define("cartesian_prod", "tensors", [](C call) {
-    Values grids = mesh_grid(call);
-    for (Value& grid : grids) grid = flattened(grid);
-    return grids.size() == 1 ? grids[0] : stack(grids, 1);
-  });
+  table.define(
+      "broadcast_tensors", "tensors",
+      [](C call) { return broadcast_together(call.graph, call.tensors("tensors")); },
+      Aliasing::WithList);
+  table.define("meshgrid meshgrid.indexing", "tensors indexing=None", mesh_grid,
+               Aliasing::WithList);
+  table.define(
+      "cartesian_prod", "tensors",
+      [](C call) {
+        Values grids = mesh_grid(call);
+        for (Value& grid : grids) grid = flattened(grid);
+        return grids.size() == 1 ? grids[0] : stack(grids, 1);
+      },
+      Aliasing::WithList);
 }
 
 }  // namespace pumice::ops

@@ -141,6 +141,8 @@ void define_losses(Table& table) {
   });
   define_loss(table, "binary_cross_entropy", "weight=None reduction=1", [](V x, V y, C call) {
     constexpr double kLowestLog = -100;
+    assert_all((minimum(x, y) >= 0) & (maximum(x, y) <= 1),
+               "its input and target must be from 0 to 1");
     return weighted(call,
                     (y - 1) * maximum(log1p(-x), kLowestLog) - y * maximum(log(x), kLowestLog));
   });

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "ir/limits.h"
 #include "ir/progress.h"
 #include "ops/lowerer.h"
+#include "ops/payloads.h"
 
 namespace pumice::ops {
 namespace {
@@ -107,9 +109,26 @@ void check_against_trace(Value result, const TracedTensor* traced) {
   }
 }
 
+// Whether an op that cannot be lowered may do more than give its results, such as write to an
+// argument. It then counts even if nothing reads them. A file has no schemas to say for sure.
+bool may_have_effects(const SourceOp& op, const SourceProgram& program) {
+  if (out_of_place_twin(op.target) || std::ranges::all_of(op.outputs, &std::string::empty))
+    return true;
+  if (Table::instance().find(op.target)) return false;
+  const auto has_effects = [&](int inner) { return may_have_effects(program.ops[inner], program); };
+  const bool is_custom = std::ranges::count(op.target, '.') > 1 &&
+                         !op.target.starts_with("aten.") && !op.target.starts_with("prims.");
+  return is_custom || std::ranges::any_of(op.arguments, [&](const NamedArgument& given) {
+           const auto* graph = given.argument.as<std::shared_ptr<const SourceGraph>>();
+           // A value by keyword is nearly always an `out=`.
+           return graph ? std::ranges::any_of((*graph)->ops, has_effects)
+                        : !given.positional && given.argument.as<Reference>();
+         });
+}
+
 }  // namespace
 
-Lowerer::Lowerer(const SourceProgram& program, const std::set<const std::byte*>& stateful)
+Lowerer::Lowerer(const SourceProgram& program, const std::vector<Array>& written)
     : program_(program), example_(program.example_sizes()), scope_{program.graph} {
   graph().requirements = program.requirements;
   graph().first_measured_symbol = static_cast<int>(example_.size());
@@ -120,11 +139,7 @@ Lowerer::Lowerer(const SourceProgram& program, const std::set<const std::byte*>&
     scope_.slots[input.name] =
         input.number ? Slot(Scalar{DType::Int64, *input.number}) : Slot(inputs_.back());
   }
-  for (const std::string& name : program.graph.inputs) {
-    if (!program.payloads.contains(name)) continue;
-    const Array& array = program.payloads.at(name);
-    scope_.slots[name] = bind_payload(array, stateful.contains(array.data));
-  }
+  bind_payloads(written);
 }
 
 void Lowerer::run() {
@@ -144,10 +159,10 @@ void Lowerer::run() {
   for (size_t i = 0; i < states_.size(); ++i) graph().states[i].next = aliases_.read(states_[i]).id;
 }
 
-std::set<const std::byte*> Lowerer::written_payloads() const {
-  std::set<const std::byte*> written;
+std::vector<Array> Lowerer::written_payloads() const {
+  std::vector<Array> written;
   for (const auto& [data, payload] : payloads_) {
-    if (aliases_.was_written(payload.second)) written.insert(data);
+    if (aliases_.was_written(payload.second)) written.push_back(payload.first);
   }
   return written;
 }
@@ -165,6 +180,9 @@ Lowered Lowerer::finish() && {
     const int op = graph()[id].origin.ops.at(0);
     result_.unsupported[op] = failures_.at(op);
   }
+  for (const auto& [handle, op] : possible_views_) {
+    if (aliases_.was_written(handle)) result_.unsupported[op] = failures_.at(op);
+  }
   graph().descendants.resize(graph().size());
   std::iota(graph().descendants.begin(), graph().descendants.end(), 0);
   verify(graph());
@@ -177,17 +195,35 @@ Lowerer::Lowerer(const SourceProgram& program)
   graph().first_measured_symbol = static_cast<int>(example_.size());
 }
 
+void Lowerer::bind_payloads(const std::vector<Array>& written) {
+  std::vector<std::string> names = program_.graph.inputs;
+  std::erase_if(names, [&](const std::string& name) { return !program_.payloads.contains(name); });
+  std::vector<Array> arrays;
+  for (const std::string& name : names) arrays.push_back(program_.payloads.at(name));
+  for (const Array& stretch : shared_stretches(arrays, written)) {
+    const Aliases::Handle memory = add_state(stretch);
+    for (const Array& array : arrays) {
+      if (const std::optional<Value> own = view_within(aliases_.read(memory), stretch, array))
+        payloads_.emplace(array.data, std::pair{array, aliases_.derive(memory, *own)});
+    }
+  }
+  for (size_t i = 0; i < names.size(); ++i)
+    scope_.slots[names[i]] = bind_payload(arrays[i], std::ranges::count(written, arrays[i]) != 0);
+}
+
+Aliases::Handle Lowerer::add_state(const Array& initial) {
+  const TensorType type{initial.dtype, {initial.shape.begin(), initial.shape.end()}};
+  const NodeId id = graph().add(prim::State{static_cast<int>(states_.size())}, type, {});
+  graph().states.push_back({initial});
+  return states_.emplace_back(aliases_.fresh({&graph(), id}));
+}
+
 Aliases::Handle Lowerer::bind_payload(const Array& array, bool is_state) {
   for (auto [tied, end] = payloads_.equal_range(array.data); tied != end; ++tied) {
     if (tied->second.first == array) return tied->second.second;
   }
-  Value value = constant(graph(), array);
-  if (is_state) {
-    value.id = graph().add(prim::State{static_cast<int>(states_.size())}, value.type(), {});
-    graph().states.push_back({array});
-  }
-  const Aliases::Handle handle = aliases_.fresh(value);
-  if (is_state) states_.push_back(handle);
+  const Aliases::Handle handle =
+      is_state ? add_state(array) : aliases_.fresh(constant(graph(), array));
   payloads_.emplace(array.data, std::pair{array, handle});
   return handle;
 }
@@ -215,6 +251,14 @@ Aliases::Handle Lowerer::handle_of(const Argument& argument, const Scope& scope)
       reference ? std::get_if<Aliases::Handle>(&scope.slot(reference->name)) : nullptr;
   if (!handle) fail("its first argument must be a tensor");
   return *handle;
+}
+
+Aliases::Handle Lowerer::listed_handle(const SourceOp& op, size_t position, const Scope& scope) {
+  for (const NamedArgument& given : op.arguments) {
+    if (const auto* items = given.argument.as<Argument::List>())
+      return handle_of(items->at(position), scope);
+  }
+  fail("it needs a list of tensors");
 }
 
 Bound Lowerer::resolve(const Argument& argument, const Scope& scope) {
@@ -253,11 +297,13 @@ void Lowerer::run(Scope& scope) {
       arguments.push_back(resolve(given.argument, scope));
     }
     const size_t requirements = graph().requirements.size();
+    const size_t assertions = graph().assertions.size();
     const NodeId predicate = graph().current_predicate;
     const auto give_up = [&](const std::string& reason) {
       graph().current_origin = {{position}};
       graph().current_predicate = predicate;
       graph().requirements.resize(requirements);
+      graph().assertions.resize(assertions);
       stand_in(position, arguments, reason, scope);
     };
     try {
@@ -342,6 +388,10 @@ void Lowerer::lower_op(const SourceOp& op, std::vector<Bound> arguments, Scope& 
     const TracedTensor* traced = scope.traced(op.outputs[i]);
     check_against_trace(result, traced);
     std::ranges::for_each(result.shape(), check_size);
+    if (definition->aliasing == Aliasing::WithList) {
+      scope.slots[op.outputs[i]] = aliases_.derive(listed_handle(op, i, scope), result);
+      continue;
+    }
     const bool aliases =
         definition->aliasing == Aliasing::Always ||
         (definition->aliasing == Aliasing::IfStridesAllow &&
@@ -377,18 +427,18 @@ void Lowerer::stand_in(int position, const std::vector<Bound>& arguments, std::s
     }
     TensorType type{traced->dtype.value_or(DType::Float32)};
     for (const int64_t size : traced->shape) type.shape.emplace_back(size < 0 ? 1 : size);
-    scope.slots[op.outputs[i]] = aliases_.fresh(missing(i, type));
+    const Aliases::Handle handle = aliases_.fresh(missing(i, type));
+    scope.slots[op.outputs[i]] = handle;
+    if (!tensors.empty()) possible_views_[handle] = position;
   }
-  // Its effect on memory cannot be followed, so it counts whether or not its result is read.
-  const bool has_result = std::ranges::any_of(op.outputs, [](auto& name) { return !name.empty(); });
-  if (out_of_place_twin(op.target) || !has_result) result_.unsupported[position] = reason;
+  if (may_have_effects(op, program_)) result_.unsupported[position] = reason;
 }
 
 Lowered lower(const SourceProgram& program) {
   // Nothing in the file says which payloads are written, so a first pass finds out.
   Lowerer stateless(program, {});
   stateless.run();
-  const std::set<const std::byte*> written = stateless.written_payloads();
+  const std::vector<Array> written = stateless.written_payloads();
   if (written.empty()) return std::move(stateless).finish();
   Lowerer stateful(program, written);
   stateful.run();

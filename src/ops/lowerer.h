@@ -1,7 +1,7 @@
 // What `lower` works with. Ops that hold graphs are in control_flow.cpp.
 #pragma once
 
-#include <set>
+#include <map>
 
 #include "ops/aliases.h"
 #include "ops/lower.h"
@@ -29,20 +29,27 @@ struct Scope {
 
 class Lowerer {
  public:
-  /// `stateful` are the payloads that become state.
-  Lowerer(const SourceProgram& program, const std::set<const std::byte*>& stateful);
+  /// The payloads that are `written` become state, with any that share their memory.
+  Lowerer(const SourceProgram& program, const std::vector<Array>& written);
   void run();
-  std::set<const std::byte*> written_payloads() const;
+  std::vector<Array> written_payloads() const;
   Lowered finish() &&;
 
  private:
   using GraphPointer = std::shared_ptr<const SourceGraph>;
+  struct Returned {
+    Values results;
+    std::map<size_t, Value> written;  // the new values of operands, by position
+  };
 
   explicit Lowerer(const SourceProgram& program);
+  void bind_payloads(const std::vector<Array>& written);
+  Aliases::Handle add_state(const Array& initial);
   Aliases::Handle bind_payload(const Array& array, bool is_state);
   void write_back_mutations();
   Value tensor_of(const Bound& value);
   static Aliases::Handle handle_of(const Argument& argument, const Scope& scope);
+  static Aliases::Handle listed_handle(const SourceOp& op, size_t position, const Scope& scope);
   Bound resolve(const Argument& argument, const Scope& scope);
   void run(Scope& scope);
   Call bind(const SourceOp& op, const Definition& definition, const std::vector<Bound>& values);
@@ -52,7 +59,7 @@ class Lowerer {
   Graph& graph() { return result_.graph; }
 
   void inline_wrapper(const SourceOp& op, Scope& outer);
-  Values call_graph(const SourceOp& op, size_t position, const Bound::List& operands);
+  Returned call_graph(const SourceOp& op, size_t position, const Bound::List& operands);
   void set_results(const SourceOp& op, const Values& results, Scope& scope);
   void lower_branches(const SourceOp& op, const std::vector<Bound>& arguments, Scope& scope);
   void lower_loop(const SourceOp& op, const std::vector<Bound>& arguments, Scope& scope);
@@ -66,6 +73,8 @@ class Lowerer {
   std::vector<Aliases::Handle> states_;
   std::multimap<const std::byte*, std::pair<Array, Aliases::Handle>> payloads_;
   std::map<int, std::string> failures_;
+  /// The results of ops that failed, which for all we know are views, with the op of each.
+  std::map<Aliases::Handle, int> possible_views_;
 };
 
 }  // namespace pumice::ops

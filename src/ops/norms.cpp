@@ -99,6 +99,7 @@ Value slice_norms(Value x, int axis, double order) {
 Value vector_norm(Value x, const std::vector<int>& axes, double order) {
   if (order == 2) return sqrt(sum(x * x, axes));
   if (order == 0) return sum(cast(~equals(x, 0), x.dtype()), axes);
+  if (order < 0 || std::isinf(order)) assert_not_empty(x, axes);
   if (std::isinf(order)) return reduce(order > 0 ? ReduceOp::Max : ReduceOp::Min, abs(x), axes);
   return power(sum(power(abs(x), order), axes), 1 / order);
 }

@@ -39,7 +39,7 @@ Value padded(const Call& call, std::string_view mode) {
   if (amounts.size() % 2 != 0 || std::ssize(amounts) > int64_t{2} * x.rank()) {
     fail("it needs two amounts for each padded axis");
   }
-  const Number fill = call.given("value") ? call.number("value") : Number();
+  const Number fill = call.given("value") ? rounded(call.number("value"), x.dtype()) : Number();
   for (size_t i = 0; i < amounts.size(); i += 2) {
     const int axis = x.rank() - 1 - static_cast<int>(i / 2);
     if (amounts[i] == 0 && amounts[i + 1] == 0) continue;

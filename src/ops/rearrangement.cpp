@@ -32,6 +32,9 @@ Value repeat_each(const Call& call) {
   if (!call.given("output_size")) fail("with a tensor of repeats, it needs an output_size");
   const Value counts = broadcast_to(call.operand("repeats", DType::Int32), {x.shape(axis)});
   const Value own = count_up(call.graph, call.size("output_size"), DType::Int32);
+  assert_all(counts >= 0, "its repeats must not be negative");
+  assert_all(equals(sum(counts, {0}), size_like(own, own.shape(0))),
+             "its repeats must add up to its output_size");
   const Value ended = scan(ReduceOp::Sum, counts, 0) <= unsqueeze(own, 1);
   return take(x, axis, flattened(sum(cast(ended, DType::Int32), {1})));
 }

@@ -31,8 +31,11 @@ Reduction accumulating(ReduceOp op) {
   };
 }
 
-Reduction plain(ReduceOp op) {
-  return [op](Value x, const std::vector<int>& axes, const Call&) { return reduce(op, x, axes); };
+Reduction extreme(ReduceOp op) {
+  return [op](Value x, const std::vector<int>& axes, const Call&) {
+    assert_not_empty(x, axes);
+    return reduce(op, x, axes);
+  };
 }
 
 // Unlike the others, these take an empty list to mean no axis.
@@ -48,6 +51,7 @@ Lowering logical(ReduceOp op) {
 // Without a `dim`, the position is in the flattened tensor.
 Reduction position(ReduceOp op) {
   return [op](Value x, const std::vector<int>& axes, const Call&) {
+    assert_not_empty(x, axes);
     if (axes.size() == 1) return position_of_extreme(op, x, axes[0]);
     return reshape(position_of_extreme(op, flattened(x), 0), Shape(x.rank(), 1));
   };
@@ -97,10 +101,12 @@ Value mean_ignoring_nan(Value x, const std::vector<int>& axes, const Call& call)
 Value sum_to_size(const Call& call) {
   const Value x = call.tensor("self");
   const Shape shape = call.sizes("size");
+  if (shape == x.shape()) return x;
   const int added = x.rank() - static_cast<int>(shape.size());
   std::vector<int> axes = all_axes(x);
   std::erase_if(axes, [&](int axis) { return axis >= added && shape[axis - added] != 1; });
-  return reshape(accumulating(ReduceOp::Sum)(x, axes, call), shape);
+  const Value total = reshape(accumulating(ReduceOp::Sum)(x, axes, call), shape);
+  return product(shape) == x.type().size() ? copy(total) : total;
 }
 
 }  // namespace
@@ -130,20 +136,20 @@ void define_reductions(Table& table) {
                    [](Value x, const std::vector<int>& axes, const Call&) {
                      return sum(cast(cast(x, DType::Bool), DType::Int64), axes);
                    });
-  table.define("sum_to_size", "self size", sum_to_size);
+  table.define("sum_to_size", "self size", sum_to_size, Aliasing::Always);
   table.define("trace", "self", [](const Call& call) {
     return reshape(accumulating(ReduceOp::Sum)(diagonal(call.tensor("self"), 0, 0, 1), {0}, call),
                    {});
   });
-  table.define("any any.dim any.dims", kPlain, logical(ReduceOp::Max));
-  table.define("all all.dim all.dims", kPlain, logical(ReduceOp::Min));
+  table.define("any any.dim any.dims _is_any_true", kPlain, logical(ReduceOp::Max));
+  table.define("all all.dim all.dims _is_all_true", kPlain, logical(ReduceOp::Min));
 
   for (const auto& [name, op] : {std::pair{"max", ReduceOp::Max}, {"min", ReduceOp::Min}}) {
-    define_reduction(table, fmt::format("a{0} {0}", name), kPlain, plain(op));
+    define_reduction(table, fmt::format("a{0} {0}", name), kPlain, extreme(op));
     define_reduction(table, fmt::format("arg{}", name), kPlain, position(op));
-    table.define(fmt::format("{}.dim", name), kPlain, both(plain(op), position(op)));
+    table.define(fmt::format("{}.dim", name), kPlain, both(extreme(op), position(op)));
   }
-  table.define("aminmax", kPlain, both(plain(ReduceOp::Min), plain(ReduceOp::Max)));
+  table.define("aminmax", kPlain, both(extreme(ReduceOp::Min), extreme(ReduceOp::Max)));
 
   for (const auto& [overload, schema] :
        {std::pair{"default", "self unbiased=True"},

@@ -65,9 +65,10 @@ struct Resized {
   int axis;
   Expr length;
   std::optional<double> factor;
+  Expr ignores_factor = 0;  // the condition on which PyTorch goes by the lengths all the same
 };
 
-Expr scaled_length(const Expr& length, double factor) {
+Expr scaled_length(Graph& graph, const Expr& length, double factor) {
   constexpr int64_t kFinestStep = 1 << 10;
   if (!(factor > 0 && factor * static_cast<double>(length.hint()) < 0x1p31)) {
     fail("its scale factors must be positive, and give fewer than 2^31 elements");
@@ -78,7 +79,9 @@ Expr scaled_length(const Expr& length, double factor) {
     if (factor * scale != std::floor(factor * scale)) continue;
     return length * static_cast<int64_t>(factor * scale) / scale;
   }
-  fail("a dynamic size can only be scaled by a multiple of 1/1024; give the output's size instead");
+  // How the product rounds in float64 decides the length.
+  return measure_integer(iota(graph, {}, length, DType::Float64) * factor,
+                         static_cast<double>(length.hint()) * factor);
 }
 
 std::vector<Resized> resized_axes(const Call& call, int spatial) {
@@ -96,7 +99,7 @@ std::vector<Resized> resized_axes(const Call& call, int spatial) {
     if (factors) {
       const double factor =
           Call(call.graph, {{"scale factor", (*factors)[i]}}).real("scale factor");
-      resized = {2 + i, scaled_length(x.shape(2 + i), factor), factor};
+      resized = {2 + i, scaled_length(call.graph, x.shape(2 + i), factor), factor};
     } else {
       resized.length = sizes[i];
       if (call.given(own_scale) && call.real(own_scale) > 0) resized.factor = call.real(own_scale);
@@ -109,27 +112,55 @@ std::vector<Resized> resized_axes(const Call& call, int spatial) {
 
 // How far the input moves for each step of the output. It is rounded as PyTorch rounds it, since
 // that decides which element is nearest.
-Value step_of(Value x, const Resized& to, bool align_corners) {
-  const DType dtype = promote(x.dtype(), DType::Float32);
+Value step_of(Value x, const Resized& to, bool align_corners, DType dtype) {
+  dtype = promote(dtype, DType::Float32);
   const auto size = [&](const Expr& value) { return iota(*x.graph, {}, value, dtype); };
   const Expr& from = x.shape(to.axis);
   if (align_corners) return size((from - 1) * less(1, to.length)) / size(max(to.length - 1, 1));
-  return to.factor ? full(*x.graph, {}, 1 / *to.factor, dtype) : size(from) / size(to.length);
+  const Value ratio = size(from) / size(to.length);
+  if (!to.factor || to.ignores_factor == 1) return ratio;
+  const Value given = full(*x.graph, {}, 1 / *to.factor, dtype);
+  if (to.ignores_factor == 0) return given;
+  return where(iota(*x.graph, {}, to.ignores_factor, DType::Bool), ratio, given);
 }
 
-Value resize_nearest(Value x, const Resized& to, bool exact) {
+// The condition on which PyTorch's CPU copies whole pixels for the nearest modes. That kernel finds
+// positions in float32, and for "nearest" ignores the factor of a length that stays or doubles.
+Expr goes_by_pixels(const Call& call, const std::vector<Resized>& axes) {
+  constexpr int64_t kFewChannels = 3;
+  constexpr int64_t kSmallOutline = 128;
+  if (axes.size() == 1) return 0;
+  const Value x = call.tensor("input");
+  const TracedTensor* traced = call["input"].traced;
+  const bool channels_last = traced && std::ssize(traced->strides) == x.rank() &&
+                             traced->strides[1] == 1 && traced->strides.back() == x.shape(1).hint();
+  Expr has_many_channels = channels_last ? less(kFewChannels, x.shape(1)) : 0;
+  if (axes.size() == 3) return has_many_channels;
+  return max(has_many_channels, less(axes[0].length + axes[1].length, kSmallOutline + 1));
+}
+
+Value resize_nearest(Value x, const Resized& to, bool exact, const Expr& by_pixels) {
   // The reciprocals of these round up or not at all, so that integer division agrees.
   constexpr int64_t kLargestPlainFactor = 8;
   const Expr from = x.shape(to.axis);
   for (int64_t factor = 1; factor <= kLargestPlainFactor; ++factor) {
     const auto whole = static_cast<double>(factor);
-    if (to.length == from * factor && (factor == 1 || to.factor.value_or(whole) == whole)) {
+    if (to.length == from * factor &&
+        (to.ignores_factor == 1 || to.factor.value_or(whole) == whole)) {
       return remap_axis(x, to.axis, to.length, [&](const Expr& i) { return i / factor; });
     }
   }
-  const Value step = step_of(x, to, false);
-  const Value own = count_up(*x.graph, to.length, step.dtype());
-  return take(x, to.axis, as_index(floor((exact ? own + 0.5 : own) * step), from));
+  const auto positions = [&](DType dtype) {
+    const Value step = step_of(x, to, false, dtype);
+    const Value own = count_up(*x.graph, to.length, step.dtype());
+    return cast((exact ? own + 0.5 : own) * step, DType::Float32);
+  };
+  Value position = positions(DType::Float32);
+  if (x.dtype() == DType::Float64) {
+    position =
+        where(iota(*x.graph, {}, by_pixels, DType::Bool), position, positions(DType::Float64));
+  }
+  return take(x, to.axis, as_index(floor(position), from));
 }
 
 // With antialiasing the filter widens as the image shrinks, so the taps are an axis to sum over.
@@ -139,7 +170,7 @@ Value resize_smoothly(Value x, const Resized& to, bool cubic, bool align_corners
   if (from == to.length) return x;
   const int radius = cubic ? 2 : 1;
   const Expr count = 2 * radius * ceil_div(from, max(to.length - (align_corners ? 1 : 0), 1)) + 1;
-  const Value step = step_of(x, to, align_corners);
+  const Value step = step_of(x, to, align_corners, x.dtype());
   const Value width = maximum(step, 1);
   const Value centre = unsqueeze(count_up(*x.graph, to.length, x.dtype()) + 0.5, 1) * step;
   const Value position =
@@ -159,9 +190,21 @@ Value resize_smoothly(Value x, const Resized& to, bool cubic, bool align_corners
 Value interpolate(const Call& call, int spatial, Filter filter) {
   Value x = call.tensor("input");
   const DType dtype = x.dtype();
-  const std::vector<Resized> axes = resized_axes(call, spatial);
+  std::vector<Resized> axes = resized_axes(call, spatial);
+  const Expr by_pixels = goes_by_pixels(call, axes);
+  for (Resized& to : axes) {
+    const Expr& from = x.shape(to.axis);
+    const Expr stays = equal(to.length, from);
+    if (filter == Filter::Nearest) {
+      to.ignores_factor = by_pixels * max(stays, equal(to.length, 2 * from));
+    } else if (filter != Filter::NearestExact && filter != Filter::Cubic) {
+      to.ignores_factor = stays;
+    }
+    if (to.factor && *to.factor == std::floor(*to.factor)) to.ignores_factor = 0;  // both agree
+  }
   if (filter == Filter::Nearest || filter == Filter::NearestExact) {
-    for (const Resized& to : axes) x = resize_nearest(x, to, filter == Filter::NearestExact);
+    for (const Resized& to : axes)
+      x = resize_nearest(x, to, filter == Filter::NearestExact, by_pixels);
     return x;
   }
   if (!is_floating(dtype)) fail("its input must be of a floating dtype, or its mode nearest");
@@ -177,7 +220,7 @@ Value interpolate(const Call& call, int spatial, Filter filter) {
   std::vector<Taps> taps;
   for (const Resized& to : axes) {
     shape[to.axis] = to.length;
-    const Value step = step_of(x, to, align_corners);
+    const Value step = step_of(x, to, align_corners, x.dtype());
     const Value own = along(count_up(call.graph, to.length, step.dtype()), to.axis, x.rank());
     if (filter == Filter::Linear && to.length == x.shape(to.axis)) {
       taps.push_back({{own, full_like(own, 1.0)}});

@@ -5,6 +5,8 @@
 namespace pumice::ops {
 namespace {
 
+constexpr const char* kNothingToChoose = "its input is empty, and it needs at least one element";
+
 Values sort(const Call& call, int64_t dim) {
   const Value x = as_vector(call.tensor("self"));
   const int axis = wrap_axis(dim, x.rank());
@@ -14,10 +16,11 @@ Values sort(const Call& call, int64_t dim) {
 }
 
 Values top_k(const Call& call) {
-  const Value x = as_vector(call.tensor("self"));
+  Value x = as_vector(call.tensor("self"));
   const int axis = call.axis("dim", x.rank());
   const Expr count = call.size("k");
-  call.graph.require(within(count, x.shape(axis) + 1), "a k from 0 to the size of its input");
+  call.graph.require(less(-1, count), "a k that is not negative");
+  x = with_at_least(x, axis, count, "its k is above the size of its input");
   if (call.tensor("self").rank() == 0)
     return {call.tensor("self"), full(call.graph, {}, {}, DType::Int64)};
   const bool largest = call.flag("largest");
@@ -34,9 +37,9 @@ void define_choice(Table& table, std::string_view overloads, std::string_view sc
                    const Chooser& choose) {
   table.define(overloads, schema, [=](const Call& call) {
     const Value self = call.tensor("self");
-    const Value x = call.given("dim") ? as_vector(self) : flattened(self);
+    Value x = call.given("dim") ? as_vector(self) : flattened(self);
     const int axis = call.given("dim") ? call.axis("dim", x.rank()) : 0;
-    call.graph.require(less(0, x.shape(axis)), "at least one element to choose from");
+    x = with_at_least(x, axis, 1, kNothingToChoose);
     const Value position = choose(x, axis, call);
     Shape shape;
     if (call.flag("keepdim") && self.rank() > 0) {
@@ -76,8 +79,9 @@ Value quantile(const Call& call, bool ignores_nan) {
   const int reduced = call.given("dim") ? call.axis("dim", x.rank()) : 0;
   const int axis = x.rank() - 1;
   x = move_axis(x, reduced, axis);
-  call.graph.require(less(0, x.shape(axis)), "at least one element to choose from");
+  x = with_at_least(x, axis, 1, kNothingToChoose);
   const Value q = call.operand("q", x.dtype());
+  if (call["q"].as<Value>()) assert_all((q >= 0) & (q <= 1), "its q must be from 0 to 1");
   const Value sorted = take_along(x, axis, argsort(x, axis, false));
   const Value last = size_like(x, x.shape(axis) - 1);
   const Value missing = cast(count_of(is_nan(x), axis), x.dtype());
@@ -118,11 +122,13 @@ Value search_sorted(const Call& call) {
 Value histogram(const Call& call) {
   const Value x = widen(flattened(call.tensor("self")));
   const Expr bins = call.size("bins");
-  Value low = call.operand("min", x.dtype());
-  Value high = call.operand("max", x.dtype());
+  const DType dtype = floating(call.tensor("self").dtype());
+  Value low = widen(call.operand("min", dtype));
+  Value high = widen(call.operand("max", dtype));
   if (call.real("min") == call.real("max")) {
     const Value least = reduce(ReduceOp::Min, x, {0});
     const Value most = reduce(ReduceOp::Max, x, {0});
+    assert_all(abs(x) < kInfinity, "with no min and max, its input must be finite");
     low = where(equals(least, most), least - 1, least);
     high = where(equals(least, most), most + 1, most);
   }
@@ -134,7 +140,9 @@ Value histogram(const Call& call) {
 }
 
 Value is_in(const Call& call) {
-  const DType dtype = call.result_type({"elements", "test_elements"});
+  DType dtype = call.result_type({"elements", "test_elements"});
+  // A number that is looked for is not rounded to 16 bits.
+  if (is_half(dtype) && !call["elements"].as<Value>()) dtype = DType::Float32;
   const Value x = call.operand("elements", dtype);
   const Value matches =
       equals(unsqueeze(x, x.rank()), flattened(call.operand("test_elements", dtype)));
@@ -168,9 +176,10 @@ void define_sorting(Table& table) {
   define_choice(table, "nanmedian nanmedian.dim", kAlongDim, median_position_ignoring_nan);
   define_choice(table, "mode", "self dim=-1 keepdim=False", mode_position);
   define_choice(table, "kthvalue", "self k dim=-1 keepdim=False", [](Value x, int axis, C call) {
-    const Expr position = call.size("k") - 1;
-    call.graph.require(within(position, x.shape(axis)), "a k from 1 to the size of its input");
-    return slice(argsort(x, axis, false), axis, position, 1);
+    const Expr k = call.size("k");
+    call.graph.require(less(0, k), "a k of at least 1");
+    x = with_at_least(x, axis, k, "its k is above the size of its input");
+    return slice(argsort(x, axis, false), axis, k - 1, 1);
   });
   constexpr std::string_view kQuantile = "self q dim=None keepdim=False interpolation='linear'";
   table.define("quantile quantile.scalar", kQuantile, [](C call) { return quantile(call, false); });

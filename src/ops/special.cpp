@@ -182,8 +182,9 @@ void define_special(Table& table) {
   table.define("logit special_logit", "self eps=None", [](const Call& call) {
     V x = widen(call.tensor("self"));
     if (call.given("eps") && call.real("eps") >= 0) {
-      const double eps = call.real("eps");
-      x = where(x < eps, eps, minimum(x, 1 - eps));
+      const DType dtype = floating(call.tensor("self").dtype());
+      const double eps = as_double(rounded(call.real("eps"), dtype));
+      x = where(x < eps, eps, minimum(x, as_double(rounded(1 - eps, dtype))));
     }
     return cast(log(x / (1 - x)), floating(call.tensor("self").dtype()));
   });

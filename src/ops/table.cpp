@@ -45,7 +45,7 @@ const Table& Table::instance() {
           define_norms,       define_padding,     define_pooling,      define_rearrangement,
           define_recurrent,   define_reductions,  define_resample,     define_scalars,
           define_scans,       define_sorting,     define_special,      define_views,
-          define_selection,   define_quantized,   define_executorch}) {
+          define_selection,   define_quantized,   define_executorch,   define_assertions}) {
       define(all);
     }
     return all;

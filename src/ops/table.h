@@ -22,8 +22,13 @@ struct Results {
 
 using Lowering = std::function<Results(const Call&)>;
 
-/// Whether results share memory with the first argument, so that writes show in both.
-enum class Aliasing : uint8_t { Never, Always, IfStridesAllow };
+/// Whether results share memory with an argument, so that writes show in both.
+enum class Aliasing : uint8_t {
+  Never,
+  Always,          // with the first argument, if only views lead from it to the result
+  IfStridesAllow,  // the same, if PyTorch needed no copy either
+  WithList,        // as `Always`, each result with its own item of a list of tensors
+};
 
 struct Parameter {
   std::string name;
@@ -65,6 +70,7 @@ std::optional<std::string> out_of_place_twin(const std::string& target);
 
 // One family per file.
 void define_activations(Table& table);
+void define_assertions(Table& table);
 void define_attention(Table& table);
 void define_convolutions(Table& table);
 void define_creation(Table& table);

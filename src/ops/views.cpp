@@ -42,6 +42,18 @@ Value expand(const Call& call) {
 Value squeeze_ones(const Call& call) {
   const Value x = call.tensor("self");
   std::vector<int> axes = call.given("dim") ? call.axes("dim", x.rank()) : axis_range(0, x.rank());
+  // The rank of the result was fixed at export, so the same sizes must be 1 in every call.
+  for (const int axis : axes) {
+    const Expr is_one = equal(x.shape(axis), 1);
+    if (is_one.hint() != 0) {
+      call.graph.require(is_one, fmt::format("a size of 1 to squeeze in dimension {}", axis));
+    } else {
+      assert_sizes(call.graph, 1 - is_one,
+                   fmt::format("dimension {} is 1, so the result would have fewer dimensions than "
+                               "at export. Squeeze only dimensions that are always 1",
+                               axis));
+    }
+  }
   std::erase_if(axes, [&](int axis) { return x.shape(axis).hint() != 1; });
   return squeeze(x, axes);
 }
@@ -69,10 +81,17 @@ Value slice_between(const Call& call) {
 }
 
 Value checked_slice(Value x, int axis, const Expr& start, const Expr& length) {
-  x.graph->require(within(start, x.shape(axis) - length + 1),
-                   fmt::format("{} elements from {} to lie within a size of {}", to_string(length),
-                               to_string(start), to_string(x.shape(axis))));
-  return slice(x, axis, start, length);
+  const Expr fits = within(start, x.shape(axis) - length + 1);
+  const std::string need =
+      fmt::format("{} elements from {} to lie within a size of {}", to_string(length),
+                  to_string(start), to_string(x.shape(axis)));
+  if (fits == 1 || x.graph->current_predicate == kNoNode) {
+    x.graph->require(fits, need);
+    return slice(x, axis, start, length);
+  }
+  // A branch that is not taken may look outside its tensor, and finds zeros there.
+  assert_sizes(*x.graph, fits, "it needs " + need);
+  return pad(x, axis, -start, start + length - x.shape(axis));
 }
 
 Values split_into(Value x, int axis, const Shape& lengths) {
@@ -158,10 +177,15 @@ std::vector<int> memory_order(const Call& call) {
   std::ranges::stable_sort(order, std::greater(), [&](int axis) { return traced->strides[axis]; });
   const Shape dense = TensorType{x.dtype(), x.shape(), order}.strides();
   for (const int axis : order) {
-    if (x.shape(axis).hint() > 1 && dense[axis].hint() != traced->strides[axis]) {
+    if (dense[axis].hint() == traced->strides[axis]) continue;
+    if (x.shape(axis).hint() > 1)
       fail("it depends on the memory around a tensor that has gaps or repeats");
-    }
+    call.graph.require(less(x.shape(axis), 2), "a tensor with no gaps in memory");
   }
+  // A slice that happens to be whole in the example would have gaps at other sizes.
+  const Expr whole = call.graph[call.graph.base_of(x.id)].type.size();
+  if (x.rank() > 1 && whole.hint() == x.type().size().hint())
+    call.graph.require(equal(whole, x.type().size()), "a tensor with no gaps in memory");
   return order;
 }
 
@@ -173,7 +197,8 @@ Shape strides_of(const Call& call) {
 // Whether `x` may begin after the start of the memory that it is a view of.
 bool may_be_offset(Value x) {
   const IndexMap map = x.graph->view_of_base(x.id);
-  return std::ranges::any_of(map.coordinates, [](const Expr& at) { return at.hint() != 0; });
+  const Coordinates first = at(map.coordinates, Coordinates(x.rank()));
+  return std::ranges::any_of(first, [](const Expr& position) { return position != 0; });
 }
 
 // What PyTorch would leave uninitialised is zero.
@@ -257,7 +282,8 @@ void define_views(Table& table) {
     return reshape(call.tensor("self"), call.tensor("other").shape());
   };
 
-  define("alias detach lift_fresh resolve_conj resolve_neg positive conj _conj real", "self", self);
+  define("alias detach lift_fresh resolve_conj resolve_neg positive conj _conj conj_physical real",
+         "self", self);
   table.define("contiguous", "self memory_format=None", self, Aliasing::IfStridesAllow);
   define("view _unsafe_view", "self size", reshape_to_size);
   define("view_as", "self other", reshape_as);

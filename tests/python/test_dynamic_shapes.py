@@ -1,3 +1,6 @@
+import collections
+import dataclasses
+
 import pytest
 import torch
 from support import BASE_TIER, CPU, GPU, assert_matches, randomize, save
@@ -103,3 +106,56 @@ def test_an_empty_batch(options):
     for batch in (2, 0, 1):
         x = torch.randn(batch, 2, 4)
         assert_matches(model(x), module(x))
+
+
+@pytest.mark.parametrize("squeeze", [torch.squeeze, lambda x: x.squeeze((0, 2))])
+def test_squeezing_a_size_that_was_not_1_at_export_is_refused(squeeze):
+    path = save(squeeze, (torch.ones(4, 8, 1),), dynamic_shapes=({0: Dim("n", min=1)},))
+    model = pumice.load(path, **CPU)
+    assert model(torch.ones(2, 8, 1)).shape == (2, 8)
+    with pytest.raises(pumice.Error, match=r"dimension 0 is 1.*aten.squeeze"):
+        model(torch.ones(1, 8, 1))
+
+
+def test_a_size_may_be_made_of_those_of_later_inputs():
+    def function(mask, past, new):
+        return mask * torch.cat([past, new])
+
+    example = torch.ones(7), torch.ones(4), torch.ones(3)
+    model = pumice.load(save(function, example, dynamic_shapes=[{0: Dim.AUTO}] * 3), **CPU)
+    inputs = torch.randn(11), torch.randn(9), torch.randn(2)
+    assert_matches(model(*inputs), function(*inputs))
+    with pytest.raises(pumice.Error, match=r"must be 11, to agree with dimension 0 of .* and dim"):
+        model(torch.ones(10), *inputs[1:])
+
+
+Pair = collections.namedtuple("Pair", "a b")
+torch.utils._pytree._register_namedtuple(Pair, serialized_type_name="tests.dynamic.Pair")
+
+
+@dataclasses.dataclass
+class Fields:
+    a: torch.Tensor
+    b: torch.Tensor
+
+
+torch.export.register_dataclass(Fields, serialized_type_name="tests.dynamic.Fields")
+
+
+@pytest.mark.parametrize("kind", [Pair, Fields])
+def test_guards_on_fields(kind):
+    class Add(nn.Module):
+        def forward(self, p, nested):
+            return p.a + p.b + nested["pairs"][0].b
+
+    def inputs(n):
+        p, q = (kind(torch.randn(n), torch.randn(n)) for _ in range(2))
+        return p, {"pairs": [q]}
+
+    shapes = torch.export.ShapesCollection()
+    example = inputs(4)
+    for leaf in torch.utils._pytree.tree_leaves(example):
+        shapes[leaf] = {0: Dim.AUTO}
+    path = save(Add(), example, dynamic_shapes=shapes.dynamic_shapes(Add(), example))
+    other = inputs(6)
+    assert_matches(pumice.load(path, **CPU)(*other), Add()(*other))

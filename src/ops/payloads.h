@@ -1,0 +1,20 @@
+// Parameters, buffers and constants that are views of one piece of memory.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "ir/value.h"
+
+namespace pumice::ops {
+
+/// Where one of `written` overlaps another of `payloads`, a write shows in several
+/// places. Gives each stretch of memory in which that happens, as one vector.
+std::vector<Array> shared_stretches(const std::vector<Array>& payloads,
+                                    const std::vector<Array>& written);
+
+/// `payload` as a view of `memory`, which has the elements of `stretch`. Nothing, if it lies
+/// elsewhere.
+std::optional<Value> view_within(Value memory, const Array& stretch, const Array& payload);
+
+}  // namespace pumice::ops

@@ -102,6 +102,99 @@ def test_graph_breaks_keep_writes_aliases_and_strides():
     assert len(graphs()) > 1
 
 
+def written_then_viewed(x):
+    x[0] += 1
+    return x * 2, x[1:, x.shape[1] // 2 :]
+
+
+def viewed_then_written(x):
+    rows, columns = (x * 2)[0].expand(3, -1), (x + 1)[:, 1:3]
+    torch._dynamo.graph_break()
+    rows[0] += 1
+    return rows, columns, columns.contiguous().mul_(2)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x * 2, x[:, x.shape[1] // 2 :]),
+        lambda x: (x.sin(), x.t()[-2], x.cos(), *x.chunk(2, 1)),
+        lambda x: ((x * 2)[:, 1:].as_strided((2, 2), (1, 2)), x.as_strided((2,), (1,), 1) * 2),
+        written_then_viewed,
+        viewed_then_written,
+    ],
+    ids=["slice", "several", "as_strided", "written first", "written later"],
+)
+def test_views_have_the_right_elements_and_memory(function):
+    model = compiled(function)
+    for width, margin in [(4, 0), (6, 0), (10, 0), (8, 2), (6, 3)]:
+        ours = torch.randn(3 + margin, width + margin)
+        theirs = ours.clone()
+        results, expected = model(ours[margin:, margin:]), function(theirs[margin:, margin:])
+        assert_matches(results, expected)
+        for whole in (ours, theirs):
+            whole.add_(1)
+        assert_matches(results, expected)
+    assert left_in_pytorch() == []
+
+
+def test_a_view_of_a_buffer_crosses_a_graph_break():
+    class Rotary(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("cos", torch.randn(16, 4))
+
+        def forward(self, x, position):
+            y = x * 2
+            rows = self.cos[position : position + x.shape[0]]
+            y = y.tanh()
+            torch._dynamo.graph_break()
+            return y * rows
+
+    module = Rotary()
+    model = compiled(module)
+    for position, length in [(0, 3), (3, 2), (5, 4), (9, 2)]:
+        x = torch.randn(length, 4)
+        assert_matches(model(x, position), module(x, position))
+    assert {graph["parts"] for graph in graphs()} == {1}
+
+
+def plain_assert(x):
+    assert (x > 0).all()
+    return x.log()
+
+
+def assert_with_no_result(x):
+    torch._assert_async(x.min() > 0, "not positive")
+    return x
+
+
+def assert_between_ops_of_pytorch(x):
+    y = torch.fft.fft(x)
+    torch._assert_async(x.min() > 0)
+    return torch.fft.ifft(y).real * 2
+
+
+def check_of_an_item(x):
+    torch._check((x <= 0).sum().item() == 0)
+    return x * 2
+
+
+@pytest.mark.filterwarnings("ignore:some ops stay")
+@pytest.mark.parametrize("options", [GPU, CPU])
+@pytest.mark.parametrize(
+    "function",
+    [plain_assert, assert_with_no_result, assert_between_ops_of_pytorch, check_of_an_item],
+)
+def test_a_failed_assertion_raises(function, options):
+    model, x = compiled(function, options, fullgraph=True), torch.rand(4) + 1
+    for _ in range(2):
+        with pytest.raises(RuntimeError):
+            model(-x)
+        assert_matches(model(x), function(x))
+    assert any(graph["pumice_ops"] for graph in graphs())
+
+
 @pytest.mark.parametrize("shared_with_numpy", [False, True])
 def test_weights_changed_after_compiling(shared_with_numpy):
     module = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Linear(4, 2)).eval()

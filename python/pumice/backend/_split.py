@@ -10,8 +10,9 @@ from pumice import _core
 from pumice._core import Error
 from pumice._model import Option
 from pumice.backend._part import Part, is_work, unsupported_ops
-from pumice.backend._pt2 import hint_of, obstacle_in, target_of
+from pumice.backend._pt2 import obstacle_in, target_of
 from pumice.backend._report import GraphReport
+from pumice.backend._views import is_view, postpone, views_that_must_alias
 
 # For each node that stays in PyTorch, the reason; empty where nothing is lost by that.
 Reasons = dict[Any, str]
@@ -32,7 +33,9 @@ def split(module: Any, weights: set[int], options: dict[str, Option], report: Gr
         if target_of(node) == "prims.convert_element_type.default":
             node.target, node.kwargs = torch.ops.aten._to_copy.default, {"dtype": node.args[1]}
             node.args = node.args[:1]
-    reasons = dict.fromkeys(_views_that_must_alias(graph), "")
+    views = views_that_must_alias(graph)
+    postpone(graph, views)
+    reasons = dict.fromkeys(views, "")
     for node in _calls(graph):
         if node not in reasons and (reason := _obstacle(node)):
             reasons[node] = reason
@@ -85,44 +88,12 @@ def _obstacle(node: Any) -> str | None:
     return obstacle_in([other.meta.get("val") for other in (node, *node.all_input_nodes)])
 
 
-def _is_view(node: Any) -> bool:
-    if node.target is operator.getitem:
-        return _is_view(node.args[0])
-    return getattr(node.target, "is_view", False) or target_of(node) == "aten._unsafe_view.default"
-
-
-def _views_that_must_alias(graph: Any) -> set[Any]:
-    """Pumice's results are copies. That shows where results of the graph share their memory, and
-    where an op reaches into the memory around its input."""
-    *_, output = graph.nodes
-    by_storage: dict[Any, list[Any]] = {}
-    for node in output.all_input_nodes:
-        if isinstance(value := node.meta.get("val"), torch.Tensor) and not obstacle_in(value):
-            by_storage.setdefault(value.untyped_storage(), []).append(node)
-    pending = [node for nodes in by_storage.values() if len(nodes) > 1 for node in nodes]
-    for node in _calls(graph):
-        if "as_strided" in target_of(node) and not _fills_storage(node.args[0].meta["val"]):
-            pending.append(node)
-    views = set()
-    while pending:
-        node = pending.pop()
-        if node not in views and (_is_view(node) or "as_strided" in target_of(node)):
-            views.add(node)
-            pending.append(node.args[0])
-    return views
-
-
-def _fills_storage(value: Any) -> bool:
-    own = hint_of(value.numel()) or 0
-    return bool(own * value.element_size() == hint_of(value.untyped_storage().nbytes()))
-
-
 def _runs(nodes: list[Any], reasons: Reasons) -> list[list[Any]]:
     def is_ours(node: Any) -> bool:
         return is_ours(node.args[0]) if node.target is operator.getitem else node not in reasons
 
     runs = [list(run) for ours, run in itertools.groupby(nodes, is_ours) if ours]
-    return [run for run in runs if any(is_work(node) and not _is_view(node) for node in run)]
+    return [run for run in runs if any(is_work(node) and not is_view(node) for node in run)]
 
 
 def _refusals(run: list[Any], symbols: dict[Any, Any]) -> Reasons:

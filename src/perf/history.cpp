@@ -42,11 +42,31 @@ File open_history(const std::filesystem::path& path) {
   return file;
 }
 
+using Setup = std::map<std::string, std::string>;
+
+// What makes runs of one model on one device unlike. All of the options and of the build count but
+// what is excepted here, so that one that is added later does too.
+Setup setup_of(const Json& run, const Json& model) {
+  Setup setup;
+  const Json options = model.value("options", Json::object());
+  for (const auto& [name, values] : options.items())
+    setup[name] = fmt::to_string(fmt::join(values.get<std::vector<std::string>>(), ","));
+  const Json build = run.value("build", Json::object());
+  for (const auto& [name, value] : build.items())
+    setup["build." + name] = value.is_string() ? value.get<std::string>() : value.dump();
+  // The device is known by its name, and the rest is what a history is meant to follow.
+  for (const char* name : {"device", "build.version", "build.commit", "build.compiler"})
+    setup.erase(name);
+  setup["file.type"] = std::filesystem::path(model.value("file", "")).extension().string();
+  if (model.contains("batch")) setup["batch"] = model["batch"].dump();
+  return setup;
+}
+
 class TrendReader {
  public:
   void add_run(const Json& run) {
-    std::vector<std::pair<Json, Json>>
-        points;  // all read first, since a fault skips the whole line
+    // All are read first, since a fault skips the whole line.
+    std::vector<std::tuple<Json, Setup, Json>> points;
     for (const Json& model : run.at("models")) {
       if (has_failed(model)) continue;
       Json point{{"date", run.at("date").get<std::string>()},
@@ -59,10 +79,10 @@ class TrendReader {
                                {"architecture", model.at("architecture").get<std::string>()},
                                {"device", model.at("device").at("name").get<std::string>()},
                                {"margin", model.at("margin").get<double>()}},
-                          point);
+                          setup_of(run, model), point);
     }
-    for (const auto& [heading, point] : points) {
-      Json& series = series_[{heading["name"], heading["architecture"], heading["device"]}];
+    for (const auto& [heading, setup, point] : points) {
+      Json& series = series_[{heading["name"], heading["architecture"], heading["device"]}][setup];
       series.update(heading);
       series["runs"].push_back(point);
     }
@@ -70,14 +90,30 @@ class TrendReader {
 
   Json finish() {
     Json all = Json::array();
-    for (auto& [key, series] : series_) {
-      series["changes"] = changes_in(series["runs"], series["margin"]);
-      all.push_back(series);
+    for (auto& [subject, by_setup] : series_) {
+      for (auto& [setup, series] : by_setup) {
+        series["setup"] = setup;
+        series["variant"] = variant_of(setup, by_setup);
+        series["changes"] = changes_in(series["runs"], series["margin"]);
+        all.push_back(series);
+      }
     }
     return all;
   }
 
  private:
+  // The part of a setup that tells it from the others.
+  static std::string variant_of(const Setup& setup, const std::map<Setup, Json>& all) {
+    std::vector<std::string> words;
+    for (const auto& entry : setup) {
+      const auto shares = [&](const auto& other) {
+        return std::ranges::count(other.first, entry) != 0;
+      };
+      if (!std::ranges::all_of(all, shares)) words.push_back(entry.first + "=" + entry.second);
+    }
+    return fmt::to_string(fmt::join(words, " "));
+  }
+
   static Json changes_in(const Json& runs, double margin) {
     Json changes = Json::array();
     const auto add = [&](size_t run, const char* metric, const Json& before, const Json& after) {
@@ -105,7 +141,7 @@ class TrendReader {
     return changes;
   }
 
-  std::map<std::array<std::string, 3>, Json> series_;
+  std::map<std::array<std::string, 3>, std::map<Setup, Json>> series_;
 };
 
 }  // namespace
@@ -155,9 +191,11 @@ std::string trend_text(const Json& trend) {
   std::string text;
   for (const Json& series : trend["series"]) {
     const Json& runs = series["runs"];
-    text += reports::printable(fmt::format(
-        "{} ({}): {} run{}{}", label_of(series), series["device"].get<std::string>(), runs.size(),
-        runs.size() == 1 ? "" : "s", series["changes"].empty() ? ", no change" : ""));
+    const auto variant = series["variant"].get<std::string>();
+    text += reports::printable(
+        fmt::format("{} ({}){}: {} run{}{}", label_of(series), series["device"].get<std::string>(),
+                    variant.empty() ? "" : " with " + variant, runs.size(),
+                    runs.size() == 1 ? "" : "s", series["changes"].empty() ? ", no change" : ""));
     std::vector<reports::Row> rows;
     for (const Json& change : series["changes"]) {
       const Json& run = runs[change["run"].get<size_t>()];

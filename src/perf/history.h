@@ -11,7 +11,7 @@ void prepare_history(const std::filesystem::path& path);
 /// Never touches earlier lines, so a kill can only cut this one short, and readers skip that.
 void append_to_history(const std::filesystem::path& path, const Json& results);
 
-/// A series for each model and device, with its change points.
+/// A series for each model, device and setup, with its change points.
 Json read_trend(const std::filesystem::path& path);
 std::string trend_text(const Json& trend);
 std::string trend_page(const Json& trend);

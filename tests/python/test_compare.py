@@ -169,6 +169,27 @@ def test_a_history_survives_a_line_cut_anywhere(write, tmp_path):
     assert results.read_text() == before
 
 
+def test_unlike_runs_are_series_of_their_own(tmp_path):
+    run = json.loads((STORED / "history_1.jsonl").read_text())
+    first = run["models"][0]
+    unlike = {
+        "precision=fp16": {"options": {"precision": ["fp16"]}},
+        "of_a_later_release=a,b": {"options": {"of_a_later_release": ["a", "b"]}},
+        "batch=64": {"batch": 64},
+        "file.type=.pte": {"file": "digits.pte"},
+    }
+    like = {"options": {"device": ["0"]}, "file": "elsewhere/digits.pt2"}
+    runs = [{**run, "models": [{**first, **change}]} for change in [{}, like, *unlike.values()]]
+    runs.append({**run, "build": {**run["build"], "type": "Debug"}})
+    runs.append({**run, "build": {**run["build"], "commit": "next", "version": "9"}})
+    (tmp_path / "history").write_text("".join(json.dumps(run) + "\n" for run in runs * 2))
+    series = command_json("history", tmp_path / "history")["series"]
+    assert sorted(len(one["runs"]) for one in series) == [2] * 5 + [6]
+    for mark in [*unlike, "build.type=Debug"]:
+        assert sum(mark in one["variant"].split() for one in series) == 1
+    assert "precision=fp16: 2 runs" in command("history", tmp_path / "history").stdout
+
+
 def test_the_trend_marks_change_points(tmp_path):
     generator, name = random.Random(0), "</script><b>"
     run = json.loads((STORED / "history_1.jsonl").read_text())

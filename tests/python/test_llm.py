@@ -118,6 +118,16 @@ def test_a_module_exports_in_its_own_dtype_and_with_its_own_paths():
 LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.5] * 4, "long_factor": [4.0] * 4}
 
 
+def gemma(rope, **sizes):
+    """It has rotary embeddings of their own for each type of layer."""
+    return hf.Gemma3TextConfig(
+        **{**SIZES, "head_dim": 8, **sizes},
+        layer_types=["sliding_attention", "full_attention"],
+        sliding_window=6,
+        rope_parameters={"sliding_attention": {"rope_type": "default"}, "full_attention": rope},
+    )
+
+
 @pytest.mark.parametrize(
     "config",
     [
@@ -127,12 +137,19 @@ LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.5] * 4, "long_factor": 
             original_max_position_embeddings=CONTEXT,
             rope_parameters=LONG_ROPE,
         ),
+        gemma({"rope_type": "dynamic", "factor": 2.0}),
     ],
 )
 def test_models_whose_code_branches_on_the_position(config):
     module, path = randomize(hf.AutoModelForCausalLM.from_config(config)), new_path()
     llm.export(module, path, context_length=CONTEXT)
     assert_decodes_as(module, pumice.load(path, **CPU))
+
+
+def test_long_rope_in_any_type_of_layer_bounds_the_context():
+    rope = {**LONG_ROPE, "original_max_position_embeddings": CONTEXT // 2}
+    with pytest.raises(pumice.Error, match=f"only {CONTEXT // 2} positions"):
+        llm.export(hf.Gemma3ForCausalLM(gemma(rope)), new_path(), context_length=CONTEXT)
 
 
 def test_a_model_that_a_static_cache_would_break_is_refused():

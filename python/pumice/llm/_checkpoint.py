@@ -37,8 +37,16 @@ def fitting_context_length(config: Any, wanted: int | None) -> int:
     config = config.get_text_config()
     most: int | None = getattr(config, "max_position_embeddings", None)
     rotary = getattr(config, "rope_parameters", None) or {}
-    if rotary.get("rope_type") == "longrope":  # Beyond this, what is cached would have to change.
-        most = rotary["original_max_position_embeddings"]
+    # There is one set of parameters, or one for each type of layer. Beyond LongRoPE's first length,
+    # what is cached would have to change.
+    most = min(
+        (
+            own["original_max_position_embeddings"]
+            for own in (rotary, *rotary.values())
+            if isinstance(own, dict) and own.get("rope_type") == "longrope"
+        ),
+        default=most,
+    )
     if wanted is None:
         return min(most or DEFAULT_CONTEXT_LENGTH, DEFAULT_CONTEXT_LENGTH)
     require_count("context_length", wanted, least=2)

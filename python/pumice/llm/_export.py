@@ -91,11 +91,17 @@ class Decoder(torch.nn.Module):  # type: ignore[misc]
 @contextlib.contextmanager
 def _fixed_frequencies(model: Any) -> Iterator[None]:
     """Some rotary embeddings change theirs at a length that the cache is never allowed to pass."""
+
+    def fixed(kind: Any) -> Any:
+        if isinstance(kind, dict):  # by type of layer
+            return {layer: fixed(own) for layer, own in kind.items()}
+        return "default" if kind in ("dynamic", "longrope") else kind
+
     with contextlib.ExitStack() as undo:
         for module in model.modules():
-            if getattr(module, "rope_type", None) in ("dynamic", "longrope"):
-                undo.callback(setattr, module, "rope_type", module.rope_type)
-                module.rope_type = "default"
+            if (kind := getattr(module, "rope_type", None)) != fixed(kind):
+                undo.callback(setattr, module, "rope_type", kind)
+                module.rope_type = fixed(kind)
         yield
 
 

@@ -109,8 +109,7 @@ def written_then_viewed(x):
 
 def viewed_then_written(x):
     rows, columns = (x * 2)[0].expand(3, -1), (x + 1)[:, 1:3]
-    torch._dynamo.graph_break()
-    rows[0] += 1
+    torch.compiler.disable(lambda: rows[0].add_(1))()
     return rows, columns, columns.contiguous().mul_(2)
 
 
@@ -159,9 +158,9 @@ def test_a_view_of_a_buffer_crosses_a_graph_break():
     assert {graph["parts"] for graph in graphs()} == {1}
 
 
-def plain_assert(x):
-    assert (x > 0).all()
-    return x.log()
+# In this file's own functions, pytest would rewrite the statement.
+PLAIN = {}
+exec("def plain_assert(x):\n  assert (x > 0).all()\n  return x.log()", PLAIN)
 
 
 def assert_with_no_result(x):
@@ -184,12 +183,12 @@ def check_of_an_item(x):
 @pytest.mark.parametrize("options", [GPU, CPU])
 @pytest.mark.parametrize(
     "function",
-    [plain_assert, assert_with_no_result, assert_between_ops_of_pytorch, check_of_an_item],
+    [PLAIN["plain_assert"], assert_with_no_result, assert_between_ops_of_pytorch, check_of_an_item],
 )
 def test_a_failed_assertion_raises(function, options):
     model, x = compiled(function, options, fullgraph=True), torch.rand(4) + 1
     for _ in range(2):
-        with pytest.raises(RuntimeError):
+        with pytest.raises(RuntimeError, match=r"(?i)assert|positive|nonzero"):
             model(-x)
         assert_matches(model(x), function(x))
     assert any(graph["pumice_ops"] for graph in graphs())

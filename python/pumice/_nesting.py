@@ -64,6 +64,12 @@ def _nest(leaves: Iterator[Any], tree: Tree) -> Any:
     return (dict if is_plain else Record)(zip(tree["keys"], items, strict=True))
 
 
+def _decoded(leaf: Any) -> Any:
+    """A float that is not finite is saved as text, with a mark that tells it from a string."""
+    is_real = isinstance(leaf, dict) and leaf.get("is_real")
+    return {"value": float(leaf["value"])} if is_real else leaf
+
+
 class CallingConvention:
     def __init__(self, document: str) -> None:
         described = json.loads(document)
@@ -73,8 +79,8 @@ class CallingConvention:
         self._names: list[str] = [*names[:count], *keyword["keys"]]
         self._trees: list[Tree] = positional["children"] + keyword["children"]
         # For each leaf, None if it is a tensor, or else the value that was frozen in.
-        self._inputs: list[Any] = described["inputs"]
-        self._outputs: list[Any] = described["outputs"]
+        self._inputs: list[Any] = [_decoded(leaf) for leaf in described["inputs"]]
+        self._outputs: list[Any] = [_decoded(leaf) for leaf in described["outputs"]]
         self._results: Tree = described["results"]
         self._is_flat = not any(self._trees) and not any(self._inputs)
         self.rebuild: Callable[[list[Any]], Any] | None = None
@@ -118,5 +124,4 @@ class CallingConvention:
 
 
 def _is_same(value: Any, saved: Any) -> bool:
-    # Floats that are not finite are saved as their JSON spelling.
-    return bool(value == saved) or (isinstance(value, float) and json.dumps(value) == saved)
+    return bool(value == saved or (value != value and saved != saved))  # NaN equals nothing.

@@ -1,6 +1,7 @@
 import collections
 import copy
 import dataclasses
+import math
 import multiprocessing
 import operator
 import os
@@ -59,6 +60,17 @@ def test_arrays_of_any_layout_and_results_that_own_their_memory(options):
         model("text")
     del model
     np.testing.assert_array_equal(first[0], x * 2)
+
+
+def test_constants_that_are_not_finite():
+    constants = (-math.inf, math.inf, math.nan, 1.0, "-Infinity", "NaN")
+    x = torch.ones(2)
+    results = tuple(c for c in constants if c == c)  # PyTorch cannot export NaN as a result.
+    model = pumice.load(save(lambda x, *_: (x.sum(), *results), (x, *constants)), **CPU)
+    assert repr(model(x, *constants)[1:]) == repr(results)
+    for position, wrong in [(0, "-Infinity"), (2, 0.0), (4, -math.inf), (5, math.nan)]:
+        with pytest.raises(pumice.Error, match="was fixed at"):
+            model(x, *constants[:position], wrong, *constants[position + 1 :])
 
 
 def test_bfloat16():

@@ -2,6 +2,7 @@
 #include "formats/description.h"
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "formats/pte/method.h"
@@ -48,7 +49,11 @@ bool is_call_tree(const Json& tree) {
 Json frozen(const Argument& argument) {
   if (const auto* flag = argument.as<bool>()) return {{"value", *flag}};
   if (const auto* integer = argument.as<int64_t>()) return {{"value", *integer}};
-  if (const auto* real = argument.as<double>()) return {{"value", *real}};
+  if (const auto* real = argument.as<double>()) {
+    // JSON has no numbers that are not finite.
+    const Json value = std::isfinite(*real) ? Json(*real) : Json(fmt::to_string(*real));
+    return {{"value", value}, {"is_real", true}};
+  }
   if (const auto* text = argument.as<std::string>()) return {{"value", *text}};
   return {{"value", nullptr}};
 }

@@ -11,19 +11,23 @@
 namespace pumice::ops {
 namespace {
 
+// The largest double stands for no limit.
+Value clamp_result(const Call& call, Value x) {
+  const auto limit = [&](std::string_view name) {
+    const auto* real = call[name].as<double>();
+    return real && std::abs(*real) >= std::numeric_limits<float>::max() ? Bound() : call[name];
+  };
+  if (limit("min").as<std::monostate>() && limit("max").as<std::monostate>()) return x;
+  return invoke(call.graph, "clamp", {{x}, limit("min"), limit("max")})[0];
+}
+
 Value convolve_and_clamp(const Call& call) {
   std::vector<Bound> arguments;
   for (const char* name : {"input", "weight", "bias", "stride", "padding", "dilation", "transposed",
                            "output_padding", "groups"}) {
     arguments.push_back(call[name]);
   }
-  Value x = invoke(call.graph, "convolution", arguments)[0];
-  // The largest double stands for no limit.
-  const auto limits = [&](std::string_view name) {
-    return call.given(name) && std::abs(call.real(name)) < std::numeric_limits<float>::max();
-  };
-  if (limits("min")) x = maximum(x, call.real("min"));
-  return limits("max") ? minimum(x, call.real("max")) : x;
+  return clamp_result(call, invoke(call.graph, "convolution", arguments)[0]);
 }
 
 Value rms_norm(const Call& call) {
@@ -254,6 +258,13 @@ void define_vulkan_ops(Table& table) {
   table.define(":et_vk.conv_with_clamp.default",
                "input weight bias stride padding dilation transposed output_padding groups min max",
                convolve_and_clamp);
+  for (const char* name : {"add", "sub", "mul", "div"}) {
+    table.define(fmt::format(":et_vk.binary_{}_with_clamp.default", name), "input other min max",
+                 [op = fmt::format("{}.Tensor", name)](C call) {
+                   return clamp_result(call,
+                                       invoke(call.graph, op, {call["input"], call["other"]})[0]);
+                 });
+  }
   table.define(":et_vk.rms_norm.default", "x weight eps", rms_norm);
   table.define(":et_vk.grid_priors.default", "self stride offset", grid_priors);
   table.define(":et_vk.select_as_symint.default", "self dim index",
@@ -311,6 +322,7 @@ void define_llama_ops(Table& table) {
 void define_executorch(Table& table) {
   define_vulkan_ops(table);
   define_llama_ops(table);
+  define_executorch_numbers(table);
   // What the reader makes of `item()`, and of a slice that starts there.
   table.define(":executorch.position.default", "self dim=None index=None", [](const Call& call) {
     Value element = element_of(call);

@@ -5,23 +5,20 @@ It needs `pip install executorch`; the tests that read the files do not. Names c
 
 import copy
 import logging
+import math
 import shutil
 import sys
-from pathlib import Path
 
 import coremltools
-import numpy as np
 import torch
 from executorch.backends.apple.coreml.compiler import CoreMLBackend
 from executorch.backends.apple.coreml.compiler.coreml_preprocess import (
     MULTIMETHOD_WEIGHT_SHARING_STRATEGY as Sharing,
 )
 from executorch.backends.apple.coreml.partition import CoreMLPartitioner
-from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPartitioner
 from executorch.backends.vulkan.patterns.rope import RotaryEmbeddingPattern
 from executorch.backends.vulkan.patterns.rope_hf import HfRotaryEmbeddingPattern
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge_transform_and_lower
 from executorch.exir.dialects._ops import ops as edge_ops
 from executorch.exir.passes import MemoryPlanningPass
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
@@ -39,17 +36,12 @@ from modules import (
     LlamaOps,
     Nested,
     QuantizedLinear,
+    Stateful,
     VulkanOps,
 )
 from torch import nn, randn
 from torch.export import Dim
-from torch.utils._pytree import tree_leaves
-
-HERE = Path(__file__).parent
-
-
-def vulkan(blocked=(), **options):
-    return [VulkanPartitioner(options, operator_blocklist=list(blocked))]
+from writing import HERE, case, export, save, vulkan
 
 
 def randomized(module):
@@ -58,43 +50,6 @@ def randomized(module):
         if name.startswith("stem.1") and tensor.is_floating_point():
             tensor.uniform_(0.5, 1.5)
     return module
-
-
-def export(module, args, kwargs=None, dynamic=None):
-    args, kwargs = copy.deepcopy((args, kwargs))
-    module = copy.deepcopy(module).eval().requires_grad_(False)
-    return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic)
-
-
-def save(name, programs, partitioners=(), constant_methods=None, **config):
-    program = to_edge_transform_and_lower(
-        programs,
-        partitioner=list(partitioners),
-        constant_methods=constant_methods,
-        compile_config=EdgeCompileConfig(_check_ir_validity=False),
-    ).to_executorch(ExecutorchBackendConfig(**config))
-    path = HERE / f"{name}.pte"
-    path.parent.mkdir(exist_ok=True)
-    path.write_bytes(program.buffer)
-    program.write_tensor_data_to_file(path.parent)
-
-
-@torch.no_grad()
-def record(name, module, calls):
-    """Saves "CALL input N" and "CALL output N" for calls that follow one another."""
-    module, arrays = copy.deepcopy(module).eval(), {}
-    for number, args in enumerate(calls):
-        for kind, values in (("input", args), ("output", module(*copy.deepcopy(args)))):
-            for position, tensor in enumerate(tree_leaves(values)):
-                arrays[f"{number} {kind} {position}"] = tensor.numpy().copy()
-    np.savez_compressed(HERE / f"{name}.npz", **arrays)
-
-
-def case(name, module, calls, variants, dynamic=None, reference=None):
-    """One file for each of `variants`, which are options of `save` by the file's suffix."""
-    record(name, reference or module, calls)
-    for suffix, options in variants.items():
-        save(f"{name}-{suffix}", export(module, calls[0], dynamic=dynamic), **options)
 
 
 def plain_and_vulkan(**more):
@@ -160,6 +115,75 @@ def buffers():
     case("cache", Cache(), calls, plain_and_vulkan())
 
 
+def lookalikes():
+    """Buffers that a partition does not tell from its constants, or from one another."""
+
+    def scaled(state, x):
+        return state.ones.add_(x * state.zeros + x) * 2
+
+    def as_weight(state, x):
+        y = nn.functional.linear(x + state.zeros, state.ones)
+        state.ones.copy_(x.sin())
+        return y
+
+    def coupled(state, x):
+        ones, zeros = state.zeros + x, state.ones + state.zeros
+        state.ones.copy_(ones)
+        state.zeros.copy_(zeros)
+        return ones * zeros
+
+    for step in (scaled, as_weight, coupled):
+        save(f"refused/buffer_{step.__name__}", export(Stateful(step), (randn(4, 4),)), vulkan())
+
+    def delayed(state, x):
+        y = x + state.ones
+        state.ones.copy_(x.sin())
+        return y
+
+    calls = [(randn(4, 4),) for _ in range(3)]
+    case("delayed", Stateful(delayed), calls, {"vulkan": {"partitioners": vulkan()}})
+
+
+def merged():
+    def twice(x):
+        y = x.sin()
+        return y, y.clone()
+
+    def among_others(x):
+        y, mean = x.cumsum(0).sin(), x.mean(0, keepdim=True).cos()
+        return y, mean, y.clone(), mean.clone(), (y * x).view(-1)
+
+    def unknown(x):
+        y = x.sin()
+        return y, x.cos(), y.clone()
+
+    calls = [(randn(2, 4),)]
+    case("twice", Function(twice), calls, {"vulkan": {"partitioners": vulkan()}})
+    case("merged", Function(among_others), calls, {"vulkan": {"partitioners": vulkan()}})
+    save("refused/merged", export(Function(unknown), calls[0]), vulkan())
+    view = Stateful(lambda state, x: x + state.ones)
+    view.ones = randn(3, 4)[1]
+    save("refused/view", export(view, calls[0]), vulkan())
+
+
+def numbers():
+    def of_sizes(x):
+        n = x.shape[0]
+        return (
+            x[: round(n / 2)] * 2,
+            x[: math.ceil(n / 4)] * 2,
+            x * torch.sym_ite(n > 5, n, 2 * n),
+            x + round(-n / 2),
+        )
+
+    calls = [(randn(size, 2),) for size in (8, 4, 5, 6, 7, 9, 12)]
+    sizes = (({0: Dim.DYNAMIC(min=4, max=12)},),)
+    case("numbers", Function(of_sizes), calls, {"plain": {}}, sizes)
+    constants = {"get_floor": -math.inf, "get_name": "-inf"}
+    program = export(Function(lambda x, fill: x * 2), (randn(2), -math.inf))
+    save("signatures/infinite", program, constant_methods=constants)
+
+
 def decoders():
     calls = [
         (torch.randint(20, (1, length)), torch.tensor([start]))
@@ -216,7 +240,10 @@ def coreml():
     save("coreml/shared", programs, [CoreMLPartitioner(compile_specs=specs)])
 
 
-GROUPS = [convnet, dynamic, assorted, buffers, decoders, own_ops, methods, refusals, coreml]
+GROUPS = [
+    convnet, dynamic, assorted, buffers, lookalikes, merged, numbers, decoders, own_ops, methods,
+    refusals, coreml,
+]  # fmt: skip
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)

@@ -115,6 +115,48 @@ class Leaky(nn.Module):
         return self.level * 2
 
 
+class Stateful(nn.Module):
+    """Two buffers of one type, of which `step` may write to either."""
+
+    def __init__(self, step):
+        super().__init__()
+        self.step = step
+        self.register_buffer("ones", torch.ones(4, 4))
+        self.register_buffer("zeros", torch.zeros(4, 4))
+
+    def forward(self, x):
+        return self.step(self, x)
+
+
+class Clamped(nn.Module):
+    """Arithmetic and a clamp, which ExecuTorch 1.0 makes one op of."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2d(2, 2, 3, padding=1)
+
+    def forward(self, x, y):
+        return (
+            F.relu(self.conv(x) + x),
+            F.hardtanh(x - y, -0.5, 0.25),
+            (x * y).clamp(max=0.5),
+            F.relu6(x / y),
+        )
+
+
+class Lookup(nn.Module):
+    """ExecuTorch 0.7 saves an int64 constant under the label of int32."""
+
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(8, 4)
+        self.register_buffer("wide", torch.tensor([5, 1, 7, 2]))
+        self.register_buffer("narrow", torch.tensor([3, 6, 1, 4], dtype=torch.int32))
+
+    def forward(self, x):
+        return x + self.table(self.wide) * self.table(self.narrow)
+
+
 class QuantizedLinear(nn.Module):
     def __init__(self):
         super().__init__()

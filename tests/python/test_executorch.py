@@ -1,6 +1,10 @@
 """ExecuTorch's files. tests/pte/make_files.py wrote them, with what eager PyTorch gives."""
 
+import math
+import os
+import pickle
 import random
+import resource
 import shutil
 from collections import defaultdict
 from pathlib import Path
@@ -121,6 +125,16 @@ def test_methods(tmp_path):
     assert "halve" in command("run", path, method="third", status=2, **CPU).stderr
 
 
+def test_constants_that_are_not_finite():
+    path, x = FILES / "signatures/infinite.pte", torch.randn(2)
+    model = pumice.load(path, **CPU)
+    assert_matches(model(x, -math.inf), x * 2)
+    with pytest.raises(pumice.Error, match="fixed at -inf"):
+        model(x, "-inf")
+    assert pumice.load(path, method="get_floor", **CPU)() == -math.inf
+    assert pumice.load(path, method="get_name", **CPU)() == "-inf"
+
+
 def test_a_pte_is_known_by_its_content(tmp_path):
     path = shutil.copy(FILES / "convnet-split.pte", tmp_path / "model.pt2")
     assert command_json("check", path, **GPU)["passed"]
@@ -133,6 +147,45 @@ def test_weights_are_found_beside_it(file, tmp_path):
     done = command("plan", alone, status=2, **TARGET)
     assert "from a .ptd file, and none beside it" in done.stderr
     assert "In the file, forward has" in done.stdout
+
+
+@pytest.fixture
+def external(tmp_path):
+    return shutil.copytree(FILES / "external", tmp_path / "external")
+
+
+def test_an_overwritten_weights_file_is_an_error_for_the_models_that_use_it(external):
+    kernels, vulkan = (pumice.load(external / f"{n}.pte", **CPU) for n in ("kernels", "vulkan"))
+    (external / "_default_external_constant.ptd").write_bytes(b"")
+    for use in (lambda: replay(kernels, "convnet"), lambda: pickle.dumps(kernels)):
+        with pytest.raises(pumice.Error, match=r"constant\.ptd was overwritten after it was"):
+            use()
+    replay(vulkan, "convnet")
+
+
+@pytest.mark.parametrize(("file", "count"), [("kernels", 1), ("vulkan", 3)])
+def test_a_pickle_has_the_weights_files_that_are_used(file, count, external):
+    model = pumice.load(external / f"{file}.pte", **CPU)
+    shutil.rmtree(external)
+    assert len(model.__getstate__()["weights_files"]) == count
+    for _ in range(2):
+        model = pickle.loads(pickle.dumps(model))
+        replay(model, "convnet")
+
+
+def test_files_are_copied_when_few_more_may_be_opened(external):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    held = [os.open(os.devnull, os.O_RDONLY) for _ in range(16)]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (held[-1] + 16, limits[1]))
+    try:
+        models = [pumice.load(external / "vulkan.pte", **CPU) for _ in range(8)]
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        for descriptor in held:
+            os.close(descriptor)
+    for path in external.iterdir():
+        path.write_bytes(b"")
+    replay(models[-1], "convnet")
 
 
 def test_another_models_weights_are_not_taken_by_mistake(tmp_path):
@@ -156,6 +209,11 @@ def test_another_models_weights_are_not_taken_by_mistake(tmp_path):
         ("coreml/split.pte", "CoreMLBackend.*only the Core ML runtime.*VulkanPartitioner"),
         ("refused/quantized.pte", "(int8pack|quantize).*without quantising"),
         ("refused/ambiguous_buffer.pte", "alias_buffer_mutations"),
+        ("refused/buffer_scaled.pte", r"shape \[4, 4\].*which of its 2 constants"),
+        ("refused/buffer_as_weight.pte", "alias_buffer_mutations"),
+        ("refused/buffer_coupled.pte", "alias_buffer_mutations"),
+        ("refused/merged.pte", "merged results that are equal"),
+        ("refused/view.pte", "views of larger tensors"),
         ("refused/loop.pte", "`map` or `scan`"),
         ("external/_default_external_constant.ptd", "weights file. Give the .pte"),
     ],

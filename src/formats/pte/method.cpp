@@ -77,7 +77,14 @@ struct Machine {
 class MethodReader {
  public:
   MethodReader(File& file, const schema::Method& method)
-      : file_(file), method_(method), instructions_(instructions_of(method)) {}
+      : file_(file), method_(method), instructions_(instructions_of(method)) {
+    for (const schema::Instruction* instruction : instructions_) {
+      const schema::KernelCall* call = instruction->action_as_KernelCall();
+      if (call &&
+          name_of(item_of(method.kernels(), call->kernel(), "kernel")->name()) == "aten::copy_")
+        buffers_.insert(item_of(call->arguments(), 0, "argument"));
+    }
+  }
 
   SourceProgram read() && {
     const Signature signature(method_);
@@ -347,12 +354,58 @@ class MethodReader {
     builder_.location.clear();
   }
 
+  bool has_content(int64_t index) const {
+    const schema::Tensor* tensor = tensor_at(index);
+    return machine_.values.contains(index) || frozen_inputs_.contains(index) ||
+           buffers_.contains(index) || (tensor && (tensor->data() != 0 || tensor->naming()));
+  }
+
+  // A view in another shape may have no instruction, and then looks like memory that is reused.
+  bool may_be_view(int64_t index) const {
+    const std::optional<Address> address = address_of(tensor_at(index));
+    if (!address || !machine_.at.contains(*address)) return false;
+    const TracedTensor* held =
+        builder_.type_of(machine_.memories[machine_.at.at(*address)].content);
+    const TracedTensor own = type_of(*tensor_at(index));
+    return held && held->dtype == own.dtype && held->shape != own.shape &&
+           element_count(held->shape) == element_count(own.shape);
+  }
+
+  // `spare` ends a call's arguments: inputs that the payload has dropped, and then the results.
+  ResultMatch match_outputs(std::span<const int64_t> spare,
+                            const std::vector<ResultType>& outputs) {
+    std::vector<ResultMatch> found;
+    size_t count = 0;
+    while (count < spare.size() && !has_content(spare[spare.size() - count - 1])) ++count;
+    for (size_t tried = count;; --tried) {
+      std::vector<ResultType> results;
+      for (const int64_t index : spare.last(tried)) results.push_back(result_type(index));
+      found = joined(found, match_results(outputs, results, builder_));
+      if (tried <= outputs.size() || !may_be_view(spare[spare.size() - tried])) break;
+    }
+    if (found.empty()) {
+      // A payload has its own bounds on dynamic sizes, and takes some tensors for numbers.
+      if (count > outputs.size()) fail("it is damaged: a Vulkan partition has too few outputs");
+      ResultMatch in_order{outputs.size() - count, std::vector<size_t>(count)};
+      std::iota(in_order.outputs.begin(), in_order.outputs.end(), in_order.updates);
+      return in_order;
+    }
+    if (found.size() > 1) {
+      fail<Refusal>(
+          "a Vulkan partition has merged results that are equal, such as y and y.clone(), and the "
+          "file does not say which. Return that tensor itself each time, or export the model with "
+          "no partitioner");
+    }
+    return found[0];
+  }
+
   void call_vulkan(const schema::Delegate& delegate, const std::vector<int64_t>& indices) {
     VulkanPayload payload(file_, delegate, builder_);
     const std::vector<ResultType> wanted = payload.input_types();
     const int64_t spare = std::ssize(indices) - std::ssize(wanted);
     if (spare < 0) fail("it is damaged: a Vulkan partition is given too few inputs");
-    const int64_t result_count = std::min(spare, payload.output_count());
+    const ResultMatch match = match_outputs(std::span(indices).last(spare), payload.output_types());
+    const int64_t result_count = std::ssize(match.outputs);
 
     // The payload drops inputs that it came not to need, and the call still passes them.
     std::vector<int64_t> given(indices.begin(), indices.end() - result_count);
@@ -361,7 +414,7 @@ class MethodReader {
     for (const int64_t index : given) inputs.push_back(read_operand(index, true));
 
     const size_t write_backs = builder_.write_backs();
-    const Argument::List results = payload.call(inputs, result_count);
+    const Argument::List results = payload.call(inputs, match);
     if (branch_depth_ > 0 && builder_.write_backs() != write_backs) {
       fail<Refusal>("it writes to a buffer inside a branch");
     }
@@ -467,6 +520,7 @@ class MethodReader {
   Machine machine_;
   std::map<Address, Argument> states_;
   std::set<int64_t> frozen_inputs_;
+  std::set<int64_t> buffers_;  // and inputs: the values that are written back to
   int partitions_ = 0;
   int branch_depth_ = 0;
 };

@@ -26,6 +26,7 @@ std::string without_dim_order(const std::string& target) {
 
 std::string python_target(const std::string& function) {
   if (function.starts_with("sym_")) return "torch." + function;
+  if (function == "round") return "builtins.round";
   return (function == "trunc" || function == "ceil" ? "math." : "_operator.") + function;
 }
 

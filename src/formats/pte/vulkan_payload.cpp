@@ -85,10 +85,22 @@ std::vector<int64_t> VulkanPayload::results_of(const vulkan::Call& call) const {
 }
 
 Array VulkanPayload::array_of(const vulkan::Tensor& tensor) {
-  const TracedTensor type = stored_type(tensor);
-  if (element_count(type.shape) == 0) return array_in({}, type);
+  TracedTensor type = stored_type(tensor);
+  const auto count = static_cast<uint64_t>(element_count(type.shape));
+  if (count == 0 || !type.dtype) return array_in({}, type);
   const vulkan::Constant& constant = *item_of(graph_.constants(), tensor.constant(), "constant");
-  return array_in(constant.offset() == UINT64_MAX
+  const bool is_named = constant.offset() == UINT64_MAX;
+  // Before 1.0, which names its constants, int64 was labelled int32 but saved as it was.
+  if (!is_named && type.dtype == DType::Int32 && constant.size() == count * sizeof(int64_t))
+    type.dtype = DType::Int64;
+  if (constant.size() > count * size_of(*type.dtype)) {
+    fail<Refusal>(
+        "a Vulkan partition has a {} constant of shape {} in {} bytes, and the file does not say "
+        "where in them it lies. Clone the weights that are views of larger tensors, and export "
+        "the model again",
+        pumice::name_of(*type.dtype), type.shape, constant.size());
+  }
+  return array_in(is_named
                       ? file_.named(flatbuffers::GetString(constant.key())).bytes
                       : part_of(payload_.constants, constant.offset(), constant.size(), "a weight"),
                   type);
@@ -133,13 +145,10 @@ std::set<int64_t> VulkanPayload::sources_of(int64_t index) {
 }
 
 // Without `alias_buffer_mutations`, a buffer is saved as a constant, and its new value as an output
-// that nothing takes. Which constant goes with which output is not saved, but may follow.
+// that nothing takes. Which constant goes with which output is not saved, and neither their values
+// nor their order tell. So every constant of an update's type must be a buffer.
 std::map<int64_t, int64_t> VulkanPayload::match_buffers(const std::vector<int64_t>& updates) {
-  const auto refuse = [] {
-    fail<Refusal>(
-        "a Vulkan partition updates a buffer, but the file does not say which of its constants "
-        "that is. Export it with VulkanPartitioner({{\"alias_buffer_mutations\": True}})");
-  };
+  if (updates.empty()) return {};
   std::map<std::pair<std::optional<DType>, Extents>, std::array<std::set<int64_t>, 2>> by_type;
   enum Role : uint8_t { kUpdates, kCandidates };
   const auto add = [&](int64_t index, Role role) {
@@ -148,35 +157,28 @@ std::map<int64_t, int64_t> VulkanPayload::match_buffers(const std::vector<int64_
     by_type[{type->dtype, type->shape}].at(role).insert(index);
   };
   for (const int64_t update : updates) add(update, kUpdates);
-  for (const auto& [copy, constant] : prepacked_) add(constant, kCandidates);
+  for (int64_t index = 0; index < count_of(graph_.values()); ++index) {
+    if (constant_at(index) && !written_.contains(index)) add(index, kCandidates);
+  }
 
   std::map<int64_t, int64_t> buffers;
-  for (auto& [type, group] : by_type) {
-    auto& [pending, candidates] = group;
-    if (pending.empty()) continue;
-    // ExecuTorch asks that buffers start with no meaningful value, and weights are rarely zero.
-    if (candidates.size() > pending.size()) {
-      std::erase_if(candidates, [&](int64_t index) {
-        const Array array = array_of(*constant_at(index));
-        return std::any_of(array.data, array.data + array.nbytes(),
-                           [](std::byte part) { return part != std::byte{0}; });
-      });
-    }
-    if (candidates.size() != pending.size()) refuse();
-    // Among several, each is taken to be computed from its own old value.
-    std::map<int64_t, std::set<int64_t>> options;
-    for (const int64_t update : pending) {
-      options[update] = pending.size() == 1 ? candidates : sources_of(update);
-      std::erase_if(options[update],
-                    [&](int64_t index) { return !group[kCandidates].contains(index); });
-    }
-    while (!options.empty()) {
-      const auto settled =
-          std::ranges::find_if(options, [](const auto& entry) { return entry.second.size() == 1; });
-      if (settled == options.end()) refuse();
-      const int64_t buffer = buffers[settled->first] = *settled->second.begin();
-      options.erase(settled);
-      for (auto& [update, remaining] : options) remaining.erase(buffer);
+  for (const auto& [type, group] : by_type) {
+    const std::set<int64_t>& candidates = group[kCandidates];
+    std::set<int64_t> unclaimed = candidates;
+    for (const int64_t update : group[kUpdates]) {
+      // Among several, each must be computed from its own old value, and from none of the others.
+      std::set<int64_t> own = candidates.size() == 1 ? candidates : sources_of(update);
+      std::erase_if(own, [&](int64_t index) { return !candidates.contains(index); });
+      const bool is_moved = constant_at(update) || prepacked_.contains(update);
+      if (candidates.size() != group[kUpdates].size() || is_moved || own.size() != 1 ||
+          unclaimed.erase(*own.begin()) == 0) {
+        fail<Refusal>(
+            "a Vulkan partition updates a buffer of shape {}, but the file does not say which of "
+            "its {} constants of that type it is. Export it with VulkanPartitioner("
+            "{{\"alias_buffer_mutations\": True}}), from ExecuTorch 1.5, or with no partitioner",
+            type.second, candidates.size());
+      }
+      buffers[update] = *own.begin();
     }
   }
   return buffers;
@@ -259,9 +261,9 @@ void VulkanPayload::add_call(const vulkan::Call& call) {
   for (size_t i = 0; i < results.size(); ++i) write(results[i], values[i]);
 }
 
-Argument::List VulkanPayload::call(const Argument::List& inputs, int64_t result_count) {
+Argument::List VulkanPayload::call(const Argument::List& inputs, const ResultMatch& match) {
   const std::vector<int64_t> outputs = items_of(graph_.outputs());
-  const auto first_result = outputs.end() - result_count;
+  const auto first_result = outputs.begin() + static_cast<int64_t>(match.updates);
   find_written_constants();
   const std::map<int64_t, int64_t> buffers = match_buffers({outputs.begin(), first_result});
   for (const auto& [update, buffer] : buffers) written_.insert(buffer);
@@ -276,9 +278,7 @@ Argument::List VulkanPayload::call(const Argument::List& inputs, int64_t result_
   for (const vulkan::Call* call : items_of(graph_.calls())) add_call(*call);
 
   Argument::List results;
-  for (auto output = first_result; output != outputs.end(); ++output) {
-    results.push_back(read(*output));
-  }
+  for (const size_t output : match.outputs) results.push_back(read(outputs[output]));
   std::map<int64_t, Argument> updated;
   for (const auto& [update, buffer] : buffers) updated[buffer] = read(update);
   for (const auto& [buffer, update] : updated) write(buffer, update);

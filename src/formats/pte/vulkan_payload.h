@@ -2,6 +2,7 @@
 
 #include "formats/pte/builder.h"
 #include "formats/pte/file.h"
+#include "formats/pte/results.h"
 #include "schemas/vulkan.h"
 
 namespace pumice::pte {
@@ -16,10 +17,9 @@ class VulkanPayload {
 
   /// The tensors and numbers that go in and come out, as the payload has them.
   std::vector<ResultType> input_types() const { return types_of(items_of(graph_.inputs())); }
-  int64_t output_count() const { return count_of(graph_.outputs()); }
+  std::vector<ResultType> output_types() const { return types_of(items_of(graph_.outputs())); }
 
-  /// Gives the last `result_count` outputs. Those before them are the new values of buffers.
-  Argument::List call(const Argument::List& inputs, int64_t result_count);
+  Argument::List call(const Argument::List& inputs, const ResultMatch& match);
 
  private:
   const vulkan::Value& value(int64_t index) const;

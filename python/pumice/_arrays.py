@@ -1,6 +1,7 @@
 """Conversions between the caller's arrays and those of the engine."""
 
 import sys
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -83,20 +84,58 @@ def as_input(value: Any, name: str) -> Any:
     return array
 
 
-def writable_copy(value: Any) -> Any:
-    """A row-major copy, for an input that the model writes to."""
-    if isinstance(value, Kept):
-        return value  # which the engine refuses
+def _memory_of(value: Any) -> NDArray[Any] | None:
+    """The caller's own elements, for their addresses and flags. None if there are none here."""
     if is_torch(value):
-        return value.clone(memory_format=sys.modules["torch"].contiguous_format)
-    return np.array(value, order="C")
+        if value.device.type != "cpu":
+            return None
+        size = value.element_size()
+        layout = {
+            "version": 3,
+            "data": (value.data_ptr(), False),
+            "typestr": f"|V{size}",
+            "shape": tuple(value.shape),
+            "strides": tuple(size * stride for stride in value.stride()),
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=layout))
+    if isinstance(value, DeviceArray | Kept):
+        return None
+    try:
+        return _as_numpy(value)
+    except (BufferError, RuntimeError, TypeError, ValueError):
+        return None
 
 
-def write_back(original: Any, updated: Any) -> None:
-    if is_torch(original):
-        original.detach().copy_(sys.modules["torch"].as_tensor(updated))
-    elif (array := _as_numpy(original)).flags.writeable:
-        array[...] = updated
+def check_written(given: list[Any], inputs: list[Any], names: list[str], written: int) -> None:
+    """Refuses a call whose writes to an input would be lost, or would be missed by another input.
+
+    `inputs` are what `as_input` made of `given`. The engine checks those that it reads in place.
+    """
+    own = _memory_of(given[written])
+    if own is not None and own.size == 0:
+        return
+    refusal = f"the model writes to its input {names[written]}, which"
+    if own is not None and not own.flags.writeable:
+        raise Error(f"{refusal} is read-only. Pass a copy")
+    for position, (original, passed) in enumerate(zip(given, inputs, strict=True)):
+        if passed is original or isinstance(passed, Kept):
+            continue
+        before, after = _memory_of(original), _memory_of(passed)
+        if before is not None and after is not None and np.may_share_memory(before, after):
+            continue
+        if position == written:
+            raise Error(
+                f"{refusal} cannot be written where it is. Accepted are aligned arrays in host "
+                "memory and native byte order, of bool, uint8, signed integers or floats"
+            )
+        if own is not None and before is not None and np.shares_memory(own, before):
+            raise Error(f"{refusal} shares memory with {names[position]}. Pass a copy")
+
+
+def note_written(value: Any) -> None:
+    """Lets autograd notice, if it has saved the tensor."""
+    if is_torch(value):
+        sys.modules["torch"].autograd.graph.increment_version(value)
 
 
 def as_output(array: NDArray[Any], dtype: str, for_torch: bool) -> Any:

@@ -71,7 +71,7 @@ class _Loaded:
             _arrays.as_input(x, info.name) for x, info in zip(given, self.inputs, strict=True)
         ]
         for position in self.mutated:
-            inputs[position] = _arrays.writable_copy(inputs[position])
+            _arrays.check_written(given, inputs, [info.name for info in self.inputs], position)
         try:
             if keep or _core.Kept in map(type, inputs):
                 outputs = self.session.run_resident(inputs, keep)
@@ -80,7 +80,7 @@ class _Loaded:
         finally:
             _warn_of_notes()
         for position in self.mutated:
-            _arrays.write_back(given[position], inputs[position])
+            _arrays.note_written(given[position])
         pairs = zip(outputs, self.outputs, strict=True)
         if keep:
             return [_arrays.DeviceArray(y, info.dtype) for y, info in pairs]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pumice import _core
+from pumice._assertions import keeping_assertions
 from pumice._core import Error
 from pumice._model import Model, Option, Path, _option_texts
 
@@ -135,13 +136,14 @@ def _save_decomposed(program: Any, path: pathlib.Path) -> None:
     for spec in program.call_spec:
         _name_tuples(spec)
     if _has_subclass_weights(program):
-        program = program.run_decompositions({})  # which splits them into plain tensors
+        # This splits them into plain tensors.
+        program = program.run_decompositions(keeping_assertions())
     lacking = at_first = _save(program, path)
     if not lacking:
         return
     known = {**torch._decomp.decomposition_table, **torch.export.default_decompositions()}
     decomposed = program
-    table: dict[Any, Any] = {}
+    table = keeping_assertions()
     while more := {
         op: rule for op, rule in known.items() if str(op) in lacking - {*map(str, table)}
     }:

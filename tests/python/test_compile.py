@@ -45,6 +45,18 @@ def test_only_the_ops_that_are_lacking_are_decomposed():
         pumice.compile(lambda x: torch.linalg.qr(x)[0], (x,), **CPU)
 
 
+def test_an_assertion_outlasts_decomposing():
+    def function(x):
+        torch._assert_async(x.min() > 0)
+        return torch.linalg.vander(x)
+
+    x = torch.rand(3) + 1
+    model = pumice.compile(function, (x,), **CPU)
+    assert_matches(model(x), function(x))
+    with pytest.raises(pumice.Error, match="assert"):
+        model(-x)
+
+
 Pair = namedtuple("Pair", "low high")
 
 

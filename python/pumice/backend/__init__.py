@@ -12,6 +12,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 
 from pumice import _core
+from pumice._assertions import keeping_assertions
 from pumice._model import Option, _option_texts
 from pumice._warn import callers, warn
 from pumice.backend._report import GraphReport, Report
@@ -87,7 +88,7 @@ class _Backend:
                 inference_compiler=for_inference,
                 fw_compiler=for_training,
                 bw_compiler=lambda graph, _: make_boxed_func(graph),
-                decompositions=_decompositions(),
+                decompositions=_decompositions() | keeping_assertions(),
             )(module, examples)
         return compiled
 

@@ -25,7 +25,9 @@ const Json& held_by(const Json& tagged) {
 
 // A value frozen into the graph, as plain JSON.
 Json frozen_value(const Json& tagged) {
-  return {{"value", tagged.contains("as_none") ? Json() : held_by(tagged)}};
+  // A float that is not finite is saved as text.
+  return {{"value", tagged.contains("as_none") ? Json() : held_by(tagged)},
+          {"is_real", tagged.contains("as_float")}};
 }
 
 void collect_references(const Argument& argument, std::set<std::string>& names) {

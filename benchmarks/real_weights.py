@@ -1,6 +1,7 @@
 """Compares pretrained models from Hugging Face, at full size, with eager PyTorch."""
 
 import argparse
+import itertools
 import sys
 import tempfile
 from pathlib import Path
@@ -8,9 +9,9 @@ from typing import Any
 
 import torch
 import transformers
-from against_pytorch import error_of
 
 import pumice
+from pumice.sweep.comparison import compare
 
 
 def sentence_encoder() -> tuple[Any, tuple[Any, ...]]:
@@ -22,17 +23,50 @@ def sentence_encoder() -> tuple[Any, tuple[Any, ...]]:
     return transformers.AutoModel.from_pretrained(name), (tokens.input_ids, tokens.attention_mask)
 
 
-def speech_encoder() -> tuple[Any, tuple[Any, ...]]:
-    model = transformers.WhisperModel.from_pretrained("openai/whisper-tiny")
-    return model.encoder, (0.3 * torch.randn(1, 80, 3000),)
-
-
 def detector() -> tuple[Any, tuple[Any, ...]]:
     model = transformers.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
     return model, (torch.randn(1, 3, 224, 256),)
 
 
-MODELS = {"minilm": sentence_encoder, "whisper": speech_encoder, "detr": detector}
+def classifier() -> tuple[Any, tuple[Any, ...]]:
+    model = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
+    return model, (torch.randn(1, 3, 224, 224),)
+
+
+class Logits(torch.nn.Module):  # type: ignore[misc]
+    """An encoder and a decoder in one call, with no cache."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, source: Any, target: Any) -> dict[str, Any]:
+        result = self.model(source, decoder_input_ids=target, use_cache=False)
+        return {"logits": result.logits, "encoded": result.encoder_last_hidden_state}
+
+
+def transcriber() -> tuple[Any, tuple[Any, ...]]:
+    model = transformers.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
+    prompt = torch.tensor([[50258, 50259, 50359, 50363, 440, 3727, 37878]])
+    return Logits(model), (0.3 * torch.randn(1, 80, 3000), prompt)
+
+
+def translator() -> tuple[Any, tuple[Any, ...]]:
+    name = "google/flan-t5-small"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    texts = "Translate to German: Pumice floats on water.", "<pad>Bimsstein schwimmt auf Wasser."
+    tokens = tuple(tokenizer(text, return_tensors="pt").input_ids for text in texts)
+    return Logits(transformers.AutoModelForSeq2SeqLM.from_pretrained(name)), tokens
+
+
+MODELS = {
+    "resnet50": classifier,
+    "minilm": sentence_encoder,
+    "flan_t5": translator,
+    "whisper": transcriber,
+    "detr": detector,
+}
+TOLERANCES = {"model": 1e-4, "fp16": 1e-2}
 
 
 def main() -> int:
@@ -41,21 +75,30 @@ def main() -> int:
     parser.add_argument(
         "--devices", nargs="+", default=["cpu", "0"], help="cpu, or an index or name"
     )
+    parser.add_argument("--precisions", nargs="+", choices=TOLERANCES, default=list(TOLERANCES))
     settings = parser.parse_args()
     torch.manual_seed(0)
-    errors = []
+    wrong = 0
     for name in settings.models:
         module, inputs = MODELS[name]()
         with tempfile.TemporaryDirectory() as folder, torch.no_grad():
             path = Path(folder) / "model.pt2"
             torch.export.save(torch.export.export(module.eval(), inputs), path)
             expected = list(module(*inputs).values())
-            for device in settings.devices:
+            for device, precision in itertools.product(settings.devices, settings.precisions):
+                if (device, precision) == ("cpu", "fp16"):
+                    continue  # The CPU back end rounds nothing.
                 units = "cpu_only" if device == "cpu" else "gpu_only"
-                model = pumice.load(path, device=device, compute_units=units)
-                errors.append(error_of(list(model(*inputs).values()), expected))
-                print(f"{name} on {model.device}: error {errors[-1]:.1e}", flush=True)
-    return 0 if all(error <= 1e-4 for error in errors) else 1
+                model = pumice.load(path, device=device, compute_units=units, precision=precision)
+                pairs = zip(model(*inputs).values(), expected, strict=True)
+                found = [compare(y, wanted, TOLERANCES[precision]) for y, wanted in pairs]
+                faults = "".join(f"  WRONG: {fault}" for _, _, fault in found if fault)
+                wrong += bool(faults)
+                error = max(error for error, _, _ in found)
+                print(
+                    f"{name}, {precision}, on {model.device}: error {error:.1e}{faults}", flush=True
+                )
+    return 1 if wrong else 0
 
 
 if __name__ == "__main__":

@@ -53,8 +53,6 @@ std::string Memory::declarations() const {
   for (size_t i = 0; i < kernel_.pushed_offsets.size(); ++i)
     text += fmt::format("  int offset{};\n", i);
   for (const int symbol : kernel_.pushed_symbols) text += fmt::format("  int size{};\n", symbol);
-  for (const int symbol : is_wide ? kernel_.pushed_symbols : std::vector<int>())
-    text += fmt::format("  int high_size{};\n", symbol);
   text += "};\n";
   for (const auto& [binding, bytes] : views_) {
     const Binding& use = kernel_.bindings[binding];
@@ -97,8 +95,8 @@ std::string Emitter::atom(const Atom& atom, int lane) {
 
 std::string Emitter::wide_atom(const Atom& atom, int lane) {
   using enum Atom::Kind;
-  if (atom.kind == Symbol) return fmt::format("uvec2(size{0}, high_size{0})", atom.id);
-  if (atom.kind == Index) return fmt::format("to_int64({})", this->atom(atom, lane));
+  if (atom.kind == Symbol || atom.kind == Index)
+    return fmt::format("to_int64({})", this->atom(atom, lane));
   const std::string a = wide_integer(atom.a, lane);
   if (atom.kind == IsNegative) return fmt::format("uvec2(is_negative({}), 0)", a);
   const char* function = atom.kind == Min ? "op_min" : "op_max";

@@ -15,7 +15,7 @@ class Memory {
   Memory(const Kernel& kernel, const std::vector<Buffer>& buffers, bool is_wide = false)
       : is_wide(is_wide), kernel_(kernel), buffers_(buffers) {}
 
-  /// Whether sizes are pushed, and computed with, in 64 bits.
+  /// Whether arithmetic on sizes is done in 64 bits.
   const bool is_wide;
 
   DType stored_type(BufferId buffer) const { return buffers_[buffer].type.dtype; }

@@ -271,7 +271,7 @@ Shader generate_shader(const Kernel& kernel, const Tile& tile, const std::vector
   const bool is_rows = kernel.kind == Template::Rows;
   const bool in_subgroups = uses_subgroups(kernel, tile, profile);
   Shader shader{.bindings = static_cast<int>(kernel.bindings.size()),
-                .push_constant_bytes = kernel.push_constant_bytes(is_wide),
+                .push_constant_bytes = kernel.push_constant_bytes(),
                 .subgroup_size = in_subgroups ? profile.subgroup_size : 0,
                 .uses_matrix_units = kernel.uses_matrix_units};
   glsl::Memory memory(kernel, buffers, is_wide);

@@ -86,7 +86,8 @@ const Adapter* choose_adapter(const Options& options) {
 }
 
 DeviceProfile profile_for(const Adapter& adapter, const Options& options) {
-  const DeviceProfile profile = vulkan::proven_profile(adapter);
+  const DeviceProfile profile =
+      vulkan::proven_profile(adapter, [&](const std::string& text) { note(options, text); });
   return options.target.empty() ? profile : restrict_to(profile, load_target(options.target));
 }
 

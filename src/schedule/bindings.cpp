@@ -68,10 +68,9 @@ std::vector<BufferId> Kernel::writes() const {
   return distinct(ids);
 }
 
-int Kernel::push_constant_bytes(bool is_wide) const {
+int Kernel::push_constant_bytes() const {
   // One word is for the number of the first workgroup.
-  return 4 *
-         static_cast<int>(1 + pushed_offsets.size() + pushed_symbols.size() * (is_wide ? 2 : 1));
+  return 4 * static_cast<int>(1 + pushed_offsets.size() + pushed_symbols.size());
 }
 
 void bind_tensors(Kernel& kernel, const std::vector<Buffer>& buffers,
@@ -105,7 +104,7 @@ void bind_tensors(Kernel& kernel, const std::vector<Buffer>& buffers,
   }
   for (const Store& store : kernel.stores) collect_symbols(store.offset, symbols);
   kernel.pushed_symbols.assign(symbols.begin(), symbols.end());
-  if (kernel.push_constant_bytes(false) > profile.limits.push_constant_bytes)
+  if (kernel.push_constant_bytes() > profile.limits.push_constant_bytes)
     fail<DoesNotFit>("it needs more push constants than the device has");
   kernel.exact_integers = find_exact_integers(kernel);
 }

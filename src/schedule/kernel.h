@@ -141,8 +141,7 @@ struct Kernel {
   bool runs_at(const Sizes& sizes) const { return condition.evaluate(sizes) != 0; }
   std::vector<BufferId> reads() const;
   std::vector<BufferId> writes() const;
-  /// A size takes two words where its shader computes in 64 bits.
-  int push_constant_bytes(bool is_wide) const;
+  int push_constant_bytes() const;
 };
 
 /// A kernel is beyond what the device or its template can hold, which is nobody's fault.

@@ -141,11 +141,6 @@ Dispatch make_dispatch(const Schedule& schedule, int index, const MemoryPlan& pl
   for (const int symbol : kernel.pushed_symbols)
     dispatch.push_constants.push_back(static_cast<int32_t>(sizes.at(symbol)));
   dispatch.is_wide = needs_wide_integers(kernel, sizes);
-  if (!dispatch.is_wide) return dispatch;
-  if (kernel.push_constant_bytes(true) > profile.limits.push_constant_bytes)
-    fail<DoesNotFit>("it needs more push constants than the device has");
-  for (const int symbol : kernel.pushed_symbols)
-    dispatch.push_constants.push_back(static_cast<int32_t>(sizes.at(symbol) >> 32));
   return dispatch;
 }
 

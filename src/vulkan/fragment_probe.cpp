@@ -87,7 +87,8 @@ constexpr auto kSelfTests = std::to_array<SelfTest>({
 
 }  // namespace
 
-DeviceProfile proven_profile(const Adapter& adapter) {
+DeviceProfile proven_profile(const Adapter& adapter,
+                             const std::function<void(const std::string&)>& warn) {
   static std::map<std::pair<const Adapter*, const SelfTest*>, bool> verdicts;
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
@@ -100,8 +101,9 @@ DeviceProfile proven_profile(const Adapter& adapter) {
       if (verdicts.at(key)) continue;
       profile.notes.push_back(fmt::format("{} is off: {}", test.name, test.failure));
     } catch (const Error& error) {
-      profile.notes.push_back(
-          fmt::format("{} is off: its test failed: {}", test.name, error.what()));
+      profile.notes.push_back(fmt::format(
+          "{} is off, because of a fault in Pumice or the driver: {}", test.name, error.what()));
+      warn(profile.notes.back());
     }
     profile.features.*test.feature = false;
   }

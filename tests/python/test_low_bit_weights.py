@@ -121,3 +121,13 @@ def test_one_row_multiplies_the_codes_themselves(bits, tmp_path):
     path = save(nn.Linear(256, 64), (torch.randn(1, 256),))
     command("plan", path, "--shaders", tmp_path, weights=f"int{bits}", target="nvidia-hopper")
     assert f"#define CODE_BITS {bits}\n" in (tmp_path / "0.comp").read_text()
+
+
+def test_neighbouring_codes_stay_apart_in_a_long_epilogue():
+    """NVIDIA's compiler has taken two lanes of this kernel for one."""
+    layers = nn.Embedding(50, 128), nn.Hardswish(), nn.Linear(128, 128)
+    module, tokens = randomize(nn.Sequential(*layers)), torch.tensor([1, 2])
+    module[0].weight.data.normal_()
+    path = save(module, (tokens,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+    model = pumice.load(path, **GPU, precision="fp16", weights="int8", target="apple")
+    assert_matches(model(tokens), reference(module, 8, exempt=["1"])(tokens), 1e-2)

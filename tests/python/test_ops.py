@@ -44,8 +44,9 @@ def test_op(name, form):
 
     # fp16 rounds only what products read, so a row with none is as exact as ever.
     model = pumice.load(path, **FP16)
-    variants = [kernel["variant"] for kernel in model.plan().to_dict()["kernels"]]
-    multiplies = any(variant.startswith(("matmul", "attention")) for variant in variants)
+    plan = model.plan().to_dict()
+    multiplies = any(k["variant"].startswith(("matmul", "attention")) for k in plan["kernels"])
+    multiplies |= any(op["op"].startswith("aten.conv") for op in plan["ops"])  # even if depthwise
     for inputs in [case.inputs, case.resized] if case.resized else [case.inputs]:
         with torch.no_grad():
             expected = as_module(case.function)(*copy.deepcopy(inputs))

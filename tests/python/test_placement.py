@@ -130,28 +130,6 @@ def test_float64_falls_back_with_its_reason():
     assert ops[2]["capable_units"] == ["cpu"]
 
 
-def test_a_tensor_beyond_the_binding_range_falls_back_when_a_call_makes_one(tmp_path):
-    class Outer(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.register_buffer("calls", torch.zeros(1))
-
-        def forward(self, x):
-            self.calls.add_(1)
-            return (x[:, None] * x[None] + self.calls).tanh(), self.calls.exp()
-
-    (tmp_path / "tiny.json").write_text('{"name": "tiny", "limits": {"binding_bytes": 4096}}')
-    path = save(Outer(), (torch.randn(4),), dynamic_shapes=({0: Dim("n", max=99)},))
-    model, eager = pumice.load(path, **MIXED, target=tmp_path / "tiny.json"), Outer()
-    for length, falls_back in [(4, False), (50, True), (4, True)]:
-        x = torch.randn(length)
-        assert_matches(model(x), eager(x))
-        assert (
-            "the device's limit is 4096" in model.plan().text(show_fallbacks=True)
-        ) == falls_back
-    assert model.plan().to_dict()["summary"]["gpu"] > 0
-
-
 @pytest.mark.parametrize("seed", range(200 if "PUMICE_TEST_FULL" in os.environ else 10))
 def test_random_placements(seed):
     generator, module = random.Random(seed), randomize(LayerProgram(seed))

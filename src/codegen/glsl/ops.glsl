@@ -15,9 +15,10 @@ float with_sign(float magnitude, bool negative) {
 
 // A driver may treat floats as real numbers: to it x - x and x * 0 are 0, and (a + b) - a is b.
 // It cannot see through an integer operation with a zero that arrives only with the dispatch.
-// `precise` would do as well, but on Metal it becomes a call that is not optimised.
+// `precise` would do as well, but on Metal it becomes a call that is not optimised. The zero must
+// not be added: NVIDIA's 580 driver makes a wide multiply of that, and takes two of those for one.
 #define LATE_ZERO (uint(first_group) >> 31)
-float opaque(float x) { return uintBitsToFloat(floatBitsToUint(x) + LATE_ZERO); }
+float opaque(float x) { return uintBitsToFloat(floatBitsToUint(x) | LATE_ZERO); }
 
 // The first 12 of the 24 significant bits. The product of two such numbers is exact, so it does not
 // matter that a driver may round the product inside an fma.
@@ -40,7 +41,7 @@ float op_round(float x) { return roundEven(x); }
 float op_trunc(float x) { return trunc(x); }
 // Terms cancel here, so that any earlier or later rounding shows. The operands are hidden in two
 // ways, or equal ones would still be seen to be equal.
-float op_sub(float a, float b) { return opaque(opaque(a) - uintBitsToFloat(floatBitsToUint(b) | LATE_ZERO)); }
+float op_sub(float a, float b) { return opaque(opaque(a) - uintBitsToFloat(floatBitsToUint(b) ^ LATE_ZERO)); }
 float op_min(float a, float b) { return a < b || is_nan(a) ? a : b; }
 float op_max(float a, float b) { return a > b || is_nan(a) ? a : b; }
 bool op_equal(float a, float b) { return a == b && !is_nan(a); }
@@ -182,7 +183,7 @@ uint half_bits(float x) {
   // Added to this power of two, the size is rounded to a half's last place.
   uint power = exponent + (13u << 23);
   uint steps = floatBitsToUint(uintBitsToFloat(size) + uintBitsToFloat(power)) - power;
-  return is_nan(x) ? 0x7e00u : steps + (exponent - 0x38800000u >> 13) | floatBitsToUint(x) >> 16 & 0x8000u;
+  return mix(steps + (exponent - 0x38800000u >> 13) | floatBitsToUint(x) >> 16 & 0x8000u, 0x7e00u, is_nan(x));
 }
 uint pack_halves(vec2 two) { return half_bits(two.x) | half_bits(two.y) << 16; }
 #endif

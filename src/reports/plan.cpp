@@ -218,7 +218,7 @@ class PlanWriter {
   void add_memory(Json& summary) const {
     int64_t weights = 0;
     int64_t state = schedule_.state_bytes;
-    int64_t activations = memory_.activation_bytes;
+    int64_t activations = memory_.activation_bytes + schedule_.saved_state_bytes;
     for (const int64_t bytes : schedule_.weight_allocations) weights += bytes;
     for (const NodeId id : blueprint_.uses_gpu() ? std::set<NodeId>() : read_by_cpu_) {
       const Node& node = graph_[id];
@@ -233,7 +233,7 @@ class PlanWriter {
       }
       activations = std::max(activations, bytes);
     }
-    add(summary["peak_bytes"], weights + state + schedule_.saved_state_bytes + activations);
+    add(summary["peak_bytes"], weights + state + activations);
     add(summary["weight_bytes"], weights);
     add(summary["state_bytes"], state);
     add(summary["activation_bytes"], activations);

@@ -48,7 +48,13 @@ class Logits(torch.nn.Module):  # type: ignore[misc]
 def transcriber() -> tuple[Any, tuple[Any, ...]]:
     model = transformers.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
     prompt = torch.tensor([[50258, 50259, 50359, 50363, 440, 3727, 37878]])
-    return Logits(model), (0.3 * torch.randn(1, 80, 3000), prompt)
+    # A buzz whose pitch glides, in bursts like syllables.
+    time = torch.arange(30 * 16000) / 16000
+    phase = 2 * torch.pi * (120 * time + 8 * (2 * time).sin())
+    voice = sum((harmonic * phase).sin() / harmonic for harmonic in range(1, 12))
+    sound = 0.1 * voice * ((9 * time).sin() > 0) + 0.003 * torch.randn_like(time)
+    features = transformers.WhisperFeatureExtractor()(sound.numpy(), sampling_rate=16000)
+    return Logits(model), (torch.from_numpy(features.input_features[0])[None], prompt)
 
 
 def translator() -> tuple[Any, tuple[Any, ...]]:

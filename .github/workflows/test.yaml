@@ -22,6 +22,17 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run
 
+  full:
+    if: github.event_name == 'push'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 240
+    env:
+      PUMICE_TEST_FULL: 1
+    steps:
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+      - run: ./dev test
+
   preset:
     if: github.event_name == 'push'
     runs-on: ubuntu-24.04

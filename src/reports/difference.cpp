@@ -9,10 +9,11 @@
 namespace pumice::reports {
 namespace {
 
-// python/pumice/sweep/comparison.py has the same rule, and the reason for the factor.
 constexpr double kFloatTolerance = 1e-4;
 constexpr double kHalfTolerance = 1e-2;
-constexpr double kElementFactor = 8;
+// Wider than in python/pumice/sweep/comparison.py, whose blocks are well conditioned. Pretrained
+// Whisper on noise, with only its operands rounded in PyTorch, has elements 23 tolerances off.
+constexpr double kElementFactor = 32;
 constexpr double kSmallestNorm = 1e-6;
 
 Extents position_of(int64_t offset, Extents shape) {

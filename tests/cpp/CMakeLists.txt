@@ -3,7 +3,8 @@ pumice_find(GTest libgtest-dev gtest CONFIG)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(pumice_tests ${sources})
 target_link_libraries(pumice_tests PRIVATE pumice_core GTest::gtest_main)
-target_compile_definitions(pumice_tests PRIVATE PUMICE_EXAMPLES="${PROJECT_SOURCE_DIR}/examples")
+target_compile_definitions(pumice_tests PRIVATE PUMICE_EXAMPLES="${PROJECT_SOURCE_DIR}/examples"
+  PUMICE_TEST_PROGRAMS="${PROJECT_SOURCE_DIR}/tests/pte")
 target_compile_options(pumice_tests PRIVATE -O0)
 # conda-forge builds GoogleTest against its newest libstdc++, which is the one found at run time.
 target_link_options(pumice_tests PRIVATE LINKER:--allow-shlib-undefined)

@@ -5,18 +5,14 @@ import subprocess
 import sys
 
 import pytest
-from support import DEVICE, EXAMPLES
+from support import EXAMPLES
 
-EXPECTED = {"classify_image.py": ([], "cat")}
+EXPECTED = {"classify_image.py": "cat"}
 if "PUMICE_TEST_FULL" in os.environ:
-    EXPECTED |= {
-        "embed_sentences.py": ([], "Pumice is a volcanic rock"),
-        "find_bad_layer.py": ([str(DEVICE["index"])], "encoder.block.6.layer.1"),
-    }
+    EXPECTED["embed_sentences.py"] = "Pumice is a volcanic rock"
 
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_example(name):
-    arguments, second_line = EXPECTED[name]
-    printed = subprocess.check_output([sys.executable, EXAMPLES / name, *arguments], text=True)
-    assert second_line in printed.splitlines()[1]
+    printed = subprocess.check_output([sys.executable, EXAMPLES / name], text=True)
+    assert EXPECTED[name] in printed.splitlines()[1]

@@ -129,7 +129,7 @@ def test_the_check_command_bounds_each_element_too(dtype, tolerance, tmp_path):
     x[-1, -2] = 0
     np.save(tmp_path / "x.npy", x)
     files = save(torch.neg, (x,)), "-i", tmp_path / "x.npy", "--expected", tmp_path / "y.npy"
-    for tolerances, status in [(7, 0), (10, 1)]:
+    for tolerances, status in [(30, 0), (50, 1)]:
         x[-1, -2] = -tolerances * tolerance
         np.save(tmp_path / "y.npy", -x)
         assert command_json("check", *files, status=status, **GPU)["tolerance"] == tolerance

@@ -1,4 +1,4 @@
-"""What "matches PyTorch" means: docs/accuracy.md. src/reports/difference.cpp has the same rule."""
+"""What "matches PyTorch" means: docs/accuracy.md."""
 
 import math
 from typing import NamedTuple

@@ -1,0 +1,79 @@
+// The memory plan against a plain replay, which notes what each byte range holds.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "runtime/blueprint.h"
+
+namespace pumice {
+namespace {
+
+class Replay {
+ public:
+  Replay(const Schedule& schedule, const MemoryPlan& plan) : schedule_(schedule), plan_(plan) {}
+
+  void run() {
+    for (size_t index = 0; index < schedule_.stages.size(); ++index) {
+      const Stage& stage = schedule_.stages[index];
+      for (const BufferId id : stage.uploads) write(id);
+      unordered_.clear();
+      for (const Dispatch& dispatch : plan_.stages[index]) run(dispatch);
+      for (const BufferId id : stage.downloads) read(id);
+    }
+    for (const Stage& stage : schedule_.stages) {
+      for (const UndoLog& log : stage.undo_logs) read(log.values), read(log.positions);
+    }
+  }
+
+ private:
+  bool overlap(BufferId a, BufferId b) const { return plan_.buffers[a].overlaps(plan_.buffers[b]); }
+
+  void write(BufferId id) {
+    std::erase_if(intact_, [&](BufferId other) { return overlap(id, other); });
+    intact_.insert(id);
+  }
+
+  void read(BufferId id) const {
+    EXPECT_TRUE(schedule_.buffers[id].arena != Arena::Activations || intact_.contains(id)) << id;
+  }
+
+  void run(const Dispatch& dispatch) {
+    const Kernel& kernel = schedule_.kernels[dispatch.kernel];
+    if (dispatch.needs_barrier) unordered_.clear();
+    for (const Kernel* other : unordered_) {
+      for (const auto& [writer, user] : {std::pair{other, &kernel}, {&kernel, other}}) {
+        for (const BufferId written : writer->writes()) {
+          for (const BufferId used : joined(user->reads(), user->writes()))
+            EXPECT_FALSE(overlap(written, used)) << "kernel " << dispatch.kernel;
+        }
+      }
+    }
+    unordered_.push_back(&kernel);
+    // Writes come first, since a kernel's threads do not wait for each other to read.
+    for (const BufferId id : kernel.writes()) write(id);
+    for (const BufferId id : kernel.reads()) read(id);
+  }
+
+  const Schedule& schedule_;
+  const MemoryPlan& plan_;
+  std::set<BufferId> intact_;
+  std::vector<const Kernel*> unordered_;  // since the last barrier
+};
+
+TEST(MemoryPlan, NothingIsOverwrittenBeforeItIsReadOrWithoutABarrier) {
+  for (const char* name : {"convnet", "encoder", "llama", "llama_hf", "assorted", "ragged"}) {
+    for (const char* target : {"nvidia-hopper", "android-baseline"}) {
+      SCOPED_TRACE(fmt::format("{} on {}", name, target));
+      const Blueprint blueprint(fmt::format("{}/{}-plain.pte", PUMICE_TEST_PROGRAMS, name),
+                                {.precision = Precision::Fp16}, load_target(target));
+      const Schedule& schedule = blueprint.compilation()->schedule;
+      ASSERT_FALSE(schedule.kernels.empty());
+      const MemoryPlan plan =
+          plan_memory(schedule, blueprint.profile(), blueprint.program().example_sizes());
+      Replay(schedule, plan).run();
+    }
+  }
+}
+
+}  // namespace
+}  // namespace pumice

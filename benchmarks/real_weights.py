@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import math
 import sys
 import tempfile
 from pathlib import Path
@@ -73,6 +74,7 @@ MODELS = {
     "detr": detector,
 }
 TOLERANCES = {"model": 1e-4, "fp16": 1e-2}
+ELEMENT_FACTOR = 32  # as for `pumice check`
 
 
 def main() -> int:
@@ -97,12 +99,16 @@ def main() -> int:
                 units = "cpu_only" if device == "cpu" else "gpu_only"
                 model = pumice.load(path, device=device, compute_units=units, precision=precision)
                 pairs = zip(model(*inputs).values(), expected, strict=True)
-                found = [compare(y, wanted, TOLERANCES[precision]) for y, wanted in pairs]
-                faults = "".join(f"  WRONG: {fault}" for _, _, fault in found if fault)
-                wrong += bool(faults)
-                error = max(error for error, _, _ in found)
+                tolerance = TOLERANCES[precision]
+                found = [compare(y, wanted, math.inf) for y, wanted in pairs]
+                error, element = (max(each[i] for each in found) for i in (0, 1))
+                is_wrong = error > tolerance or element > ELEMENT_FACTOR * tolerance
+                is_wrong |= any(each.fault for each in found)
+                wrong += is_wrong
                 print(
-                    f"{name}, {precision}, on {model.device}: error {error:.1e}{faults}", flush=True
+                    f"{name}, {precision}, on {model.device}: error {error:.1e}, of one element "
+                    f"{element:.1e}{'  WRONG' if is_wrong else ''}",
+                    flush=True,
                 )
     return 1 if wrong else 0
 

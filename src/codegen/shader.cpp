@@ -213,6 +213,14 @@ std::string filled_template(const Kernel& kernel, const Tile& tile, const Device
          embedded::sort;
 }
 
+// For tests: a software driver takes minutes to compile a real GPU's tile with its loops unrolled.
+std::string with_loops_rolled(std::string text) {
+  constexpr std::string_view kUnroll = "[[unroll]]";
+  for (size_t at = 0; (at = text.find(kUnroll, at)) != std::string::npos;)
+    text.replace(at, kUnroll.size(), "[[dont_unroll]]");
+  return text;
+}
+
 // A thread reports once, when the template's own `main` has returned.
 std::string reporting_overflow(const Kernel& kernel, glsl::Memory& memory,
                                const std::string& body) {
@@ -275,10 +283,11 @@ Shader generate_shader(const Kernel& kernel, const Tile& tile, const std::vector
                 .subgroup_size = in_subgroups ? profile.subgroup_size : 0,
                 .uses_matrix_units = kernel.uses_matrix_units};
   glsl::Memory memory(kernel, buffers, is_wide);
-  const std::string body =
+  std::string body =
       reporting_overflow(kernel, memory,
                          is_rows ? glsl::generate_rows(kernel, tile, profile.subgroup_size, memory)
                                  : filled_template(kernel, tile, profile, memory));
+  if (profile.tuning.emulate_matrix_registers) body = with_loops_rolled(std::move(body));
   shader.source = preamble(kernel, tile.threads, shader, memory) + embedded::ops + embedded::int64 +
                   (is_wide ? embedded::wide_integers : "") + body;
   return shader;

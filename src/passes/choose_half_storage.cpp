@@ -11,7 +11,7 @@ namespace {
 // What rounding a value does to the model's results, from the worst to the best.
 enum class Harm : uint8_t {
   Unknown,
-  Slight,  // it adds an error no larger than the products' own
+  Slight,  // for features: it adds an error no larger than the products' own
   None,    // the products get the same operands as if they had rounded it
   Unread,
 };
@@ -42,14 +42,27 @@ Interval interval_of(const Graph& graph, NodeId id, int depth = 8) {
   return {};
 }
 
-// Whether it only moves or picks elements, so that rounding before it is rounding after it.
-bool only_selects(const Node& node) {
-  using enum MapOp;
+// Whether rounding before it is rounding after it, because it only moves elements.
+bool only_moves(const Node& node) {
+  return node.is<prim::Concat>() || node.is(MapOp::Cast) || node.is(MapOp::Neg) ||
+         node.is(MapOp::Abs);
+}
+
+// The same, but it drops some. Those may be masks, or anything else that is too large for a half.
+bool only_picks(const Node& node) {
   const auto* reduction = node.as<prim::Reduce>();
-  return node.is<prim::View, prim::Concat, prim::Gather>() ||
-         (reduction && (reduction->op == ReduceOp::Max || reduction->op == ReduceOp::Min)) ||
-         std::ranges::any_of(std::array{Cast, Neg, Abs, Min, Max, Where},
-                             [&](MapOp op) { return node.is(op); });
+  return (reduction && (reduction->op == ReduceOp::Max || reduction->op == ReduceOp::Min)) ||
+         node.is<prim::Gather>() || node.is(MapOp::Min) || node.is(MapOp::Max) ||
+         node.is(MapOp::Where);
+}
+
+// A bias or a scale for each channel, or an ordinary number; not a mask or a table of positions.
+bool belongs_to_layer(const Node& constant) {
+  constexpr double kLargestHalf = 65504;
+  if (const auto* literal = constant.as<prim::Literal>())
+    return std::abs(as_double(literal->value)) <= kLargestHalf;
+  return constant.is_constant &&
+         std::ranges::count(constant.type.shape, 1) + 1 >= constant.type.rank();
 }
 
 // The inputs of a product that it multiplies, which leaves out a mask.
@@ -122,13 +135,13 @@ class Chooser {
   }
 
   // How many sums of features lie between the node and the products that it is made from. Negative
-  // if anything else but constants goes into it: autocast too would keep it in float32.
+  // if anything else but a layer's constants goes into it: autocast too would keep it in float32.
   int count_sums(const Node& node) const {
     int most = -1;
     int features = 0;
     for (const NodeId input : node.inputs) {
       const Node& base = graph_[graph_.base_of(input)];
-      if (base.is_constant || base.is<prim::Literal>() || !is_floating(base.type.dtype)) continue;
+      if (belongs_to_layer(base) || !is_floating(base.type.dtype)) continue;
       if (sums_[input] < 0) return -1;
       most = std::max(most, sums_[input]);
       ++features;
@@ -154,7 +167,13 @@ class Chooser {
   Harm harm_through(NodeId reader, NodeId id) const {
     if (reader == kNoNode) return Harm::Unknown;
     const Node& node = graph_[reader];
-    if (node.is<prim::View>()) return harm_[reader];
+    const Harm for_features =
+        harm_[reader] == Harm::Unread ? Harm::Unread : std::min(harm_[reader], Harm::Slight);
+    if (node.is<prim::View>()) {
+      const bool picks =
+          !node.is_constant && node.type.size().hint() < graph_[id].type.size().hint();
+      return picks ? for_features : harm_[reader];
+    }
     if (node.is_constant) return Harm::Unread;  // The host computes it, from the exact values.
     if (!is_gpu_work(node)) return Harm::Unknown;
     if (node.multiplies_halves) {
@@ -162,8 +181,8 @@ class Chooser {
           std::ranges::count(node.inputs, id) > std::ranges::count(factors_of(node), id);
       return is_mask ? Harm::Unknown : Harm::None;
     }
-    if (only_selects(node)) return harm_[reader];
-    return keeps_error_small(node, id) ? std::min(harm_[reader], Harm::Slight) : Harm::Unknown;
+    if (only_moves(node)) return harm_[reader];
+    return only_picks(node) || keeps_error_small(node, id) ? for_features : Harm::Unknown;
   }
 
   Graph& graph_;
@@ -181,6 +200,7 @@ bool Settings::rounds(const Node& node) const {
 }
 
 std::set<NodeId> find_tied_tables(const Graph& graph, const Settings& settings) {
+  constexpr int64_t kLargeTable = 1 << 20;
   std::set<NodeId> tables;
   std::set<NodeId> weights;
   const std::vector<bool> live = graph.live();
@@ -188,7 +208,9 @@ std::set<NodeId> find_tied_tables(const Graph& graph, const Settings& settings) 
     const Node& node = graph[id];
     if (!live[id] || !node.computes() || node.origin.unit != Unit::Gpu || !settings.rounds(node))
       continue;
-    if (node.is<prim::Gather>()) tables.insert(graph.base_of(node.inputs[0]));
+    if (node.is<prim::Gather>() && graph[graph.base_of(node.inputs.back())].is<prim::Input>() &&
+        graph[node.inputs[0]].type.size().hint() >= kLargeTable)
+      tables.insert(graph.base_of(node.inputs[0]));
     if (node.is<prim::Matmul>()) weights.insert(graph.base_of(node.inputs[1]));
   }
   std::erase_if(tables, [&](NodeId id) { return !graph[id].is_constant || !weights.contains(id); });

@@ -1,6 +1,9 @@
+#include <algorithm>
 #include <map>
 
-#include "passes/passes.h"
+#include "cpu/blocks.h"
+#include "cpu/evaluate.h"
+#include "passes/half_precision.h"
 #include "passes/rewrite.h"
 
 namespace pumice::passes {
@@ -27,6 +30,11 @@ struct Layer {
     if (bias) bias = *bias * scale;
   }
 };
+
+bool are_moderate(Value scales) {
+  const Array values = cpu::dense(cpu::evaluate_constant(*scales.graph, scales.id), DType::Float32);
+  return std::all_of(values.as<float>(), values.as<float>() + values.size(), is_moderate);
+}
 
 }  // namespace
 
@@ -58,7 +66,9 @@ Graph fold_batch_norms(const Graph& graph, const Settings& settings) {
       return site.unchanged();
     }
     const std::optional<Value> channels = constant_along(site.inputs[1], 1);
-    if (!channels) return site.unchanged();
+    const bool has_half_weights = settings.half_precision || node.type.dtype == DType::Float16;
+    if (!channels || (scales && has_half_weights && !are_moderate(*channels)))
+      return site.unchanged();
 
     Layer& layer = layers[site.id] = layers.at(node.inputs[0]);
     layer.origin.include(node.origin);

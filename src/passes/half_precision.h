@@ -5,11 +5,20 @@
 
 namespace pumice::passes {
 
+/// Whether a scale may be moved across the rounding of a product's operand. A more extreme one
+/// could take ordinary values out of the range in which halves have all their digits.
+constexpr bool is_moderate(double scale) {
+  constexpr double kLeast = 1.0 / 64;
+  constexpr double kMost = 256;
+  return scale == 0 || (scale >= kLeast && scale <= kMost) || (scale <= -kLeast && scale >= -kMost);
+}
+
 /// The source ops of a lowered graph whose products work on integers, positions or angles, and so
 /// keep float32.
 std::set<int> find_exact_products(const Graph& lowered);
 
-/// The tables that are also the weights of a product that rounds them. They are stored once.
+/// The large tables of tokens that are also the weights of a product that rounds them, as in a
+/// language model. They are stored once.
 std::set<NodeId> find_tied_tables(const Graph& graph, const Settings& settings);
 
 /// Marks the products that round their operands, and the values that the GPU stores in half

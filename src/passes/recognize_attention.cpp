@@ -5,7 +5,7 @@
 
 #include "cpu/blocks.h"
 #include "cpu/evaluate.h"
-#include "passes/passes.h"
+#include "passes/half_precision.h"
 #include "passes/rewrite.h"
 
 namespace pumice::passes {
@@ -260,7 +260,7 @@ class Recognizer {
     const IndexMap map = old_.view_of_base(id);
     const bool is_ours = base.computes() && base.origin.unit == Unit::Gpu && map.valid == 1;
     const auto scaled = is_ours ? as_scaled(old_, base) : std::nullopt;
-    if (!scaled) return renamed_[id];
+    if (!scaled || !is_moderate(scaled->second)) return renamed_[id];
     scale *= scaled->second;
     origin.include(base.origin);
     return reindex(renamed_[scaled->first], old_[id].type.shape, map.coordinates);

@@ -44,6 +44,8 @@ void assign_units(Graph& lowered, const Fallbacks& fallbacks);
 bool matches_module_path(std::string_view glob, std::string_view path);
 /// Whether `glob` matches any module around the op.
 bool is_under(const std::string& glob, const SourceOp& op);
+/// In `fp32_paths`, the ops that are in no module but the model itself.
+constexpr const char* kOwnOps = ".";
 /// A glob for the op's innermost module. Empty if that is the model itself.
 std::string module_glob(const SourceOp& op);
 /// The entries of a list option, as they are typed in a shell.

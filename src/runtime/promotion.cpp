@@ -63,14 +63,13 @@ void Promotion::warn(const Blueprint& blueprint) const {
   if (rounds_ == 0) return;
   std::vector<std::string> places(globs_.begin(), globs_.end());
   for (const int op : in_no_module_) places.push_back(describe(blueprint.program().ops[op]));
-  const std::string remedy =
-      in_no_module_.empty()
-          ? "To have that from the start, load with --fp32-paths " + as_flag_value(globs_)
-          : "--fp32-paths says so from the start, but only of products inside a submodule";
-  note(blueprint.options(),
-       fmt::format("{}: a value beyond the range of float16 (65504) reached {}, which this model "
-                   "now computes in float32. {}",
-                   blueprint.name(), fmt::join(places, ", "), remedy));
+  std::set<std::string> paths = globs_;
+  if (!in_no_module_.empty()) paths.insert(kOwnOps);
+  note(
+      blueprint.options(),
+      fmt::format("{}: a value beyond the range of float16 (65504) reached {}, which this model "
+                  "now computes in float32. To have that from the start, load with --fp32-paths {}",
+                  blueprint.name(), fmt::join(places, ", "), as_flag_value(paths)));
 }
 
 }  // namespace pumice

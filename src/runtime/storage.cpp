@@ -30,7 +30,7 @@ passes::Settings storage_for(const std::vector<SourceOp>& ops, const Options& op
   for (const std::string& glob : options.fp32_paths) {
     bool is_used = false;
     for (int op = 0; op < std::ssize(ops); ++op) {
-      if (!is_under(glob, ops[op])) continue;
+      if (glob == kOwnOps ? !module_glob(ops[op]).empty() : !is_under(glob, ops[op])) continue;
       settings.float32_ops.insert(op);
       is_used = true;
     }

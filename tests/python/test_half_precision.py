@@ -163,7 +163,58 @@ def fourier_features():
     return module, torch.rand(8, 8)
 
 
+def extreme_scales_and_shifts():
+    def predict(m, x):
+        return m.small(x) * m.spread + m.spread, m.large(x) * m.range + m.range
+
+    scales = {"spread": torch.full((8,), 1e-6), "range": torch.full((8,), 1e6)}
+    return With(predict, small=nn.Linear(64, 8), large=nn.Linear(64, 8), **scales), torch.randn(
+        8, 64
+    )
+
+
+def extreme_scales_of_queries():
+    def attend(tiny, huge, k, v):
+        return [(q @ k.mT).softmax(-1) @ v for q in (tiny * 1e7, huge / 4e5)]
+
+    q, k, v = torch.randn(3, 2, 9, 16)
+    return attend, 3e-8 * q, 1e5 * q, k, v
+
+
+def codebook():
+    def quantise(m, x, codes):
+        return x @ m.codes.T, m.codes[codes].sin()
+
+    return With(quantise, codes=900 * torch.randn(32, 16)), torch.randn(8, 16), torch.arange(8)
+
+
+def positions_that_cancel():
+    def differences(m, x):
+        y = m.first(x) + m.positions
+        return m.second(y[1:] + y[:-1].neg())
+
+    layers = {"first": nn.Linear(16, 16), "second": nn.Linear(16, 16)}
+    return With(differences, **layers, positions=300 + torch.rand(9, 16)), torch.randn(9, 16)
+
+
+def large_values_that_no_product_sees():
+    def pool(m, x, padding, wild, stamped):
+        pooled = m.first(x).masked_fill(padding, -1e9).amax(1)
+        return m.second(pooled), m.second(wild.clamp(-3, 3)), m.second(stamped[:, 1:])
+
+    stamped = torch.randn(8, 17)
+    stamped[:, 0] = 1.7e9
+    module = With(pool, first=nn.Linear(16, 16), second=nn.Linear(16, 16))
+    padding = (torch.arange(5) > 2)[:, None]
+    return module, torch.randn(8, 5, 16), padding, 1e6 * torch.randn(8, 16), stamped
+
+
 KINDS = [
+    extreme_scales_and_shifts,
+    extreme_scales_of_queries,
+    codebook,
+    positions_that_cancel,
+    large_values_that_no_product_sees,
     mask_as_input,
     stored_mask,
     pixel_coordinates,
@@ -387,10 +438,12 @@ def test_overflows_that_hide_each_other_give_one_warning():
 
 def test_a_product_in_no_module_is_named_by_its_op():
     x = torch.randn(8, 8)
-    model = pumice.load(save(lambda x: x @ x.T, (x,)), **FP16)
+    path = save(lambda x: x @ x.T, (x,))
+    model = pumice.load(path, **FP16)
     result, warning = call_with_one_warning(lambda: model(x * 1e5))
     assert_matches(result, (x * 1e5) @ (x * 1e5).T)
     assert "aten.matmul" in warning
+    assert torch.equal(pumice.load(path, **FP16, fp32_paths=paths_in(warning))(x * 1e5), result)
 
 
 class Stateful(nn.Module):

@@ -10,6 +10,7 @@
 
 #include "device/targets.h"
 #include "formats/npy.h"
+#include "runtime/devices.h"
 #include "runtime/option_names.h"
 #include "runtime/session.h"
 
@@ -93,7 +94,10 @@ std::vector<Tile> sample(const Problem& own, const DeviceProfile& device, int co
 void run(const std::vector<std::string>& words) {
   Options options;
   for (size_t i = 3; i < words.size(); i += 2) set_option(options, words[i], {words.at(i + 1)});
-  Session session(words.at(0), options);
+  const vulkan::Adapter* adapter = choose_adapter(options);
+  DeviceProfile profile = profile_for(*adapter, options);
+  profile.tuning.emulate_matrix_registers |= profile.tuning.slow_compiler;  // for its short code
+  Session session(std::make_shared<Blueprint>(words.at(0), options, profile), adapter);
   const std::filesystem::path folder = words.at(1);
   const Blueprint& blueprint = session.usual_blueprint();
   const Schedule& schedule = blueprint.compilation()->schedule;

@@ -101,7 +101,8 @@ def main() -> int:
                 pairs = zip(model(*inputs).values(), expected, strict=True)
                 tolerance = TOLERANCES[precision]
                 found = [compare(y, wanted, math.inf) for y, wanted in pairs]
-                error, element = (max(each[i] for each in found) for i in (0, 1))
+                error = max(each.error for each in found)
+                element = max(each.element_error for each in found)
                 is_wrong = error > tolerance or element > ELEMENT_FACTOR * tolerance
                 is_wrong |= any(each.fault for each in found)
                 wrong += is_wrong

@@ -217,8 +217,8 @@ class PlanWriter {
   // With no GPU, the weights that are read, and the most that one primitive holds at once.
   void add_memory(Json& summary) const {
     int64_t weights = 0;
-    int64_t state = schedule_.state_bytes;
-    int64_t activations = memory_.activation_bytes + schedule_.saved_state_bytes;
+    int64_t state = schedule_.state_bytes + schedule_.saved_state_bytes;
+    int64_t activations = memory_.activation_bytes;
     for (const int64_t bytes : schedule_.weight_allocations) weights += bytes;
     for (const NodeId id : blueprint_.uses_gpu() ? std::set<NodeId>() : read_by_cpu_) {
       const Node& node = graph_[id];

@@ -83,4 +83,4 @@ def test_a_cache_is_not_copied_to_make_that_possible():
 
     path = save(Ring(), (torch.randn(1, 256), torch.zeros(1)))
     summary = pumice.plan(path, **GPU).to_dict()["summary"]
-    assert summary["peak_bytes"] < 1.01 * summary["state_bytes"]
+    assert summary["peak_bytes"] < 1.01 * Ring().cache.nbytes

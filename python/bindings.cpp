@@ -17,6 +17,7 @@
 #include "ops/table.h"
 #include "reports/plan.h"
 #include "runtime/option_names.h"
+#include "runtime/saved_state.h"
 #include "vulkan/disk_cache.h"
 
 namespace nb = nanobind;
@@ -186,18 +187,11 @@ nb::list states_of(Session& session) {
   return all;
 }
 
-void set_states(Session& session, const std::vector<nb::bytes>& saved) {
-  const std::vector<StateSlot>& slots = session.blueprint().lowered().graph.states;
-  const auto bytes_of = [](const StateSlot& slot) { return slot.initial.nbytes(); };
-  if (!std::ranges::equal(saved, slots, {}, &nb::bytes::size, bytes_of))
-    fail("the saved state does not fit the model");
-  std::vector<Array> states;
-  for (size_t i = 0; i < slots.size(); ++i) {
-    states.push_back(Array::allocate(slots[i].initial.dtype, slots[i].initial.shape));
-    std::copy_n(saved[i].c_str(), saved[i].size(), states[i].as<char>());
-  }
+void set_states(Session& session, const std::vector<nb::bytes>& saved, int format_version) {
+  std::vector<std::string_view> bytes;
+  for (const nb::bytes& state : saved) bytes.emplace_back(state.c_str(), state.size());
   const Engine unlocked;
-  session.set_states(states);
+  session.set_states(read_saved_states(session.blueprint(), bytes, format_version));
 }
 
 // The path and contents of each, with the model first.

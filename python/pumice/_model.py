@@ -98,7 +98,7 @@ def _restore(saved: dict[str, Any]) -> _Loaded:
         for name, contents in saved["weights_files"].items():
             path.with_name(name).write_bytes(contents)
         loaded = _Loaded(path, options)
-    loaded.session.set_states(saved["states"])
+    loaded.session.set_states(saved["states"], saved["format_version"])
     return loaded
 
 

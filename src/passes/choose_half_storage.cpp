@@ -58,7 +58,6 @@ bool only_picks(const Node& node) {
 
 // A bias or a scale for each channel, or an ordinary number; not a mask or a table of positions.
 bool belongs_to_layer(const Node& constant) {
-  constexpr double kLargestHalf = 65504;
   if (const auto* literal = constant.as<prim::Literal>())
     return std::abs(as_double(literal->value)) <= kLargestHalf;
   return constant.is_constant &&
@@ -160,7 +159,7 @@ class Chooser {
     // To cancel `id`, the other term must be as large, and then so is its own error.
     if (reader.is(MapOp::Add)) return sums_[other] >= 0;
     const auto [low, high] = interval_of(graph_, other);
-    if (reader.is(MapOp::Mul)) return low >= -1 && high <= 1;
+    if (reader.is(MapOp::Mul)) return low >= -1 && high >= 0 && high <= 1;
     return reader.is(MapOp::Div) && reader.inputs[1] != id && low >= 1;
   }
 
@@ -181,6 +180,8 @@ class Chooser {
           std::ranges::count(node.inputs, id) > std::ranges::count(factors_of(node), id);
       return is_mask ? Harm::Unknown : Harm::None;
     }
+    // A sum with a negated value is a difference, in which a value may cancel its own neighbours.
+    if (node.is(MapOp::Neg) && harm_[reader] == Harm::Slight) return Harm::Unknown;
     if (only_moves(node)) return harm_[reader];
     return only_picks(node) || keeps_error_small(node, id) ? for_features : Harm::Unknown;
   }

@@ -5,6 +5,8 @@
 
 namespace pumice::passes {
 
+constexpr double kLargestHalf = 65504;
+
 /// Whether a scale may be moved across the rounding of a product's operand. A more extreme one
 /// could take ordinary values out of the range in which halves have all their digits.
 constexpr bool is_moderate(double scale) {

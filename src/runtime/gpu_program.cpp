@@ -121,7 +121,6 @@ bool GpuProgram::write_stored(BufferId buffer, const Array& value, std::byte* ou
 }
 
 void GpuProgram::upload_weights() const {
-  constexpr double kLargestHalf = 65504;
   const Graph& graph = compilation_->graph;
   const passes::Settings& storage = blueprint_.storage();
   std::vector<NodeId> too_large;
@@ -132,7 +131,7 @@ void GpuProgram::upload_weights() const {
                              value.dtype == DType::BFloat16 && value.rank() == 3 &&
                              value.shape[2] == 2;
     if (!write_stored(id, value, out) ||
-        (holds_lines && passes::largest_low_bit_weight(value, storage) > kLargestHalf))
+        (holds_lines && passes::largest_low_bit_weight(value, storage) > passes::kLargestHalf))
       too_large.push_back(node);
   });
   if (too_large.empty()) return;

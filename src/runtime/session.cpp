@@ -6,6 +6,7 @@
 #include "runtime/devices.h"
 #include "runtime/inputs.h"
 #include "runtime/promotion.h"
+#include "runtime/saved_state.h"
 #include "runtime/tracy_zones.h"
 #include "runtime/written_inputs.h"
 
@@ -15,12 +16,6 @@ namespace {
 std::shared_ptr<const Blueprint> if_it_can_run(std::shared_ptr<const Blueprint> blueprint) {
   if (const std::string obstacle = blueprint->obstacle(); !obstacle.empty()) throw Error(obstacle);
   return blueprint;
-}
-
-std::vector<Array> initial_states(const Blueprint& blueprint) {
-  std::vector<Array> states;
-  for (const StateSlot& state : blueprint.lowered().graph.states) states.push_back(state.initial);
-  return states;
 }
 
 void require_state(const Runner* holder) {

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 namespace pumice {
 namespace {
 
-constexpr double kLargest = std::numeric_limits<int32_t>::max();
+constexpr double kBeyond32Bits = 0x1p31;
+constexpr double kBeyond64Bits = 0x1p63;
 
 bool is_variable(const Atom& atom) {
   return atom.kind == Atom::Kind::Symbol || atom.kind == Atom::Kind::Index;
@@ -18,9 +18,8 @@ class Magnitudes {
  public:
   explicit Magnitudes(const Sizes& sizes) : sizes_(sizes) {}
 
-  bool fits(const Expr& expr) { return of(expr) <= kLargest && all_fit_; }
+  double largest() const { return largest_; }
 
- private:
   double of(const Expr& expr) {
     double total = std::abs(static_cast<double>(expr.offset()));
     for (const Term& term : expr.terms()) {
@@ -28,16 +27,17 @@ class Magnitudes {
       for (const AtomPtr& factor : term.factors) product *= of(*factor);
       total += product;
     }
+    largest_ = std::max(largest_, total);
     return total;
   }
 
+ private:
   double of(const Atom& atom) {
     if (atom.kind == Atom::Kind::Symbol) return std::abs(static_cast<double>(sizes_.at(atom.id)));
     if (atom.kind == Atom::Kind::Index) return static_cast<double>(atom.a.evaluate(sizes_));
     const double a = of(atom.a);
     const double b = of(atom.b);
-    all_fit_ &= a <= kLargest && b <= kLargest;
-    if (!all_fit_ || atom.kind == Atom::Kind::IsNegative) return 1;
+    if (largest_ >= kBeyond64Bits || atom.kind == Atom::Kind::IsNegative) return 1;
     if (atom.indices == 0) {
       return std::abs(static_cast<double>(
           evaluate_operation(atom.kind, atom.a.evaluate(sizes_), atom.b.evaluate(sizes_))));
@@ -49,7 +49,7 @@ class Magnitudes {
   }
 
   const Sizes& sizes_;
-  bool all_fit_ = true;
+  double largest_ = 0;  // of all so far, and of the steps towards them
 };
 
 }  // namespace
@@ -80,8 +80,10 @@ std::vector<Expr> find_exact_integers(const Kernel& kernel) {
 
 bool needs_wide_integers(const Kernel& kernel, const Sizes& sizes) {
   Magnitudes magnitudes(sizes);
-  return !std::ranges::all_of(kernel.exact_integers,
-                              [&](const Expr& expr) { return magnitudes.fits(expr); });
+  for (const Expr& expr : kernel.exact_integers) magnitudes.of(expr);
+  if (magnitudes.largest() >= kBeyond64Bits)
+    fail<DoesNotFit>("its arithmetic on sizes outgrows 64 bits");
+  return magnitudes.largest() >= kBeyond32Bits;
 }
 
 }  // namespace pumice

@@ -10,6 +10,7 @@ namespace pumice {
 std::vector<Expr> find_exact_integers(const Kernel& kernel);
 
 /// Whether the kernel needs a shader that computes those in 64 bits, at these sizes.
+/// Throws DoesNotFit if even that is too few.
 bool needs_wide_integers(const Kernel& kernel, const Sizes& sizes);
 
 }  // namespace pumice

@@ -194,7 +194,7 @@ def positions_that_cancel():
         return m.second(y[1:] + y[:-1].neg())
 
     layers = {"first": nn.Linear(16, 16), "second": nn.Linear(16, 16)}
-    return With(differences, **layers, positions=300 + torch.rand(9, 16)), torch.randn(9, 16)
+    return With(differences, **layers, positions=300 + torch.rand(16)), torch.randn(9, 16)
 
 
 def large_values_that_no_product_sees():

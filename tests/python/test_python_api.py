@@ -171,6 +171,14 @@ def test_a_pickle_of_format_1():
     assert model(ONES).tolist() == [12, 22]
 
 
+def test_a_pickle_of_format_1_whose_buffers_share_memory():
+    """Each call adds 121 times its input, by way of two columns of one tensor. It has had one."""
+    stored = Path(__file__).parents[1] / "stored/shared-buffers-1.pickle"
+    model, x = pickle.loads(stored.read_bytes()), torch.tensor([1.0, 2.0])
+    assert model(x).tolist() == [242, 484]
+    assert pickle.loads(pickle.dumps(model))(x).tolist() == [363, 726]
+
+
 @pytest.mark.filterwarnings("ignore:no GPU")
 @pytest.mark.parametrize("start", ["spawn", "fork"])
 def test_worker_processes(start):

@@ -97,6 +97,15 @@ def test_arithmetic_on_python_integers_does_not_wrap():
         assert_matches(model(y, t), stamp(y, t))
 
 
+def test_arithmetic_beyond_64_bits_is_refused():
+    shapes = ({0: torch.export.Dim("n")},)
+    path = save(lambda x: x / x.shape[0] ** 4, (torch.ones(9),), dynamic_shapes=shapes)
+    model = pumice.load(path, **MIXED)
+    assert_matches(model(torch.ones(50_000)) * 50_000.0**4, torch.ones(50_000))
+    with pytest.raises(pumice.Error, match="overflows"):
+        model(torch.ones(60_000))
+
+
 def test_a_static_range_beyond_32_bits():
     def steps(x):
         return x + torch.arange(-(2**40), 2**40, 2**39)

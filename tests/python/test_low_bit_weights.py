@@ -131,3 +131,10 @@ def test_neighbouring_codes_stay_apart_in_a_long_epilogue():
     path = save(module, (tokens,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
     model = pumice.load(path, **GPU, precision="fp16", weights="int8", target="apple")
     assert_matches(model(tokens), reference(module, 8, exempt=["1"])(tokens), 1e-2)
+
+
+def test_a_layer_with_one_input_is_quantised_on_both_units():
+    module, x = randomize(nn.Sequential(nn.Linear(1, 64))), torch.randn(9, 1)
+    path, expected = save(module, (x,)), reference(module, 8)(x)
+    for options in (GPU, CPU):
+        assert_matches(pumice.load(path, weights="int8", **options)(x), expected)

@@ -14,8 +14,10 @@ _BATCH_NORMS = {1: nn.BatchNorm1d, 2: nn.BatchNorm2d, 3: nn.BatchNorm3d}
 _LONGEST = {1: 8192, 2: 256, 3: 40}
 
 
-def on_pictures(draw: Draw, module: nn.Module, channels: int, rank: int, least: int) -> Recipe:
-    """Either the batch or the last side may be dynamic. Every side is at least `least`."""
+def on_pictures(
+    draw: Draw, module: nn.Module, channels: int, rank: int, least: int, step: int = 1
+) -> Recipe:
+    """Either the batch or the last side, in steps, may be dynamic. No side is below `least`."""
     most = max(_LONGEST[rank] // (4 if draw.is_small else 1), least + 8)
     sides = [max(draw.size(least, most), least) for _ in range(rank)]
     if rank == 2 and draw.chance(0.5):
@@ -24,7 +26,8 @@ def on_pictures(draw: Draw, module: nn.Module, channels: int, rank: int, least: 
     if draw.chance(0.5):
         shapes = [(n, channels, *sides) for n in draw.sizes(batch, 12)]
     else:
-        shapes = [(batch, channels, *sides[:-1], n) for n in draw.sizes(sides[-1], most, least)]
+        lasts = draw.sizes(sides[-1], most, least)
+        shapes = [(batch, channels, *sides[:-1], n + (lasts[0] - n) % step) for n in lasts]
     return Recipe(module, [(torch.randn(shape),) for shape in shapes])
 
 

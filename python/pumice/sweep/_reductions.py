@@ -81,7 +81,8 @@ def pool(draw: Draw) -> Recipe:
         nn.AdaptiveAvgPool2d(1),
     )
     module = Chain(*pointwise(draw, channels, 2), layer, *store(draw))
-    return on_pictures(draw, module, channels, 2, kernel + stride)
+    # PyTorch 2.11 exports a pool only for sizes that leave the example's remainder.
+    return on_pictures(draw, module, channels, 2, kernel + stride, step=stride)
 
 
 def _on_any_axis(draw: Draw, build: Callable[[int, int], list[nn.Module]]) -> Recipe:

@@ -217,7 +217,7 @@ class PlanWriter {
   // With no GPU, the weights that are read, and the most that one primitive holds at once.
   void add_memory(Json& summary) const {
     int64_t weights = 0;
-    int64_t state = schedule_.state_bytes + schedule_.saved_state_bytes;
+    int64_t state = schedule_.state_bytes;
     int64_t activations = memory_.activation_bytes;
     for (const int64_t bytes : schedule_.weight_allocations) weights += bytes;
     for (const NodeId id : blueprint_.uses_gpu() ? std::set<NodeId>() : read_by_cpu_) {
@@ -233,9 +233,10 @@ class PlanWriter {
       }
       activations = std::max(activations, bytes);
     }
-    add(summary["peak_bytes"], weights + state + activations);
+    add(summary["peak_bytes"], weights + state + schedule_.saved_state_bytes + activations);
     add(summary["weight_bytes"], weights);
     add(summary["state_bytes"], state);
+    add(summary["saved_state_bytes"], schedule_.saved_state_bytes);
     add(summary["activation_bytes"], activations);
     add(summary["live_activation_bytes"], blueprint_.uses_gpu() ? memory_.live_bytes : activations);
   }

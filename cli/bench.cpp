@@ -1,15 +1,15 @@
 // The commands that benchmark models and judge the results.
 #include "perf/bench.h"
 
-#include <strings.h>
-#include <unistd.h>
+#include <regex>
 
+#include "base/os/process.h"
 #include "build.h"
 #include "commands.h"
+#include "files.h"
 #include "perf/compare.h"
 #include "perf/history.h"
 #include "perf/measure.h"
-#include "perf/process.h"
 #include "reports/table.h"
 #include "runtime/devices.h"
 #include "runtime/tracy_zones.h"
@@ -21,7 +21,7 @@ namespace fs = std::filesystem;
 using reports::Json;
 
 bool is_suite(const Arguments& arguments) {
-  return strcasecmp(fs::path(arguments.model).extension().c_str(), ".toml") == 0;
+  return std::regex_search(arguments.model, std::regex("\\.toml$", std::regex::icase));
 }
 
 // Flags override what a suite says.
@@ -44,18 +44,22 @@ perf::Suite suite_of(const Arguments& arguments) {
 }
 
 // What would otherwise fail only once the time has been spent.
-void check_before_measuring(const Arguments& arguments) {
-  for (const std::string& output : {arguments.output, arguments.baseline}) {
-    if (output.empty()) continue;
-    if (fs::is_directory(output) || access(fs::absolute(output).parent_path().c_str(), W_OK) != 0)
-      fail("cannot write {}: it must be a file in a folder that exists and can be written", output);
+void check_before_measuring(const perf::Suite& suite, const Arguments& arguments) {
+  std::vector<std::string> files;
+  for (const perf::Benchmark& model : suite.models) {
+    files = joined(joined(files, model.inputs), model.outputs);
+    files.push_back(model.file);
+    for (const char* option : {"target", "tuning"}) {
+      if (model.options.contains(option)) files = joined(files, model.options.at(option));
+    }
   }
+  require_apart(files, arguments.written);
   if (!arguments.history.empty()) perf::prepare_history(arguments.history);
   if (arguments.against.empty()) return;
   if (arguments.bench.processes == 1 || arguments.bench.processes == 2)
     fail("--against needs at least 3 processes, to tell a change from noise");
   constexpr double kSeconds = 60;
-  if (!perf::run_process({arguments.against, "--version"}, kSeconds).output.starts_with("pumice "))
+  if (!os::run_process({arguments.against, "--version"}, kSeconds).output.starts_with("pumice "))
     fail("--against takes the `pumice` command of another build, which {} is not",
          arguments.against);
 }
@@ -122,8 +126,8 @@ ExitStatus bench_command(const Arguments& arguments) {
     fmt::print("{}\n", reports::dump(perf::list_selection(suite, arguments.bench), -1));
     return kDone;
   }
-  check_before_measuring(arguments);
-  std::vector<std::string> builds{"/proc/self/exe"};
+  check_before_measuring(suite, arguments);
+  std::vector<std::string> builds{os::own_program()};
   if (!arguments.against.empty()) builds.push_back(arguments.against);
   std::vector<Json> documents = perf::bench(suite, arguments.bench, builds);
   Json& results = documents[0];
@@ -142,11 +146,11 @@ ExitStatus bench_command(const Arguments& arguments) {
   } else if (arguments.against.empty()) {
     fmt::print("{}", perf::results_json(results));
   }
-  if (!arguments.output.empty()) write_file(arguments.output, {perf::results_json(results)});
+  if (!arguments.output.empty()) os::write_file(arguments.output, {perf::results_json(results)});
   if (!arguments.history.empty()) perf::append_to_history(arguments.history, results);
   if (!arguments.against.empty()) {
     if (!arguments.baseline.empty())
-      write_file(arguments.baseline, {perf::results_json(documents[1])});
+      os::write_file(arguments.baseline, {perf::results_json(documents[1])});
     passed &= !report_failures(documents[1], " in the other build");
     const Json comparison = perf::compare(documents[1], results, {});
     if (!arguments.json) fmt::print("\nAgainst {}\n", arguments.against);
@@ -158,8 +162,7 @@ ExitStatus bench_command(const Arguments& arguments) {
 
 ExitStatus measure_command(const Arguments& arguments) {
   // Drivers and layers print to standard output, which must hold the answer alone.
-  std::FILE* const answers = fdopen(dup(STDOUT_FILENO), "w");
-  if (!answers || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) fail("there is no standard output");
+  std::FILE* const answers = os::take_standard_output();
   Json answer;
   try {
     answer = measurement_of(arguments);
@@ -189,16 +192,16 @@ ExitStatus compare_command(const Arguments& arguments) {
 
   const Json comparison = perf::compare(baseline, results, options);
   print_comparison(comparison, arguments);
-  if (!arguments.csv.empty()) write_file(arguments.csv, {perf::comparison_csv(comparison)});
+  if (!arguments.csv.empty()) os::write_file(arguments.csv, {perf::comparison_csv(comparison)});
   if (!arguments.markdown.empty())
-    write_file(arguments.markdown, {perf::comparison_markdown(comparison)});
+    os::write_file(arguments.markdown, {perf::comparison_markdown(comparison)});
   if (comparison["passed"] == false) {
     if (arguments.accept) note({}, "the baseline is unchanged, since the comparison failed");
     return kCheckFailed;
   }
   const Json accepted = perf::accept_improvements(baseline, results, comparison);
   if (accepted == baseline) return kDone;
-  if (arguments.accept) write_file(arguments.baseline, {perf::results_json(accepted)});
+  if (arguments.accept) os::write_file(arguments.baseline, {perf::results_json(accepted)});
   note({}, fmt::format("{} what is new or improved in {}",
                        arguments.accept ? "put" : "--accept would put", arguments.baseline));
   return kDone;
@@ -209,7 +212,7 @@ ExitStatus history_command(const Arguments& arguments) {
     perf::append_to_history(arguments.history, perf::read_results(arguments.results));
   const Json trend = perf::read_trend(arguments.history);
   fmt::print("{}", arguments.json ? reports::dump(trend) + "\n" : perf::trend_text(trend));
-  if (!arguments.html.empty()) write_file(arguments.html, {perf::trend_page(trend)});
+  if (!arguments.html.empty()) os::write_file(arguments.html, {perf::trend_page(trend)});
   return kDone;
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "files.h"
 #include "image.h"
 #include "perf/bench_request.h"
 #include "runtime/blueprint.h"
@@ -17,6 +18,7 @@ struct Arguments {
   std::string model;
   Options options;
   bool json = false;
+  std::vector<Destination> written;
 
   std::vector<std::string> inputs;
   Preprocessing preprocessing;

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "formats/bytes.h"
+#include "base/bytes.h"
 #include "ir/source.h"
 
 namespace pumice::cli {

@@ -9,8 +9,8 @@
 namespace pumice::cli {
 namespace {
 
-Array read_file(const std::string& path, const std::function<Array(const Bytes&)>& read) {
-  const Bytes file = map_file(path);
+Array read_as(const std::string& path, const std::function<Array(const Bytes&)>& read) {
+  const Bytes file = read_file(path);
   try {
     return read(file);
   } catch (const Error& error) {
@@ -48,13 +48,13 @@ std::vector<std::string> match_files(const std::vector<std::string>& given,
 
 }  // namespace
 
-Array read_npy_file(const std::string& path) { return read_file(path, read_npy); }
+Array read_npy_file(const std::string& path) { return read_as(path, read_npy); }
 
 std::vector<Array> read_inputs(const Arguments& arguments, const Blueprint& blueprint) {
   const std::vector<UserInput>& inputs = blueprint.program().inputs;
   std::vector<Array> arrays;
   for (const std::string& path : match_files(arguments.inputs, inputs)) {
-    arrays.push_back(read_file(path, [&](const Bytes& file) {
+    arrays.push_back(read_as(path, [&](const Bytes& file) {
       if (is_image(file)) return read_image(file, inputs[arrays.size()], arguments.preprocessing);
       if (file.text().starts_with("PK"))
         fail("it is a zip archive, such as .npz or .pt. Save each input with numpy.save");

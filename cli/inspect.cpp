@@ -1,10 +1,12 @@
 // The commands that report on a model or a machine.
 #include "commands.h"
+#include "files.h"
 #include "perf/profile.h"
 #include "reports/check.h"
 #include "reports/plan.h"
 #include "reports/table.h"
 #include "runtime/devices.h"
+#include "vulkan/spirv.h"
 
 namespace pumice::cli {
 namespace {
@@ -54,9 +56,18 @@ ExitStatus devices_command(const Arguments& arguments) {
 }
 
 ExitStatus plan_command(const Arguments& arguments) {
-  const auto [plan, obstacles] =
-      reports::plan_file(arguments.model, arguments.options, arguments.shaders);
-  if (!arguments.html.empty()) write_file(arguments.html, {plan.html()});
+  OutputFolder shaders(arguments.shaders, kShaderNames);
+  int count = 0;
+  const std::function add_shader = [&](const Shader& shader) {
+    const std::vector<uint32_t> words = vulkan::compile_to_spirv(shader);
+    shaders.add(fmt::format("{}.comp", count)).write({shader.source});
+    shaders.add(fmt::format("{}.spv", count++))
+        .write({{reinterpret_cast<const char*>(words.data()), sizeof(uint32_t) * words.size()}});
+  };
+  const auto [plan, obstacles] = reports::plan_file(
+      Source(arguments.model), arguments.options, arguments.shaders.empty() ? nullptr : add_shader);
+  if (!arguments.shaders.empty()) shaders.commit();
+  if (!arguments.html.empty()) os::write_file(arguments.html, {plan.html()});
   fmt::print("{}", arguments.json ? plan.json() + "\n"
                                   : plan.text(arguments.show_fallbacks, arguments.show_ops));
   if (!obstacles.empty()) throw Error(obstacles);
@@ -64,7 +75,7 @@ ExitStatus plan_command(const Arguments& arguments) {
 }
 
 ExitStatus check_command(const Arguments& arguments) {
-  Session session(arguments.model, arguments.options);
+  Session session(Source(arguments.model), arguments.options);
   reports::CheckRequest request{
       read_or_invent_inputs(arguments, session.blueprint()), {}, arguments.repeats};
   for (const std::string& path : arguments.expected)
@@ -77,15 +88,15 @@ ExitStatus check_command(const Arguments& arguments) {
 }
 
 ExitStatus profile_command(const Arguments& arguments) {
-  Session session(arguments.model, arguments.options);
+  Session session(Source(arguments.model), arguments.options);
   const auto [document, trace, plan] =
       perf::profile(session, read_or_invent_inputs(arguments, session.blueprint()),
                     arguments.seconds, arguments.remeasure);
   fmt::print("{}", arguments.json ? reports::dump(document) + "\n"
                                   : perf::profile_text(document, arguments.top));
-  if (!arguments.csv.empty()) write_file(arguments.csv, {perf::profile_csv(document)});
-  if (!arguments.trace.empty()) write_file(arguments.trace, {reports::dump(trace, -1), "\n"});
-  if (!arguments.html.empty()) write_file(arguments.html, {Plan(reports::dump(plan)).html()});
+  if (!arguments.csv.empty()) os::write_file(arguments.csv, {perf::profile_csv(document)});
+  if (!arguments.trace.empty()) os::write_file(arguments.trace, {reports::dump(trace, -1), "\n"});
+  if (!arguments.html.empty()) os::write_file(arguments.html, {Plan(reports::dump(plan)).html()});
   return kDone;
 }
 

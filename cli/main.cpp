@@ -1,8 +1,9 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 
+#include "base/os/process.h"
+#include "base/progress.h"
 #include "commands.h"
-#include "ir/progress.h"
 #include "runtime/option_names.h"
 
 namespace pumice::cli {
@@ -25,21 +26,18 @@ class Parser {
         "pumice run resnet.pt2 -i cat.jpg --labels imagenet.txt\n"
         "  pumice run bert.pt2 -i input_ids=ids.npy -i attention_mask=mask.npy -o out");
     add_inputs(run);
-    run.add_option("-o,--output", arguments_.output, "Write output_0.npy, ... here")
-        ->type_name("DIR");
-    run.add_option("--labels", arguments_.labels, "Print the top five of these, one on each line")
-        ->type_name("FILE");
+    add_folder(run, "-o,--output", arguments_.output, kOutputNames,
+               "Write output_0.npy, ... here, in place of any earlier ones");
+    add_input(run, "--labels", arguments_.labels, "Print the top five of these, one on each line");
 
     CLI::App& plan =
         add_model_command("plan", plan_command, "Show where each op runs, and why",
                           "pumice plan model.pt2 --show-fallbacks\n"
                           "  pumice plan model.pt2 --target android-baseline --html plan.html");
     add_json(plan);
-    plan.add_option("--html", arguments_.html, "Also write a self-contained page")
-        ->type_name("FILE");
-    plan.add_option("--shaders", arguments_.shaders,
-                    "Also write each kernel's GLSL and SPIR-V here")
-        ->type_name("DIR");
+    add_output(plan, "--html", arguments_.html, "Also write a self-contained page");
+    add_folder(plan, "--shaders", arguments_.shaders, kShaderNames,
+               "Also write each kernel's GLSL and SPIR-V here");
     plan.add_flag("--show-fallbacks", arguments_.show_fallbacks,
                   "Group what is off the GPU by reason and op type");
     plan.add_flag("--show-ops", arguments_.show_ops, "List every op");
@@ -50,8 +48,7 @@ class Parser {
         "  pumice check model.pt2 -i x.npy --expected y.npy --repeat 20");
     add_inputs(check);
     add_json(check);
-    add_repeatable(check, "--expected", arguments_.expected,
-                   "Your own .npy for each output, in order");
+    add_input(check, "--expected", arguments_.expected, "Your own .npy for each output, in order");
     check
         .add_option("--repeat", arguments_.repeats,
                     "Run this many more times, which must give the same bits")
@@ -88,10 +85,23 @@ class Parser {
       std::ranges::replace(name, '-', '_');
       arguments_.option_texts[name] = option->results();
     }
+    check_files();
     return command_(arguments_);
   }
 
  private:
+  // Before any time is spent, and before one output is written where a later one cannot be.
+  void check_files() {
+    read_.insert(read_.end(), {arguments_.model, arguments_.options.target});
+    if (command_ == tune_command) {
+      arguments_.written.push_back({"--tuning", tuning_path(arguments_.options)});
+    } else {
+      read_.push_back(tuning_path(arguments_.options));
+    }
+    require_apart(read_, arguments_.written);
+    for (const std::string& path : replaced_) os::require_writable(path);
+  }
+
   void add_profile() {
     CLI::App& app = add_model_command(
         "profile", profile_command, "Time each kernel, against the device's ceilings",
@@ -99,9 +109,9 @@ class Parser {
         "  pumice profile model.pt2 -i x.npy --trace trace.json --html plan.html");
     add_inputs(app);
     add_json(app);
-    add_file(app, "--csv", arguments_.csv, "Also write each kernel, CPU op and transfer");
-    add_file(app, "--trace", arguments_.trace, "Also write one call, for ui.perfetto.dev");
-    add_file(app, "--html", arguments_.html, "Also write the plan's page, with measured times");
+    add_output(app, "--csv", arguments_.csv, "Also write each kernel, CPU op and transfer");
+    add_output(app, "--trace", arguments_.trace, "Also write one call, for ui.perfetto.dev");
+    add_output(app, "--html", arguments_.html, "Also write the plan's page, with measured times");
     app.add_option("--top", arguments_.top, "Rows in each table, or 0 for all. Default: 10")
         ->check(CLI::NonNegativeNumber.description(""));
     add_amount(app, "--seconds", arguments_.seconds, "How long to measure for. Default: 1");
@@ -118,8 +128,10 @@ class Parser {
     app.get_option("MODEL")->description("A model's file, or a suite that ends in .toml");
     add_measuring(app);
     add_json(app);
-    add_file(app, "-o,--output", arguments_.output, "Also write the results, for `pumice compare`");
-    add_file(app, "--history", arguments_.history, "Append the results, for `pumice history`");
+    add_output(app, "-o,--output", arguments_.output,
+               "Also write the results, for `pumice compare`");
+    add_destination(app, "--history", arguments_.history,
+                    "Append the results, for `pumice history`");
     perf::BenchRequest& request = arguments_.bench;
     app.add_option("--requested-models", request.models, "all (default), a,b or a JSON array");
     app.add_option("--architecture,--architectures", request.architectures,
@@ -134,9 +146,9 @@ class Parser {
     add_amount(app, "--timeout", arguments_.timeout, "Seconds for each model. Default: 600");
     add_margin(app);
     app.add_option("--commit", arguments_.commit, "Record this commit. Default: Pumice's own");
-    add_file(app, "--against", arguments_.against,
-             "Another build's `pumice`, to take turns with and be compared with");
-    add_file(app, "--baseline-output", arguments_.baseline, "Write that build's results")
+    add_input(app, "--against", arguments_.against,
+              "Another build's `pumice`, to take turns with and be compared with");
+    add_output(app, "--baseline-output", arguments_.baseline, "Write that build's results")
         .needs("--against");
     app.add_flag("--accept", arguments_.accept, "Rewrite the suite's expected values with these");
   }
@@ -152,8 +164,8 @@ class Parser {
 
   void add_measuring(CLI::App& app) {
     add_inputs(app);
-    add_repeatable(app, "--expected", arguments_.expected,
-                   "Your own .npy for each output, in order. Default: the CPU's outputs");
+    add_input(app, "--expected", arguments_.expected,
+              "Your own .npy for each output, in order. Default: the CPU's outputs");
     add_amount(app, "--tolerance", arguments_.tolerance,
                "The relative error allowed. Default: 1e-4, or 1e-2 in half precision");
     add_amount(app, "--seconds", arguments_.bench.seconds,
@@ -166,11 +178,11 @@ class Parser {
         "compare", compare_command, "Fail if results are slower than a baseline, beyond noise",
         "pumice compare baseline.json results.json\n"
         "  pumice compare baseline.json results.json --margin 3% --markdown summary.md --accept");
-    add_file(app, "BASELINE", arguments_.baseline, "Written by `pumice bench -o`").required();
-    add_file(app, "RESULTS", arguments_.results, "The same, from the same device").required();
+    add_input(app, "BASELINE", arguments_.baseline, "Written by `pumice bench -o`").required();
+    add_input(app, "RESULTS", arguments_.results, "The same, from the same device").required();
     add_json(app);
-    add_file(app, "--csv", arguments_.csv, "Also write each metric");
-    add_file(app, "--markdown", arguments_.markdown, "Also write a summary for a CI job");
+    add_output(app, "--csv", arguments_.csv, "Also write each metric");
+    add_output(app, "--markdown", arguments_.markdown, "Also write a summary for a CI job");
     add_margin(app);
     app.add_flag("--accept", arguments_.accept,
                  "If it passes, put what is new or improved in BASELINE, which need not exist");
@@ -182,10 +194,10 @@ class Parser {
     CLI::App& app = add_command("history", history_command, "Show where past results changed",
                                 "pumice history history.jsonl --html trend.html\n"
                                 "  pumice history history.jsonl --add results.json");
-    add_file(app, "HISTORY", arguments_.history, "Written by `pumice bench --history`").required();
+    add_input(app, "HISTORY", arguments_.history, "Written by `pumice bench --history`").required();
     add_json(app);
-    add_file(app, "--html", arguments_.html, "Also write a page of trends");
-    add_file(app, "--add", arguments_.results, "First append these results");
+    add_output(app, "--html", arguments_.html, "Also write a page of trends");
+    add_input(app, "--add", arguments_.results, "First append these results");
   }
 
   void add_margin(CLI::App& app) {
@@ -193,9 +205,33 @@ class Parser {
                    "The slowdown that is allowed, as 5% or 0.05. Default: each model's, or 5%");
   }
 
-  static CLI::Option& add_file(CLI::App& app, const char* flag, std::string& path,
-                               const char* help) {
-    return *app.add_option(flag, path, help)->type_name("FILE");
+  // Every file that a command touches is declared by one of these, for `check_files`.
+
+  template <typename Paths>
+  CLI::Option& add_input(CLI::App& app, const char* flag, Paths& paths, const char* help) {
+    return *app.add_option(flag, paths, help)
+                ->type_name("FILE")
+                ->allow_extra_args(false)
+                ->each([this](const std::string& path) { read_.push_back(path); });
+  }
+
+  CLI::Option& add_destination(CLI::App& app, const char* flag, std::string& path, const char* help,
+                               const char* names = nullptr) {
+    CLI::Option& option = *app.add_option(flag, path, help)->type_name("FILE");
+    return *option.each([this, &option, names](const std::string& given) {
+      if (!given.empty()) arguments_.written.push_back({option.get_name(), given, names});
+    });
+  }
+
+  CLI::Option& add_output(CLI::App& app, const char* flag, std::string& path, const char* help) {
+    return *add_destination(app, flag, path, help).each([this](const std::string& given) {
+      if (!given.empty()) replaced_.push_back(given);
+    });
+  }
+
+  void add_folder(CLI::App& app, const char* flag, std::string& path, const char* names,
+                  const char* help) {
+    add_destination(app, flag, path, help, names).type_name("DIR");
   }
 
   static void add_amount(CLI::App& app, const char* flag, double& amount, const char* help) {
@@ -237,17 +273,12 @@ class Parser {
     return app;
   }
 
-  static void add_repeatable(CLI::App& app, const char* flag, std::vector<std::string>& files,
-                             const char* help) {
-    app.add_option(flag, files, help)->allow_extra_args(false)->type_name("FILE");
-  }
-
   void add_json(CLI::App& app) { app.add_flag("--json", arguments_.json, "Print JSON"); }
 
   void add_inputs(CLI::App& app) {
     constexpr int kLargestSide = 1 << 14;
-    add_repeatable(app, "-i,--input", arguments_.inputs,
-                   "A .npy file, JPEG or PNG for each input: in order, or NAME=FILE");
+    add_input(app, "-i,--input", arguments_.inputs,
+              "A .npy file, JPEG or PNG for each input: in order, or NAME=FILE");
     Preprocessing& image = arguments_.preprocessing;
     app.add_option("--resize", image.resize, "The shorter side. Default: 256/224 of the crop")
         ->check(CLI::Range(1, kLargestSide).description(""))
@@ -270,6 +301,8 @@ class Parser {
   CLI::App app_{"Runs PyTorch models on any GPU with a Vulkan driver.", "pumice"};
   Arguments arguments_;
   Command command_ = nullptr;
+  std::vector<std::string> read_;
+  std::vector<std::string> replaced_;
 };
 
 ExitStatus report(const std::exception& error, ExitStatus status) {
@@ -285,7 +318,11 @@ int main(int argc, char** argv) {
   using namespace pumice::cli;
   try {
     const pumice::Watcher watcher({.on_progress = pumice::progress_line()});
-    return Parser().run(argc, argv);
+    pumice::os::survive_file_size_limit();
+    const int status = Parser().run(argc, argv);
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+      pumice::fail("cannot write to standard output: {}", pumice::os::last_error());
+    return status;
   } catch (const pumice::DeviceError& error) {
     return report(error, kDeviceFailed);
   } catch (const std::exception& error) {

@@ -5,6 +5,7 @@
 
 #include "commands.h"
 #include "cpu/blocks.h"
+#include "files.h"
 #include "formats/npy.h"
 #include "reports/table.h"
 #include "runtime/devices.h"
@@ -15,7 +16,7 @@ namespace {
 
 std::vector<std::string> read_labels(const std::string& path) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  const Bytes file = map_file(path);
+  const Bytes file = read_file(path);
   std::string_view text = file.text();
   if (text.find('\0') != std::string_view::npos)
     fail("{} is not UTF-8 text, with one label on each line", path);
@@ -82,9 +83,7 @@ std::string preview(const std::string& name, const Tensor& tensor) {
 }
 
 void write_outputs(const std::vector<Tensor>& outputs, const Arguments& arguments) {
-  std::error_code error;
-  std::filesystem::create_directories(arguments.output, error);
-  if (error) fail("cannot create the folder {}: {}", arguments.output, error.message());
+  OutputFolder folder(arguments.output, kOutputNames);
   for (size_t i = 0; i < outputs.size(); ++i) {
     Tensor output = outputs[i];
     if (output.dtype() == DType::BFloat16) {
@@ -92,8 +91,9 @@ void write_outputs(const std::vector<Tensor>& outputs, const Arguments& argument
            fmt::format("output {} is bfloat16, which .npy lacks, and is saved as float32", i));
       output = cpu::copy_of(cpu::dense(Array::of(output), DType::Float32));
     }
-    write_npy(std::filesystem::path(arguments.output) / fmt::format("output_{}.npy", i), output);
+    write_npy(folder.add(fmt::format("output_{}.npy", i)), output);
   }
+  folder.commit();
 }
 
 }  // namespace
@@ -101,7 +101,7 @@ void write_outputs(const std::vector<Tensor>& outputs, const Arguments& argument
 ExitStatus run_command(const Arguments& arguments) {
   const std::vector<std::string> labels =
       arguments.labels.empty() ? std::vector<std::string>() : read_labels(arguments.labels);
-  Session session(arguments.model, arguments.options);
+  Session session(Source(arguments.model), arguments.options);
   const std::vector<Tensor> outputs = session.run(read_inputs(arguments, session.blueprint()));
   if (!arguments.output.empty()) write_outputs(outputs, arguments);
   if (!arguments.labels.empty()) {

@@ -1,9 +1,8 @@
 #include "reports/tune.h"
 
-#include <unistd.h>
-
 #include <chrono>
 
+#include "base/os/system.h"
 #include "commands.h"
 
 namespace pumice::cli {
@@ -11,12 +10,11 @@ namespace pumice::cli {
 ExitStatus tune_command(const Arguments& arguments) {
   using Clock = std::chrono::steady_clock;
   const std::filesystem::path path = tuning_path(arguments.options);
-  // Now, so that a file that cannot be written or read is found before the time is spent.
-  save_tuning(path, {}, {});
-  Session session(arguments.model, arguments.options);
+  prepare_tuning(arguments.options);
+  Session session(Source(arguments.model), arguments.options);
   const std::vector<Array> inputs = read_or_invent_inputs(arguments, session.blueprint());
 
-  const bool is_terminal = isatty(STDERR_FILENO) != 0;
+  const bool is_terminal = os::is_terminal(stderr);
   const auto start = Clock::now();
   double last_shown = -1e9;
   const reports::TuneResult result =
@@ -29,7 +27,7 @@ ExitStatus tune_command(const Arguments& arguments) {
       });
   if (is_terminal) fmt::print(stderr, "\n");
 
-  save_tuning(path, session.blueprint().profile(), result.winners);
+  save_tuning(arguments.options, session.blueprint().profile(), result.winners);
   fmt::print("Tried {} tiles on {}, and kept {} in {}.\n", result.tried,
              session.blueprint().device_name(), result.winners.size(), path.string());
   if (result.rounds_discarded > 0)

@@ -2,18 +2,18 @@
 
 #include <algorithm>
 
+#include "base/bytes.h"
 #include "cpu/blocks.h"
 #include "cpu/evaluate.h"
-#include "formats/bytes.h"
 #include "ops/lower.h"
 
 namespace pumice::fuzz {
 
-/// The fuzzer's input as a file, aligned as a mapped one is.
+/// The fuzzer's input as a file, aligned as one that has been read is.
 inline Bytes as_file(const uint8_t* data, size_t size) {
-  const Array copy = Array::allocate(DType::UInt8, {static_cast<int64_t>(size)});
-  std::copy_n(data, size, copy.as<uint8_t>());
-  return {{copy.data, size}, copy.owner};
+  Bytes copy = Bytes::allocate(size);
+  std::ranges::copy(std::as_bytes(std::span(data, size)), copy.data.begin());
+  return copy;
 }
 
 /// Small numbers, most of which are valid as indices.

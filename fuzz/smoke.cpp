@@ -2,7 +2,7 @@
 #include <random>
 #include <vector>
 
-#include "formats/bytes.h"
+#include "base/bytes.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size);
 
@@ -15,7 +15,7 @@ int main(int argc, char** argv) {
     LLVMFuzzerTestOneInput(input.data(), input.size());
   }
   for (int i = 1; i < argc; ++i) {
-    const pumice::Bytes file = pumice::map_file(argv[i]);
+    const pumice::Bytes file = pumice::read_file(argv[i]);
     for (int round = 0; round < 200; ++round) {
       std::vector<uint8_t> input(file.text().begin(), file.text().end());
       input[random() % input.size()] ^= 1 << random() % 8;

@@ -1,24 +1,23 @@
 // The flat interface that the Python package wraps.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
-#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
-#include <unistd.h>
 
 #include <chrono>
+#include <thread>
 
+#include "base/os/system.h"
+#include "base/progress.h"
+#include "base/threads.h"
 #include "cpu/blocks.h"
-#include "cpu/threads.h"
-#include "formats/source.h"
-#include "ir/progress.h"
+#include "files.h"
 #include "ops/table.h"
 #include "reports/plan.h"
 #include "runtime/option_names.h"
 #include "runtime/saved_state.h"
-#include "vulkan/disk_cache.h"
 
 namespace nb = nanobind;
 
@@ -37,20 +36,21 @@ class Engine {
   Engine& operator=(const Engine&) = delete;
   ~Engine() { take_lock(); }
 
- private:
-  void take_lock() const {
+  /// For the rest of the scope.
+  void take_lock() {
     try {
-      PyEval_RestoreThread(thread_);
+      if (thread_) PyEval_RestoreThread(std::exchange(thread_, nullptr));
     } catch (...) {
       // At exit, Python unwinds its daemon threads from here, which would abort the process.
-      for (;;) pause();
+      for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
     }
   }
 
+ private:
   void check_signals() {
     if (Clock::now() < due_) return;
     due_ = Clock::now() + kInterval;
-    if (gettid() != getpid()) return;  // Only the main thread handles them.
+    if (!os::is_main_thread()) return;  // Only the main thread handles them.
     const nb::gil_scoped_acquire locked;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   }
@@ -134,25 +134,43 @@ auto described(const std::vector<TensorInfo>& tensors) {
   return all;
 }
 
-std::vector<nb::ndarray<nb::numpy>> run(Session& session, const std::vector<HostArray>& inputs) {
+// Makes a call, and gives what `finish` makes of its results. If the call changes anything, all
+// that can raise comes before its commit: `finish`, and the handlers of signals that have arrived.
+template <typename Results>
+nb::object finished(const Session& session, const auto& call, const auto& finish) {
+  nb::object result;
+  Engine engine;
+  const auto deliver = [&](const Results& results) {
+    engine.take_lock();
+    result = finish(results);
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  };
+  if (session.has_effects()) {
+    call(deliver);
+  } else {
+    deliver(call(Delivery<Results>()));
+  }
+  return result;
+}
+
+nb::object run(Session& session, const std::vector<HostArray>& inputs, nb::handle finish) {
   std::vector<Array> arrays;
   for (const HostArray& input : inputs) arrays.push_back(borrow(input));
-  std::vector<Tensor> outputs;
-  {
-    const Engine unlocked;
-    outputs = session.run(arrays);
-  }
-  std::vector<nb::ndarray<nb::numpy>> results;
-  for (const Tensor& output : outputs) results.push_back(to_numpy(output));
-  return results;
+  const auto call = [&](const auto& deliver) { return session.run(arrays, {}, {}, deliver); };
+  return finished<std::vector<Tensor>>(session, call, [&](const std::vector<Tensor>& outputs) {
+    nb::list results;
+    for (const Tensor& output : outputs) results.append(to_numpy(output));
+    return finish(results);
+  });
 }
 
 struct Kept {
   std::shared_ptr<const DeviceArray> array;
 };
 
-// Gives Kept results if `keeps_results`, and otherwise NumPy arrays.
-nb::list run_resident(Session& session, const nb::list& inputs, bool keeps_results) {
+// `finish` gets Kept results if `keeps_results`, and otherwise NumPy arrays.
+nb::object run_resident(Session& session, const nb::list& inputs, bool keeps_results,
+                        nb::handle finish) {
   std::vector<HostArray> borrowed;
   DeviceArrays arrays;
   for (const nb::handle input : inputs) {
@@ -163,17 +181,19 @@ nb::list run_resident(Session& session, const nb::list& inputs, bool keeps_resul
       arrays.push_back(std::make_shared<DeviceArray>(borrow(borrowed.back()), false));
     }
   }
-  {
-    const Engine unlocked;
-    arrays = session.run_resident(arrays, keeps_results);
-  }
-  nb::list results;
-  for (const auto& array : arrays) {
-    const Array& own = array->outline();
-    results.append(keeps_results ? nb::cast(Kept{array})
-                                 : nb::cast(to_numpy({own.dtype, own.shape, own.data, own.owner})));
-  }
-  return results;
+  const auto call = [&](const auto& deliver) {
+    return session.run_resident(arrays, keeps_results, deliver);
+  };
+  return finished<DeviceArrays>(session, call, [&](const DeviceArrays& outputs) {
+    nb::list results;
+    for (const auto& array : outputs) {
+      const Array& own = array->outline();
+      results.append(keeps_results
+                         ? nb::cast(Kept{array})
+                         : nb::cast(to_numpy({own.dtype, own.shape, own.data, own.owner})));
+    }
+    return finish(results);
+  });
 }
 
 nb::list states_of(Session& session) {
@@ -194,20 +214,9 @@ void set_states(Session& session, const std::vector<nb::bytes>& saved, int forma
   session.set_states(read_saved_states(session.blueprint(), bytes, format_version));
 }
 
-// The path and contents of each, with the model first.
-nb::list files_of(const Session& session) {
-  const Source& source = *session.blueprint().program().source;
-  source.require_unchanged();
-  nb::list all;
-  for (const auto& [path, bytes] : source.files())
-    all.append(nb::make_tuple(path, nb::bytes(bytes.data.data(), bytes.data.size())));
-  source.require_unchanged();
-  return all;
-}
-
 // The name, operator and reason of each op that cannot run, in order.
-auto unsupported_ops(const std::filesystem::path& path) {
-  const SourceProgram program = read_program(path, "");
+auto unsupported_ops(const Source& source) {
+  const SourceProgram program = read_program(source, "");
   std::vector<std::tuple<std::string, std::string, std::string>> all;
   for (const auto& [position, reason] : ops::lower(program).unsupported)
     all.emplace_back(program.ops[position].name, program.ops[position].target, reason);
@@ -218,7 +227,7 @@ size_t checksum(const nb::ndarray<nb::ro, uint8_t, nb::c_contig, nb::device::cpu
   constexpr int64_t kPart = 1 << 18;
   const std::string_view all(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   std::atomic<size_t> sum = 0;
-  cpu::parallel_for(ceil_div(std::ssize(all), kPart), 1, [&](int64_t part, int64_t end) {
+  parallel_for(ceil_div(std::ssize(all), kPart), 1, [&](int64_t part, int64_t end) {
     for (; part < end; ++part)
       sum += hash_combine(part, std::hash<std::string_view>()(all.substr(part * kPart, kPart)));
   });
@@ -243,7 +252,7 @@ void define_module(nb::module_& module) {
     return all;
   });
   module.def("check_options", [](const OptionTexts& texts) { options_from(texts); });
-  module.def("cache_directory", vulkan::cache_directory);
+  define_files(module);
   module.def("was_forked", vulkan::was_forked);
   module.def("checksum", checksum, Unlocked());
   module.def("has_operator", [](const std::string& target) {
@@ -258,14 +267,12 @@ void define_module(nb::module_& module) {
   module.def("devices_json", [] { return devices_json(); }, Unlocked());
   module.def(
       "plan_json",
-      [](const std::filesystem::path& path, const OptionTexts& options) {
-        return plan(path, options_from(options)).json();
+      [](const Source& source, const OptionTexts& options) {
+        return reports::plan_file(source, options_from(options)).plan.json();
       },
       Unlocked());
-  module.def("plan_text", [](const std::string& json, bool fallbacks, bool ops) {
-    return Plan(json).text(fallbacks, ops);
-  });
-  module.def("plan_html", [](const std::string& json) { return Plan(json).html(); });
+  module.def("plan_text", reports::plan_text);
+  module.def("plan_html", reports::plan_page);
 
   nb::class_<Kept>(module, "Kept")
       .def("shape", [](const Kept& self) { return self.array->outline().shape; })
@@ -278,15 +285,17 @@ void define_module(nb::module_& module) {
 
   nb::class_<Session>(module, "Session")
       .def("__init__",
-           [](Session* self, const std::filesystem::path& path, const OptionTexts& options) {
+           [](Session* self, const Source& source, const OptionTexts& options) {
              const Engine unlocked;
-             new (self) Session(path, options_from(options));
+             new (self) Session(source, options_from(options));
            })
       .def("run", run)
       .def("run_resident", run_resident)
       .def("states", states_of)
       .def("set_states", set_states)
-      .def("files", files_of)
+      .def("source",
+           [](const Session& self) { return Source(self.blueprint().program().source->files()); })
+      .def("is_stranded", &Session::is_stranded)
       .def("reset", &Session::reset, Unlocked())
       .def(
           "plan_json", [](const Session& self) { return reports::plan_of(self).json(); },

@@ -6,10 +6,11 @@
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace pumice;
-  const Bytes file = fuzz::as_file(data, size);
+  const Blob file(fuzz::as_file(data, size));
+  Source source({{"input", file}});
   try {
     for (const std::string& method : pte_method_names(file)) {
-      fuzz::exercise(ops::settle_sizes(read_pte(file, {}, method)));
+      fuzz::exercise(ops::settle_sizes(read_pte(source, method)));
     }
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a refusal is a right answer
   }

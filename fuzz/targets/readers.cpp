@@ -14,7 +14,7 @@ void read(const Bytes& file) {
   if (is_npy(file)) {
     cpu::copy_of(read_npy(file));
   } else if (file.text().starts_with("PK")) {
-    exercise(read_pt2(file));
+    exercise(read_pt2(Blob(file)));
   } else if (file.text().starts_with('{')) {
     const auto payload = [](const std::string&) { return counting(DType::Float32, {3}); };
     exercise(read_pt2_program(parse_description(file.text()), payload));

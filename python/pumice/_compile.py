@@ -1,15 +1,11 @@
 """Exports and loads in one step. PyTorch is imported only when that is asked for."""
 
-import os
-import pathlib
-import tempfile
-import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
-from pumice import _core
+from pumice import _core, _files, _saving
 from pumice._assertions import keeping_assertions
 from pumice._core import Error
 from pumice._model import Model, Option, Path, _option_texts
@@ -42,19 +38,9 @@ def compile(
     """
     _core.check_options(_option_texts(options))
     program = _export(module, args, dict(kwargs or {}), dynamic_shapes)
-    target = pathlib.Path(save or f"{type(module).__name__}.pt2")
-    try:
-        # Beside the target, so that a rename makes it appear whole.
-        with tempfile.TemporaryDirectory(prefix=".pumice-", dir=save and target.parent) as folder:
-            path = pathlib.Path(folder, target.name)
-            _save_decomposed(program, path)
-            if save:
-                os.replace(path, target)
-            model = Model(save or path, **options)
-    except Error as error:
-        raise type(error)(str(error).replace(f"{folder}/", "")) from error.__cause__
-    except OSError as error:
-        raise Error(f"cannot write {target}: {error.strerror}") from error
+    with _files.writing(save) if save else _files.scratch() as file:
+        source = _save_decomposed(program, file, save or f"{type(module).__name__}.pt2")
+        model = Model(source, **options)
     model._loaded.convention.rebuild = program.call_spec.out_spec.unflatten
     return model
 
@@ -114,33 +100,24 @@ def _name_tuples(spec: Any) -> None:
         _name_tuples(child)
 
 
-def _save(program: Any, path: pathlib.Path) -> set[str]:
-    """Gives the operators in the file that cannot run."""
+def _save_decomposed(program: Any, file: IO[bytes], name: Path) -> _core.Source:
     import torch
 
-    examples, program.example_inputs = program.example_inputs, None  # They would be pickled.
-    try:
-        with path.open("wb") as file, warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            torch.export.save(program, file)
-    except (NotImplementedError, RuntimeError) as error:
-        raise Error(f"torch.export cannot save this model: {error}") from error
-    finally:
-        program.example_inputs = examples
-    return {target for _, target, _ in _core.unsupported_ops(path)}
-
-
-def _save_decomposed(program: Any, path: pathlib.Path) -> None:
-    import torch
+    def save(version: Any) -> set[str]:
+        """Gives the operators in it that cannot run."""
+        file.seek(0)
+        file.truncate()
+        _saving.save(version, file)
+        return {target for _, target, _ in _core.unsupported_ops(_files.source_of(file, name))}
 
     for spec in program.call_spec:
         _name_tuples(spec)
     if _has_subclass_weights(program):
         # This splits them into plain tensors.
         program = program.run_decompositions(keeping_assertions())
-    lacking = at_first = _save(program, path)
+    lacking = at_first = save(program)
     if not lacking:
-        return
+        return _files.source_of(file, name)
     known = {**torch._decomp.decomposition_table, **torch.export.default_decompositions()}
     decomposed = program
     table = keeping_assertions()
@@ -152,9 +129,10 @@ def _save_decomposed(program: Any, path: pathlib.Path) -> None:
             decomposed = decomposed.run_decompositions(table)
         except Exception:  # A decomposition need not cover every argument.
             break
-        lacking = _save(decomposed, path)
+        lacking = save(decomposed)
     if not lacking <= at_first:
-        _save(program, path)  # so that the error speaks of the user's ops
+        save(program)  # so that the error speaks of the user's ops
+    return _files.source_of(file, name)
 
 
 def _has_subclass_weights(program: Any) -> bool:

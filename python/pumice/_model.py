@@ -1,9 +1,7 @@
 import json
 import os
-import pathlib
-import tempfile
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from pumice import _arrays, _core
@@ -13,6 +11,7 @@ from pumice._plan import Plan
 from pumice._warn import warn
 
 Path = str | os.PathLike[str]
+ModelFile = Path | bytes | bytearray | memoryview
 Option = str | int | os.PathLike[str] | Iterable[str] | None
 _PICKLE_VERSION = 2
 
@@ -49,57 +48,92 @@ def _described(tensors: list[tuple[str, str, list[int]]]) -> tuple[TensorInfo, .
     return tuple(TensorInfo(name, dtype, tuple(shape)) for name, dtype, shape in tensors)
 
 
+def _source_of(file: ModelFile | _core.Source) -> _core.Source:
+    if isinstance(file, bytes | bytearray | memoryview):
+        return _core.Source.of([("bytes", bytes(file))])
+    return file if isinstance(file, _core.Source) else _core.Source.at(file)
+
+
 class _Loaded:
     """A session, and what calls need to know of it."""
 
-    def __init__(self, path: Path, options: dict[str, list[str]]) -> None:
+    def __init__(self, source: _core.Source, options: dict[str, list[str]]) -> None:
         try:
-            self.session = _core.Session(path, options)
+            self.session = _core.Session(source, options)
         finally:
             _warn_of_notes()
         try:
             self.convention = CallingConvention(self.session.calling_convention())
         except (KeyError, TypeError, ValueError) as error:
-            raise Error(f"{path}: its description of the arguments is damaged") from error
+            raise Error(f"{source.name()}: its description of the arguments is damaged") from error
         self.mutated = self.session.mutated_inputs()
         self.inputs = _described(self.session.inputs())
         self.outputs = _described(self.session.outputs())
         self.device = self.session.device()
 
-    def run(self, given: list[Any], for_torch: bool, keep: bool = False) -> list[Any]:
+    def run(
+        self,
+        given: list[Any],
+        for_torch: bool,
+        keep: bool = False,
+        nest: Callable[[list[Any]], Any] = list,
+    ) -> Any:
         inputs = [
             _arrays.as_input(x, info.name) for x, info in zip(given, self.inputs, strict=True)
         ]
         for position in self.mutated:
             _arrays.check_written(given, inputs, [info.name for info in self.inputs], position)
+
+        def finish(outputs: list[Any]) -> Any:
+            """The call is committed only once this has returned."""
+            _warn_of_notes()
+            pairs = zip(outputs, self.outputs, strict=True)
+            if keep:
+                results = nest([_arrays.DeviceArray(y, info.dtype) for y, info in pairs])
+            else:
+                results = nest([_arrays.as_output(y, info.dtype, for_torch) for y, info in pairs])
+            for position in self.mutated:
+                _arrays.note_written(given[position])
+            return results
+
         try:
             if keep or _core.Kept in map(type, inputs):
-                outputs = self.session.run_resident(inputs, keep)
-            else:
-                outputs = self.session.run(inputs)
-        finally:
+                return self.session.run_resident(inputs, keep, finish)
+            return self.session.run(inputs, finish)
+        except BaseException:
             _warn_of_notes()
-        for position in self.mutated:
-            _arrays.note_written(given[position])
-        pairs = zip(outputs, self.outputs, strict=True)
-        if keep:
-            return [_arrays.DeviceArray(y, info.dtype) for y, info in pairs]
-        return [_arrays.as_output(y, info.dtype, for_torch) for y, info in pairs]
+            raise
 
 
-def _restore(saved: dict[str, Any]) -> _Loaded:
-    options = saved["options"]
+def _load_again(
+    held: _Loaded | dict[str, Any], options: dict[str, list[str]], with_state: bool
+) -> _Loaded:
+    """From a pickle's contents, or from a session that a fork has left unusable."""
     if _core.was_forked() and options.get("compute_units") != ["gpu_only"]:
         # With no device named, the CPU is used and a note says why.
         options = {name: value for name, value in options.items() if name != "device"}
-    with tempfile.TemporaryDirectory(prefix="pumice-") as folder:
-        path = pathlib.Path(folder, os.path.basename(saved["name"]))
-        path.write_bytes(saved["file"])
-        for name, contents in saved["weights_files"].items():
-            path.with_name(name).write_bytes(contents)
-        loaded = _Loaded(path, options)
-    loaded.session.set_states(saved["states"], saved["format_version"])
+    if isinstance(held, dict):
+        source = _core.Source.of([(held["name"], held["file"]), *held["weights_files"].items()])
+        states, version = held["states"], held["format_version"]
+    else:
+        source = held.session.source()
+        states, version = held.session.states() if with_state else [], _PICKLE_VERSION
+    loaded = _Loaded(source, options)
+    if with_state:
+        loaded.session.set_states(states, version)
+    if isinstance(held, _Loaded):
+        loaded.convention = held.convention
     return loaded
+
+
+def _renew_lock() -> None:
+    global _loading
+    _loading = threading.RLock()
+
+
+# A signal's handler may come for it again, and a fork may inherit it from a thread that is gone.
+_loading = threading.RLock()
+os.register_at_fork(after_in_child=_renew_lock)
 
 
 class Model:
@@ -110,24 +144,29 @@ class Model:
     state, and is loaded on first use.
     """
 
-    def __init__(self, path: Path, **options: Option) -> None:
-        self._name = os.fsdecode(path)
+    def __init__(self, path: ModelFile | _core.Source, **options: Option) -> None:
         self._options = _option_texts(options)
-        self._lock = threading.Lock()
+        source = _source_of(path)
+        self._name = source.name().name
         # Or else a pickle's contents. A worker that failed while unpickling would hang its pool.
-        self._held: _Loaded | dict[str, Any] = _Loaded(self._name, self._options)
+        self._held: _Loaded | dict[str, Any] = _Loaded(source, self._options)
 
     @property
     def _loaded(self) -> _Loaded:
         if self._needs_loading():
-            with self._lock:
-                if self._needs_loading():
-                    self._held = _restore(self.__getstate__())
+            self._load(with_state=True)
         assert isinstance(self._held, _Loaded)
         return self._held
 
     def _needs_loading(self) -> bool:
-        return isinstance(self._held, dict) or (self._held.device != "cpu" and _core.was_forked())
+        return isinstance(self._held, dict) or self._held.session.is_stranded()
+
+    def _load(self, with_state: bool) -> None:
+        with _loading:
+            if self._needs_loading():
+                loaded = _load_again(self._held, self._options, with_state)
+                if self._needs_loading():
+                    self._held = loaded
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -148,13 +187,13 @@ class Model:
         """Runs the model. A call that raises Error or is interrupted leaves its state as it was."""
         loaded = self._loaded
         given = loaded.convention.flatten(args, kwargs)
-        return loaded.convention.nest(loaded.run(given, any(map(_arrays.is_torch, given))))
+        return loaded.run(given, any(map(_arrays.is_torch, given)), nest=loaded.convention.nest)
 
     def on_device(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs the model, and leaves its results on the GPU as DeviceArrays for a later call."""
         loaded = self._loaded
         given = loaded.convention.flatten(args, kwargs)
-        return loaded.convention.nest(loaded.run(given, for_torch=False, keep=True))
+        return loaded.run(given, for_torch=False, keep=True, nest=loaded.convention.nest)
 
     def plan(self) -> Plan:
         """Where each op runs and why, read from the schedule that calls use."""
@@ -162,15 +201,17 @@ class Model:
 
     def reset(self) -> None:
         """Puts buffers that calls have changed back to their saved values."""
+        if self._needs_loading():
+            self._load(with_state=False)
         self._loaded.session.reset()
 
     def __repr__(self) -> str:
-        return f"<pumice.Model {os.path.basename(self._name)}>"
+        return f"<pumice.Model {self._name}>"
 
     def __getstate__(self) -> dict[str, Any]:
         if isinstance(self._held, dict):
             return self._held
-        (_, model), *others = self._held.session.files()
+        (_, model), *others = self._held.session.source().contents()
         return {
             "format_version": _PICKLE_VERSION,
             "name": self._name,
@@ -183,18 +224,18 @@ class Model:
     def __setstate__(self, saved: dict[str, Any]) -> None:
         if saved["format_version"] > _PICKLE_VERSION:
             raise Error("this model was pickled by a later release of Pumice")
-        self._name, self._options = saved["name"], saved["options"]
-        self._held = {"weights_files": {}, **saved}  # Format 1 has none.
-        self._lock = threading.Lock()
+        self._name, self._options = os.path.basename(saved["name"]), saved["options"]
+        self._held = {"weights_files": {}, **saved, "name": self._name}  # Format 1 has none.
 
 
-def load(path: Path, **options: Option) -> Model:
+def load(path: ModelFile, **options: Option) -> Model:
     """Opens a file written by `torch.export.save`, or an ExecuTorch .pte, and compiles it.
 
-    The file stays mapped, as do the .ptd files that it uses. They may be removed or replaced by a
-    rename, but not overwritten.
+    The model is what its files held when it was loaded. They may be removed, or replaced by a
+    rename. After an overwrite, whatever has to read them again, such as a pickle, raises Error.
 
     Args:
+        path: the file, or its bytes.
         device: an index or part of a name. Default: the best hardware GPU, or else the CPU.
         compute_units: "all", "gpu_only" or "cpu_only".
         precision: "model" or "fp16".
@@ -216,13 +257,13 @@ def load(path: Path, **options: Option) -> Model:
     return Model(path, **options)
 
 
-def plan(path: Path, **options: Option) -> Plan:
+def plan(path: ModelFile, **options: Option) -> Plan:
     """Plans a model without loading it, even one that cannot run.
 
     Takes the options of `load`. With a `target`, it needs no GPU.
     """
     try:
-        return Plan(_core.plan_json(path, _option_texts(options)))
+        return Plan(_core.plan_json(_source_of(path), _option_texts(options)))
     finally:
         _warn_of_notes()
 

@@ -16,7 +16,7 @@ const std::vector<int64_t>& DeviceTensor::shape() const { return array_->outline
 Tensor DeviceTensor::to_host() const { return array_->copy_to_host(); }
 
 Model::Model(const std::filesystem::path& path, const Options& options)
-    : session_(std::make_shared<Session>(path, options)) {}
+    : session_(std::make_shared<Session>(Source(path), options)) {}
 
 std::vector<TensorInfo> Model::inputs() const { return session_->blueprint().inputs(); }
 
@@ -43,8 +43,14 @@ std::string Model::device() const { return session_->blueprint().device_name(); 
 
 Plan Model::plan() const { return reports::plan_of(*session_); }
 
+std::string Plan::text(bool show_fallbacks, bool show_ops) const {
+  return reports::plan_text(json_, show_fallbacks, show_ops);
+}
+
+std::string Plan::html() const { return reports::plan_page(json_); }
+
 Plan plan(const std::filesystem::path& path, const Options& options) {
-  return reports::plan_file(path, options).plan;
+  return reports::plan_file(Source(path), options).plan;
 }
 
 std::string devices_json() { return devices_json(device_profiles()); }

@@ -3,7 +3,7 @@
 #include <bit>
 #include <cmath>
 
-#include "ir/fail.h"
+#include "base/fail.h"
 
 namespace pumice::glsl {
 namespace {

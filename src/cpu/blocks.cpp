@@ -8,8 +8,8 @@
 #include <cstring>
 #include <limits>
 
+#include "base/threads.h"
 #include "cpu/simd.h"
-#include "cpu/threads.h"
 #include "ir/tensor_type.h"
 
 namespace pumice::cpu {

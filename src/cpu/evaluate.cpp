@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "base/progress.h"
 #include "cpu/kernels.h"
-#include "ir/progress.h"
 
 namespace pumice::cpu {
 namespace {
@@ -24,6 +24,10 @@ class Evaluation {
     bind_measured_sizes();
     for (auto& [id, need] : needed_) {
       if (need.fused || known_.contains(id)) continue;
+      if (note_if_stored(id) && !need.is_target) {
+        release_inputs(id);
+        continue;
+      }
       checkpoint();
       try {
         const auto job = [this, node = id] { known_[node] = compute(node); };
@@ -45,6 +49,27 @@ class Evaluation {
     bool fused = false;  // computed block by block inside its only reader
     int depth = 0;
   };
+
+  // A weight is read when it is used, and through a view only in part, so that the host need not
+  // hold all the weights at once, nor read a stack of them for each.
+  bool note_if_stored(NodeId id) {
+    const Node& node = graph_[id];
+    if (const auto* weight = node.as<prim::Constant>()) {
+      stored_[id] = weight->array;
+    } else if (node.is<prim::View>() && stored_.contains(node.inputs[0])) {
+      const Extents shape = pumice::evaluate(node.type.shape, sizes_);
+      if (element_count(shape) == 0) return false;
+      if (auto part =
+              view_in_place(*node.as<prim::View>(), stored_.at(node.inputs[0]), shape, sizes_))
+        stored_[id] = std::move(*part);
+    }
+    return stored_.contains(id);
+  }
+
+  const Array& value_of(NodeId id) {
+    if (!known_.contains(id)) known_[id] = stored_.at(id).read();
+    return known_.at(id);
+  }
 
   void find_needed(std::span<const NodeId> targets) {
     constexpr int kDeepestExpression = 16;
@@ -130,14 +155,14 @@ class Evaluation {
     }
   }
 
-  int add_steps(NodeId id, std::vector<MapStep>& steps) const {
+  int add_steps(NodeId id, std::vector<MapStep>& steps) {
     const Node& node = graph_[id];
     MapStep step{node.type.dtype};
     if (const auto* literal = node.as<prim::Literal>(); literal && is_half(step.dtype)) {
       // Lowering has rounded the numbers that PyTorch rounds. A factor is not one of them.
       step.leaf.emplace(filled(DType::Float32, known_.at(id).shape, literal->value));
-    } else if (known_.contains(id)) {
-      step.leaf.emplace(known_.at(id));
+    } else if (known_.contains(id) || stored_.contains(id)) {
+      step.leaf.emplace(value_of(id));
     } else {
       step.op = node.as<prim::Map>()->op;
       for (const NodeId input : node.inputs) step.operands.push_back(add_steps(input, steps));
@@ -151,16 +176,16 @@ class Evaluation {
     const DType dtype = node.type.dtype;
     const Extents shape = pumice::evaluate(node.type.shape, sizes_);
     if (element_count(shape) == 0) return Array::allocate(dtype, shape);
+    if (stored_.contains(id)) return stored_.at(id).read();
     if (node.is<prim::Map>()) {
       std::vector<MapStep> steps;
       add_steps(id, steps);
       return run_maps(steps, shape);
     }
     std::vector<Array> in;
-    for (const NodeId input : node.inputs) in.push_back(known_.at(input));
+    for (const NodeId input : node.inputs) in.push_back(value_of(input));
     return std::visit(
-        Overloaded{[&](const prim::Constant& p) { return p.array; },
-                   [&](const prim::Literal& p) { return filled(dtype, shape, p.value); },
+        Overloaded{[&](const prim::Literal& p) { return filled(dtype, shape, p.value); },
                    [&](const prim::Iota& p) { return run_iota(p, dtype, shape, sizes_); },
                    [&](const prim::View& p) { return run_view(p, in[0], shape, sizes_); },
                    [&](const prim::Concat& p) { return run_concat(p, in, shape); },
@@ -185,6 +210,7 @@ class Evaluation {
   const BodyRunner& run_body_;
   std::map<const Graph*, std::vector<Array>> loops_;
   std::map<NodeId, Need> needed_;
+  std::map<NodeId, StoredArray> stored_;
 };
 
 }  // namespace

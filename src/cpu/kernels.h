@@ -29,6 +29,9 @@ void apply_binary(MapOp op, DType dtype, const T* a, const T* b, T* out, int cou
 Array run_iota(const prim::Iota& iota, DType dtype, const Extents& shape, const Sizes& sizes);
 Array run_view(const prim::View& view, const Array& input, const Extents& shape,
                const Sizes& sizes);
+/// The same with no element read, if the view is a matter of strides.
+std::optional<StoredArray> view_in_place(const prim::View& view, const StoredArray& input,
+                                         const Extents& shape, const Sizes& sizes);
 Array run_concat(const prim::Concat& concat, Arrays inputs, const Extents& shape);
 Array run_gather(const prim::Gather& gather, Arrays inputs, const Extents& shape,
                  const Sizes& sizes);

@@ -3,10 +3,10 @@
 #include <array>
 #include <cmath>
 
+#include "base/fail.h"
+#include "base/threads.h"
 #include "cpu/kernels.h"
 #include "cpu/simd.h"
-#include "cpu/threads.h"
-#include "ir/fail.h"
 
 namespace pumice::cpu {
 namespace {

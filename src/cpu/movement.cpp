@@ -3,9 +3,9 @@
 #include <array>
 #include <cstring>
 
+#include "base/fail.h"
+#include "base/threads.h"
 #include "cpu/kernels.h"
-#include "cpu/threads.h"
-#include "ir/fail.h"
 
 namespace pumice::cpu {
 namespace {
@@ -56,7 +56,7 @@ class Positions {
   int count_;
 };
 
-Expr offset_in(const Array& array, const Coordinates& coordinates, const Sizes& sizes) {
+Expr offset_in(const auto& array, const Coordinates& coordinates, const Sizes& sizes) {
   Expr offset = 0;
   for (int axis = 0; axis < array.rank(); ++axis) {
     offset = offset + coordinates[axis].with_sizes(sizes) * array.strides[axis];
@@ -64,16 +64,21 @@ Expr offset_in(const Array& array, const Coordinates& coordinates, const Sizes& 
   return rejoin_digits(offset);
 }
 
-// `array` seen through `offset`, if that is a sum of strides.
-std::optional<Array> strided(Array array, const Expr& offset, const Extents& shape) {
-  array.shape = shape;
-  array.strides.assign(shape.size(), 0);
+// Nothing, unless `offset` is a sum of strides.
+std::optional<Extents> strides_of(const Expr& offset, size_t rank) {
+  Extents strides(rank);
   for (const Term& term : offset.terms()) {
     if (term.factors.size() != 1 || term.factors[0]->kind != Atom::Kind::Index) return std::nullopt;
-    array.strides.at(term.factors[0]->id) += term.coefficient;
+    strides.at(term.factors[0]->id) += term.coefficient;
   }
-  array.data = array.element(offset.offset());
-  return array;
+  return strides;
+}
+
+// `array` seen through `offset`.
+std::optional<Array> strided(const Array& array, const Expr& offset, const Extents& shape) {
+  const std::optional<Extents> strides = strides_of(offset, shape.size());
+  if (!strides) return std::nullopt;
+  return Array{array.dtype, shape, *strides, array.element(offset.offset()), array.owner};
 }
 
 // `target` must be contiguous along its last axes, as a part of a dense array is.
@@ -191,6 +196,16 @@ Array run_view(const prim::View& view, const Array& input, const Extents& shape,
     }
   });
   return result;
+}
+
+std::optional<StoredArray> view_in_place(const prim::View& view, const StoredArray& input,
+                                         const Extents& shape, const Sizes& sizes) {
+  if (view.source.valid.with_sizes(sizes) != 1) return std::nullopt;
+  const Expr offset = offset_in(input, view.source.coordinates, sizes);
+  const std::optional<Extents> strides = strides_of(offset, shape.size());
+  if (!strides || offset_range(shape, *strides).first < 0) return std::nullopt;
+  return StoredArray(input.dtype, shape, *strides,
+                     input.bytes.part(offset.offset() * size_of(input.dtype), 0));
 }
 
 Array run_concat(const prim::Concat& concat, Arrays inputs, const Extents& shape) {

@@ -5,9 +5,9 @@
 #include <limits>
 #include <optional>
 
+#include "base/threads.h"
 #include "cpu/kernels.h"
 #include "cpu/simd.h"
-#include "cpu/threads.h"
 
 namespace pumice::cpu {
 namespace {

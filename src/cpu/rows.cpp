@@ -4,9 +4,9 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/threads.h"
 #include "cpu/kernels.h"
 #include "cpu/simd.h"
-#include "cpu/threads.h"
 
 namespace pumice::cpu {
 namespace {

@@ -4,22 +4,22 @@
 #include <string>
 #include <vector>
 
-#include "formats/bytes.h"
+#include "base/blob.h"
 
 namespace pumice {
 
-/// A zip file in memory.
+/// A zip file.
 class Archive {
  public:
-  explicit Archive(Bytes file);
+  explicit Archive(Blob file);
   ~Archive();
   Archive(const Archive&) = delete;
   Archive& operator=(const Archive&) = delete;
 
   std::vector<std::string> names() const;
   size_t size_of(const std::string& name) const;
-  /// An entry that is stored and aligned, as PyTorch writes them, is not copied.
-  Bytes read(const std::string& name) const;
+  /// An entry that is stored and aligned, as PyTorch writes them, is not read yet.
+  Blob entry(const std::string& name) const;
 
  private:
   struct Reader;

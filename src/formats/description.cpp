@@ -1,6 +1,6 @@
 #include "formats/description.h"
 
-#include "ir/fail.h"
+#include "base/fail.h"
 #include "ir/limits.h"
 
 namespace pumice {

@@ -5,7 +5,7 @@
 #include <charconv>
 #include <cstring>
 
-#include "ir/fail.h"
+#include "base/fail.h"
 
 namespace pumice {
 namespace {
@@ -95,7 +95,7 @@ Array read_npy(const Bytes& file) {
   return array;
 }
 
-void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
+void write_npy(os::OutputFile& file, const Tensor& tensor) {
   constexpr size_t kPreamble = 10;
   constexpr size_t kAlignment = 64;
   const auto* code = std::ranges::find(kCodes, tensor.dtype(), &Code::second);
@@ -107,7 +107,7 @@ void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
   header.append(kAlignment - 1 - (kPreamble + header.size()) % kAlignment, ' ') += '\n';
   const std::string version_and_length{1, 0, static_cast<char>(header.size() & 0xff),
                                        static_cast<char>(header.size() >> 8)};
-  write_file(path, {kMagic, version_and_length, header, {tensor.data<char>(), tensor.nbytes()}});
+  file.write({kMagic, version_and_length, header, {tensor.data<char>(), tensor.nbytes()}});
 }
 
 }  // namespace pumice

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <filesystem>
-
-#include "formats/bytes.h"
+#include "base/bytes.h"
+#include "base/os/output_file.h"
 #include "ir/array.h"
 
 namespace pumice {
@@ -11,6 +10,6 @@ bool is_npy(const Bytes& file);
 /// Accepts either byte order, and C or Fortran order.
 Array read_npy(const Bytes& file);
 /// `tensor` must have a dtype that NumPy has, which rules out bfloat16.
-void write_npy(const std::filesystem::path& path, const Tensor& tensor);
+void write_npy(os::OutputFile& file, const Tensor& tensor);
 
 }  // namespace pumice

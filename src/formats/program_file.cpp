@@ -2,24 +2,23 @@
 
 #include "formats/pt2.h"
 #include "formats/pte.h"
-#include "formats/source.h"
 
 namespace pumice {
 
-std::vector<std::string> methods_in(const std::filesystem::path& path) {
-  const Bytes file = map_file(path);
-  return naming_file(path.string(), [&] {
+std::vector<std::string> methods_in(const Source& source) {
+  const Blob& file = source.model().bytes;
+  return naming_file(source.model().path.string(), [&] {
     return is_executorch_file(file) ? pte_method_names(file) : pt2_model_names(file);
   });
 }
 
-SourceProgram read_program(const std::filesystem::path& path, const std::string& method) {
-  const auto source = std::make_shared<Source>(path);
-  const Bytes file = source->model().bytes;
-  SourceProgram program = naming_file(path.string(), [&] {
-    return is_executorch_file(file) ? read_pte(file, source.get(), method) : read_pt2(file, method);
+SourceProgram read_program(Source source, const std::string& method) {
+  const Source::File model = source.model();
+  SourceProgram program = naming_file(model.path.string(), [&] {
+    return is_executorch_file(model.bytes) ? read_pte(source, method)
+                                           : read_pt2(model.bytes, method);
   });
-  program.source = source;
+  program.source = std::make_shared<Source>(std::move(source));
   return program;
 }
 

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <vector>
 
-#include "ir/fail.h"
+#include "base/fail.h"
+#include "formats/source.h"
 #include "ir/source.h"
 
 namespace pumice {
@@ -20,9 +20,9 @@ auto naming_file(const std::string& name, const Step& step) {
 }
 
 /// The names of the models in a .pt2, or of the methods in a .pte.
-std::vector<std::string> methods_in(const std::filesystem::path& path);
+std::vector<std::string> methods_in(const Source& source);
 
 /// Reads the model called `method`; if that is empty, the only one, or a .pte's "forward".
-SourceProgram read_program(const std::filesystem::path& path, const std::string& method);
+SourceProgram read_program(Source source, const std::string& method);
 
 }  // namespace pumice

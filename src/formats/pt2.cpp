@@ -20,8 +20,9 @@ constexpr std::string_view kHowToExport =
 
 [[noreturn]] void refuse(std::string_view what) { fail("{}. {}", what, kHowToExport); }
 
-Bytes require_zip(const Bytes& file) {
-  const std::string_view text = file.text();
+Blob require_zip(const Blob& file) {
+  const Bytes opening = file.peek(0, 16);
+  const std::string_view text = opening.text();
   if (text.starts_with("PK")) return file;
   if (text.empty()) fail("the file is empty");
   if (text.starts_with("\x93NUMPY")) fail("this is a NumPy array, not a model");
@@ -74,7 +75,7 @@ Contents list_contents(const Archive& archive) {
 Json read_json(const Archive& archive, const std::string& name) {
   if (archive.size_of(name) > limits::kDescriptionBytes)
     fail("{} is larger than the limit of {} MiB", name, limits::kDescriptionBytes >> 20);
-  return parse_description(archive.read(name).text());
+  return parse_description(archive.entry(name).read().text());
 }
 
 class Payloads {
@@ -88,7 +89,7 @@ class Payloads {
     }
   }
 
-  Array read(const std::string& name) {
+  StoredArray read(const std::string& name) {
     for (const auto& [path, config] : configs_) {
       if (config.at("config").contains(name)) return read(name, path, config.at("config").at(name));
     }
@@ -96,7 +97,7 @@ class Payloads {
   }
 
  private:
-  Array read(const std::string& name, const std::string& path, const Json& entry) {
+  StoredArray read(const std::string& name, const std::string& path, const Json& entry) {
     if (entry.at("use_pickle").get<bool>()) {
       fail(
           "{} is a tensor subclass, saved as a pickle, which is never loaded. Call "
@@ -104,56 +105,54 @@ class Payloads {
           name);
     }
     const Json& meta = entry.at("tensor_meta");
-    const auto [dtype, shape, strides] = pt2_tensor(name, meta);
+    auto [dtype, shape, strides] = pt2_tensor(name, meta);
     if (!dtype) fail("{} has a complex, 8-bit float or wide unsigned dtype", name);
     const std::string blob_name = path + entry.at("path_name").get<std::string>();
-    if (!blobs_.contains(blob_name)) blobs_[blob_name] = archive_.read(blob_name);
-    const Bytes& blob = blobs_[blob_name];
+    if (!blobs_.contains(blob_name)) blobs_[blob_name] = archive_.entry(blob_name);
+    const Blob& blob = blobs_[blob_name];
 
-    Array array{*dtype, shape, strides, blob.data.data(), blob.owner};
-    if (array.strides.size() != array.shape.size()) fail("the strides of {} are damaged", name);
+    if (strides.size() != shape.size()) fail("the strides of {} are damaged", name);
+    const bool is_empty = element_count(shape) == 0;
     // A stride that is never taken may be anything, and would overflow later sums.
-    for (int axis = 0; axis < array.rank(); ++axis) {
-      if (array.shape[axis] == 1 || array.size() == 0)
-        array.strides[axis] = row_major_strides(array.shape)[axis];
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis] == 1 || is_empty) strides[axis] = row_major_strides(shape)[axis];
     }
-    if (array.size() == 0) return array;
-    if (blob.data.empty()) {
+    if (is_empty) return {*dtype, shape, strides, blob};
+    if (blob.size() == 0) {
       refuse(fmt::format("{} has no data: the model was built on the meta device", name));
     }
     const int64_t offset = read_integer(meta.at("storage_offset").at("as_int"));
     __int128 last = offset;
-    for (int axis = 0; axis < array.rank(); ++axis) {
-      last += __int128{array.shape[axis] - 1} * array.strides[axis];
-    }
+    for (size_t axis = 0; axis < shape.size(); ++axis)
+      last += __int128{shape[axis] - 1} * strides[axis];
     if (offset < 0 ||
         std::ranges::any_of(
-            array.strides, [](int64_t s) { return s < 0; }) ||
-        last >= static_cast<__int128>(blob.data.size() / size_of(*dtype))) {
-      fail("{} reaches outside its {} bytes of data", name, blob.data.size());
+            strides, [](int64_t s) { return s < 0; }) ||
+        last >= static_cast<__int128>(blob.size() / size_of(*dtype))) {
+      fail("{} reaches outside its {} bytes of data", name, blob.size());
     }
-    array.data = array.element(offset);
-    return array;
+    return {*dtype, shape, strides, blob.part(offset * size_of(*dtype), 0)};
   }
 
   const Archive& archive_;
   std::vector<std::pair<std::string, Json>> configs_;
-  std::map<std::string, Bytes> blobs_;  // so that tied tensors stay tied
+  std::map<std::string, Blob> blobs_;  // so that tied tensors stay tied
 };
 
 }  // namespace
 
-std::vector<std::string> pt2_model_names(const Bytes& file) {
+std::vector<std::string> pt2_model_names(const Blob& file) {
   return list_contents(Archive(require_zip(file))).models;
 }
 
-SourceProgram read_pt2(const Bytes& file, const std::string& name) {
+SourceProgram read_pt2(const Blob& file, const std::string& name) {
   const Archive archive(require_zip(file));
   const auto [folder, models] = list_contents(archive);
   if (name.empty() ? models.size() > 1 : std::ranges::count(models, name) == 0) {
     fail("the archive holds the models {}; choose one as the method", fmt::join(models, ", "));
   }
-  if (archive.read(folder + "byteorder").text() != "little") fail("its weights are big-endian");
+  if (archive.entry(folder + "byteorder").peek(0, 16).text() != "little")
+    fail("its weights are big-endian");
   const std::string& model = name.empty() ? models[0] : name;
   try {
     const Json document = read_json(archive, folder + "models/" + model + ".json");

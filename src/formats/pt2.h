@@ -3,15 +3,15 @@
 #include <string>
 #include <vector>
 
-#include "formats/bytes.h"
+#include "base/blob.h"
 #include "ir/source.h"
 
 namespace pumice {
 
 /// The names of the models in a file written by `torch.export.save` or `package_pt2`.
-std::vector<std::string> pt2_model_names(const Bytes& file);
+std::vector<std::string> pt2_model_names(const Blob& file);
 
 /// Reads the model called `name`; if that is empty, the only one. Weights stay inside `file`.
-SourceProgram read_pt2(const Bytes& file, const std::string& name = {});
+SourceProgram read_pt2(const Blob& file, const std::string& name = {});
 
 }  // namespace pumice

@@ -8,7 +8,7 @@
 namespace pumice {
 
 /// Gives the parameter, buffer or constant with a qualified name.
-using PayloadLookup = std::function<Array(const std::string&)>;
+using PayloadLookup = std::function<StoredArray(const std::string&)>;
 
 /// Reads the JSON that describes a program.
 SourceProgram read_pt2_program(const nlohmann::json& document, const PayloadLookup& payload);

@@ -8,19 +8,20 @@
 namespace pumice {
 namespace {
 
-std::string_view identifier_of(const Bytes& file) {
+std::string identifier_of(const Blob& file) {
   constexpr size_t kSize = 4;
-  return file.data.size() < 2 * kSize ? "" : file.text().substr(kSize, kSize);
+  return file.size() < 2 * kSize ? "" : std::string(file.peek(kSize, kSize).text());
 }
 
-pte::File open_program(const Bytes& file, Source* source) {
+pte::File open_program(Source& source) {
+  const Blob& file = source.model().bytes;
   if (identifier_of(file).starts_with("FT")) {
     fail("this is an ExecuTorch weights file. Give the .pte, and keep this file beside it");
   }
   if (identifier_of(file).starts_with("BP")) {
     fail("this is an ExecuTorch program bundled with tests. Give the .pte that it was made from");
   }
-  return {file, source};
+  return pte::File(source);
 }
 
 std::vector<std::string> names_in(const pte::File& file) {
@@ -38,18 +39,19 @@ SourceProgram refused(const std::string& reason) {
 
 }  // namespace
 
-bool is_executorch_file(const Bytes& file) {
-  const std::string_view mark = identifier_of(file);
+bool is_executorch_file(const Blob& file) {
+  const std::string mark = identifier_of(file);
   return (mark.starts_with("ET") || mark.starts_with("FT") || mark.starts_with("BP")) &&
          mark.find_first_not_of("0123456789", 2) == std::string_view::npos;
 }
 
-std::vector<std::string> pte_method_names(const Bytes& file) {
-  return names_in(open_program(file, nullptr));
+std::vector<std::string> pte_method_names(const Blob& file) {
+  Source alone({{"", file}});
+  return names_in(open_program(alone));
 }
 
-SourceProgram read_pte(const Bytes& bytes, Source* source, const std::string& name) {
-  pte::File file = open_program(bytes, source);
+SourceProgram read_pte(Source& source, const std::string& name) {
+  pte::File file = open_program(source);
   const std::vector<std::string> names = names_in(file);
   const std::string unnamed = names.size() == 1 ? names[0] : "forward";
   const auto chosen = std::ranges::find(names, name.empty() ? unnamed : name);

@@ -1,7 +1,7 @@
 #include "formats/pytree.h"
 
+#include "base/fail.h"
 #include "formats/description.h"
-#include "ir/fail.h"
 #include "ir/limits.h"
 
 namespace pumice {

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <vector>
 
-#include "ir/fail.h"
+#include "base/fail.h"
 
 namespace pumice {
 namespace {

@@ -4,36 +4,42 @@
 #include <string_view>
 #include <vector>
 
-#include "formats/bytes.h"
+#include "base/blob.h"
 
 namespace pumice {
 
-/// Every file that one load reads: the model, and any weights files beside it. Readers get their
-/// bytes only from here, so whatever checks or copies a Source covers all that a model needs.
+/// All the bytes that one load reads: the model, and any weights files beside it. Readers get them
+/// only from here, so a model stays what it was loaded from, and a copy of its Source is complete.
 class Source {
  public:
   struct File {
     std::filesystem::path path;
-    Bytes bytes;
+    Blob bytes;
   };
 
   explicit Source(const std::filesystem::path& model);
+  /// A model that lies in no folder, followed by its weights files. Their paths are only names.
+  explicit Source(std::vector<File> files) : files_(std::move(files)), has_folder_(false) {}
 
-  /// The model comes first. The bytes outlive a name that is removed or reused.
+  /// The model comes first.
   const std::vector<File>& files() const { return files_; }
   const File& model() const { return files_.front(); }
 
-  /// What lies in the model's folder and has this extension, in order of name.
+  /// If so, its neighbours may be another model's.
+  bool has_folder() const { return has_folder_; }
+  /// What lies beside the model and has this extension, in order of name.
   std::vector<std::filesystem::path> neighbours(std::string_view extension) const;
-  /// Maps a file, which is one of `files` from then on.
-  Bytes add(const std::filesystem::path& path);
+  /// A neighbour, to be looked at.
+  Blob open(const std::filesystem::path& path) const;
+  /// The same, but it is one of `files` from then on.
+  Blob add(const std::filesystem::path& path);
 
-  /// Weights are read where they lie, so after an overwrite they would be wrong, or a bus error.
-  void require_unchanged() const;
+  /// Ends the load. See `Blob::settle`.
+  void settle() const;
 
  private:
   std::vector<File> files_;
-  std::vector<OpenFile> watched_;
+  bool has_folder_ = true;
 };
 
 }  // namespace pumice

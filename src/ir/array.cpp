@@ -1,10 +1,9 @@
 #include "ir/array.h"
 
-#include <unistd.h>
+#include <algorithm>
 
-#include <new>
-
-#include "ir/fail.h"
+#include "base/bytes.h"
+#include "base/fail.h"
 
 namespace pumice {
 
@@ -28,14 +27,37 @@ Extents row_major_strides(const Extents& shape) {
   return strides;
 }
 
+std::pair<int64_t, int64_t> offset_range(const Extents& shape, const Extents& strides) {
+  int64_t lowest = 0;
+  int64_t highest = 0;
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    (strides[axis] < 0 ? lowest : highest) += strides[axis] * (shape[axis] - 1);
+  return {lowest, highest};
+}
+
+std::vector<int> axes_by_stride(const Extents& shape, const Extents& strides) {
+  std::vector<int> axes;
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    if (shape[axis] > 1) axes.push_back(axis);
+  }
+  std::ranges::stable_sort(axes, {}, [&](int axis) { return std::abs(strides[axis]); });
+  return axes;
+}
+
+bool is_nested(const Extents& shape, const Extents& strides) {
+  int64_t reach = 0;
+  for (const int axis : axes_by_stride(shape, strides)) {
+    if (std::abs(strides[axis]) <= reach) return false;
+    reach += (shape[axis] - 1) * std::abs(strides[axis]);
+  }
+  return true;
+}
+
 Tensor::Tensor(DType dtype, std::vector<int64_t> shape)
     : dtype_(dtype), shape_(std::move(shape)), data_(nullptr) {
-  static constexpr std::align_val_t kCacheLine{64};
-  // The kernel may promise more than it has, and then kill the process that uses it.
-  static const size_t kInstalledBytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  if (nbytes() < kInstalledBytes) data_ = operator new(nbytes(), kCacheLine, std::nothrow);
+  owner_ = Bytes::try_allocate(nbytes()).owner;
+  data_ = owner_.get();
   if (!data_) fail("out of host memory for a {} tensor of shape {}", name_of(dtype), shape_);
-  owner_.reset(data_, [](void* memory) { operator delete(memory, kCacheLine); });
 }
 
 Tensor::Tensor(DType dtype, std::vector<int64_t> shape, void* data, std::shared_ptr<void> owner)

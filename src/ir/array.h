@@ -10,7 +10,7 @@ namespace pumice {
 
 using Extents = std::vector<int64_t>;
 
-/// Strided elements in host memory: a weight inside a mapped file, or a value on the CPU.
+/// Strided elements in host memory: a value on the CPU, or a weight that has been read.
 struct Array {
   DType dtype = DType::Float32;
   Extents shape;
@@ -33,16 +33,17 @@ struct Array {
   T* as() const {
     return reinterpret_cast<T*>(data);
   }
-
-  /// Identity, which is how tied weights are recognised.
-  bool operator==(const Array& other) const {
-    return data == other.data && dtype == other.dtype && shape == other.shape &&
-           strides == other.strides;
-  }
 };
 
 /// The number of elements. Fails on a negative size or an overflow.
 int64_t element_count(const Extents& shape);
 Extents row_major_strides(const Extents& shape);
+/// The lowest and the highest offset of an element, of which there must be one.
+std::pair<int64_t, int64_t> offset_range(const Extents& shape, const Extents& strides);
+/// The axes that have more than one element, from the shortest stride to the longest.
+std::vector<int> axes_by_stride(const Extents& shape, const Extents& strides);
+/// Whether each axis steps over all of those inside it, as in any slice or transpose. If so, no
+/// element shows twice.
+bool is_nested(const Extents& shape, const Extents& strides);
 
 }  // namespace pumice

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <array>
 
-#include "ir/fail.h"
+#include "base/fail.h"
 #include "ir/limits.h"
 
 namespace pumice {

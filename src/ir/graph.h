@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/fail.h"
+#include "base/fail.h"
 #include "ir/primitives.h"
 
 namespace pumice {
@@ -67,7 +67,7 @@ struct Assertion {
 };
 
 struct StateSlot {
-  Array initial;
+  StoredArray initial;
   NodeId next = kNoNode;  // its value once the call ends
   Unit unit = Unit::Cpu;  // where it stays between calls
 };

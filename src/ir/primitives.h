@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "ir/array.h"
+#include "ir/stored_array.h"
 #include "ir/tensor_type.h"
 
 namespace pumice {
@@ -65,7 +65,7 @@ struct State {
 };
 
 struct Constant {
-  Array array;
+  StoredArray array;
   bool operator==(const Constant&) const = default;
 };
 

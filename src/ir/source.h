@@ -96,7 +96,7 @@ struct SourceProgram {
   /// The ops of the graph and of those nested in it.
   std::vector<SourceOp> ops;
   /// Parameters, buffers and constants, by the name of the graph input that each feeds.
-  std::unordered_map<std::string, Array> payloads;
+  std::unordered_map<std::string, StoredArray> payloads;
   std::vector<UserInput> inputs;
   /// For each output of the graph, the input that it is written back to; empty for the user's own.
   std::vector<std::string> output_targets;

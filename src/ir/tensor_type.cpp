@@ -1,6 +1,6 @@
 #include "ir/tensor_type.h"
 
-#include "ir/fail.h"
+#include "base/fail.h"
 
 namespace pumice {
 

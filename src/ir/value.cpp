@@ -121,7 +121,7 @@ Expr measure(Value count, int64_t least, int64_t most) {
   return Expr::symbol(symbol, least, most, std::clamp(kAssumed, least, most));
 }
 
-Value constant(Graph& graph, const Array& array) {
+Value constant(Graph& graph, const StoredArray& array) {
   const Shape shape(array.shape.begin(), array.shape.end());
   return {&graph, graph.add(prim::Constant{array}, {array.dtype, shape}, {})};
 }

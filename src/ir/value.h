@@ -36,7 +36,7 @@ void assert_all(Value condition, std::string failure);
 Expr measure(Value count, int64_t least, int64_t most);
 
 // Sources
-Value constant(Graph& graph, const Array& array);
+Value constant(Graph& graph, const StoredArray& array);
 Value full(Graph& graph, const Shape& shape, Number value, DType dtype);
 Value full_like(Value x, Number value);
 /// `value` is an expression of `axes_of(shape)`.

@@ -4,8 +4,8 @@
 #include <numeric>
 #include <set>
 
+#include "base/progress.h"
 #include "ir/limits.h"
-#include "ir/progress.h"
 #include "ops/lowerer.h"
 #include "ops/payloads.h"
 
@@ -128,7 +128,7 @@ bool may_have_effects(const SourceOp& op, const SourceProgram& program) {
 
 }  // namespace
 
-Lowerer::Lowerer(const SourceProgram& program, const std::vector<Array>& written)
+Lowerer::Lowerer(const SourceProgram& program, const std::vector<StoredArray>& written)
     : program_(program), example_(program.example_sizes()), scope_{program.graph} {
   graph().requirements = program.requirements;
   graph().first_measured_symbol = static_cast<int>(example_.size());
@@ -159,9 +159,9 @@ void Lowerer::run() {
   for (size_t i = 0; i < states_.size(); ++i) graph().states[i].next = aliases_.read(states_[i]).id;
 }
 
-std::vector<Array> Lowerer::written_payloads() const {
-  std::vector<Array> written;
-  for (const auto& [data, payload] : payloads_) {
+std::vector<StoredArray> Lowerer::written_payloads() const {
+  std::vector<StoredArray> written;
+  for (const auto& [place, payload] : payloads_) {
     if (aliases_.was_written(payload.second)) written.push_back(payload.first);
   }
   return written;
@@ -195,36 +195,36 @@ Lowerer::Lowerer(const SourceProgram& program)
   graph().first_measured_symbol = static_cast<int>(example_.size());
 }
 
-void Lowerer::bind_payloads(const std::vector<Array>& written) {
+void Lowerer::bind_payloads(const std::vector<StoredArray>& written) {
   std::vector<std::string> names = program_.graph.inputs;
   std::erase_if(names, [&](const std::string& name) { return !program_.payloads.contains(name); });
-  std::vector<Array> arrays;
+  std::vector<StoredArray> arrays;
   for (const std::string& name : names) arrays.push_back(program_.payloads.at(name));
-  for (const Array& stretch : shared_stretches(arrays, written)) {
+  for (const StoredArray& stretch : shared_stretches(arrays, written)) {
     const Aliases::Handle memory = add_state(stretch);
-    for (const Array& array : arrays) {
+    for (const StoredArray& array : arrays) {
       if (const std::optional<Value> own = view_within(aliases_.read(memory), stretch, array))
-        payloads_.emplace(array.data, std::pair{array, aliases_.derive(memory, *own)});
+        payloads_.emplace(array.bytes.place(), std::pair{array, aliases_.derive(memory, *own)});
     }
   }
   for (size_t i = 0; i < names.size(); ++i)
     scope_.slots[names[i]] = bind_payload(arrays[i], std::ranges::count(written, arrays[i]) != 0);
 }
 
-Aliases::Handle Lowerer::add_state(const Array& initial) {
+Aliases::Handle Lowerer::add_state(const StoredArray& initial) {
   const TensorType type{initial.dtype, {initial.shape.begin(), initial.shape.end()}};
   const NodeId id = graph().add(prim::State{static_cast<int>(states_.size())}, type, {});
   graph().states.push_back({initial});
   return states_.emplace_back(aliases_.fresh({&graph(), id}));
 }
 
-Aliases::Handle Lowerer::bind_payload(const Array& array, bool is_state) {
-  for (auto [tied, end] = payloads_.equal_range(array.data); tied != end; ++tied) {
+Aliases::Handle Lowerer::bind_payload(const StoredArray& array, bool is_state) {
+  for (auto [tied, end] = payloads_.equal_range(array.bytes.place()); tied != end; ++tied) {
     if (tied->second.first == array) return tied->second.second;
   }
   const Aliases::Handle handle =
       is_state ? add_state(array) : aliases_.fresh(constant(graph(), array));
-  payloads_.emplace(array.data, std::pair{array, handle});
+  payloads_.emplace(array.bytes.place(), std::pair{array, handle});
   return handle;
 }
 
@@ -438,7 +438,7 @@ Lowered lower(const SourceProgram& program) {
   // Nothing in the file says which payloads are written, so a first pass finds out.
   Lowerer stateless(program, {});
   stateless.run();
-  const std::vector<Array> written = stateless.written_payloads();
+  const std::vector<StoredArray> written = stateless.written_payloads();
   if (written.empty()) return std::move(stateless).finish();
   Lowerer stateful(program, written);
   stateful.run();

@@ -30,9 +30,9 @@ struct Scope {
 class Lowerer {
  public:
   /// The payloads that are `written` become state, with any that share their memory.
-  Lowerer(const SourceProgram& program, const std::vector<Array>& written);
+  Lowerer(const SourceProgram& program, const std::vector<StoredArray>& written);
   void run();
-  std::vector<Array> written_payloads() const;
+  std::vector<StoredArray> written_payloads() const;
   Lowered finish() &&;
 
  private:
@@ -43,9 +43,9 @@ class Lowerer {
   };
 
   explicit Lowerer(const SourceProgram& program);
-  void bind_payloads(const std::vector<Array>& written);
-  Aliases::Handle add_state(const Array& initial);
-  Aliases::Handle bind_payload(const Array& array, bool is_state);
+  void bind_payloads(const std::vector<StoredArray>& written);
+  Aliases::Handle add_state(const StoredArray& initial);
+  Aliases::Handle bind_payload(const StoredArray& array, bool is_state);
   void write_back_mutations();
   Value tensor_of(const Bound& value);
   static Aliases::Handle handle_of(const Argument& argument, const Scope& scope);
@@ -71,7 +71,7 @@ class Lowerer {
   Scope scope_;
   std::vector<Aliases::Handle> inputs_;
   std::vector<Aliases::Handle> states_;
-  std::multimap<const std::byte*, std::pair<Array, Aliases::Handle>> payloads_;
+  std::multimap<Blob::Place, std::pair<StoredArray, Aliases::Handle>> payloads_;
   std::map<int, std::string> failures_;
   /// The results of ops that failed, which for all we know are views, with the op of each.
   std::map<Aliases::Handle, int> possible_views_;

@@ -10,11 +10,12 @@ namespace pumice::ops {
 
 /// Where one of `written` overlaps another of `payloads`, a write shows in several
 /// places. Gives each stretch of memory in which that happens, as one vector.
-std::vector<Array> shared_stretches(const std::vector<Array>& payloads,
-                                    const std::vector<Array>& written);
+std::vector<StoredArray> shared_stretches(const std::vector<StoredArray>& payloads,
+                                          const std::vector<StoredArray>& written);
 
 /// `payload` as a view of `memory`, which has the elements of `stretch`. Nothing, if it lies
 /// elsewhere.
-std::optional<Value> view_within(Value memory, const Array& stretch, const Array& payload);
+std::optional<Value> view_within(Value memory, const StoredArray& stretch,
+                                 const StoredArray& payload);
 
 }  // namespace pumice::ops

@@ -14,7 +14,8 @@ size_t hash_of(const Site& site) {
   if (const auto* view = site.node.as<prim::View>()) {
     for (const Expr& at : view->source.coordinates) hash = hash_combine(hash, at.hash());
   } else if (const auto* weight = site.node.as<prim::Constant>()) {
-    hash = hash_combine(hash, std::hash<const void*>()(weight->array.data));
+    const auto [whole, offset] = weight->array.bytes.place();
+    hash = hash_combine(hash, whole + offset);
   } else if (const auto* literal = site.node.as<prim::Literal>()) {
     hash = hash_combine(hash, std::hash<Number>()(literal->value));
   } else if (const auto* iota = site.node.as<prim::Iota>()) {

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "ir/fail.h"
+#include "base/fail.h"
 #include "runtime/devices.h"
 
 namespace pumice::perf {

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <sstream>
 
+#include "base/os/process.h"
 #include "perf/architectures.h"
-#include "perf/process.h"
 #include "runtime/devices.h"
 #include "runtime/option_names.h"
 
@@ -139,7 +139,7 @@ class Trial {
   void run_process() {
     if (!error_.empty() || (counts_only_ && !runs_.empty())) return;
     const auto start = std::chrono::steady_clock::now();
-    const ProcessResult done = perf::run_process(command_line(), model_.timeout - seconds_spent_);
+    const os::ProcessResult done = os::run_process(command_line(), model_.timeout - seconds_spent_);
     seconds_spent_ +=
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     const Json answer = Json::parse(done.output, nullptr, false);

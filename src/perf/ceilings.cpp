@@ -5,13 +5,14 @@
 #include <cmath>
 #include <random>
 
+#include "base/bytes.h"
+#include "base/cache.h"
+#include "base/os/output_file.h"
 #include "cpu/blocks.h"
-#include "formats/bytes.h"
 #include "reports/json.h"
 #include "runtime/devices.h"
 #include "runtime/inputs.h"
 #include "runtime/session.h"
-#include "vulkan/disk_cache.h"
 
 namespace pumice::perf {
 namespace {
@@ -150,7 +151,7 @@ double launch(const Adapter& adapter) {
 
 std::optional<Ceilings> read_cached(const std::filesystem::path& path) {
   try {
-    const Json document = Json::parse(map_file(path).text());
+    const Json document = Json::parse(read_file(path).text());
     Ceilings ceilings;
     for (const auto& [name, field] : kFields) ceilings.*field = document.at(name).get<double>();
     return ceilings;
@@ -162,11 +163,12 @@ std::optional<Ceilings> read_cached(const std::filesystem::path& path) {
 }  // namespace
 
 Ceilings ceilings_of(const Adapter& adapter, const Options& options, bool measure_again) {
+  constexpr std::string_view kCached = "ceilings";
   const DeviceProfile& device = adapter.profile;
   const std::string key = fmt::format("{} {}, {} {}, Pumice {}", device.name, device.uuid,
                                       device.driver, device.driver_version, PUMICE_VERSION);
-  const auto path = vulkan::cache_directory() / "ceilings" /
-                    fmt::format("{:016x}.json", std::hash<std::string>()(key));
+  const auto path =
+      cache_folder(kCached) / fmt::format("{:016x}.json", std::hash<std::string>()(key));
   if (const auto cached = read_cached(path); cached && !measure_again) return *cached;
 
   note(options, fmt::format("measuring the ceilings of {}, once", device.name));
@@ -177,8 +179,8 @@ Ceilings ceilings_of(const Adapter& adapter, const Options& options, bool measur
   Json document{{"format_version", kFormatVersion}, {"device", key}};
   for (const auto& [name, field] : kFields) document[name] = ceilings.*field;
   try {
-    std::filesystem::create_directories(path.parent_path());
-    write_file(path, {reports::dump(document), "\n"});
+    prepare_cache_folder(kCached);
+    os::write_file(path, {reports::dump(document), "\n"}, os::Purpose::Cache);
   } catch (const std::exception& error) {
     note(options, fmt::format("the ceilings are not kept: {}", error.what()));
   }

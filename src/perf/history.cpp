@@ -1,25 +1,15 @@
 #include "perf/history.h"
 
-#include <sys/file.h>
-#include <unistd.h>
-
-#include <cstring>
-
+#include "base/bytes.h"
+#include "base/os/output_file.h"
 #include "embedded_pages.h"
-#include "formats/bytes.h"
 #include "reports/table.h"
 #include "runtime/devices.h"
 
 namespace pumice::perf {
 namespace {
 
-using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
-
 constexpr int kFormatVersion = 1;
-
-[[noreturn]] void cannot_write(const std::filesystem::path& path) {
-  fail("cannot write {}: {}", path.string(), std::strerror(errno));
-}
 
 // Its first line may itself have been cut short.
 void check_is_history(const std::filesystem::path& path, std::string_view text) {
@@ -34,11 +24,9 @@ void check_is_history(const std::filesystem::path& path, std::string_view text) 
   fail("{} is not a history, which has one line of JSON for each run", path.string());
 }
 
-// Locked until it is closed, so that runs on one file take turns.
-File open_history(const std::filesystem::path& path) {
-  File file(std::fopen(path.c_str(), "a+e"), std::fclose);
-  if (!file || flock(fileno(file.get()), LOCK_EX) != 0) cannot_write(path);
-  check_is_history(path, map_file(path).text());
+os::LogFile open_history(const std::filesystem::path& path) {
+  os::LogFile file(path);
+  check_is_history(path, read_file(path).text());
   return file;
 }
 
@@ -156,17 +144,14 @@ void append_to_history(const std::filesystem::path& path, const Json& results) {
     for (const char* bulk : {"kernels", "samples_ms", "device_samples_ms", "samples_per_process"})
       model.erase(bulk);
   }
-  const File file = open_history(path);
-  const Bytes earlier = map_file(path);
+  os::LogFile file = open_history(path);
+  const Bytes earlier = read_file(path);
   const bool is_torn = !earlier.text().empty() && !earlier.text().ends_with('\n');
-  const std::string line = (is_torn ? "\n" : "") + reports::dump(run, -1) + "\n";
-  if (std::fputs(line.c_str(), file.get()) < 0 || std::fflush(file.get()) != 0 ||
-      fsync(fileno(file.get())) != 0)
-    cannot_write(path);
+  file.append((is_torn ? "\n" : "") + reports::dump(run, -1) + "\n");
 }
 
 Json read_trend(const std::filesystem::path& path) {
-  const Bytes file = map_file(path);
+  const Bytes file = read_file(path);
   check_is_history(path, file.text());
   std::istringstream lines{std::string(file.text())};
   TrendReader reader;

@@ -77,7 +77,8 @@ Json measure(const MeasureRequest& request) {
   const Clock::time_point start = Clock::now();
   const auto profile =
       adapter ? std::optional(profile_for(*adapter, request.options)) : std::nullopt;
-  Session session(std::make_shared<Blueprint>(request.model, request.options, profile), adapter);
+  Session session(std::make_shared<Blueprint>(Source(request.model), request.options, profile),
+                  adapter);
   const std::chrono::duration<double, std::milli> loading = Clock::now() - start;
 
   const Blueprint& blueprint = session.blueprint();
@@ -113,7 +114,7 @@ Json measure(const MeasureRequest& request) {
 }
 
 Json count(const std::string& model, const Options& options) {
-  const auto [planned, obstacles] = reports::plan_file(model, options);
+  const auto [planned, obstacles] = reports::plan_file(Source(model), options);
   if (!obstacles.empty()) throw Error(obstacles);
   const Json plan = Json::parse(planned.json());
   return {

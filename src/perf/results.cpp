@@ -1,6 +1,6 @@
 #include "perf/results.h"
 
-#include "formats/bytes.h"
+#include "base/bytes.h"
 #include "reports/table.h"
 
 namespace pumice::perf {
@@ -73,7 +73,7 @@ std::vector<double> process_medians(const Json& model, const TimeMetric& metric)
 }
 
 Json read_results(const std::filesystem::path& path) {
-  const Bytes file = map_file(path);
+  const Bytes file = read_file(path);
   try {
     Json results = Json::parse(file.text());
     check_version(results, kResultsVersion);

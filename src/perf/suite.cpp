@@ -6,9 +6,10 @@
 #include <cmath>
 #include <sstream>
 
+#include "base/bytes.h"
+#include "base/fail.h"
+#include "base/os/output_file.h"
 #include "device/profile.h"
-#include "formats/bytes.h"
-#include "ir/fail.h"
 #include "perf/architectures.h"
 #include "runtime/option_names.h"
 
@@ -29,7 +30,7 @@ class SuiteReader {
   Suite read() {
     toml::table root;
     try {
-      root = toml::parse(map_file(path_).text());
+      root = toml::parse(read_file(path_).text());
     } catch (const toml::parse_error& error) {
       refuse(error.source(), error.description());
     }
@@ -192,7 +193,7 @@ Suite read_suite(const std::filesystem::path& path) { return SuiteReader(path).r
 
 void rewrite_suite(const std::filesystem::path& path,
                    std::vector<std::pair<ExpectedValue, std::string>> changes) {
-  std::string text(map_file(path).text());
+  std::string text(read_file(path).text());
   std::vector<size_t> line_starts{text.starts_with("\xef\xbb\xbf") ? 3U : 0U};
   for (size_t i = 0; i < text.size(); ++i) {
     if (text[i] == '\n') line_starts.push_back(i + 1);
@@ -207,7 +208,7 @@ void rewrite_suite(const std::filesystem::path& path,
       column += (text.at(++at) & 0xc0) == 0x80 ? 0 : 1;
     text.replace(at, place.length, replacement);
   }
-  write_file(path, {text});
+  os::write_file(path, {text});
 }
 
 double parse_margin(const std::string& text) {

@@ -1,10 +1,10 @@
 #include "placement/placement.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <cctype>
 #include <cstring>
+
+#include "base/os/system.h"
 
 namespace pumice {
 namespace {
@@ -39,8 +39,7 @@ bool matches_module_path(std::string_view glob, std::string_view path) {
     }
     return name;
   };
-  return !path.empty() && fnmatch(as_file_name(glob).c_str(), as_file_name(path).c_str(),
-                                  FNM_PATHNAME | FNM_LEADING_DIR) == 0;
+  return !path.empty() && os::matches_glob(as_file_name(glob), as_file_name(path));
 }
 
 bool is_under(const std::string& glob, const SourceOp& op) {

@@ -166,7 +166,7 @@ cpu::Values reference_values(const Blueprint& blueprint, std::span<const Array> 
     if (const auto* input = graph[id].as<prim::Input>())
       values[id] = cpu::dense(inputs[input->position], graph[id].type.dtype);
     if (const auto* state = graph[id].as<prim::State>())
-      values[id] = graph.states[state->position].initial;
+      values[id] = graph.states[state->position].initial.read();
   }
   std::vector<NodeId> targets;
   for (const NodeId id : wanted) targets.push_back(graph.descendants[id]);

@@ -3,11 +3,10 @@
 
 #include <algorithm>
 
-#include "formats/bytes.h"
+#include "base/bytes.h"
 #include "reports/json.h"
 #include "runtime/devices.h"
 #include "schedule/wide_integers.h"
-#include "vulkan/spirv.h"
 
 namespace pumice::reports {
 namespace {
@@ -303,23 +302,16 @@ class PlanWriter {
   std::set<NodeId> read_by_cpu_;  // or computed there
 };
 
-// Numbered as the plan numbers kernels.
-void write_shaders(const Blueprint& blueprint, const std::filesystem::path& folder, size_t& next) {
+void for_each_shader(const Blueprint& blueprint, const std::function<void(const Shader&)>& visit) {
   const Schedule& schedule = blueprint.compilation()->schedule;
   const Sizes sizes = blueprint.program().example_sizes();
   const std::vector<Tile> tiles = blueprint.tiles_for(sizes);
-  std::error_code reported_by_the_write;
-  std::filesystem::create_directories(folder, reported_by_the_write);
   for (const int index : schedule.running_order(sizes)) {
     const Kernel& kernel = schedule.kernels[index];
-    const Shader shader = generate_shader(kernel, tiles[index], schedule.buffers,
-                                          blueprint.profile(), needs_wide_integers(kernel, sizes));
-    write_file(folder / fmt::format("{}.comp", next), {shader.source});
-    const std::vector<uint32_t> words = vulkan::compile_to_spirv(shader);
-    write_file(folder / fmt::format("{}.spv", next++),
-               {{reinterpret_cast<const char*>(words.data()), sizeof(uint32_t) * words.size()}});
+    visit(generate_shader(kernel, tiles[index], schedule.buffers, blueprint.profile(),
+                          needs_wide_integers(kernel, sizes)));
   }
-  for (const auto& [source, body] : blueprint.bodies()) write_shaders(*body, folder, next);
+  for (const auto& [source, body] : blueprint.bodies()) for_each_shader(*body, visit);
 }
 
 void append_model(const Blueprint& blueprint, Json& document) {
@@ -362,15 +354,15 @@ int64_t bytes_moved(const Kernel& kernel, const Schedule& schedule, const Sizes&
 }
 
 Plan plan_of(const Session& session) {
-  const auto lock = session.lock();
+  const Session::Turn turn(session, Session::Turn::kToRead);
   const Blueprint& blueprint = session.usual_blueprint();
   Json document = empty_document(blueprint);
   append_model(blueprint, document);
   return Plan(dump(document));
 }
 
-FilePlan plan_file(const std::filesystem::path& path, const Options& options,
-                   const std::filesystem::path& shaders) {
+FilePlan plan_file(const Source& source, const Options& options,
+                   const std::function<void(const Shader&)>& on_shader) {
   std::optional<DeviceProfile> profile;
   if (!options.target.empty() && options.device.empty() &&
       options.compute_units != ComputeUnits::CpuOnly) {
@@ -381,13 +373,12 @@ FilePlan plan_file(const std::filesystem::path& path, const Options& options,
   Json document;
   std::vector<std::string> obstacles;
   for (const std::string& method :
-       options.method.empty() ? methods_in(path) : std::vector{options.method}) {
+       options.method.empty() ? methods_in(source) : std::vector{options.method}) {
     Options chosen = options;
     chosen.method = method;
-    const Blueprint blueprint(path, chosen, profile);
+    const Blueprint blueprint(source, chosen, profile);
     if (document.is_null()) document = empty_document(blueprint);
-    if (size_t next = document["kernels"].size(); !shaders.empty())
-      write_shaders(blueprint, shaders, next);
+    if (on_shader) for_each_shader(blueprint, on_shader);
     append_model(blueprint, document);
     if (std::string obstacle = blueprint.obstacle(); !obstacle.empty())
       obstacles.push_back(std::move(obstacle));

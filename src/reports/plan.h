@@ -13,9 +13,13 @@ struct FilePlan {
   std::string obstacles;  // why it cannot run, if it cannot
 };
 /// Covers every model in the file, unless `options` name one.
-/// Each kernel's GLSL and SPIR-V are written to `shaders`, unless that is empty.
-FilePlan plan_file(const std::filesystem::path& path, const Options& options,
-                   const std::filesystem::path& shaders = {});
+/// `on_shader` is handed each kernel's shader, in the plan's order.
+FilePlan plan_file(const Source& source, const Options& options,
+                   const std::function<void(const Shader&)>& on_shader = {});
+
+/// What `Plan::text` and `Plan::html` give.
+std::string plan_text(const std::string& json, bool show_fallbacks, bool show_ops);
+std::string plan_page(const std::string& json);
 
 /// The bytes that a kernel reads and writes.
 int64_t bytes_moved(const Kernel& kernel, const Schedule& schedule, const Sizes& sizes);

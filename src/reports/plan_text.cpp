@@ -3,8 +3,8 @@
 #include <map>
 
 #include "embedded_pages.h"
-#include "pumice/plan.h"
 #include "reports/json.h"
+#include "reports/plan.h"
 #include "reports/table.h"
 
 namespace pumice {
@@ -191,8 +191,8 @@ std::string ops_text(const Json& plan) {
 
 }  // namespace
 
-std::string Plan::text(bool show_fallbacks, bool show_ops) const {
-  const Json plan = Json::parse(json_);
+std::string reports::plan_text(const std::string& json, bool show_fallbacks, bool show_ops) {
+  const Json plan = Json::parse(json);
   std::string text = summary_text(plan);
   for (const Json& model : plan["models"]) {
     if (model.contains("delegation")) text += delegation_text(model["name"], model["delegation"]);
@@ -200,8 +200,8 @@ std::string Plan::text(bool show_fallbacks, bool show_ops) const {
   return text + (show_fallbacks ? fallbacks_text(plan) : "") + (show_ops ? ops_text(plan) : "");
 }
 
-std::string Plan::html() const {
-  return reports::fill_page(embedded::plan_page, "PLAN_JSON", Json::parse(json_));
+std::string reports::plan_page(const std::string& json) {
+  return reports::fill_page(embedded::plan_page, "PLAN_JSON", Json::parse(json));
 }
 
 }  // namespace pumice

@@ -38,9 +38,10 @@ std::string describe_ops(const SourceProgram& program, const std::vector<int>& o
   return describe(program.ops[ops[0]]) + more;
 }
 
-Blueprint::Blueprint(const std::filesystem::path& path, const Options& options,
+Blueprint::Blueprint(const Source& source, const Options& options,
                      std::optional<DeviceProfile> profile)
-    : Blueprint(path.string(), read_program(path, options.method), options, std::move(profile)) {}
+    : Blueprint(source.model().path.string(), read_program(source, options.method), options,
+                std::move(profile)) {}
 
 Blueprint::Blueprint(std::string name, SourceProgram program, Options options,
                      std::optional<DeviceProfile> profile)

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <optional>
 
@@ -30,12 +29,11 @@ struct Adjustments {
   std::set<int> float32_ops;
 };
 
-/// A model, planned for a profile. This needs no GPU, reads no weights, and never changes.
+/// A model, planned for a profile. This needs no GPU, and never changes.
 class Blueprint {
  public:
   /// With no profile, everything is on the CPU.
-  Blueprint(const std::filesystem::path& path, const Options& options,
-            std::optional<DeviceProfile> profile);
+  Blueprint(const Source& source, const Options& options, std::optional<DeviceProfile> profile);
   Blueprint(std::string name, SourceProgram program, Options options,
             std::optional<DeviceProfile> profile);
 

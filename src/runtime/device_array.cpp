@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/progress.h"
 #include "cpu/blocks.h"
 #include "ir/expr.h"
-#include "ir/progress.h"
 
 namespace pumice {
 
@@ -22,6 +22,7 @@ std::shared_ptr<const Memory> ResultPool::take(int64_t bytes) {
   Memory* memory = found->release();
   spare_.erase(found);
   return {memory, [pool = shared_from_this()](Memory* unused) {
+            if (vulkan::was_forked()) return;  // A thread that is gone may hold the lock.
             const std::scoped_lock lock(pool->mutex_);
             pool->spare_.emplace_front(unused);
             if (pool->spare_.size() > pool->most_spare_) pool->spare_.pop_back();
@@ -31,6 +32,7 @@ std::shared_ptr<const Memory> ResultPool::take(int64_t bytes) {
 void ResultPool::download(const Memory& memory, const Array& out) {
   const Watcher uninterrupted({});  // A handler that dropped a result would wait for the lock.
   const auto bytes = static_cast<int64_t>(out.nbytes());
+  vulkan::vk();  // which fails in a fork
   const std::scoped_lock lock(mutex_);
   if (!staging_ || staging_->bytes() < bytes)
     staging_.emplace(*device_, memory.bytes(), Memory::Place::Host);
@@ -55,6 +57,7 @@ const Memory* DeviceArray::memory_on(const vulkan::Device* device) const {
 
 const Array& DeviceArray::on_host() const {
   if (!memory_) return array_;
+  vulkan::vk();  // which fails in a fork
   const std::scoped_lock lock(mutex_);
   if (!downloaded_) downloaded_ = Array::of(copy_to_host());
   return *downloaded_;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
-#include "ir/fail.h"
+#include "base/fail.h"
 #include "vulkan/fragment_probe.h"
 
 namespace pumice {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/progress.h"
+#include "base/threads.h"
 #include "cpu/blocks.h"
-#include "cpu/threads.h"
-#include "ir/progress.h"
 #include "passes/half_precision.h"
 #include "vulkan/disk_cache.h"
 
@@ -24,11 +24,11 @@ std::vector<BufferId> GpuProgram::buffers_in(Arena arena) const {
   return ids;
 }
 
-void GpuProgram::write_states(const std::vector<Array>& states) const {
+void GpuProgram::take_states(std::vector<Array>& states) const {
   arenas_.upload(buffers_in(Arena::State), [&](BufferId id, std::byte* out) {
     const Buffer& buffer = schedule_.buffers[id];
-    cpu::convert_into(states[compilation_->graph[buffer.node].as<prim::State>()->position],
-                      buffer.type.dtype, out);
+    Array& state = states[compilation_->graph[buffer.node].as<prim::State>()->position];
+    cpu::convert_into(std::exchange(state, {}), buffer.type.dtype, out);
   });
 }
 
@@ -61,7 +61,7 @@ std::map<std::string, Error> GpuProgram::compile(const std::vector<Shader>& shad
   Progress progress("compiling kernels", std::ssize(fresh));
   std::vector<std::string> errors(fresh.size());
   std::atomic<bool> cache_grew = false;
-  cpu::parallel_for(std::ssize(fresh), 1, [&](int64_t begin, int64_t end) {
+  parallel_for(std::ssize(fresh), 1, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       try {
         auto pipeline = std::make_shared<vulkan::Pipeline>(arenas_.device(), *fresh[i]);

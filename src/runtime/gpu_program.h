@@ -40,8 +40,9 @@ class GpuProgram {
   void run_stage(vulkan::Recording& recording, int index, const Sizes& sizes, cpu::Values& values,
                  const vulkan::Attachments& attachments);
 
-  /// By position; only those of the states that live on the GPU are used or set.
-  void write_states(const std::vector<Array>& states) const;
+  /// Moves those that live on the GPU there, and leaves their places empty.
+  void take_states(std::vector<Array>& states) const;
+  /// Fills those places.
   void read_states(std::vector<Array>& states) const;
   /// A copy of what a buffer holds, in its stored dtype.
   Array read(BufferId buffer, const Range& range, const Sizes& sizes) const;

@@ -6,27 +6,10 @@
 #include <set>
 
 #include "cpu/blocks.h"
+#include "runtime/conversion.h"
 
 namespace pumice {
 namespace {
-
-// Floats convert to floats, and integers to integers that hold them. Anything else is a mistake,
-// such as an image of bytes that was never normalised.
-void check_dtype(const UserInput& expected, const Array& given) {
-  const DType dtype = expected.type.dtype;
-  if (given.dtype == dtype || (is_floating(given.dtype) && is_floating(dtype))) return;
-  if (is_floating(given.dtype) || is_floating(dtype)) {
-    fail("the input {} must be {}, or another {} dtype; it got {}", expected.name, name_of(dtype),
-         is_floating(dtype) ? "floating-point" : "integer", name_of(given.dtype));
-  }
-  const Array wide = cpu::dense(given, DType::Int64);
-  for (const int64_t value : std::span(wide.as<int64_t>(), wide.size())) {
-    if (convert(value, dtype) != Number(value)) {
-      fail("the input {} must be {}, which cannot hold its value {}", expected.name, name_of(dtype),
-           value);
-    }
-  }
-}
 
 // Finds the value of each symbol from the first size or integer that is a multiple of it alone.
 struct SizeFinder {
@@ -162,7 +145,7 @@ Sizes check_inputs(const SourceProgram& program, const Graph& graph,
   const auto& [symbols, sizes, sources, knows_all] = finder;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const UserInput& expected = program.inputs[i];
-    check_dtype(expected, inputs[i]);
+    check_conversion(program, expected, inputs[i]);
     if (inputs[i].rank() != expected.type.rank()) {
       fail("the input {} has shape {}, but must have {} dimensions. The model takes {}",
            expected.name, inputs[i].shape, expected.type.rank(), describe(expected));

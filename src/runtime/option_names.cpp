@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "ir/fail.h"
+#include "base/fail.h"
 
 namespace pumice {
 namespace {

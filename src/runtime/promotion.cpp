@@ -59,8 +59,8 @@ Adjustments Promotion::adding(const Blueprint& blueprint, const std::set<int>& p
   return adjusted;
 }
 
-void Promotion::warn(const Blueprint& blueprint) const {
-  if (rounds_ == 0) return;
+void Promotion::warn(const Blueprint& blueprint) {
+  if (std::exchange(rounds_, 0) == 0) return;
   std::vector<std::string> places(globs_.begin(), globs_.end());
   for (const int op : in_no_module_) places.push_back(describe(blueprint.program().ops[op]));
   std::set<std::string> paths = globs_;

@@ -10,7 +10,7 @@ class Promotion {
   /// The adjustments of `blueprint`, with these products in float32 too.
   Adjustments adding(const Blueprint& blueprint, const std::set<int>& products);
   /// Tells the user of all that were added, if any.
-  void warn(const Blueprint& blueprint) const;
+  void warn(const Blueprint& blueprint);
 
  private:
   int rounds_ = 0;

@@ -2,16 +2,11 @@
 
 #include <algorithm>
 
+#include "base/progress.h"
 #include "cpu/blocks.h"
-#include "formats/source.h"
-#include "ir/progress.h"
 #include "runtime/written_inputs.h"
 
 namespace pumice {
-
-void require_weights(const Blueprint& blueprint) {
-  if (blueprint.program().source) blueprint.program().source->require_unchanged();
-}
 
 Runner::Runner(std::shared_ptr<const Blueprint> blueprint,
                const std::shared_ptr<vulkan::Device>& device)
@@ -19,7 +14,6 @@ Runner::Runner(std::shared_ptr<const Blueprint> blueprint,
       graph_(blueprint_->compilation()->graph),
       state_nodes_(graph_.states.size()),
       host_results_(graph_.answers()) {
-  require_weights(*blueprint_);
   for (const StateSlot& state : graph_.states) {
     if (state.unit == Unit::Cpu) host_results_.push_back(state.next);
   }
@@ -30,15 +24,15 @@ Runner::Runner(std::shared_ptr<const Blueprint> blueprint,
     const Node& node = graph_[id];
     if (node.is<prim::Input>()) input_nodes_.push_back(id);
     if (const auto* state = node.as<prim::State>()) state_nodes_[state->position] = id;
-    if (!live[id] || !node.computes() || node.origin.unit != Unit::Cpu) continue;
+    if (!live[id] || !node.computes() || node.is_constant || node.origin.unit != Unit::Cpu)
+      continue;
     read_by_cpu.insert(read_by_cpu.end(), node.inputs.begin(), node.inputs.end());
   }
   for (NodeId& id : read_by_cpu) id = graph_.base_of(id);
-  calls_read_file_ =
-      std::ranges::count(graph_.states, Unit::Cpu, &StateSlot::unit) != 0 ||
-      std::ranges::any_of(read_by_cpu, [&](NodeId id) { return graph_[id].is<prim::Constant>(); });
-  std::erase_if(read_by_cpu,
-                [&](NodeId id) { return !graph_[id].is_constant || graph_[id].inputs.empty(); });
+  std::erase_if(read_by_cpu, [&](NodeId id) {
+    const Node& node = graph_[id];
+    return !node.is_constant || (node.inputs.empty() && !node.is<prim::Constant>());
+  });
   evaluate(read_by_cpu, {}, constants_, {});
 
   if (!blueprint_->compilation()->schedule.buffers.empty())
@@ -52,15 +46,30 @@ void Runner::prepare(const Sizes& sizes) {
   for (const auto& [source, body] : bodies_) body->prepare(sizes);
 }
 
-std::vector<Array> Runner::states() const {
+// Unless all of this is done, the state is neither the old one nor the new.
+void Runner::take_back(const std::function<void()>& afterwards) {
+  const Watcher uninterrupted({});
+  has_lost_state_ = true;
+  under_way_->roll_back();
+  afterwards();
+  has_lost_state_ = false;
+}
+
+std::vector<Array> Runner::states() {
   std::vector<Array> states = states_;
   if (gpu_) gpu_->read_states(states);
-  return states;
+  if (!under_way_) return states;
+  std::vector<Array> before = states_;
+  take_back([&] {
+    gpu_->read_states(before);
+    gpu_->take_states(states);
+  });
+  return before;
 }
 
 void Runner::set_states(const std::vector<Array>& states) {
   states_ = states;
-  if (gpu_) gpu_->write_states(states_);
+  if (gpu_) gpu_->take_states(states_);
   has_lost_state_ = false;
 }
 
@@ -85,6 +94,11 @@ cpu::Values Runner::starting_values(std::span<const Array> inputs) const {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const DType dtype = graph_[input_nodes_[i]].type.dtype;
     values[input_nodes_[i]] = inputs[i].dtype == dtype ? inputs[i] : cpu::dense(inputs[i], dtype);
+  }
+  // What the call changes in these is told by comparing, while others may write to the original.
+  for (const int position : blueprint_->lowered().mutated_inputs) {
+    Array& value = values.at(input_nodes_[position]);
+    if (value.data == inputs[position].data) value = Array::of(cpu::copy_of(value));
   }
   for (size_t i = 0; i < states_.size(); ++i) {
     if (graph_.states[i].unit == Unit::Cpu) values[state_nodes_[i]] = states_[i];
@@ -143,6 +157,8 @@ std::vector<Tensor> Runner::run_and_commit(const Call& call, vulkan::Recording* 
     if (graph_.states[i].unit == Unit::Cpu)
       next_states.emplace_back(i, Array::of(cpu::copy_of(values.at(graph_.states[i].next))));
   }
+  if (call.deliver) call.deliver(outputs);
+  if (has_lost_state_) fail<DeviceError>("the device failed while the state was being read");
 
   // The commit: nothing from here on can fail. The state on the GPU has moved on already.
   for (auto& [position, next] : next_states) states_[position] = std::move(next);
@@ -154,17 +170,16 @@ std::vector<Tensor> Runner::run(const Call& call) {
   Instrumentation how = call.instrumentation;
   if (how.timing == vulkan::Timing::None) how.timing = call.observer.timing;
   vulkan::Recording* recording = gpu_ ? &gpu_->recording_for(call.sizes, how) : nullptr;
-  if (calls_read_file_) require_weights(*blueprint_);
   if (call.resident) call.resident->attach(*blueprint_, recording, call.sizes);
   if (!recording) return run_and_commit(call, nullptr);
   recording->begin_call();
+  under_way_ = recording;
+  const auto end_call = [](Runner* self) { self->under_way_ = nullptr; };
+  const std::unique_ptr<Runner, decltype(end_call)> at_exit(this);
   try {
     return run_and_commit(call, recording);
   } catch (...) {
-    const Watcher uninterrupted({});
-    has_lost_state_ = true;
-    recording->roll_back();
-    has_lost_state_ = false;
+    take_back([] {});
     throw;
   }
 }

@@ -14,6 +14,10 @@ struct Inspection {
 };
 using Inspector = std::function<void(const Inspection&)>;
 
+/// Is handed a call's results while it can still be taken back, which it is if this throws.
+template <typename Results>
+using Delivery = std::function<void(const Results&)>;
+
 /// One blueprint, ready to run: its weights, pipelines and state.
 class Runner {
  public:
@@ -27,15 +31,17 @@ class Runner {
     const Observer& observer;
     Inspector inspect;
     ResidentCall* resident = nullptr;
+    Delivery<std::vector<Tensor>> deliver;
   };
-  /// Runs the stages, checks their results, and only then commits. Whatever it throws, the state
-  /// and the inputs are as before, unless `has_lost_state`. After KernelsRejected or HalfOverflow,
-  /// another blueprint can make the call.
+  /// Runs the stages, checks and delivers their results, and only then commits. Whatever it throws,
+  /// the state and the inputs are as before, unless `has_lost_state`. After KernelsRejected or
+  /// HalfOverflow, another blueprint can make the call.
   std::vector<Tensor> run(const Call& call);
   /// Does what the first call at these sizes would, short of running.
   void prepare(const Sizes& sizes);
 
-  std::vector<Array> states() const;
+  /// From within a call, as they were before it.
+  std::vector<Array> states();
   void set_states(const std::vector<Array>& states);
   /// The device failed while a call was being taken back.
   bool has_lost_state() const { return has_lost_state_; }
@@ -48,21 +54,19 @@ class Runner {
                 const Observer& observer, const cpu::NodeRunner& run_node = {}) const;
   void run_stages(const Call& call, vulkan::Recording* recording, cpu::Values& values);
   std::vector<Tensor> run_and_commit(const Call& call, vulkan::Recording* recording);
+  void take_back(const std::function<void()>& afterwards);
 
   std::shared_ptr<const Blueprint> blueprint_;
   const Graph& graph_;
   std::unique_ptr<GpuProgram> gpu_;
   std::map<const Graph*, std::unique_ptr<Runner>> bodies_;
-  bool calls_read_file_ = false;
   std::vector<NodeId> input_nodes_;
   std::vector<NodeId> state_nodes_;
   std::vector<NodeId> host_results_;  // the answers, and the next values of states on the CPU
-  cpu::Values constants_;             // folded for the CPU
-  std::vector<Array> states_;         // stale for those on the GPU
+  cpu::Values constants_;             // all that the CPU needs of the file
+  std::vector<Array> states_;         // empty for those on the GPU
+  vulkan::Recording* under_way_ = nullptr;
   bool has_lost_state_ = false;
 };
-
-/// Fails if a file of the model has been overwritten, so that its weights are gone.
-void require_weights(const Blueprint& blueprint);
 
 }  // namespace pumice

@@ -10,12 +10,15 @@ namespace pumice {
 namespace {
 
 // The bytes, in the dtypes and shapes of `outlines`.
-std::vector<Array> read_as(const std::vector<Array>& outlines,
+std::vector<Array> read_as(const std::vector<StoredArray>& outlines,
                            std::span<const std::string_view> saved) {
-  if (!std::ranges::equal(saved, outlines, {}, &std::string_view::size, &Array::nbytes))
+  const auto bytes_of = [](const StoredArray& array) {
+    return array.size() * size_of(array.dtype);
+  };
+  if (!std::ranges::equal(saved, outlines, {}, &std::string_view::size, bytes_of))
     fail("the saved state does not fit the model");
   std::vector<Array> values;
-  for (const Array& outline : outlines) {
+  for (const StoredArray& outline : outlines) {
     const std::string_view bytes = saved[values.size()];
     std::ranges::copy(
         bytes, values.emplace_back(Array::allocate(outline.dtype, outline.shape)).as<char>());
@@ -25,35 +28,46 @@ std::vector<Array> read_as(const std::vector<Array>& outlines,
 
 // Format 1 has an entry for each buffer that starts where a written one does. Buffers that share
 // memory are one state, so each entry goes to its place in that.
-std::vector<Array> read_format_1(const SourceProgram& program, std::vector<Array> states,
+std::vector<Array> read_format_1(const SourceProgram& program,
+                                 const std::vector<StoredArray>& initial,
                                  std::span<const std::string_view> saved) {
   ops::Lowerer lowerer(program, {});
   lowerer.run();
-  const std::vector<Array> written = lowerer.written_payloads();
-  std::vector<Array> buffers;
+  const std::vector<StoredArray> written = lowerer.written_payloads();
+  const auto place_of = [](const StoredArray& array) { return array.bytes.place(); };
+  std::vector<StoredArray> buffers;
   for (const std::string& name : program.graph.inputs) {
     if (!program.payloads.contains(name)) continue;
-    const Array& buffer = program.payloads.at(name);
-    if (std::ranges::count(written, buffer.data, &Array::data) != 0 &&
+    const StoredArray& buffer = program.payloads.at(name);
+    if (std::ranges::count(written, place_of(buffer), place_of) != 0 &&
         std::ranges::count(buffers, buffer) == 0)
       buffers.push_back(buffer);
   }
   const std::vector<Array> values = read_as(buffers, saved);
 
-  for (Array& state : states) {
-    const Array initial = std::exchange(state, Array::of(cpu::copy_of(state)));
+  std::vector<Array> states;
+  for (const StoredArray& whole : initial) {
+    const Array first = whole.read();
+    Array& state = states.emplace_back(Array::of(cpu::copy_of(first)));
     for (size_t i = 0; i < buffers.size(); ++i) {
-      Array place = buffers[i];
-      const bool is_within = initial.is_contiguous() && !std::less()(place.data, initial.data) &&
-                             std::less()(place.data, initial.element(initial.size()));
-      if (place == initial) {
+      const StoredArray& buffer = buffers[i];
+      const uint64_t offset = buffer.bytes.offset() - whole.bytes.offset();
+      const bool is_within = first.is_contiguous() && offset < first.nbytes() &&
+                             place_of(buffer).first == place_of(whole).first;
+      if (buffer == whole) {
         state = values[i];
-      } else if (is_within && std::ranges::count(written, place) != 0) {
-        place.data = state.data + (place.data - initial.data);
-        WriteBack(place, place, values[i]).apply();
+      } else if (is_within && std::ranges::count(written, buffer) != 0) {
+        const Array part{buffer.dtype, buffer.shape, buffer.strides, state.data + offset};
+        WriteBack(part, Array::of(cpu::copy_of(part)), values[i]).apply();
       }
     }
   }
+  return states;
+}
+
+std::vector<StoredArray> stored_states(const Blueprint& blueprint) {
+  std::vector<StoredArray> states;
+  for (const StateSlot& state : blueprint.lowered().graph.states) states.push_back(state.initial);
   return states;
 }
 
@@ -61,15 +75,16 @@ std::vector<Array> read_format_1(const SourceProgram& program, std::vector<Array
 
 std::vector<Array> initial_states(const Blueprint& blueprint) {
   std::vector<Array> states;
-  for (const StateSlot& state : blueprint.lowered().graph.states) states.push_back(state.initial);
+  for (const StoredArray& state : stored_states(blueprint)) states.push_back(state.read());
   return states;
 }
 
 std::vector<Array> read_saved_states(const Blueprint& blueprint,
                                      std::span<const std::string_view> saved, int format_version) {
-  const std::vector<Array> initial = initial_states(blueprint);
+  const std::vector<StoredArray> initial = stored_states(blueprint);
   if (format_version > 1) return read_as(initial, saved);
-  return saved.empty() ? initial : read_format_1(blueprint.program(), initial, saved);
+  return saved.empty() ? initial_states(blueprint)
+                       : read_format_1(blueprint.program(), initial, saved);
 }
 
 }  // namespace pumice

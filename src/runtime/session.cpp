@@ -2,10 +2,9 @@
 
 #include <algorithm>
 
-#include "ir/progress.h"
+#include "base/progress.h"
 #include "runtime/devices.h"
 #include "runtime/inputs.h"
-#include "runtime/promotion.h"
 #include "runtime/saved_state.h"
 #include "runtime/tracy_zones.h"
 #include "runtime/written_inputs.h"
@@ -18,23 +17,30 @@ std::shared_ptr<const Blueprint> if_it_can_run(std::shared_ptr<const Blueprint> 
   return blueprint;
 }
 
-void require_state(const Runner* holder) {
-  if (holder && holder->has_lost_state())
-    fail<DeviceError>("the device failed in the middle of a call, and the state is lost. Reset it");
-}
-
 }  // namespace
 
-Session::Session(const std::filesystem::path& path, const Options& options) try
-    : Session(path, options, choose_adapter(options)) {
-} catch (const std::bad_alloc&) {
-  fail("{}: out of host memory", path.string());
+Session::Turn::Turn(const Session& session, Intent intent) : turn_(session.turns_) {
+  if (turn_.answer() == Turns::Answer::Abandoned) {
+    fail(
+        "{}: this process was forked while another thread was in a call of the model, so its state "
+        "is unknown. Load it again, or fork between calls",
+        session.given_->name());
+  }
+  if (turn_.answer() == Turns::Answer::Nested && intent == kToChange) {
+    fail("{}: it cannot be called or reset from within its own call, as by a signal's handler",
+         session.given_->name());
+  }
 }
 
-Session::Session(const std::filesystem::path& path, const Options& options,
-                 const vulkan::Adapter* adapter)
+Session::Session(const Source& source, const Options& options) try
+    : Session(source, options, choose_adapter(options)) {
+} catch (const std::bad_alloc&) {
+  fail("{}: out of host memory", source.model().path.string());
+}
+
+Session::Session(const Source& source, const Options& options, const vulkan::Adapter* adapter)
     : Session(std::make_shared<Blueprint>(
-                  path, options,
+                  source, options,
                   adapter ? std::optional(profile_for(*adapter, options)) : std::nullopt),
               adapter) {}
 
@@ -42,13 +48,24 @@ Session::Session(std::shared_ptr<const Blueprint> blueprint, const vulkan::Adapt
     : given_(if_it_can_run(std::move(blueprint))),
       device_(adapter ? vulkan::Device::open(*adapter) : nullptr),
       usual_{given_},
-      parked_states_(initial_states(*given_)),
       observer_(tracy_observer(adapter)) {
   const Sizes sizes = given_->program().example_sizes();
   tracy_zone("load", [&] {
-    until_it_fits(sizes, [&](Form& form) { runner_of(form).prepare(sizes); });
+    Promotion promotion;
+    until_it_fits(sizes, promotion, [&](Form& form) { runner_of(form).prepare(sizes); });
+    parked_states_ = initial_states(*given_);
     take_state(usual_);
+    if (given_->program().source) given_->program().source->settle();
   });
+}
+
+bool Session::has_effects() const {
+  return !given_->lowered().graph.states.empty() || !given_->lowered().mutated_inputs.empty();
+}
+
+void Session::require_state() const {
+  if (holder_ && holder_->has_lost_state())
+    fail<DeviceError>("the device failed in the middle of a call, and the state is lost. Reset it");
 }
 
 Runner& Session::runner_of(Form& form) const {
@@ -57,7 +74,7 @@ Runner& Session::runner_of(Form& form) const {
 }
 
 void Session::park_state() {
-  require_state(holder_);
+  require_state();
   if (holder_) parked_states_ = holder_->states();
   holder_ = nullptr;
 }
@@ -65,12 +82,12 @@ void Session::park_state() {
 Runner& Session::take_state(Form& form) {
   Runner& runner = runner_of(form);
   latest_ = &form;
-  require_state(holder_);
+  require_state();
   if (holder_ == &runner) return runner;
   park_state();
-  if (!parked_states_.empty()) require_weights(*given_);
   runner.set_states(parked_states_);
   holder_ = &runner;
+  parked_states_.clear();
   return runner;
 }
 
@@ -82,7 +99,6 @@ void Session::drop(Form& form) {
 
 // The old weights go before the new ones come, since the device may not have room for both.
 void Session::replace(Form& form, Adjustments adjustments, const Form& from, const Sizes& sizes) {
-  require_weights(*given_);
   auto blueprint =
       if_it_can_run(std::make_shared<Blueprint>(*from.blueprint, std::move(adjustments), sizes));
   if (&form == &usual_) drop(plainer_);
@@ -106,8 +122,8 @@ Session::Form& Session::demote(Form& form, const KernelsRejected& rejected, cons
   return plainer_;
 }
 
-void Session::until_it_fits(const Sizes& sizes, const std::function<void(Form&)>& attempt) {
-  Promotion promotion;
+void Session::until_it_fits(const Sizes& sizes, Promotion& promotion,
+                            const std::function<void(Form&)>& attempt) {
   try {
     for (Form* form = plainer_.blueprint && sizes == plainer_sizes_ ? &plainer_ : &usual_;;) {
       try {
@@ -133,7 +149,6 @@ void Session::until_it_fits(const Sizes& sizes, const std::function<void(Form&)>
 // Kernels are simplified on the promise that no size is 0, so such a call has a plan of its own.
 Session::Form& Session::form_for_empty_sizes() {
   if (!for_empty_sizes_.blueprint) {
-    require_weights(*given_);
     Options options = given_->options();
     options.compute_units = ComputeUnits::CpuOnly;
     options.on_note = [](const std::string&) {};  // The load gave them.
@@ -154,7 +169,10 @@ void Session::note_conversions(std::span<const Array> inputs) {
 
 std::vector<Tensor> Session::call(std::span<const Array> inputs,
                                   const Instrumentation& instrumentation, const Inspector& inspect,
-                                  ResidentCall* resident) {
+                                  ResidentCall* resident,
+                                  const Delivery<std::vector<Tensor>>& deliver) {
+  if (device_ && device_->is_lost())
+    fail<DeviceError>("the device was lost. Reset the model, which opens it again");
   const auto check = [&](const Blueprint& blueprint) {
     return check_inputs(blueprint.program(), blueprint.compilation()->graph, inputs);
   };
@@ -162,8 +180,15 @@ std::vector<Tensor> Session::call(std::span<const Array> inputs,
   check_written_inputs(*given_, inputs);
   note_conversions(inputs);
   std::vector<Tensor> outputs;
+  Promotion promotion;
+  // A note may be made an error, so that too comes before the commit.
+  const auto hand_over = [&](const std::vector<Tensor>& results) {
+    promotion.warn(*given_);
+    if (deliver) deliver(results);
+  };
   const auto attempt = [&](Form& form) {
-    outputs = take_state(form).run({inputs, sizes, instrumentation, observer_, inspect, resident});
+    outputs = take_state(form).run(
+        {inputs, sizes, instrumentation, observer_, inspect, resident, std::ref(hand_over)});
   };
   if (has_empty_size(given_->program(), sizes)) {
     if (inspect) fail("an input is empty, so nothing runs on the GPU");
@@ -172,69 +197,81 @@ std::vector<Tensor> Session::call(std::span<const Array> inputs,
   } else if (!instrumentation.tiles.empty()) {
     attempt(*latest_);  // for whose kernels they were chosen
   } else {
-    until_it_fits(sizes, attempt);
+    until_it_fits(sizes, promotion, attempt);
   }
   return outputs;
 }
 
 std::vector<Tensor> Session::run(std::span<const Array> inputs,
-                                 const Instrumentation& instrumentation,
-                                 const Inspector& inspect) try {
-  const std::scoped_lock lock(mutex_);
-  return call(inputs, instrumentation, inspect, nullptr);
+                                 const Instrumentation& instrumentation, const Inspector& inspect,
+                                 const Delivery<std::vector<Tensor>>& deliver) try {
+  const Turn turn(*this, Turn::kToChange);
+  return call(inputs, instrumentation, inspect, nullptr, deliver);
 } catch (const std::bad_alloc&) {
   fail("{}: out of host memory", given_->name());
 }
 
-DeviceArrays Session::run_resident(const DeviceArrays& inputs, bool keeps_results) try {
-  const std::scoped_lock lock(mutex_);
+DeviceArrays Session::run_resident(const DeviceArrays& inputs, bool keeps_results,
+                                   const Delivery<DeviceArrays>& deliver) try {
+  const Turn turn(*this, Turn::kToChange);
   // Enough for a call's results to be made while those of the one before are still held.
   if (device_ && !result_pool_)
     result_pool_ = std::make_shared<ResultPool>(device_, 2 * given_->outputs().size());
   ResidentCall resident(*given_, result_pool_, inputs, keeps_results);
-  const std::vector<Tensor> outputs =
-      call(resident.inputs(), {.residence = resident.residence()}, {}, &resident);
   DeviceArrays results;
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const auto kept = resident.result(latest_blueprint().compilation()->graph.outputs[i]);
-    results.push_back(kept ? kept : std::make_shared<DeviceArray>(Array::of(outputs[i]), true));
-  }
+  const auto gather = [&](const std::vector<Tensor>& outputs) {
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const auto kept = resident.result(latest_blueprint().compilation()->graph.outputs[i]);
+      results.push_back(kept ? kept : std::make_shared<DeviceArray>(Array::of(outputs[i]), true));
+    }
+    if (deliver) deliver(results);
+  };
+  call(resident.inputs(), {.residence = resident.residence()}, {}, &resident, gather);
   return results;
 } catch (const std::bad_alloc&) {
   fail("{}: out of host memory", given_->name());
 }
 
 void Session::observe(const Observer& observer) {
-  const std::scoped_lock lock(mutex_);
+  const Turn turn(*this, Turn::kToChange);
   observer_ = observer;
+}
+
+// The next call loads the weights again.
+void Session::reopen_device() {
+  device_ = vulkan::Device::open(device_->adapter());
+  result_pool_.reset();
+  holder_ = nullptr;
+  for (Form* form : {&usual_, &plainer_, &for_empty_sizes_}) form->runner.reset();
 }
 
 // If the device fails half way, the next call starts over from the parked states.
 void Session::store_states(std::vector<Array> states) {
   const Watcher uninterrupted({});
+  if (device_ && device_->is_lost()) reopen_device();
   parked_states_ = std::move(states);
   holder_ = nullptr;
   take_state(*latest_);
 }
 
 void Session::reset() {
-  const std::scoped_lock lock(mutex_);
-  if (parked_states_.empty()) return;
-  require_weights(*given_);
+  const Turn turn(*this, Turn::kToChange);
   store_states(initial_states(*given_));
 }
 
 std::vector<Array> Session::states() {
-  const std::scoped_lock lock(mutex_);
-  require_weights(*given_);
-  require_state(holder_);
+  if (given_->lowered().graph.states.empty()) return {};
+  const Turn turn(*this, Turn::kToRead);
+  require_state();
   return holder_ ? holder_->states() : parked_states_;
 }
 
 void Session::set_states(const std::vector<Array>& states) {
-  const std::scoped_lock lock(mutex_);
-  const auto type_of = [](const Array& array) { return std::tie(array.dtype, array.shape); };
-  if (!std::ranges::equal(states, parked_states_, {}, type_of, type_of))
+  const Turn turn(*this, Turn::kToChange);
+  const auto fits = [](const Array& given, const StateSlot& slot) {
+    return given.dtype == slot.initial.dtype && given.shape == slot.initial.shape;
+  };
+  if (!std::ranges::equal(states, given_->lowered().graph.states, fits))
     fail("the saved state does not fit the model");
   store_states(states);
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <mutex>
-
+#include "base/turns.h"
+#include "runtime/promotion.h"
 #include "runtime/runner.h"
 
 namespace pumice {
@@ -10,7 +10,7 @@ namespace pumice {
 /// from one blueprint to another. Calls may come from any thread, and take turns.
 class Session {
  public:
-  Session(const std::filesystem::path& path, const Options& options);
+  Session(const Source& source, const Options& options);
   /// `adapter` must be what the blueprint was planned for; null for the CPU.
   Session(std::shared_ptr<const Blueprint> blueprint, const vulkan::Adapter* adapter);
 
@@ -18,20 +18,37 @@ class Session {
   /// interrupted changes neither them nor the state.
   std::vector<Tensor> run(std::span<const Array> inputs,
                           const Instrumentation& instrumentation = {},
-                          const Inspector& inspect = {});
+                          const Inspector& inspect = {},
+                          const Delivery<std::vector<Tensor>>& deliver = {});
   /// The same, with inputs that may lie on the GPU. If `keeps_results`, those may too.
-  DeviceArrays run_resident(const DeviceArrays& inputs, bool keeps_results);
+  DeviceArrays run_resident(const DeviceArrays& inputs, bool keeps_results,
+                            const Delivery<DeviceArrays>& deliver = {});
+  /// Whether calls change anything: state, or inputs.
+  bool has_effects() const;
+  /// Also opens the device again, if it was lost.
   void reset();
   /// In place of the observer before it.
   void observe(const Observer& observer);
-  /// The buffers that calls change, in a fixed order.
+  /// The buffers that calls change, in a fixed order. From within a call, as in a signal's
+  /// handler, they are as before it.
   std::vector<Array> states();
   void set_states(const std::vector<Array>& states);
 
   /// As it was given, for what no adjustment changes: the program, its inputs and its options.
   const Blueprint& blueprint() const { return *given_; }
-  /// A call may replace the three below; hold `lock` to read them meanwhile.
-  std::unique_lock<std::mutex> lock() const { return std::unique_lock(mutex_); }
+  /// This process is a fork, and cannot go on with it.
+  bool is_stranded() const { return turns_.is_abandoned() || (device_ && vulkan::was_forked()); }
+
+  /// Keeps other threads out until the end of the scope.
+  class Turn {
+   public:
+    enum Intent : uint8_t { kToRead, kToChange };
+    Turn(const Session& session, Intent intent);
+
+   private:
+    Turns::Turn turn_;
+  };
+  /// A call may replace the three below; hold a Turn to read them meanwhile.
   /// What runs at the example's sizes, and at any others that it fits.
   const Blueprint& usual_blueprint() const { return *usual_.blueprint; }
   /// What made the last call, and its part on the GPU, if any.
@@ -44,22 +61,25 @@ class Session {
     std::unique_ptr<Runner> runner;  // made on first use
   };
 
-  Session(const std::filesystem::path& path, const Options& options,
-          const vulkan::Adapter* adapter);
+  Session(const Source& source, const Options& options, const vulkan::Adapter* adapter);
   std::vector<Tensor> call(std::span<const Array> inputs, const Instrumentation& instrumentation,
-                           const Inspector& inspect, ResidentCall* resident);
-  void until_it_fits(const Sizes& sizes, const std::function<void(Form&)>& attempt);
+                           const Inspector& inspect, ResidentCall* resident,
+                           const Delivery<std::vector<Tensor>>& deliver);
+  void until_it_fits(const Sizes& sizes, Promotion& promotion,
+                     const std::function<void(Form&)>& attempt);
   Form& demote(Form& form, const KernelsRejected& rejected, const Sizes& sizes);
   Form& form_for_empty_sizes();
   void replace(Form& form, Adjustments adjustments, const Form& from, const Sizes& sizes);
   void drop(Form& form);
   Runner& runner_of(Form& form) const;
   Runner& take_state(Form& form);
+  void require_state() const;
   void park_state();
+  void reopen_device();
   void store_states(std::vector<Array> states);
   void note_conversions(std::span<const Array> inputs);
 
-  mutable std::mutex mutex_;
+  mutable Turns turns_;
   const std::shared_ptr<const Blueprint> given_;
   std::shared_ptr<vulkan::Device> device_;
   Form usual_;

@@ -2,9 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "formats/bytes.h"
+#include "base/bytes.h"
+#include "base/os/output_file.h"
+#include "base/os/system.h"
 #include "runtime/devices.h"
-#include "vulkan/disk_cache.h"
 
 namespace pumice {
 
@@ -20,16 +21,32 @@ std::string key_of(const DeviceProfile& profile) {
   return fmt::format("{}, {} {}", profile.name, profile.driver, profile.driver_version);
 }
 
+struct Damaged : Error {
+  using Error::Error;
+};
+
 nlohmann::json read_document(const std::filesystem::path& path) {
   try {
-    nlohmann::json document = nlohmann::json::parse(map_file(path).text());
+    nlohmann::json document = nlohmann::json::parse(read_file(path).text());
     if (document.at("format_version").get<int>() > kFormatVersion)
       fail("{} is from a later release", path.string());
     std::ignore = document.at("devices").get<std::map<std::string, TunedTiles>>();
     return document;
   } catch (const nlohmann::json::exception& error) {
-    fail("{} is not a tuning file: {}", path.string(), error.what());
+    fail<Damaged>("{} is not a tuning file: {}", path.string(), error.what());
   }
+}
+
+// The one in the cache is started anew if it is damaged. The user's own may be any other file.
+nlohmann::json document_to_add_to(const Options& options) {
+  try {
+    std::error_code ignored;
+    if (std::filesystem::exists(tuning_path(options), ignored))
+      return read_document(tuning_path(options));
+  } catch (const Damaged&) {
+    if (!options.tuning.empty()) throw;
+  }
+  return {{"format_version", kFormatVersion}, {"devices", nlohmann::json::object()}};
 }
 
 }  // namespace
@@ -43,7 +60,7 @@ std::optional<Tile> tuned_tile(const TunedTiles& tiles, const Problem& problem) 
 }
 
 std::filesystem::path tuning_path(const Options& options) {
-  return options.tuning.empty() ? vulkan::cache_directory() / "tuning.json"
+  return options.tuning.empty() ? os::cache_directory() / "tuning.json"
                                 : std::filesystem::path(options.tuning);
 }
 
@@ -59,15 +76,20 @@ TunedTiles read_tuning(const Options& options, const DeviceProfile& profile) {
   }
 }
 
-void save_tuning(const std::filesystem::path& path, const DeviceProfile& profile,
-                 const TunedTiles& tiles) {
-  std::error_code ignored;
-  nlohmann::json document = {{"format_version", kFormatVersion},
-                             {"devices", nlohmann::json::object()}};
-  if (std::filesystem::exists(path, ignored)) document = read_document(path);
+void prepare_tuning(const Options& options) {
+  std::ignore = document_to_add_to(options);
+  const std::filesystem::path path = tuning_path(options);
+  if (options.tuning.empty()) os::create_private_folder(path.parent_path());
+  std::error_code reported_next;
+  std::filesystem::create_directories(path.parent_path(), reported_next);
+  os::require_writable(path);
+}
+
+void save_tuning(const Options& options, const DeviceProfile& profile, const TunedTiles& tiles) {
+  nlohmann::json document = document_to_add_to(options);
   for (const auto& [problem, tile] : tiles) document["devices"][key_of(profile)][problem] = tile;
-  std::filesystem::create_directories(path.parent_path(), ignored);
-  write_file(path, {document.dump(1), "\n"});
+  os::write_file(tuning_path(options), {document.dump(1), "\n"},
+                 options.tuning.empty() ? os::Purpose::Cache : os::Purpose::UserFile);
 }
 
 }  // namespace pumice

@@ -20,8 +20,9 @@ std::filesystem::path tuning_path(const Options& options);
 /// the cache folder need not be.
 TunedTiles read_tuning(const Options& options, const DeviceProfile& profile);
 
+/// Makes the file's folder, and fails now if `save_tuning` would.
+void prepare_tuning(const Options& options);
 /// Adds to the file, and keeps all else that is in it.
-void save_tuning(const std::filesystem::path& path, const DeviceProfile& profile,
-                 const TunedTiles& tiles);
+void save_tuning(const Options& options, const DeviceProfile& profile, const TunedTiles& tiles);
 
 }  // namespace pumice

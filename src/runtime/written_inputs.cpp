@@ -24,10 +24,7 @@ void for_each_element(const Array& array, Extents& position, const auto& visit) 
 using Span = std::pair<const std::byte*, const std::byte*>;
 
 Span bounds_of(const Array& array) {
-  int64_t first = 0;
-  int64_t last = 0;
-  for (int axis = 0; axis < array.rank(); ++axis)
-    (array.strides[axis] < 0 ? first : last) += array.strides[axis] * (array.shape[axis] - 1);
+  const auto [first, last] = offset_range(array.shape, array.strides);
   return {array.element(first), array.element(last + 1)};
 }
 
@@ -44,21 +41,26 @@ std::vector<Span> spans_of(const Array& array) {
 }
 
 bool overlaps_itself(const Array& array) {
-  // It cannot if each stride clears all the smaller ones, as in any slice or transpose.
-  std::vector<std::pair<int64_t, int64_t>> axes;
-  for (int axis = 0; axis < array.rank(); ++axis) {
-    if (array.shape[axis] > 1) axes.emplace_back(std::abs(array.strides[axis]), array.shape[axis]);
+  if (is_nested(array.shape, array.strides)) return false;
+  const std::vector<Span> spans = spans_of(array);
+  return std::ranges::adjacent_find(spans) != spans.end();
+}
+
+template <typename Word>
+void write_changes(const Array& input, Extents& position, const Word* before, const Word* after) {
+  if (!input.is_contiguous()) {
+    for_each_element(input, position, [&](int64_t i, std::byte* at) {
+      if (before[i] != after[i]) std::memcpy(at, after + i, sizeof(Word));
+    });
+    return;
   }
-  std::ranges::sort(axes);
-  int64_t reach = 0;
-  for (const auto& [stride, size] : axes) {
-    if (stride <= reach) {
-      const std::vector<Span> spans = spans_of(array);
-      return std::ranges::adjacent_find(spans) != spans.end();
+  for (int64_t start = 0, size = input.size(); start < size; start += cpu::kBlock) {
+    const int64_t end = std::min<int64_t>(start + cpu::kBlock, size);
+    if (std::equal(before + start, before + end, after + start)) continue;
+    for (int64_t i = start; i < end; ++i) {
+      if (before[i] != after[i]) std::memcpy(input.as<Word>() + i, after + i, sizeof(Word));
     }
-    reach += stride * (size - 1);
   }
-  return false;
 }
 
 // The columns of one matrix interleave without sharing anything.
@@ -94,22 +96,20 @@ void check_written_inputs(const Blueprint& blueprint, std::span<const Array> inp
 
 WriteBack::WriteBack(const Array& input, const Array& before, const Array& after)
     : input_(input),
-      after_(cpu::dense(Array::of(cpu::copy_of(after)), input.dtype)),
-      position_(input.rank()) {
-  if (before.dtype != input.dtype) before_ = cpu::dense(before, input.dtype);
-}
+      before_(cpu::dense(before, input.dtype)),
+      after_(cpu::dense(after, input.dtype)),
+      position_(input.rank()) {}
 
 void WriteBack::apply() noexcept {
-  if (input_.size() == 0) return;
-  if (!before_.data && input_.is_contiguous()) {
-    std::memcpy(input_.data, after_.data, after_.nbytes());
-    return;
+  const auto write = [&]<typename Word>(Word) {
+    write_changes(input_, position_, before_.as<Word>(), after_.as<Word>());
+  };
+  switch (size_of(input_.dtype)) {
+    case 1: return write(uint8_t());
+    case 2: return write(uint16_t());
+    case 4: return write(uint32_t());
+    default: return write(uint64_t());
   }
-  const size_t width = size_of(input_.dtype);
-  for_each_element(input_, position_, [&](int64_t i, std::byte* at) {
-    if (!before_.data || std::memcmp(before_.element(i), after_.element(i), width) != 0)
-      std::memcpy(at, after_.element(i), width);
-  });
 }
 
 }  // namespace pumice

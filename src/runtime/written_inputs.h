@@ -14,16 +14,18 @@ void check_written_inputs(const Blueprint& blueprint, std::span<const Array> inp
 /// What a call has made of one input.
 class WriteBack {
  public:
-  /// `before` and `after` are in the model's dtype, which need not be that of `input`.
+  /// `before` is a copy of `input` as the call saw it. It and `after` are in the model's dtype,
+  /// which need not be that of `input`.
   WriteBack(const Array& input, const Array& before, const Array& after);
 
-  /// Leaves the elements that did not change alone, so a conversion does not round them.
+  /// Leaves the elements that did not change alone, so that a conversion does not round them, and
+  /// what another thread has written to them stays.
   void apply() noexcept;
 
  private:
   Array input_;
+  Array before_;
   Array after_;
-  Array before_;      // empty if writing every element does no harm
   Extents position_;  // so that `apply` allocates nothing
 };
 

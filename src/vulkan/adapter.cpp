@@ -7,8 +7,8 @@
 #include <set>
 #include <span>
 
+#include "base/fail.h"
 #include "device/identify.h"
-#include "ir/fail.h"
 
 namespace pumice::vulkan {
 namespace {

@@ -1,11 +1,10 @@
 #include "vulkan/api.h"
 
-#include <dlfcn.h>
-#include <pthread.h>
-
 #include <algorithm>
+#include <atomic>
 
-#include "ir/fail.h"
+#include "base/fail.h"
+#include "base/os/system.h"
 
 namespace pumice::vulkan {
 namespace {
@@ -22,18 +21,19 @@ std::string describe(VkResult result) {
   }
 }
 
-bool is_forked = false;
+constexpr int kNotStarted = -1;
+std::atomic<int> starting_depth = kNotStarted;  // of the process that started Vulkan
 
 }  // namespace
 
 Api load_api(const char* loader) {
-  void* library = dlopen(loader, RTLD_NOW | RTLD_LOCAL);
+  void* library = os::open_library(loader);
   // A wheel brings one, for containers that have a driver and no loader.
-  if (!library) library = dlopen(fmt::format("pumice-{}", loader).c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (!library) library = os::open_library(fmt::format("pumice-{}", loader));
   if (!library) fail<DeviceError>("the Vulkan loader, {}, is not installed", loader);
   Api api;
-  api.GetInstanceProcAddr =
-      reinterpret_cast<PFN_vkGetInstanceProcAddr>(dlsym(library, "vkGetInstanceProcAddr"));
+  api.GetInstanceProcAddr = reinterpret_cast<PFN_vkGetInstanceProcAddr>(
+      os::find_symbol(library, "vkGetInstanceProcAddr"));
   const auto find = [&]<typename Function>(Function& function, const char* name) {
     if (api.GetInstanceProcAddr)
       function = reinterpret_cast<Function>(api.GetInstanceProcAddr(api.instance, name));
@@ -66,18 +66,17 @@ Api load_api(const char* loader) {
 }
 
 Api& vk() {
-  if (is_forked) {
+  if (was_forked()) {
     fail<DeviceError>(
         "this process was forked after Vulkan had started. Start workers with \"spawn\" or "
         "\"forkserver\" for them to use the GPU");
   }
+  if (starting_depth == kNotStarted) starting_depth = os::fork_depth();
   static Api api = load_api("libvulkan.so.1");
-  [[maybe_unused]] static const int watches_forks =
-      pthread_atfork(nullptr, nullptr, [] { is_forked = true; });
   return api;
 }
 
-bool was_forked() { return is_forked; }
+bool was_forked() { return starting_depth != kNotStarted && starting_depth != os::fork_depth(); }
 
 void check(VkResult result, const char* action) {
   if (result != VK_SUCCESS) fail<DeviceError>("cannot {}: {}", action, describe(result));

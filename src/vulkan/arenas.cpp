@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "ir/progress.h"
+#include "base/progress.h"
 #include "vulkan/executor.h"
 
 namespace pumice::vulkan {

@@ -4,8 +4,8 @@
 #include <chrono>
 #include <map>
 
-#include "ir/fail.h"
-#include "ir/progress.h"
+#include "base/fail.h"
+#include "base/progress.h"
 
 namespace pumice::vulkan {
 namespace {

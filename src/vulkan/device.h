@@ -22,6 +22,7 @@ class Device {
 
   const Adapter& adapter() const { return adapter_; }
   VkDevice operator*() const { return handle_; }
+  bool is_lost() const { return lost_; }
 
   /// Submits `commands` and waits for them.
   void execute(std::span<const VkCommandBuffer> commands, VkFence fence);

@@ -4,10 +4,11 @@
 #include <algorithm>
 #include <cstring>
 #include <fstream>
-#include <random>
 #include <sstream>
 
-#include "ir/fail.h"
+#include "base/cache.h"
+#include "base/fail.h"
+#include "base/os/output_file.h"
 
 namespace pumice::vulkan {
 namespace {
@@ -19,25 +20,15 @@ struct Header {
   uint64_t spirv_words;
 };
 
-fs::path shader_directory() { return cache_directory() / "shaders"; }
+constexpr std::string_view kKind = "shaders";
 
 uint64_t hash_of(std::string_view bytes) { return std::hash<std::string_view>()(bytes); }
 
 fs::path path_of(const std::string& key) {
-  return shader_directory() / fmt::format("{:016x}.bin", hash_of(key));
+  return cache_folder(kKind) / fmt::format("{:016x}.bin", hash_of(key));
 }
 
 }  // namespace
-
-fs::path cache_directory() {
-  for (const auto& [variable, below] : {std::pair{"PUMICE_CACHE_DIR", ""},
-                                        {"XDG_CACHE_HOME", "pumice"},
-                                        {"HOME", ".cache/pumice"}}) {
-    const char* folder = std::getenv(variable);
-    if (folder && *folder) return fs::path(folder) / below;
-  }
-  return "/nonexistent";
-}
 
 std::optional<CachedShader> read_cached_shader(const std::string& key) {
   std::ostringstream content;
@@ -66,21 +57,18 @@ void write_cached_shader(const std::string& key, const CachedShader& shader) {
   body += shader.pipeline;
   const Header header{hash_of(body) ^ shader.spirv.size(), shader.spirv.size()};
 
-  std::error_code error;
-  fs::create_directories(shader_directory(), error);
-  const fs::path partial =
-      shader_directory() / fmt::format("{:08x}.partial", std::random_device()());
-  std::ofstream(partial, std::ios::binary)
-          .write(reinterpret_cast<const char*>(&header), sizeof(header))
-      << body;
-  fs::rename(partial, path_of(key), error);
-  if (error) fs::remove(partial, error);
+  try {
+    prepare_cache_folder(kKind);
+    os::write_file(path_of(key), {{reinterpret_cast<const char*>(&header), sizeof(header)}, body},
+                   os::Purpose::CheckedCache);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is compiled again next time
+  }
 }
 
 void trim_shader_cache(uintmax_t most_bytes) {
   std::vector<std::pair<fs::file_time_type, fs::path>> entries;
   std::error_code error;
-  for (fs::directory_iterator entry(shader_directory(), error); entry != fs::end(entry);
+  for (fs::directory_iterator entry(cache_folder(kKind), error); entry != fs::end(entry);
        entry.increment(error)) {
     entries.emplace_back(entry->last_write_time(error), entry->path());
   }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,9 +12,6 @@ struct CachedShader {
   std::vector<uint32_t> spirv;
   std::string pipeline;  // the driver's own cache data
 };
-
-/// PUMICE_CACHE_DIR, or pumice in the user's cache folder.
-std::filesystem::path cache_directory();
 
 /// `key` is all that the entry depends on: the source, the device and the driver.
 std::optional<CachedShader> read_cached_shader(const std::string& key);

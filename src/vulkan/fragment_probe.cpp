@@ -7,8 +7,8 @@
 #include <map>
 #include <span>
 
+#include "base/fail.h"
 #include "embedded_glsl.h"
-#include "ir/fail.h"
 #include "vulkan/descriptors.h"
 
 namespace pumice::vulkan {

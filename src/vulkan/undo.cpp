@@ -56,7 +56,7 @@ void Recording::undo(const Commands& commands, const UndoLog& log) const {
 }
 
 void Recording::roll_back() {
-  const int finished = std::exchange(finished_submissions_, 0);
+  const int finished = finished_submissions_;
   if (finished == 0 || schedule_.state_bytes == 0) return;
   Commands commands(arenas_.device());
   commands.begin();

@@ -23,10 +23,15 @@ set_tests_properties(pumice_tests PROPERTIES
 # The installed package, used as an outside project would.
 set(prefix ${CMAKE_CURRENT_BINARY_DIR}/installed)
 add_test(NAME install COMMAND ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR} --prefix ${prefix})
-add_test(NAME outside_project COMMAND ${CMAKE_CTEST_COMMAND}
-  --build-and-test ${PROJECT_SOURCE_DIR}/examples/cpp ${CMAKE_CURRENT_BINARY_DIR}/outside
-  --build-generator ${CMAKE_GENERATOR}
-  --build-options -DCMAKE_PREFIX_PATH=${prefix} -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} "-DCMAKE_CXX_FLAGS=${CMAKE_CXX_FLAGS}"
-  --test-command classify ${PROJECT_SOURCE_DIR}/examples/digits.pt2)
 set_tests_properties(install PROPERTIES FIXTURES_SETUP installed)
-set_tests_properties(outside_project PROPERTIES FIXTURES_REQUIRED installed PASS_REGULAR_EXPRESSION "a 1, says")
+function(pumice_add_outside_project program folder)
+  add_test(NAME ${program} COMMAND ${CMAKE_CTEST_COMMAND}
+    --build-and-test ${PROJECT_SOURCE_DIR}/${folder} ${CMAKE_CURRENT_BINARY_DIR}/${program}
+    --build-generator ${CMAKE_GENERATOR}
+    --build-options -DCMAKE_PREFIX_PATH=${prefix} -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} "-DCMAKE_CXX_FLAGS=${CMAKE_CXX_FLAGS}"
+    --test-command ${program} ${PROJECT_SOURCE_DIR}/examples/digits.pt2)
+  set_tests_properties(${program} PROPERTIES FIXTURES_REQUIRED installed)
+endfunction()
+pumice_add_outside_project(classify examples/cpp)
+set_tests_properties(classify PROPERTIES PASS_REGULAR_EXPRESSION "a 1, says")
+pumice_add_outside_project(every_function tests/installed)

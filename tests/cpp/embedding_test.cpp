@@ -7,7 +7,8 @@
 #include <algorithm>
 #include <thread>
 
-#include "ir/progress.h"
+#include "base/progress.h"
+#include "programs.h"
 #include "pumice/pumice.h"
 #include "runtime/devices.h"
 #include "runtime/session.h"
@@ -20,26 +21,15 @@ using vulkan::vk;
 
 // total += table[ids.long()].sum(), which is small enough to load hundreds of times.
 SourceProgram small_program(DType ids) {
-  const auto filled = [](const Extents& shape, float value) {
-    const Array array = Array::allocate(DType::Float32, shape);
-    std::fill_n(array.as<float>(), array.size(), value);
-    return array;
-  };
   SourceProgram program;
   program.symbols = {{1, 1000, 4}};
   program.inputs = {{"ids", {ids, {Expr::symbol(0, 1, 1000, 4)}}}};
   program.payloads = {{"table", filled({5}, 2)}, {"total", filled({}, 0)}};
   program.graph.inputs = {"table", "total", "ids"};
-  const auto add = [&](const char* result, const char* target, std::vector<Argument> arguments) {
-    program.graph.ops.push_back(static_cast<int>(program.ops.size()));
-    SourceOp& op = program.ops.emplace_back(SourceOp{result, target, {}, {result}});
-    for (Argument& argument : arguments) op.arguments.push_back({"", std::move(argument)});
-  };
-  const auto value = [](const char* name) { return Argument{Reference{name}}; };
-  add("at", "aten.to.dtype", {value("ids"), {DType::Int64}});
-  add("rows", "aten.index_select.default", {value("table"), {int64_t{0}}, value("at")});
-  add("sum", "aten.sum.default", {value("rows")});
-  add("next", "aten.add_.Tensor", {value("total"), value("sum")});
+  add_op(program, "at", "aten.to.dtype", {value("ids"), {DType::Int64}});
+  add_op(program, "rows", "aten.index_select.default", {value("table"), {int64_t{0}}, value("at")});
+  add_op(program, "sum", "aten.sum.default", {value("rows")});
+  add_op(program, "next", "aten.add_.Tensor", {value("total"), value("sum")});
   program.graph.outputs = {value("next")};
   program.output_targets = {""};
   program.output_names = {"total"};
@@ -183,7 +173,7 @@ TEST_F(Embedding, AnyVulkanCallMayFail) {
   EXPECT_GT(fallbacks, 5);
 }
 
-TEST_F(Embedding, ADeviceLostWhileWaitingIsAnErrorUntilTheNextLoad) {
+TEST_F(Embedding, ADeviceLostWhileWaitingIsAnErrorUntilItIsOpenedAgain) {
   count_all_objects();
   {
     Accumulator model;
@@ -195,27 +185,14 @@ TEST_F(Embedding, ADeviceLostWhileWaitingIsAnErrorUntilTheNextLoad) {
     EXPECT_THROW(model.add(4), DeviceError);
     vk().CreateDevice = [](auto...) { return VK_ERROR_INITIALIZATION_FAILED; };
     EXPECT_THROW(Accumulator(), DeviceError);
+    EXPECT_THROW(model.reset(), DeviceError);
     vk().CreateDevice = original.CreateDevice;
     EXPECT_EQ(Accumulator().add(4), 8);
+    EXPECT_THROW(model.add(4), DeviceError);
+    model.reset();
+    EXPECT_EQ(model.add(4), 8);
   }
   EXPECT_EQ(live_objects, 0);
-}
-
-TEST_F(Embedding, ACallMayBeInterruptedAnywhere) {
-  Accumulator model;
-  int position = 0;
-  for (int left = 0; left <= 0; ++position) {
-    left = position + 1;
-    const Watcher watcher({.on_checkpoint = [&] {
-      if (--left == 0) throw std::exception();
-    }});
-    try {
-      EXPECT_EQ(model.add(4), 8);
-    } catch (const std::exception&) {
-      EXPECT_LE(left, 0);
-    }
-  }
-  EXPECT_GT(position, 1);
 }
 
 TEST_F(Embedding, StateThatCannotBePutBackRefusesCallsUntilReset) {

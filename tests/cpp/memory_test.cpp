@@ -64,7 +64,7 @@ TEST(MemoryPlan, NothingIsOverwrittenBeforeItIsReadOrWithoutABarrier) {
   for (const char* name : {"convnet", "encoder", "llama", "llama_hf", "assorted", "ragged"}) {
     for (const char* target : {"nvidia-hopper", "android-baseline"}) {
       SCOPED_TRACE(fmt::format("{} on {}", name, target));
-      const Blueprint blueprint(fmt::format("{}/{}-plain.pte", PUMICE_TEST_PROGRAMS, name),
+      const Blueprint blueprint(Source(fmt::format("{}/{}-plain.pte", PUMICE_TEST_PROGRAMS, name)),
                                 {.precision = Precision::Fp16}, load_target(target));
       const Schedule& schedule = blueprint.compilation()->schedule;
       ASSERT_FALSE(schedule.kernels.empty());

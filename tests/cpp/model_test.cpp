@@ -20,7 +20,7 @@ const Options kOnGpu{.device = "0", .compute_units = ComputeUnits::GpuOnly};
 const Options kOnCpu{.compute_units = ComputeUnits::CpuOnly};
 
 Tensor digit() {
-  const Array array = read_npy(map_file(PUMICE_EXAMPLES "/digit.npy"));
+  const Array array = read_npy(read_file(PUMICE_EXAMPLES "/digit.npy"));
   return {array.dtype, array.shape, array.data, array.owner};
 }
 
@@ -44,12 +44,12 @@ TEST(Model, DescribesItsTensors) {
   EXPECT_EQ(model.device(), "cpu");
 }
 
-TEST(Model, WeightsAreMappedNotCopied) {
-  const Bytes file = map_file(kDigits);
-  for (const auto& [name, array] : read_pt2(file).payloads) {
-    EXPECT_TRUE(array.data >= file.data.data() && array.data < file.data.data() + file.data.size())
-        << name;
-  }
+TEST(Model, WeightsStayInTheFileUntilTheyAreRead) {
+  const Blob file{os::InputFile(kDigits)};
+  const SourceProgram program = read_pt2(file);
+  ASSERT_FALSE(program.payloads.empty());
+  for (const auto& [name, array] : program.payloads)
+    EXPECT_EQ(array.bytes.place().first, file.place().first) << name;
 }
 
 TEST(Model, FiltersApplyFromCpp) {
@@ -195,7 +195,7 @@ TEST(DiskCache, ADamagedEntryIsAMissAndTheSizeIsBounded) {
   vulkan::trim_shader_cache(0);
   vulkan::write_cached_shader("key", {{1, 2, 3}, "driver data"});
   EXPECT_EQ(vulkan::read_cached_shader("key").value().pipeline, "driver data");
-  const auto folder = vulkan::cache_directory() / "shaders";
+  const auto folder = cache_directory() / "shaders";
   const std::filesystem::path entry = *std::filesystem::directory_iterator(folder);
   std::fstream(entry, std::ios::in | std::ios::out).seekp(20) << 'x';
   EXPECT_FALSE(vulkan::read_cached_shader("key"));

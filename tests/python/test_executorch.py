@@ -154,15 +154,6 @@ def external(tmp_path):
     return shutil.copytree(FILES / "external", tmp_path / "external")
 
 
-def test_an_overwritten_weights_file_is_an_error_for_the_models_that_use_it(external):
-    kernels, vulkan = (pumice.load(external / f"{n}.pte", **CPU) for n in ("kernels", "vulkan"))
-    (external / "_default_external_constant.ptd").write_bytes(b"")
-    for use in (lambda: replay(kernels, "convnet"), lambda: pickle.dumps(kernels)):
-        with pytest.raises(pumice.Error, match=r"constant\.ptd was overwritten after it was"):
-            use()
-    replay(vulkan, "convnet")
-
-
 @pytest.mark.parametrize(("file", "count"), [("kernels", 1), ("vulkan", 3)])
 def test_a_pickle_has_the_weights_files_that_are_used(file, count, external):
     model = pumice.load(external / f"{file}.pte", **CPU)

@@ -194,20 +194,6 @@ def test_worker_processes(start):
     assert child.exitcode == 0
 
 
-def test_an_overwritten_file_is_an_error_and_a_replaced_one_is_not(tmp_path):
-    path, x = tmp_path / "m.pt2", np.load(EXAMPLES / "digit.npy")
-    path.write_bytes((EXAMPLES / "digits.pt2").read_bytes())
-    first = pumice.load(path, **CPU)
-    expected = first(x)
-    path.unlink()
-    path.write_bytes((EXAMPLES / "digits.pt2").read_bytes())
-    second = pumice.load(path, **CPU)
-    path.write_bytes(b"")
-    np.testing.assert_array_equal(first(x), expected)
-    with pytest.raises(pumice.Error, match="overwritten after it was loaded"):
-        second(x)
-
-
 @pytest.mark.parametrize("options", [MIXED, CPU])
 def test_other_threads_run_and_ctrl_c_stops_a_call(options):
     class Slow(Counter):

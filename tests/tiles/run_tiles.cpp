@@ -97,14 +97,14 @@ void run(const std::vector<std::string>& words) {
   const vulkan::Adapter* adapter = choose_adapter(options);
   DeviceProfile profile = profile_for(*adapter, options);
   profile.tuning.emulate_matrix_registers |= profile.tuning.slow_compiler;  // for its short code
-  Session session(std::make_shared<Blueprint>(words.at(0), options, profile), adapter);
+  Session session(std::make_shared<Blueprint>(Source(words.at(0)), options, profile), adapter);
   const std::filesystem::path folder = words.at(1);
   const Blueprint& blueprint = session.usual_blueprint();
   const Schedule& schedule = blueprint.compilation()->schedule;
   const Sizes sizes = blueprint.program().example_sizes();
   std::vector<Array> inputs;
   for (size_t i = 0; i < blueprint.inputs().size(); ++i)
-    inputs.push_back(read_npy(map_file(folder / fmt::format("input_{}.npy", i))));
+    inputs.push_back(read_npy(read_file(folder / fmt::format("input_{}.npy", i))));
 
   // NOLINTNEXTLINE(bugprone-random-generator-seed): the sample is meant to repeat
   std::mt19937 generator(0);

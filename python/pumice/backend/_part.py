@@ -1,14 +1,12 @@
 """A run of ops that Pumice runs, as one step of the graph that PyTorch runs."""
 
 import operator
-import tempfile
 import weakref
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from pumice import _core
+from pumice import _core, _files
 from pumice._core import DeviceError, Error
 from pumice._model import Option, _Loaded, _option_texts
 from pumice._warn import warn
@@ -28,9 +26,9 @@ def is_work(node: Any) -> bool:
 
 def unsupported_ops(module: Any) -> list[tuple[str, str, str]]:
     """The name, operator and reason of each op that cannot run. Raises Error if none can."""
-    with tempfile.TemporaryDirectory(prefix="pumice-") as folder:
-        _pt2.write(Path(folder, "graph"), module.graph, {})
-        return _core.unsupported_ops(Path(folder, "graph"))
+    with _files.scratch() as file:
+        _pt2.write(file, module.graph, {})
+        return _core.unsupported_ops(_files.source_of(file, "graph"))
 
 
 def _memory_order(value: Any) -> list[int] | None:
@@ -110,13 +108,12 @@ class Part:
             self._loads = _MOST_RELOADS
             return self._model_for(inputs)
         del known  # so that two copies are never on the device at once
-        with tempfile.TemporaryDirectory(prefix="pumice-") as folder:
-            path = Path(folder, "graph")
-            _pt2.write(path, self._module.graph, {i: inputs[i] for i in prints})
+        with _files.scratch() as file:
+            _pt2.write(file, self._module.graph, {i: inputs[i] for i in prints})
             for position in prints:
                 fingerprint(inputs[position])  # Writing them out took their marks away.
             try:
-                self._models[key] = prints, _Loaded(path, self._options)
+                self._models[key] = prints, _Loaded(_files.source_of(file, "graph"), self._options)
             except Error as error:
                 self._can_load = isinstance(error, DeviceError)
                 raise

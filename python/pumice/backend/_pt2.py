@@ -9,8 +9,7 @@ import operator
 import re
 import struct
 import zipfile
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import sympy
@@ -191,7 +190,7 @@ def _describe(graph: Any, weights: dict[int, Any]) -> dict[str, Any]:
     }
 
 
-def write(path: Path, graph: Any, weights: dict[int, Any]) -> None:
+def write(file: IO[bytes], graph: Any, weights: dict[int, Any]) -> None:
     """`weights` are the inputs, by position, that become constants of the file."""
     config = {
         str(position): {
@@ -201,7 +200,7 @@ def write(path: Path, graph: Any, weights: dict[int, Any]) -> None:
         }
         for position, w in weights.items()
     }
-    with path.open("wb") as file, zipfile.ZipFile(file, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         archive.writestr("archive_format", "pt2")
         archive.writestr("byteorder", "little")
         archive.writestr("models/model.json", json.dumps(_describe(graph, weights)))

@@ -1,12 +1,12 @@
 """Finds the Core ML models in what the user named."""
 
 import json
-import mmap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pumice
+from pumice._files import writing
 
 _SUFFIXES = (".mlpackage", ".mlmodelc", ".mlmodel")
 _LONGEST_INDEX = 16 << 20
@@ -53,11 +53,13 @@ def _unpack(partition: dict[str, Any], scratch: Path) -> Path:
     start, size = partition["offset"], partition["bytes"]
     folder = scratch / f"{Path(partition['file']).name} {start}"
     if not folder.exists():
-        with (
-            open(partition["file"], "rb") as file,
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as whole,
-        ):
-            tail = whole[start + max(size - _LONGEST_INDEX, 0) : start + size]
+        with open(partition["file"], "rb") as file:
+
+            def read(offset: int, length: int) -> bytes:
+                file.seek(start + offset)
+                return file.read(length)
+
+            tail = read(max(size - _LONGEST_INDEX, 0), min(size, _LONGEST_INDEX))
             index, _ = json.JSONDecoder().raw_decode(tail[::-1].decode(errors="replace"))
             unused = size
             for path, region in _files_under(dict(enumerate(index["nodes"])), -1, folder):
@@ -66,7 +68,8 @@ def _unpack(partition: dict[str, Any], scratch: Path) -> Path:
                 if min(offset, length, unused) < 0 or offset + length > size:
                     raise ValueError(f"{path.name!r} lies outside it")
                 path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(whole[start + offset : start + offset + length])
+                with writing(path) as unpacked:
+                    unpacked.write(read(offset, length))
     for suffix in _SUFFIXES:
         if (folder / f"model{suffix}").exists():
             return folder / f"model{suffix}"

@@ -148,7 +148,7 @@ class Checkpoint:
     def cached_export(self) -> Path:
         label = re.sub(r"[^\w.-]", "_", Path(self._name).name)[:48]
         stem = f"{label}-{self._dtype}-{self.context_length}-{_digest(self._name)}"
-        folder = Path(_core.cache_directory()) / "llm"
+        folder = _core.cache_folder("llm")
         path = folder / f"{stem}-{_digest(_FORMAT_VERSION, self._revision())}.pt2"
         if not zipfile.is_zipfile(path):
             _log.info("exporting %s, once, to %s", self._name, path)

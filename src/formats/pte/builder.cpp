@@ -12,8 +12,9 @@ namespace {
 constexpr int64_t kMostArguments = int64_t{1} << 22;
 
 // The exporter turns the 2 of `x * 2` into a tensor. As a number again, it needs no memory.
-std::optional<Argument> number_in(const Array& array) {
-  if (array.rank() != 0) return std::nullopt;
+std::optional<Argument> number_in(const StoredArray& stored) {
+  if (stored.rank() != 0) return std::nullopt;
+  const Array array = stored.read();
   switch (array.dtype) {
     case DType::Int32: return Argument{int64_t{*array.as<int32_t>()}};
     case DType::Int64: return Argument{*array.as<int64_t>()};
@@ -40,12 +41,10 @@ TracedTensor dense_type(std::optional<DType> dtype, const Extents& shape) {
   return {dtype, shape, row_major_strides(shape)};
 }
 
-Array array_in(const Bytes& bytes, const TracedTensor& type) {
+StoredArray array_in(const Blob& bytes, const TracedTensor& type) {
   if (!type.dtype) fail<Refusal>("{}", refusal_of_operator("quantized"));
-  const size_t width = size_of(*type.dtype);
-  const Bytes elements =
-      aligned(part_of(bytes, 0, element_count(type.shape) * width, "a weight"), width);
-  return {*type.dtype, type.shape, type.strides, elements.data.data(), elements.owner};
+  return {*type.dtype, type.shape, type.strides,
+          part_of(bytes, 0, element_count(type.shape) * size_of(*type.dtype), "a weight")};
 }
 
 const std::string& name_in(const Argument& reference) {
@@ -73,7 +72,7 @@ Argument Builder::input(const std::string& name, const TensorType& type,
   return {Reference{name}};
 }
 
-Argument Builder::payload(const Array& array) {
+Argument Builder::payload(const StoredArray& array) {
   const std::string name = fmt::format("weight #{}", program.payloads.size());
   program.payloads[name] = array;
   program.graph.inputs.push_back(name);
@@ -81,20 +80,19 @@ Argument Builder::payload(const Array& array) {
   return {Reference{name}};
 }
 
-Argument Builder::constant(const Array& array) {
+Argument Builder::constant(const StoredArray& array) {
   const std::optional<Argument> number = number_in(array);
   if (!number) return payload(array);
   return call("aten.scalar_tensor.default", {*number}, {dense_type(array.dtype, {})})[0];
 }
 
-// Equal bytes are saved once, and states are told apart by their address, so each needs its own.
-Argument Builder::state(const Array& initial) {
-  const bool is_uniform = std::ranges::count(initial.strides, 0) == initial.rank();
-  Array own = Array::allocate(initial.dtype, is_uniform ? Extents() : initial.shape);
-  std::copy_n(initial.data, own.nbytes(), own.data);
-  own.shape = initial.shape;
-  own.strides = initial.strides;
-  return payload(own);
+// Equal bytes are saved once, and states are told apart by their place, so each needs its own.
+Argument Builder::state(StoredArray initial) {
+  const Bytes own = Bytes::allocate(initial.bytes.size());
+  const Bytes saved = initial.bytes.read();
+  std::ranges::copy(saved.data, own.data.begin());
+  initial.bytes = Blob(own);
+  return payload(initial);
 }
 
 void Builder::write_back(const Argument& target, const Argument& value) {

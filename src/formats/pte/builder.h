@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "formats/bytes.h"
 #include "ir/source.h"
 
 namespace pumice::pte {
@@ -15,7 +14,7 @@ using ResultType = std::optional<TracedTensor>;
 
 TracedTensor dense_type(std::optional<DType> dtype, const Extents& shape);
 /// The elements of `type`, which start `bytes`.
-Array array_in(const Bytes& bytes, const TracedTensor& type);
+StoredArray array_in(const Blob& bytes, const TracedTensor& type);
 const std::string& name_in(const Argument& reference);
 
 /// Collects the calls of a method, and of the payloads that it calls, into one source graph.
@@ -28,9 +27,9 @@ class Builder {
 
   Argument input(const std::string& name, const TensorType& type, const TracedTensor& traced);
   /// Elements that are never written.
-  Argument constant(const Array& array);
+  Argument constant(const StoredArray& array);
   /// Elements that may be written, and then outlive a call.
-  Argument state(const Array& initial);
+  Argument state(StoredArray initial);
   /// Makes `value` what the input or state `target` holds once a call ends.
   void write_back(const Argument& target, const Argument& value);
   size_t write_backs() const { return write_backs_.size(); }
@@ -58,7 +57,7 @@ class Builder {
   SourceProgram finish(const Argument::List& outputs) &&;
 
  private:
-  Argument payload(const Array& array);
+  Argument payload(const StoredArray& array);
 
   std::vector<std::pair<std::string, Argument>> write_backs_;
   int64_t arguments_ = 0;

@@ -67,7 +67,7 @@ uint64_t total_size(const flatbuffers::Vector<flatbuffers::Offset<Constant>>* co
   return total;
 }
 
-void look_into_vulkan(const Bytes& bytes, Json& partition) {
+void look_into_vulkan(const Blob& bytes, Json& partition) {
   const Payload payload(bytes, "VH00");
   const auto& graph = verified<vulkan::Graph>(payload.graph, "a Vulkan partition");
   Json& ops = partition["ops"] = Json::object();
@@ -75,7 +75,7 @@ void look_into_vulkan(const Bytes& bytes, Json& partition) {
   partition["weight_bytes"] = total_size(graph.constants());
 }
 
-void look_into_xnnpack(const Bytes& bytes, Json& partition) {
+void look_into_xnnpack(const Blob& bytes, Json& partition) {
   const Payload payload(bytes, "XH00");
   const auto& graph = verified<xnnpack::Graph>(payload.graph, "an XNNPACK partition");
   Json& ops = partition["ops"] = Json::object();
@@ -95,8 +95,9 @@ Json describe_partition(File& file, const schema::Delegate& delegate) {
   if (backend == kVulkanBackend) look_into_vulkan(payload.bytes, partition);
   if (backend == "XnnpackBackend") look_into_xnnpack(payload.bytes, partition);
   // Methods that share weights each name a function of one Core ML package.
-  if (backend == "CoreMLBackend" && payload.bytes.text().starts_with(kShared)) {
-    const Json link = Json::parse(payload.bytes.text().substr(kShared.size()), nullptr, false);
+  if (backend == "CoreMLBackend" && payload.bytes.peek(0, kShared.size()).text() == kShared) {
+    const Json link =
+        Json::parse(payload.bytes.peek(kShared.size(), UINT64_MAX).text(), nullptr, false);
     if (!link.contains("key") || !link["key"].is_string()) fail("a Core ML partition is damaged");
     if (link.contains("functionName") && link["functionName"].is_string()) {
       partition["function"] = link["functionName"];
@@ -104,8 +105,8 @@ Json describe_partition(File& file, const schema::Delegate& delegate) {
     payload = file.named(link["key"].get<std::string>());
   }
   partition.update({{"file", payload.path.string()},
-                    {"offset", payload.offset},
-                    {"bytes", payload.bytes.data.size()}});
+                    {"offset", payload.bytes.offset()},
+                    {"bytes", payload.bytes.size()}});
   return partition;
 }
 
@@ -182,7 +183,8 @@ std::string describe_delegation(File& file, const schema::Method& method) {
     } else if (const auto* delegated = instruction->action_as_DelegateCall()) {
       const schema::Delegate& delegate =
           *item_of(method.delegates(), delegated->delegate(), "delegate");
-      Json& partition = known[{name_of(delegate.backend()), file.payload_of(delegate).offset}];
+      Json& partition =
+          known[{name_of(delegate.backend()), file.payload_of(delegate).bytes.offset()}];
       if (partition.is_null()) partition = describe_partition(file, delegate);
       partitions.push_back(partition);
     }

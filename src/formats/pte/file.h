@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "formats/source.h"
-#include "ir/fail.h"
+#include "base/fail.h"
+#include "formats/pte/weights_files.h"
 #include "schemas/program.h"
 
 namespace pumice::pte {
@@ -19,9 +19,7 @@ struct Refusal : Error {
 };
 
 /// Fails unless `size` bytes from `offset` lie within `whole`.
-Bytes part_of(const Bytes& whole, uint64_t offset, uint64_t size, std::string_view what);
-/// `bytes` themselves, or a copy if they do not start at a multiple of `alignment`.
-Bytes aligned(const Bytes& bytes, size_t alignment);
+Blob part_of(const Blob& whole, uint64_t offset, uint64_t size, std::string_view what);
 
 /// The root table of a FlatBuffer, which must be 8-aligned and outlive it.
 template <typename Root>
@@ -72,43 +70,30 @@ auto items_of(const flatbuffers::Vector<T>* list) {
 /// Names end up in messages, so anything but printable ASCII is replaced.
 std::string name_of(const flatbuffers::String* text);
 
-/// Bytes, and where they are on disk.
-struct Located {
-  Bytes bytes;
-  std::filesystem::path path;
-  uint64_t offset = 0;
-};
+/// The weights of a .ptd file, by name.
+std::map<std::string, Blob> read_weights_file(const Blob& file);
 
 class File {
  public:
-  /// `source` gives the weights files. It is null if `bytes` lie in no folder.
-  File(const Bytes& bytes, Source* source);
+  explicit File(Source& source);
 
   std::vector<const schema::Method*> methods() const { return items_of(program_->methods()); }
   /// From the start of a tensor's saved elements onwards; nothing if it has none.
-  std::optional<Bytes> data_of(const schema::Tensor& tensor);
+  std::optional<Blob> data_of(const schema::Tensor& tensor);
   Located payload_of(const schema::Delegate& delegate) const;
   /// Looks in the program, then in the .ptd files beside it. Throws Refusal if that fails.
   Located named(const std::string& key);
 
  private:
-  using Index = std::map<std::string, Located>;
-  Located locate(const Bytes& part) const;
-  Bytes segment(int64_t position) const;
-  Bytes inline_blob(const schema::Blob& blob) const;
-  void survey_weights_files();
-  std::filesystem::path weights_file_with(const std::string& key);
+  Blob segment(int64_t position) const;
+  Blob inline_blob(const schema::Blob& blob) const;
 
-  Bytes bytes_;
-  Source* source_;
-  std::filesystem::path path_;
-  Bytes segments_;
+  Source::File file_;
+  Bytes tables_;
+  Blob segments_;
   const schema::Program* program_;
-  Index named_;
-  /// For each key, the .ptd files that have it. Some may be other models'.
-  std::optional<std::map<std::string, std::vector<std::filesystem::path>>> holders_;
-  std::map<std::filesystem::path, Index> weights_files_;  // those in use
-  std::string weights_faults_;
+  std::map<std::string, Blob> named_;
+  WeightsFiles weights_files_;
 };
 
 /// The instructions of a method, in order.
@@ -117,10 +102,10 @@ std::vector<const schema::Instruction*> instructions_of(const schema::Method& me
 /// A Vulkan or XNNPACK payload.
 struct Payload {
   /// `magic` marks the header that both have, unless they are a bare graph.
-  Payload(const Bytes& whole, std::string_view magic);
+  Payload(const Blob& whole, std::string_view magic);
 
   Bytes graph;
-  Bytes constants;
+  Blob constants;
 };
 
 constexpr std::string_view kVulkanBackend = "VulkanBackend";

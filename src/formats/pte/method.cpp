@@ -194,9 +194,9 @@ class MethodReader {
       machine_.values[index] = {{}, machine_.at.at(*address), -1};
       return;
     }
-    const std::optional<Bytes> data = file_.data_of(tensor);
+    const std::optional<Blob> data = file_.data_of(tensor);
     if (element_count(type.shape) == 0 || (data && !address)) {
-      return place(index, {builder_.constant(array_in(data.value_or(Bytes()), type))});
+      return place(index, {builder_.constant(array_in(data.value_or(Blob()), type))});
     }
     if (!address && !tensor.naming()) fail("it is damaged: value {} is read but never set", index);
     // One that is first used inside a branch is met again after it.
@@ -206,10 +206,10 @@ class MethodReader {
   }
 
   // ExecuTorch saves a buffer's first value only when asked to.
-  static Array initial_value(const TracedTensor& type, const std::optional<Bytes>& data) {
+  static StoredArray initial_value(const TracedTensor& type, const std::optional<Blob>& data) {
     if (data) return array_in(*data, type);
     static int64_t zero = 0;
-    Array zeros = array_in({std::as_writable_bytes(std::span(&zero, 1))}, {type.dtype});
+    StoredArray zeros = array_in(Blob({std::as_writable_bytes(std::span(&zero, 1))}), {type.dtype});
     zeros.shape = type.shape;
     zeros.strides.resize(type.shape.size());
     return zeros;

@@ -84,7 +84,7 @@ std::vector<int64_t> VulkanPayload::results_of(const vulkan::Call& call) const {
   return items_of(several->values());
 }
 
-Array VulkanPayload::array_of(const vulkan::Tensor& tensor) {
+StoredArray VulkanPayload::array_of(const vulkan::Tensor& tensor) {
   TracedTensor type = stored_type(tensor);
   const auto count = static_cast<uint64_t>(element_count(type.shape));
   if (count == 0 || !type.dtype) return array_in({}, type);

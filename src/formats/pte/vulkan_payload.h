@@ -28,7 +28,7 @@ class VulkanPayload {
   ResultType type_of(int64_t index) const;
   std::vector<ResultType> types_of(const std::vector<int64_t>& indices) const;
   std::vector<int64_t> results_of(const vulkan::Call& call) const;
-  Array array_of(const vulkan::Tensor& tensor);
+  StoredArray array_of(const vulkan::Tensor& tensor);
 
   void find_written_constants();
   std::set<int64_t> sources_of(int64_t index);

@@ -1,4 +1,4 @@
-#include "perf/process.h"
+#include "base/os/process.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -12,9 +12,9 @@
 #include <csignal>
 #include <cstring>
 
-#include "ir/fail.h"
+#include "base/fail.h"
 
-namespace pumice::perf {
+namespace pumice::os {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -78,4 +78,14 @@ ProcessResult run_process(std::vector<std::string> command, double seconds) {
   return result;
 }
 
-}  // namespace pumice::perf
+std::string own_program() { return "/proc/self/exe"; }
+
+std::FILE* take_standard_output() {
+  std::FILE* const output = fdopen(dup(STDOUT_FILENO), "w");
+  if (!output || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) fail("there is no standard output");
+  return output;
+}
+
+void survive_file_size_limit() { signal(SIGXFSZ, SIG_IGN); }
+
+}  // namespace pumice::os

@@ -1,7 +1,4 @@
-#include "cpu/threads.h"
-
-#include <sched.h>
-#include <unistd.h>
+#include "base/threads.h"
 
 #include <algorithm>
 #include <atomic>
@@ -10,10 +7,11 @@
 #include <mutex>
 #include <thread>
 
-#include "ir/expr.h"
-#include "ir/progress.h"
+#include "base/arithmetic.h"
+#include "base/os/system.h"
+#include "base/progress.h"
 
-namespace pumice::cpu {
+namespace pumice {
 namespace {
 
 // Layers follow each other within microseconds, sooner than a sleeping thread wakes.
@@ -33,7 +31,7 @@ class Pool {
   /// Runs `job` here and on each thread that wakes in time, unless they are taken, or were left
   /// behind by a fork.
   bool try_run(const std::function<void()>& job) {
-    if (getpid() != process_ || busy_.exchange(true)) return false;
+    if (os::fork_depth() != fork_depth_ || busy_.exchange(true)) return false;
     job_ = &job;
     is_open_ = true;
     ++generation_;
@@ -57,7 +55,7 @@ class Pool {
     }
   }
 
-  const pid_t process_ = getpid();
+  const int fork_depth_ = os::fork_depth();
   const std::function<void()>* job_ = nullptr;
   std::atomic<bool> busy_ = false;
   std::atomic<bool> is_open_ = false;
@@ -68,10 +66,7 @@ class Pool {
 }  // namespace
 
 int thread_count() {
-  static const int count = [] {
-    cpu_set_t allowed;
-    return sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  }();
+  static const int count = os::processor_count();
   return count;
 }
 
@@ -100,4 +95,4 @@ void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t
   if (failure) std::rethrow_exception(failure);
 }
 
-}  // namespace pumice::cpu
+}  // namespace pumice

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <functional>
 
-namespace pumice::cpu {
+namespace pumice {
 
 /// How many threads share a `parallel_for`: the processors that this process may use.
 int thread_count();
@@ -12,4 +12,4 @@ int thread_count();
 /// long but for the last. Rethrows the first exception.
 void parallel_for(int64_t count, int64_t grain, const std::function<void(int64_t, int64_t)>& work);
 
-}  // namespace pumice::cpu
+}  // namespace pumice

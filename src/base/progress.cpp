@@ -1,11 +1,11 @@
-#include "ir/progress.h"
-
-#include <unistd.h>
+#include "base/progress.h"
 
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <utility>
+
+#include "base/os/system.h"
 
 namespace pumice {
 namespace {
@@ -38,7 +38,7 @@ std::function<void(const Progress*)> progress_line() {
   using Clock = std::chrono::steady_clock;
   return [due = Clock::now() + 1s, is_shown = false](const Progress* progress) mutable {
     if (!progress && std::exchange(is_shown, false)) std::fputs("\r\x1b[K", stderr);
-    if (!progress || Clock::now() < due || isatty(STDERR_FILENO) == 0) return;
+    if (!progress || Clock::now() < due || !os::is_terminal(stderr)) return;
     due = Clock::now() + 100ms;
     is_shown = true;
     std::fprintf(stderr, "\rpumice: %.*s, %d%%\x1b[K", static_cast<int>(progress->step.size()),

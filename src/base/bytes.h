@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string_view>
+
+namespace pumice {
+
+/// Memory, and whatever keeps it alive.
+struct Bytes {
+  std::span<std::byte> data;
+  std::shared_ptr<void> owner;
+
+  /// Uninitialised, and aligned for any element. It has no owner if there is not that much memory.
+  static Bytes try_allocate(size_t size);
+  /// The same, but it fails.
+  static Bytes allocate(size_t size);
+
+  std::string_view text() const {
+    return {reinterpret_cast<const char*>(data.data()), data.size()};
+  }
+};
+
+/// The whole of a file, in memory of its own. A model's files are read through its Source.
+Bytes read_file(const std::filesystem::path& path);
+
+}  // namespace pumice

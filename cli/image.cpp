@@ -1,8 +1,5 @@
 #include "image.h"
 
-#include <png.h>
-#include <turbojpeg.h>
-
 #include <algorithm>
 #include <cmath>
 
@@ -12,50 +9,64 @@
 namespace pumice::cli {
 namespace {
 
-constexpr int64_t kMostPixels = int64_t{1} << 28;
-constexpr int kChannels =
-    4;  // red, green, blue, and one that is ignored, as PIL's convert("RGB") does
-
-struct Picture {
-  Picture(int64_t width, int64_t height) : width(width), height(height) {
-    if (width * height > kMostPixels)
-      fail("it is {} by {}, above the limit of {} pixels", width, height, kMostPixels);
-    pixels.resize(width * height * kChannels);
-  }
+struct Size {
   int64_t width;
   int64_t height;
-  std::vector<unsigned char> pixels;
+  bool operator==(const Size&) const = default;
 };
 
-Picture decode_png(const Bytes& file) {
-  png_image png{.version = PNG_IMAGE_VERSION};
-  const std::unique_ptr<png_image, decltype(&png_image_free)> guard(&png, png_image_free);
-  if (png_image_begin_read_from_memory(&png, file.data.data(), file.data.size())) {
-    png.format = PNG_FORMAT_RGBA;
-    png.flags |= PNG_IMAGE_FLAG_16BIT_sRGB;
-    Picture picture(png.width, png.height);
-    if (png_image_finish_read(&png, nullptr, picture.pixels.data(), 0, nullptr)) return picture;
-  }
-  fail("it is a damaged PNG: {}", png.message);
-}
+Size size_of(const Picture& picture) { return {picture.width(), picture.height()}; }
+std::string format_as(const Size& size) { return fmt::format("{} by {}", size.width, size.height); }
 
-Picture decode_jpeg(const Bytes& file) {
-  const std::unique_ptr<void, decltype(&tjDestroy)> decoder(tjInitDecompress(), tjDestroy);
-  const auto* data = reinterpret_cast<const unsigned char*>(file.data.data());
-  int width = 0;
-  int height = 0;
-  int subsampling = 0;
-  int colours = 0;
-  if (tjDecompressHeader3(decoder.get(), data, file.data.size(), &width, &height, &subsampling,
-                          &colours) == 0 &&
-      width > 0) {
-    Picture picture(width, height);
-    if (tjDecompress2(decoder.get(), data, file.data.size(), picture.pixels.data(), width, 0,
-                      height, TJPF_RGBA, 0) == 0) {
-      return picture;
+// How an input holds an image.
+struct Layout {
+  explicit Layout(const UserInput& input) : rank(input.type.rank()) {
+    const Shape& shape = input.type.shape;
+    const auto is_channels = [&](int axis) {
+      return (rank == 3 || rank == 4) && (shape[axis] == 1 || shape[axis] == 3);
+    };
+    channels_first = is_channels(rank - 3);
+    if ((!channels_first && !is_channels(rank - 1)) ||
+        !(input.type.dtype == DType::UInt8 || is_floating(input.type.dtype))) {
+      fail("it is an image, which does not suit the input {}", describe(input));
     }
+    const int first_spatial = rank - (channels_first ? 2 : 3);
+    channels = shape[channels_first ? rank - 3 : rank - 1].offset();
+    example = {shape[first_spatial + 1].hint(), shape[first_spatial].hint()};
   }
-  fail("it is a JPEG that cannot be read: {}", tjGetErrorStr2(decoder.get()));
+
+  Extents shape_for(const Size& size) const {
+    return part(channels_first ? Extents{1, channels, size.height, size.width}
+                               : Extents{1, size.height, size.width, channels},
+                4 - rank, 4);
+  }
+
+  int rank;
+  bool channels_first;
+  int64_t channels;
+  Size example;
+};
+
+struct Framing {
+  Size resized;
+  Size cropped;
+};
+
+Framing framing_of(const Size& own, const Size& example, const Preprocessing& settings,
+                   bool takes_own_size) {
+  const Size cropped = settings.crop > 0 ? Size{settings.crop, settings.crop} : example;
+  if (settings.resize == 0 && (own == cropped || (takes_own_size && settings.crop == 0)))
+    return {own, own};
+
+  const int64_t own_shorter = std::min(own.width, own.height);
+  // The least that covers the crop, and then ImageNet's margin.
+  const int64_t covering = std::max((cropped.width * own_shorter + own.width - 1) / own.width,
+                                    (cropped.height * own_shorter + own.height - 1) / own.height);
+  const int64_t shorter = settings.resize > 0 ? settings.resize : covering * 256 / 224;
+  const Size resized{own.width * shorter / own_shorter, own.height * shorter / own_shorter};
+  if (resized.height < cropped.height || resized.width < cropped.width)
+    fail("resized to {}, it is smaller than the crop of {}", resized, cropped);
+  return {resized, cropped};
 }
 
 struct Taps {
@@ -86,84 +97,86 @@ std::vector<Taps> bilinear_taps(int64_t length, int64_t resized, int64_t kept) {
   return all;
 }
 
-// Red, green, blue and grey.
-std::array<float, 4> sample(const Picture& picture, const Taps& rows, const Taps& columns) {
-  std::array<float, 4> colour{};
-  for (size_t y = 0; y < rows.weights.size(); ++y) {
-    const unsigned char* pixel =
-        &picture.pixels[((rows.first + y) * picture.width + columns.first) * kChannels];
-    for (const float weight : columns.weights) {
-      for (int channel = 0; channel < 3; ++channel)
-        colour[channel] += rows.weights[y] * weight * static_cast<float>(pixel[channel]);
-      pixel += kChannels;
+float sample(const Picture& picture, const Taps& rows, const Taps& columns, int channel) {
+  float total = 0;
+  for (int64_t y = 0; y < std::ssize(rows.weights); ++y) {
+    for (int64_t x = 0; x < std::ssize(columns.weights); ++x) {
+      total += rows.weights[y] * columns.weights[x] *
+               picture.level(rows.first + y, columns.first + x, channel);
     }
   }
-  colour[3] = 0.299F * colour[0] + 0.587F * colour[1] + 0.114F * colour[2];
-  return colour;
+  return total;
 }
 
-std::vector<float> per_channel(const std::vector<float>& given, std::vector<float> imagenet,
-                               int64_t channels) {
-  if (given.empty())
-    return channels == 3 ? imagenet : std::vector{(imagenet[0] + imagenet[1] + imagenet[2]) / 3};
-  if (given.size() != 1 && std::ssize(given) != channels)
-    fail("--mean and --std take 1 or {} values for this model", channels);
+// ImageNet's figures are for red, green and blue. Nothing is usual for grey.
+std::vector<float> per_channel(const char* flag, const std::vector<float>& given, int64_t channels,
+                               const std::vector<float>& imagenet, float neutral) {
+  if (given.empty()) return channels == 3 ? imagenet : std::vector{neutral};
+  if (!std::ranges::all_of(given, [](float value) { return std::isfinite(value); }))
+    fail("{} takes finite numbers; it got {}", flag, fmt::join(given, ","));
+  if (given.size() != 1 && std::ssize(given) != channels) {
+    fail("{} takes {} for this model; it got {}", flag, channels == 1 ? "1 value" : "1 or 3 values",
+         given.size());
+  }
   return given.size() == 1 ? std::vector(channels, given[0]) : given;
+}
+
+std::string describe_geometry(const Picture& picture, const Framing& framing) {
+  const auto& [resized, cropped] = framing;
+  std::string text;
+  if (picture.orientation() != 1)
+    text += fmt::format("turned upright from EXIF orientation {}, ", picture.orientation());
+  if (resized == size_of(picture) && cropped == resized)
+    return text + fmt::format("kept at {}", cropped);
+  text += resized == size_of(picture)
+              ? format_as(resized)
+              : fmt::format("resized from {} to {}", size_of(picture), resized);
+  return cropped == resized ? text : text + fmt::format(", cropped to {}", cropped);
 }
 
 }  // namespace
 
-bool is_image(const Bytes& file) {
-  return file.text().starts_with("\x89PNG") || file.text().starts_with("\xff\xd8\xff");
+Extents own_shape(const Picture& picture, const UserInput& input) {
+  return Layout(input).shape_for(size_of(picture));
 }
 
-Array read_image(const Bytes& file, const UserInput& input, const Preprocessing& settings) {
-  const Shape& shape = input.type.shape;
-  const int rank = input.type.rank();
-  const auto is_channels = [&](int axis) {
-    return (rank == 3 || rank == 4) && (shape[axis] == 1 || shape[axis] == 3);
-  };
-  const bool channels_first = is_channels(rank - 3);
+PreparedImage prepare_image(const Picture& picture, const UserInput& input,
+                            const Preprocessing& settings, bool takes_own_size) {
+  const Layout layout(input);
+  const Framing framing = framing_of(size_of(picture), layout.example, settings, takes_own_size);
+  const auto& [resized, cropped] = framing;
+  const std::vector<Taps> rows = bilinear_taps(picture.height(), resized.height, cropped.height);
+  const std::vector<Taps> columns = bilinear_taps(picture.width(), resized.width, cropped.width);
   const bool is_bytes = input.type.dtype == DType::UInt8;
-  if ((!channels_first && !is_channels(rank - 1)) || !(is_bytes || is_floating(input.type.dtype))) {
-    fail("it is an image, which does not suit the input {}", describe(input));
-  }
-  const int first_spatial = rank - (channels_first ? 2 : 3);
-  const int64_t channels = shape[channels_first ? rank - 3 : rank - 1].offset();
-  const int64_t height = settings.crop > 0 ? settings.crop : shape[first_spatial].hint();
-  const int64_t width = settings.crop > 0 ? settings.crop : shape[first_spatial + 1].hint();
-
-  const Picture picture = file.text().starts_with("\x89PNG") ? decode_png(file) : decode_jpeg(file);
-  const int64_t shorter =
-      settings.resize > 0 ? settings.resize : std::max(height, width) * 256 / 224;
-  const int64_t own_shorter = std::min(picture.width, picture.height);
-  const int64_t resized_height = picture.height * shorter / own_shorter;
-  const int64_t resized_width = picture.width * shorter / own_shorter;
-  if (resized_height < height || resized_width < width) {
-    fail("resized to {} by {}, it is smaller than the crop of {} by {}", resized_width,
-         resized_height, width, height);
-  }
-  const std::vector<Taps> rows = bilinear_taps(picture.height, resized_height, height);
-  const std::vector<Taps> columns = bilinear_taps(picture.width, resized_width, width);
-  const std::vector<float> mean = per_channel(settings.mean, {0.485F, 0.456F, 0.406F}, channels);
+  const std::vector<float> mean =
+      per_channel("--mean", settings.mean, layout.channels, {0.485F, 0.456F, 0.406F}, 0);
   const std::vector<float> deviation =
-      per_channel(settings.deviation, {0.229F, 0.224F, 0.225F}, channels);
+      per_channel("--std", settings.deviation, layout.channels, {0.229F, 0.224F, 0.225F}, 1);
 
-  Array result = Array::allocate(DType::Float32, {1, height, width, channels});
+  Array result =
+      Array::allocate(DType::Float32, {1, cropped.height, cropped.width, layout.channels});
   float* out = result.as<float>();
   for (const Taps& row : rows) {
     for (const Taps& column : columns) {
-      const std::array<float, 4> colour = sample(picture, row, column);
-      for (int64_t channel = 0; channel < channels; ++channel) {
-        const float level = colour.at(channels == 1 ? 3 : channel);
+      for (int channel = 0; channel < layout.channels; ++channel) {
+        const float level =
+            sample(picture, row, column, layout.channels == 1 ? Picture::kGrey : channel);
         *out++ = is_bytes ? std::round(level) : (level / 255 - mean[channel]) / deviation[channel];
       }
     }
   }
-  if (channels_first) result = cpu::permuted(result, {0, 3, 1, 2});
-  result.shape = part(result.shape, 4 - rank, 4);
-  result.strides = part(result.strides, 4 - rank, 4);
-  return cpu::dense(result, input.type.dtype);
+  if (layout.channels_first) result = cpu::permuted(result, {0, 3, 1, 2});
+  result.shape = layout.shape_for(cropped);
+  result.strides = part(result.strides, 4 - layout.rank, 4);
+
+  std::string description =
+      fmt::format("{}, as {} from 0 to {}", describe_geometry(picture, framing),
+                  layout.channels == 1 ? "grey" : "RGB", is_bytes ? 255 : 1);
+  if (!is_bytes && (mean != std::vector{0.0F} || deviation != std::vector{1.0F})) {
+    description += fmt::format(", then normalised by mean {} and std {}", fmt::join(mean, ","),
+                               fmt::join(deviation, ","));
+  }
+  return {cpu::dense(result, input.type.dtype), description};
 }
 
 }  // namespace pumice::cli

@@ -1,13 +1,15 @@
+// A picture, made into one of a model's inputs.
 #pragma once
 
+#include <string>
 #include <vector>
 
-#include "base/bytes.h"
 #include "ir/source.h"
+#include "picture.h"
 
 namespace pumice::cli {
 
-/// Sizes of 0 follow from the model's input.
+/// What is 0 or empty was not given, and follows from the model's input.
 struct Preprocessing {
   int resize = 0;
   int crop = 0;
@@ -15,9 +17,18 @@ struct Preprocessing {
   std::vector<float> deviation;
 };
 
-bool is_image(const Bytes& file);
+struct PreparedImage {
+  Array array;
+  /// What was done to it, for a note.
+  std::string description;
+};
 
-/// Decodes a JPEG or PNG, resizes its shorter side, crops its centre and normalises it.
-Array read_image(const Bytes& file, const UserInput& input, const Preprocessing& settings);
+/// The shape that `picture` has as `input`, if it keeps its size. Fails if that takes no image.
+Extents own_shape(const Picture& picture, const UserInput& input);
+
+/// Resizes its shorter side, crops its centre and normalises it. Unless `settings` ask for it,
+/// there is no resizing or cropping if it has the example's size, or if the model `takes_own_size`.
+PreparedImage prepare_image(const Picture& picture, const UserInput& input,
+                            const Preprocessing& settings, bool takes_own_size);
 
 }  // namespace pumice::cli

@@ -1,6 +1,7 @@
 #include "runtime/inputs.h"
 
 #include <algorithm>
+#include <map>
 
 #include "commands.h"
 #include "formats/npy.h"
@@ -9,13 +10,17 @@
 namespace pumice::cli {
 namespace {
 
-Array read_as(const std::string& path, const std::function<Array(const Bytes&)>& read) {
-  const Bytes file = read_file(path);
+auto naming_file(const std::string& path, const auto& work) {
   try {
-    return read(file);
+    return work();
   } catch (const Error& error) {
     fail("{}: {}", path, error.what());
   }
+}
+
+Array read_as(const std::string& path, const std::function<Array(const Bytes&)>& read) {
+  const Bytes file = map_file(path);
+  return naming_file(path, [&] { return read(file); });
 }
 
 // The file for each input. Those given by name are placed first, and the rest fill the gaps.
@@ -46,21 +51,61 @@ std::vector<std::string> match_files(const std::vector<std::string>& given,
   return files;
 }
 
+// A flag that changed nothing would be taken to have worked.
+void refuse_idle_flags(const Preprocessing& settings, const std::map<size_t, Picture>& pictures,
+                       const std::vector<UserInput>& inputs) {
+  const bool normalises = std::ranges::any_of(
+      pictures, [&](const auto& entry) { return is_floating(inputs[entry.first].type.dtype); });
+  for (const auto& [flag, is_given, applies] :
+       {std::tuple("--resize", settings.resize > 0, !pictures.empty()),
+        std::tuple("--crop", settings.crop > 0, !pictures.empty()),
+        std::tuple("--mean", !settings.mean.empty(), normalises),
+        std::tuple("--std", !settings.deviation.empty(), normalises)}) {
+    if (!is_given || applies) continue;
+    if (!pictures.empty())
+      fail("{} is for a floating-point input, but this model takes its images as uint8", flag);
+    fail("{} is for a JPEG or PNG image, but there is none among the inputs. Leave it out", flag);
+  }
+}
+
+bool accepts(const Blueprint& blueprint, const std::vector<Array>& inputs) {
+  if (blueprint.program().sizes_are_bounds) return false;  // Nothing says that it does.
+  try {
+    check_inputs(blueprint.program(), blueprint.lowered().graph, inputs);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 Array read_npy_file(const std::string& path) { return read_as(path, read_npy); }
 
 std::vector<Array> read_inputs(const Arguments& arguments, const Blueprint& blueprint) {
   const std::vector<UserInput>& inputs = blueprint.program().inputs;
+  const std::vector<std::string> paths = match_files(arguments.inputs, inputs);
   std::vector<Array> arrays;
-  for (const std::string& path : match_files(arguments.inputs, inputs)) {
-    arrays.push_back(read_as(path, [&](const Bytes& file) {
-      if (is_image(file)) return read_image(file, inputs[arrays.size()], arguments.preprocessing);
+  std::map<size_t, Picture> pictures;  // Their arrays have only a shape at first.
+  for (size_t i = 0; i < paths.size(); ++i) {
+    arrays.push_back(read_as(paths[i], [&](const Bytes& file) {
+      if (is_npy(file)) return read_npy(file);
       if (file.text().starts_with("PK"))
         fail("it is a zip archive, such as .npz or .pt. Save each input with numpy.save");
-      if (!is_npy(file)) fail("it is not a .npy file, a JPEG or a PNG");
-      return read_npy(file);
+      if (!is_image(file)) fail("it is not a .npy file, a JPEG or a PNG");
+      const Picture& picture = pictures.emplace(i, decode_image(file)).first->second;
+      return Array{inputs[i].type.dtype, own_shape(picture, inputs[i])};
     }));
+  }
+  refuse_idle_flags(arguments.preprocessing, pictures, inputs);
+
+  const bool takes_own_sizes = !pictures.empty() && accepts(blueprint, arrays);
+  for (const auto& [i, picture] : pictures) {
+    const PreparedImage image = naming_file(paths[i], [&] {
+      return prepare_image(picture, inputs[i], arguments.preprocessing, takes_own_sizes);
+    });
+    note(arguments.options, fmt::format("{}: {}", paths[i], image.description));
+    arrays[i] = image.array;
   }
   return arrays;
 }
@@ -68,6 +113,7 @@ std::vector<Array> read_inputs(const Arguments& arguments, const Blueprint& blue
 std::vector<Array> read_or_invent_inputs(const Arguments& arguments, const Blueprint& blueprint) {
   if (!arguments.inputs.empty() || blueprint.program().inputs.empty())
     return read_inputs(arguments, blueprint);
+  refuse_idle_flags(arguments.preprocessing, {}, {});
   note(arguments.options,
        "no inputs were given, so seeded random ones are used, at the example's sizes");
   return random_inputs(blueprint.program(), blueprint.lowered().graph);

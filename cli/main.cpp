@@ -280,18 +280,20 @@ class Parser {
     add_input(app, "-i,--input", arguments_.inputs,
               "A .npy file, JPEG or PNG for each input: in order, or NAME=FILE");
     Preprocessing& image = arguments_.preprocessing;
-    app.add_option("--resize", image.resize, "The shorter side. Default: 256/224 of the crop")
+    app.add_option("--resize", image.resize,
+                   "The shorter side. Default: 256/224 of the crop, unless the image has that size")
         ->check(CLI::Range(1, kLargestSide).description(""))
         ->group("Images");
     app.add_option("--crop", image.crop, "The side of the central crop. Default: the input's size")
         ->check(CLI::Range(1, kLargestSide).description(""))
         ->group("Images");
     app.add_option("--mean", image.mean,
-                   "Subtracted from values in [0, 1]. Default: 0.485,0.456,0.406")
+                   "Subtracted from values in [0, 1]. Default: 0.485,0.456,0.406, or 0 for grey")
         ->delimiter(',')
         ->expected(1, 3)
         ->group("Images");
-    app.add_option("--std", image.deviation, "Divides the result. Default: 0.229,0.224,0.225")
+    app.add_option("--std", image.deviation,
+                   "Divides the result. Default: 0.229,0.224,0.225, or 1 for grey")
         ->delimiter(',')
         ->expected(1, 3)
         ->check(CLI::PositiveNumber.description(""))

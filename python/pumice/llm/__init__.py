@@ -42,9 +42,12 @@ def export(module: Any, path: str | os.PathLike[str], *, context_length: int | N
 
     The file takes `input_ids` of shape [1, n] and `cache_position` of shape [n], for any n up to
     `context_length`, and gives the float32 logits of the last position, of shape [1, 1, tokens].
+    `module` is left as it was.
     """
+    from pumice._unchanged import unchanged
     from pumice.llm import _export
 
     if not hasattr(module, "config"):
         raise _core.Error(f"export takes a transformers model; it got {type(module).__name__}")
-    _export.export(module, path, fitting_context_length(module.config, context_length))
+    with unchanged(module):
+        _export.export(module, path, fitting_context_length(module.config, context_length))

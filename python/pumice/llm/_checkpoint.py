@@ -1,5 +1,6 @@
 """A model as transformers saves it, and the exported file that is cached for it."""
 
+import functools
 import hashlib
 import logging
 import os
@@ -13,13 +14,15 @@ from typing import Any
 
 from pumice import _core
 from pumice._core import Error
+from pumice.llm._chat import ChatEncoder
 from pumice.llm._errors import failing_as, require_count
+from pumice.llm._settings import Settings
 
 Prompt = str | Sequence[Mapping[str, Any]] | Sequence[int]
 DTYPES = ("float32", "float16", "bfloat16")
 DEFAULT_CONTEXT_LENGTH = 2048
-# Part of each cached file's name. Raise it when the exported graph changes.
-_FORMAT_VERSION = 1
+# Part of each cached file's name. Raise it when the exported graph or its self-check changes.
+_FORMAT_VERSION = 2
 
 _log = logging.getLogger("pumice.llm")
 
@@ -87,17 +90,17 @@ class Checkpoint:
             # Without its files, transformers makes up a tokenizer of special tokens alone.
             if len(self.tokenizer) <= len(self.tokenizer.all_special_ids):
                 raise Error(f"{model} has no tokenizer; save one into the same folder")
-            try:
-                generation = transformers.GenerationConfig.from_pretrained(self._name)
-            except OSError:  # The file is optional.
-                generation = transformers.GenerationConfig.from_model_config(self._config)
-        ends = generation.eos_token_id
-        self.end_tokens = {*(ends if isinstance(ends, list) else [ends])} - {None}
-        self.end_tokens = self.end_tokens or {self.tokenizer.eos_token_id}
+            self._vocabulary = self._config.get_text_config().vocab_size
+            self.settings = Settings(self._name, self.tokenizer, self._vocabulary)
+        self.end_tokens = self.settings.end_tokens
         self.context_length = fitting_context_length(self._config, context_length)
 
     def _open(self, kind: Any, **settings: Any) -> Any:
         return kind.from_pretrained(self._name, trust_remote_code=False, **settings)
+
+    @functools.cached_property
+    def _chat(self) -> ChatEncoder:
+        return ChatEncoder(self.tokenizer)
 
     def encode(self, prompt: Prompt, chat: bool) -> tuple[list[int], bool]:
         """The tokens of `prompt`, and whether they end where a reply begins."""
@@ -110,9 +113,7 @@ class Checkpoint:
             raise Error("this model has no chat template, so it takes plain text, not messages")
         with failing_as("tokenize the prompt"):
             if is_chat:
-                tokens = self.tokenizer.apply_chat_template(
-                    items, add_generation_prompt=True, return_dict=True, verbose=False
-                )["input_ids"]
+                tokens = self._chat(items)
             elif isinstance(items, str):
                 tokens = self.tokenizer.encode(items, verbose=False)
             elif is_list and all(isinstance(item, Integral) for item in items):
@@ -120,7 +121,6 @@ class Checkpoint:
             else:
                 raise Error("a prompt must be text, a list of messages or a list of token ids")
 
-        vocabulary = self._config.get_text_config().vocab_size
         if not tokens:
             raise Error("the prompt is empty")
         if len(tokens) > self.context_length:
@@ -128,9 +128,9 @@ class Checkpoint:
                 f"the prompt has {len(tokens)} tokens, but the cache holds {self.context_length}; "
                 "shorten it, or raise the context length"
             )
-        if strays := [token for token in tokens if not 0 <= token < vocabulary]:
+        if strays := [token for token in tokens if not 0 <= token < self._vocabulary]:
             raise Error(
-                f"the prompt has the token {strays[0]}; the model has 0 to {vocabulary - 1}"
+                f"the prompt has the token {strays[0]}; the model has 0 to {self._vocabulary - 1}"
             )
         return tokens, is_chat
 

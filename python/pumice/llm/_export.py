@@ -14,6 +14,7 @@ from transformers.cache_utils import StaticLayer, StaticSlidingWindowLayer
 
 from pumice._core import Error
 from pumice.llm._errors import failing_as
+from pumice.llm._self_check import SelfCheck
 
 
 class _AddressedLayer(StaticLayer):  # type: ignore[misc]
@@ -49,19 +50,15 @@ class Decoder(torch.nn.Module):  # type: ignore[misc]
                 f"{type(model).__name__} keeps a state other than keys and values; "
                 "accepted are decoders whose layers all use attention"
             )
-        # A sliding window is in the mask as well, so a cache of full length gives the same result.
+        # A cache of full length leaves a sliding window to the mask, which the self-check tests.
         self._cache.layers = [_AddressedLayer(context_length) for _ in self._cache.layers]
         ones = torch.ones(1, context_length, dtype=torch.int64, device=model.device)
         self._mask = ones if padding_mask else None
 
-        # A call gives each layer's cache its shape, and finds models that ignore the positions.
+        # A call gives each layer's cache its shape.
         positions = torch.arange(2, device=model.device)
         with torch.no_grad():
-            expected = model(positions[None], use_cache=False, return_dict=True).logits[:, -1:]
-            difference = self(positions[None], positions) - expected
-        tolerance = 1e-3 if model.dtype.itemsize > 2 else 0.1
-        if difference.norm() > tolerance * expected.float().norm():
-            raise Error(f"{type(model).__name__} gives wrong results with a cache of fixed size")
+            self(positions[None], positions)
         for index, layer in enumerate(self._cache.layers):
             self.register_buffer(f"keys_{index}", layer.keys.zero_())
             self.register_buffer(f"values_{index}", layer.values.zero_())
@@ -113,7 +110,10 @@ def _trace(model: Any, context_length: int, padding_mask: bool) -> Any:
     inputs, sizes = (torch.zeros_like(positions)[None], positions), ({1: length}, {0: length})
     # PyTorch prints the whole graph when it fails.
     with torch.no_grad(), _fixed_frequencies(model), contextlib.redirect_stderr(io.StringIO()):
-        return torch.export.export(decoder, inputs, dynamic_shapes=sizes, strict=False)
+        program = torch.export.export(decoder, inputs, dynamic_shapes=sizes, strict=False)
+    with torch.no_grad():
+        SelfCheck(model, program, len(decoder._cache.layers), context_length).run()
+    return program
 
 
 def export(model: Any, path: str | os.PathLike[str], context_length: int) -> None:

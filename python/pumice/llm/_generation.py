@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,7 @@ class Request:
         require_count("max_new_tokens", max_new_tokens, least=0)
         self.tokens, self.is_reply = checkpoint.encode(prompt, chat)
         self.max_new_tokens = max_new_tokens
-        self.sampler = sampler
+        self.choose = checkpoint.settings.chooser(self.tokens, max_new_tokens, sampler)
 
 
 class _TextDecoder:
@@ -72,7 +72,7 @@ class Generation(Iterator[str]):
     """The new tokens, with the one that ends the text."""
     prompt_tokens: list[int]
     stop_reason: str | None
-    """One of "end", "max_new_tokens" or "context_length", once it has stopped."""
+    """One of "end", "max_new_tokens", "context_length" or "max_time", once it has stopped."""
     prompt_seconds: float
     """The time to the first token."""
 
@@ -82,6 +82,7 @@ class Generation(Iterator[str]):
         self.prompt_seconds = self._decode_seconds = 0.0
         self._owner = owner
         self._pieces = self._generate(request)
+        self._was_interrupted = False
 
     @property
     def tokens_per_second(self) -> float:
@@ -89,25 +90,27 @@ class Generation(Iterator[str]):
         return (len(self.tokens) - 1) / self._decode_seconds if self._decode_seconds else 0.0
 
     def __next__(self) -> str:
-        piece = next(filter(None, self._pieces))
+        if self._was_interrupted:  # It would otherwise seem to have reached its end.
+            raise Error("this generation was cut short by an error or interrupt; start another")
+        self._was_interrupted = True
+        piece = next(filter(None, self._pieces), "")
         self.text += piece
+        self._was_interrupted = False
+        if not piece:
+            raise StopIteration
         return piece
 
     def _generate(self, request: Request) -> Iterator[str]:
         checkpoint = self._owner._checkpoint
         decoder = _TextDecoder(checkpoint.tokenizer, [] if request.is_reply else request.tokens)
         unread, position, stop_reason = request.tokens, 0, "max_new_tokens"
+        seconds = checkpoint.settings.max_time
         for _ in range(request.max_new_tokens):
             if position == checkpoint.context_length:
                 stop_reason = "context_length"
                 break
             start = time.perf_counter()
-            logits = self._owner._read(request, unread, position)
-            try:
-                token = request.sampler(logits)
-            except Error:
-                self._owner.model.reset()  # No mask hides the NaN that the cache now holds.
-                raise
+            token = self._owner._read(request, unread, position, request.choose)
             if self.tokens:
                 self._decode_seconds += time.perf_counter() - start
             else:
@@ -117,6 +120,12 @@ class Generation(Iterator[str]):
                 stop_reason = "end"
                 break
             yield decoder.add(token)
+            if request.choose.is_at_stop_string():
+                stop_reason = "end"
+                break
+            if seconds is not None and self.prompt_seconds + self._decode_seconds > seconds:
+                stop_reason = "max_time"
+                break
             unread, position = [token], position + len(unread)
         self.stop_reason = stop_reason
         yield decoder.rest()
@@ -139,7 +148,9 @@ class LanguageModel:
         self.model = Model(self.path, **options)
         self._lock = threading.Lock()
         self._reader: object = None
-        self._read(None, [0], 0)  # so that the kernels for one token are compiled by now
+        self._needs_reset = False
+        # So that the kernels for one token are compiled by now. Any text overwrites this position.
+        self._read(None, [0], 0, lambda _: 0)
 
     def stream(
         self,
@@ -156,9 +167,10 @@ class LanguageModel:
 
         Args:
             prompt: text, a list of `{"role": ..., "content": ...}` messages, or token ids.
+                In a chat, a special token that a message spells out stays text.
             temperature: 0 is greedy. Default: 1 if `top_k` or `top_p` is given, and otherwise 0.
-            top_k: draw from this many of the likeliest tokens.
-            top_p: draw from the fewest tokens whose probabilities add up to this.
+            top_k: draw from this many of the likeliest tokens. Default: the model's own, if any.
+            top_p: draw from the fewest tokens whose probabilities add up to this. Likewise.
             seed: makes the draws repeatable.
             chat: whether text goes into the chat template, if the model has one.
 
@@ -172,18 +184,29 @@ class LanguageModel:
         """All the text that `stream` gives for the same arguments."""
         return "".join(self.stream(prompt, **settings))
 
-    def _read(self, reader: object, tokens: list[int], position: int) -> NDArray[np.float32]:
-        """Puts `tokens` in the cache from `position` on, and gives the logits of the next.
+    def _read(
+        self,
+        reader: object,
+        tokens: list[int],
+        position: int,
+        choose: Callable[[NDArray[np.float32]], int],
+    ) -> int:
+        """Puts `tokens` in the cache from `position` on, and chooses the next from its logits.
 
-        What lies further on in the cache is masked, so a new text needs no reset.
+        What lies further on in the cache is masked, so a new text needs no reset, unless a step
+        did not finish: that may have left NaN, which no mask hides.
         """
         with self._lock:
             if position > 0 and reader is not self._reader:
                 raise Error("a later generation has taken the cache; a model runs one at a time")
             self._reader = reader
+            if self._needs_reset:
+                self.model.reset()
+            self._needs_reset = True
             for start in range(0, len(tokens), _PREFILL_TOKENS):
                 piece = np.array([tokens[start : start + _PREFILL_TOKENS]], np.int64)
                 first = position + start
                 logits = self.model(piece, np.arange(first, first + piece.size, dtype=np.int64))
-        result: NDArray[np.float32] = logits[0, -1]
-        return result
+            token = choose(logits[0, -1])
+            self._needs_reset = False
+        return token

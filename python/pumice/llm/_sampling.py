@@ -1,3 +1,4 @@
+import copy
 import math
 
 import numpy as np
@@ -5,6 +6,16 @@ from numpy.typing import NDArray
 
 from pumice._core import Error
 from pumice.llm._errors import require_count
+
+
+def likeliest(logits: NDArray[np.float32]) -> int:
+    best = int(logits.argmax())  # NaN counts as the largest.
+    if not math.isfinite(logits[best]):
+        raise Error(
+            "the model's logits are not finite; if it overflows half precision, "
+            "use the dtype float32 and the precision model"
+        )
+    return best
 
 
 class Sampler:
@@ -27,17 +38,28 @@ class Sampler:
             raise Error(f"top_p must be above 0 and at most 1; it got {top_p}")
         if seed is not None:
             require_count("seed", seed, least=0)
-        self._temperature, self._top_k, self._top_p = temperature, top_k, top_p
+        self.temperature, self.top_k, self.top_p = temperature, top_k, top_p
         self._random = np.random.default_rng(seed)
 
+    def with_defaults(self, top_k: int | None, top_p: float | None) -> "Sampler":
+        """The same draws, with these where none were given."""
+        other = copy.copy(self)
+        if self.top_k is None and top_k and self.temperature > 0:
+            require_count("the model's top_k", top_k, least=1)
+            other.top_k = top_k
+        if self.top_p is None:
+            other.top_p = top_p
+        return other
+
+    def unfiltered(self) -> "Sampler":
+        """The same draws, for logits that have had the temperature, top-k and top-p applied."""
+        other = copy.copy(self)
+        other.temperature, other.top_k, other.top_p = 1.0, None, None
+        return other
+
     def __call__(self, logits: NDArray[np.float32]) -> int:
-        best = int(logits.argmax())  # NaN counts as the largest.
-        if not math.isfinite(logits[best]):
-            raise Error(
-                "the model's logits are not finite; if it overflows half precision, "
-                "use the dtype float32 and the precision model"
-            )
-        if self._temperature == 0:
+        best = likeliest(logits)
+        if self.temperature == 0:
             return best
         tokens, weights = self.candidates(logits)
         totals = weights.cumsum()
@@ -47,19 +69,19 @@ class Sampler:
         self, logits: NDArray[np.float32]
     ) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
         """The tokens that may be drawn, and weights in proportion to their probabilities."""
-        if self._top_k is not None and self._top_k < len(logits):
-            tokens = np.sort(logits.argpartition(-self._top_k)[-self._top_k :])
+        if self.top_k is not None and self.top_k < len(logits):
+            tokens = np.sort(logits.argpartition(-self.top_k)[-self.top_k :])
             logits = logits[tokens]
         else:
             tokens = np.arange(len(logits))
         with np.errstate(over="ignore"):
-            weights = np.exp((logits - logits.max()).astype(np.float64) / self._temperature)
-        if self._top_p is None or self._top_p == 1:
+            weights = np.exp((logits - logits.max()).astype(np.float64) / self.temperature)
+        if self.top_p is None or self.top_p == 1:
             return tokens, weights
 
         # All the tokens below this weight cannot fill the tail, so they need no sorting.
         total = weights.sum()
-        likely = np.flatnonzero(weights >= (1 - self._top_p) * total / (2 * len(weights)))
+        likely = np.flatnonzero(weights >= (1 - self.top_p) * total / (2 * len(weights)))
         order = likely[np.argsort(-weights[likely], kind="stable")]
-        kept = order[: weights[order].cumsum().searchsorted(self._top_p * total) + 1]
+        kept = order[: weights[order].cumsum().searchsorted(self.top_p * total) + 1]
         return tokens[kept], weights[kept]

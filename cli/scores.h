@@ -1,0 +1,24 @@
+// What a classifier's numbers mean, as far as its graph says.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "runtime/blueprint.h"
+
+namespace pumice::cli {
+
+enum class Scores : uint8_t {
+  Unknown,
+  Logits,  // from a layer with weights, through nothing but scaling, pooling and the like
+  Probabilities,
+  LogProbabilities,
+  // Cosines become logits only once they are scaled. The other two are steps on the way to them.
+  Cosines,
+  Lengths,
+  UnitVectors,
+};
+
+Scores scores_of(const Blueprint& blueprint, size_t output);
+
+}  // namespace pumice::cli

@@ -6,11 +6,12 @@
 #include "base/os/process.h"
 #include "build.h"
 #include "commands.h"
+#include "conclude.h"
 #include "files.h"
 #include "perf/compare.h"
+#include "perf/expected.h"
 #include "perf/history.h"
 #include "perf/measure.h"
-#include "reports/table.h"
 #include "runtime/devices.h"
 #include "runtime/tracy_zones.h"
 
@@ -19,6 +20,7 @@ namespace {
 
 namespace fs = std::filesystem;
 using reports::Json;
+using reports::Verdict;
 
 bool is_suite(const Arguments& arguments) {
   return std::regex_search(arguments.model, std::regex("\\.toml$", std::regex::icase));
@@ -64,18 +66,6 @@ void check_before_measuring(const perf::Suite& suite, const Arguments& arguments
          arguments.against);
 }
 
-// Says why each model failed, and gives whether any did.
-bool report_failures(const Json& results, const char* whose) {
-  bool any = false;
-  for (const Json& model : results["models"]) {
-    if (!perf::has_failed(model)) continue;
-    any = true;
-    fmt::print(stderr, "pumice: {} failed{}: {}\n", reports::printable(perf::label_of(model)),
-               whose, model["error"].get<std::string>());
-  }
-  return any;
-}
-
 // A lone model that cannot be run is an error, as it is for any other command.
 void rethrow_lone_error(const Json& models) {
   if (models.size() != 1 || !perf::has_failed(models[0])) return;
@@ -89,16 +79,32 @@ void print_comparison(const Json& comparison, const Arguments& arguments) {
              arguments.json ? reports::dump(comparison) + "\n" : perf::comparison_text(comparison));
 }
 
-// Gives whether the results meet the suite's expected values, or have become them.
-bool hold_to_expected(const perf::Suite& suite, Json& results, const Arguments& arguments) {
-  if (arguments.accept) {
-    const size_t changed = perf::accept_as_expected(arguments.model, suite, results);
-    note({}, fmt::format("{} expected values changed in {}", changed, arguments.model));
-    return true;
-  }
-  const Json comparison = perf::compare_with_expected(suite, results);
-  if (!comparison["models"].empty()) results["expected"] = comparison;
-  return comparison["passed"];
+// Expected files that are flags were asked for, though a suite's are waived with its times.
+void ask_for_expected_files(const Json& results, Verdict& verdict) {
+  const auto was_planned = [](const Json& model) {
+    return !perf::has_failed(model) && !perf::is_timed(model);
+  };
+  if (!std::ranges::all_of(results["models"], was_planned)) return;
+  verdict.ask("--expected")
+      .reject("cannot be judged, since the model was only planned for", Verdict::Status::BadInput);
+}
+
+Verdict hold_to_expected(const perf::Suite& suite, Json& results, const Arguments& arguments) {
+  if (arguments.accept) return perf::can_become_expected(suite, arguments.bench, results);
+  const auto [document, verdict] = perf::compare_with_expected(suite, arguments.bench, results);
+  if (!document["models"].empty()) results["expected"] = document;
+  return verdict;
+}
+
+Verdict hold_to_other_build(const Json& other, const Json& results, const Arguments& arguments) {
+  if (!arguments.baseline.empty()) os::write_file(arguments.baseline, {perf::results_json(other)});
+  const perf::Comparison comparison =
+      perf::compare(other, results, {.allows_unlike = arguments.bench.allows_unlike});
+  if (!arguments.json) fmt::print("\nAgainst {}\n", arguments.against);
+  print_comparison(comparison.document, arguments);
+  Verdict verdict = perf::judge_measurements(other, " in the other build");
+  verdict.include(comparison.verdict);
+  return verdict;
 }
 
 Json measurement_of(const Arguments& given) {
@@ -110,6 +116,7 @@ Json measurement_of(const Arguments& given) {
       .options = arguments.options,
       .read_inputs =
           [&](const Blueprint& model) { return read_or_invent_inputs(arguments, model); },
+      .has_given_inputs = !arguments.inputs.empty(),
       .seconds = arguments.bench.seconds,
       .verifies = arguments.first,
       .tolerance = arguments.tolerance};
@@ -137,8 +144,9 @@ ExitStatus bench_command(const Arguments& arguments) {
     if (is_suite(arguments)) document["suite"] = arguments.model;
   }
 
-  bool passed = hold_to_expected(suite, results, arguments);
-  passed &= !report_failures(results, "");
+  Verdict verdict = perf::judge_measurements(results);
+  verdict.include(hold_to_expected(suite, results, arguments));
+  if (!arguments.expected.empty()) ask_for_expected_files(results, verdict);
   if (!arguments.json) {
     fmt::print("{}", perf::results_text(results));
     if (results.contains("expected"))
@@ -148,16 +156,15 @@ ExitStatus bench_command(const Arguments& arguments) {
   }
   if (!arguments.output.empty()) os::write_file(arguments.output, {perf::results_json(results)});
   if (!arguments.history.empty()) perf::append_to_history(arguments.history, results);
-  if (!arguments.against.empty()) {
-    if (!arguments.baseline.empty())
-      os::write_file(arguments.baseline, {perf::results_json(documents[1])});
-    passed &= !report_failures(documents[1], " in the other build");
-    const Json comparison = perf::compare(documents[1], results, {});
-    if (!arguments.json) fmt::print("\nAgainst {}\n", arguments.against);
-    print_comparison(comparison, arguments);
-    passed &= comparison["passed"].get<bool>();
+  if (!arguments.against.empty())
+    verdict.include(hold_to_other_build(documents[1], results, arguments));
+  if (arguments.accept && verdict.passed()) {
+    const size_t changed = perf::accept_as_expected(arguments.model, suite, results);
+    note({}, fmt::format("{} expected values changed in {}", changed, arguments.model));
+  } else if (arguments.accept) {
+    note({}, fmt::format("{} is unchanged, since the run failed", arguments.model));
   }
-  return passed ? kDone : kCheckFailed;
+  return conclude(verdict);
 }
 
 ExitStatus measure_command(const Arguments& arguments) {
@@ -183,37 +190,39 @@ ExitStatus measure_command(const Arguments& arguments) {
 }
 
 ExitStatus compare_command(const Arguments& arguments) {
-  perf::CompareOptions options{.allows_other_unit = arguments.allow_other_unit};
+  perf::CompareOptions options{.allows_other_unit = arguments.allow_other_unit,
+                               .allows_unlike = arguments.bench.allows_unlike,
+                               .makes_baselines = arguments.accept};
   if (!arguments.margin.empty()) options.margin = perf::parse_margin(arguments.margin);
   const Json results = perf::read_results(arguments.results);
   const bool is_first = arguments.accept && !fs::exists(arguments.baseline);
   Json baseline = is_first ? results : perf::read_results(arguments.baseline);
   if (is_first) baseline["models"].clear();
 
-  const Json comparison = perf::compare(baseline, results, options);
+  const auto [comparison, verdict] = perf::compare(baseline, results, options);
   print_comparison(comparison, arguments);
   if (!arguments.csv.empty()) os::write_file(arguments.csv, {perf::comparison_csv(comparison)});
   if (!arguments.markdown.empty())
     os::write_file(arguments.markdown, {perf::comparison_markdown(comparison)});
-  if (comparison["passed"] == false) {
+  if (!verdict.passed()) {
     if (arguments.accept) note({}, "the baseline is unchanged, since the comparison failed");
-    return kCheckFailed;
+  } else if (const Json accepted = perf::accept_improvements(baseline, results, comparison);
+             accepted != baseline && !options.allows_unlike) {
+    if (arguments.accept) os::write_file(arguments.baseline, {perf::results_json(accepted)});
+    note({}, fmt::format("{} what is new or improved in {}",
+                         arguments.accept ? "put" : "--accept would put", arguments.baseline));
   }
-  const Json accepted = perf::accept_improvements(baseline, results, comparison);
-  if (accepted == baseline) return kDone;
-  if (arguments.accept) os::write_file(arguments.baseline, {perf::results_json(accepted)});
-  note({}, fmt::format("{} what is new or improved in {}",
-                       arguments.accept ? "put" : "--accept would put", arguments.baseline));
-  return kDone;
+  return conclude(verdict);
 }
 
 ExitStatus history_command(const Arguments& arguments) {
-  if (!arguments.results.empty())
-    perf::append_to_history(arguments.history, perf::read_results(arguments.results));
+  const Json added = arguments.results.empty() ? Json() : perf::read_results(arguments.results);
+  if (!added.is_null()) perf::append_to_history(arguments.history, added);
   const Json trend = perf::read_trend(arguments.history);
   fmt::print("{}", arguments.json ? reports::dump(trend) + "\n" : perf::trend_text(trend));
   if (!arguments.html.empty()) os::write_file(arguments.html, {perf::trend_page(trend)});
-  return kDone;
+  // A model that failed adds no point, as with `bench --history`.
+  return added.is_null() ? kDone : conclude(perf::judge_measurements(added));
 }
 
 }  // namespace pumice::cli

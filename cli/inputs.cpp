@@ -19,7 +19,7 @@ auto naming_file(const std::string& path, const auto& work) {
 }
 
 Array read_as(const std::string& path, const std::function<Array(const Bytes&)>& read) {
-  const Bytes file = map_file(path);
+  const Bytes file = read_file(path);
   return naming_file(path, [&] { return read(file); });
 }
 

@@ -1,5 +1,6 @@
 // The commands that report on a model or a machine.
 #include "commands.h"
+#include "conclude.h"
 #include "files.h"
 #include "perf/profile.h"
 #include "reports/check.h"
@@ -75,19 +76,19 @@ ExitStatus plan_command(const Arguments& arguments) {
 }
 
 ExitStatus check_command(const Arguments& arguments) {
+  reports::adapter_under_test(arguments.options, arguments.model);
   Session session(Source(arguments.model), arguments.options);
   reports::CheckRequest request{
       read_or_invent_inputs(arguments, session.blueprint()), {}, arguments.repeats};
   for (const std::string& path : arguments.expected)
     request.expected.push_back(read_npy_file(path));
-  if (!session.gpu())
-    note(arguments.options, "nothing runs on a GPU, so the CPU is compared with itself");
   const reports::CheckReport report = reports::check(session, request);
   fmt::print("{}", arguments.json ? report.json + "\n" : report.text);
-  return report.passed ? kDone : kCheckFailed;
+  return conclude(report.verdict);
 }
 
 ExitStatus profile_command(const Arguments& arguments) {
+  reports::adapter_under_test(arguments.options, arguments.model);
   Session session(Source(arguments.model), arguments.options);
   const auto [document, trace, plan] =
       perf::profile(session, read_or_invent_inputs(arguments, session.blueprint()),

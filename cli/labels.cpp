@@ -7,7 +7,7 @@
 #include <sstream>
 
 #include "cpu/blocks.h"
-#include "formats/bytes.h"
+#include "base/bytes.h"
 #include "reports/table.h"
 #include "runtime/devices.h"
 #include "scores.h"
@@ -75,7 +75,7 @@ std::vector<size_t> best_five(const Row& row) {
 
 Labels::Labels(std::string path) : path_(std::move(path)) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  const Bytes file = map_file(path_);
+  const Bytes file = read_file(path_);
   std::string_view text = file.text();
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   std::istringstream lines{std::string(text)};

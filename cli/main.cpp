@@ -134,10 +134,11 @@ class Parser {
                     "Append the results, for `pumice history`");
     perf::BenchRequest& request = arguments_.bench;
     app.add_option("--requested-models", request.models, "all (default), a,b or a JSON array");
-    app.add_option("--architecture,--architectures", request.architectures,
-                   "all, a,b or a JSON array. Default: the device's. One whose device is absent is "
-                   "planned for, which gives its counters");
-    app.add_flag("--require-device", request.requires_device, "Fail if its device is absent")
+    app.add_option("--architecture", request.architectures,
+                   "all, a,b or a JSON array. Default: the device's. With --counters-only, a "
+                   "built-in target needs no device");
+    app.add_flag("--require-device", request.requires_device,
+                 "Also fail where a built-in target would be planned for in place of being timed")
         ->excludes("--counters-only");
     app.add_flag("--list", arguments_.list, "Only print the models and architectures, as JSON");
     app.add_option("--processes", request.processes,
@@ -151,6 +152,7 @@ class Parser {
     add_output(app, "--baseline-output", arguments_.baseline, "Write that build's results")
         .needs("--against");
     app.add_flag("--accept", arguments_.accept, "Rewrite the suite's expected values with these");
+    add_allow_unlike(app);
   }
 
   // What `bench` starts, in this build or another, so its flags must keep their meaning.
@@ -188,6 +190,13 @@ class Parser {
                  "If it passes, put what is new or improved in BASELINE, which need not exist");
     app.add_flag("--allow-other-unit", arguments_.allow_other_unit,
                  "Accept results from another card or chip of the same name");
+    add_allow_unlike(app);
+  }
+
+  void add_allow_unlike(CLI::App& app) {
+    app.add_flag("--allow-unlike", arguments_.bench.allows_unlike,
+                 "Compare in spite of other options, inputs or kinds of build")
+        ->excludes("--accept");
   }
 
   void add_history() {

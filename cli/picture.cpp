@@ -15,7 +15,7 @@
 #include <jerror.h>
 // clang-format on
 
-#include "ir/fail.h"
+#include "base/fail.h"
 #include "orientation.h"
 
 namespace pumice::cli {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "formats/bytes.h"
+#include "base/bytes.h"
 
 namespace pumice::cli {
 

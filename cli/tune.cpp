@@ -4,11 +4,13 @@
 
 #include "base/os/system.h"
 #include "commands.h"
+#include "reports/verdict.h"
 
 namespace pumice::cli {
 
 ExitStatus tune_command(const Arguments& arguments) {
   using Clock = std::chrono::steady_clock;
+  reports::adapter_under_test(arguments.options, arguments.model);
   const std::filesystem::path path = tuning_path(arguments.options);
   prepare_tuning(arguments.options);
   Session session(Source(arguments.model), arguments.options);

@@ -1,4 +1,5 @@
 # Times the suite on one self-hosted runner for each architecture, which has that name as a label.
+# The repository's variable PERF_RUNNERS lists those labels, as a JSON array.
 # docs/benchmarking.md describes every command here.
 name: Device performance
 
@@ -29,6 +30,10 @@ on:
         description: Optimise at link time
         type: boolean
         default: false
+      first-baseline:
+        description: Make these results the baseline of the models that have none
+        type: boolean
+        default: false
       reset-baseline:
         description: Make these results the baseline, even if they are slower
         type: boolean
@@ -52,6 +57,9 @@ on:
       enable-lto:
         type: boolean
         default: false
+      first-baseline:
+        type: boolean
+        default: false
       reset-baseline:
         type: boolean
         default: false
@@ -67,6 +75,7 @@ defaults:
 env:
   ARCHITECTURES: ${{ inputs.architectures || 'all' }}
   MODELS: ${{ inputs.requested-models || 'all' }}
+  PLATFORM: ${{ inputs.platform || 'Ubuntu 24.04' }}
   BUILD_TYPE: ${{ inputs.build-type || 'Release' }}
   LTO: ${{ inputs.enable-lto && 'ON' || 'OFF' }}
   FLAVOUR: ${{ inputs.platform || 'Ubuntu 24.04' }}-${{ inputs.build-type || 'Release' }}-${{ inputs.enable-lto && 'lto' || 'plain' }}
@@ -76,13 +85,22 @@ env:
 
 jobs:
   build:
-    runs-on: ${{ inputs.platform == 'Ubuntu 22.04' && 'ubuntu-22.04' || 'ubuntu-24.04' }}
+    runs-on: ubuntu-24.04
+    # An image outlasts the hosted runner of its release.
+    container: ${{ inputs.platform == 'Ubuntu 22.04' && 'buildpack-deps:jammy' || '' }}
     timeout-minutes: 60
     outputs:
       selection: ${{ steps.select.outputs.selection }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: mamba-org/setup-micromamba@v2
+      - name: Check the inputs
+        run: |
+          if [[ ! "$PLATFORM/$BUILD_TYPE" =~ ^Ubuntu\ 2[24]\.04/(Release|Debug|RelWithDebInfo|ASan|TSan)$ ]]; then
+            echo "::error::The platform is Ubuntu 22.04 or Ubuntu 24.04, and the build type Release," \
+              "Debug, RelWithDebInfo, ASan or TSan; it got $PLATFORM and $BUILD_TYPE."
+            exit 2
+          fi
+      - uses: actions/checkout@v7
+      - uses: mamba-org/setup-micromamba@v3
         with:
           environment-file: environment.yml
           cache-environment: true
@@ -98,10 +116,11 @@ jobs:
           build/wheel/pumice/bin/pumice bench benchmarks/suite.toml --list
           --architecture "$ARCHITECTURES" --requested-models "$MODELS"
           | sed 's/^/selection=/' >> "$GITHUB_OUTPUT"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: wheel-${{ env.FLAVOUR }}
           path: dist/*.whl
+          if-no-files-found: error
 
   measure:
     needs: build
@@ -109,58 +128,51 @@ jobs:
       fail-fast: false
       matrix:
         architecture: ${{ fromJSON(needs.build.outputs.selection).architectures }}
-    # No device is an android-baseline, so only its counters are gated.
-    runs-on: ${{ matrix.architecture == 'android-baseline' && 'ubuntu-24.04' || matrix.architecture }}
+    # A job for a label that no runner has would wait for a day, so it goes to a hosted one and fails.
+    # There is no concurrency group, which would cancel waiting jobs: a runner takes one at a time.
+    runs-on: ${{ contains(fromJSON(vars.PERF_RUNNERS || '[]'), matrix.architecture) && matrix.architecture || 'ubuntu-24.04' }}
     timeout-minutes: 120
-    concurrency: device-perf-${{ matrix.architecture }}
+    permissions:
+      contents: write  # for the branch of baselines and histories
     env:
       ARCHITECTURE: ${{ matrix.architecture }}
+      # No device is an android-baseline, so only its counters are gated.
       MODE: ${{ matrix.architecture == 'android-baseline' && '--counters-only' || '--require-device' }}
       PUMICE: build/wheel/pumice/bin/pumice
     steps:
-      - uses: actions/checkout@v4
-      - uses: mamba-org/setup-micromamba@v2
+      - name: Require a runner
+        if: ${{ matrix.architecture != 'android-baseline' && !contains(fromJSON(vars.PERF_RUNNERS || '[]'), matrix.architecture) }}
+        run: |
+          echo "::error::No runner has the label $ARCHITECTURE. Add one, and list it in the variable PERF_RUNNERS."
+          exit 3
+      - uses: actions/checkout@v7
+      - uses: mamba-org/setup-micromamba@v3
         with:
           environment-file: environment.yml
           cache-environment: true
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           name: wheel-${{ env.FLAVOUR }}
           path: dist
-      - uses: actions/cache/restore@v4
-        with:
-          path: build/perf
-          key: perf-${{ matrix.architecture }}-${{ env.FLAVOUR }}-${{ github.run_id }}-${{ github.run_attempt }}
-          restore-keys: perf-${{ matrix.architecture }}-${{ env.FLAVOUR }}-
       - run: pip install --no-deps --target build/wheel dist/*.whl
-      - run: mkdir -p build/perf
       - run: python benchmarks/export_suite.py
-      - if: inputs.reset-baseline
-        run: rm -f build/perf/baseline.json
       - name: Benchmark
         run: >
           "$PUMICE" bench benchmarks/suite.toml "$MODE" --architecture "$ARCHITECTURE"
-          --requested-models "$MODELS" --output results.json --history build/perf/history.jsonl
-      - name: Compare with the baseline
+          --requested-models "$MODELS" --commit "$GITHUB_SHA" --output results.json
+      - name: Compare with the baseline, and keep the results
         if: ${{ !cancelled() && hashFiles('results.json') != '' }}
-        run: >
-          "$PUMICE" compare build/perf/baseline.json results.json --accept
-          --markdown "$GITHUB_STEP_SUMMARY" --csv comparison.csv
-      - name: Draw the trend
-        if: ${{ !cancelled() && hashFiles('results.json') != '' }}
-        run: >
-          "$PUMICE" history build/perf/history.jsonl --html trend.html
-      - if: ${{ !cancelled() && hashFiles('results.json') != '' }}
-        uses: actions/cache/save@v4
-        with:
-          path: build/perf
-          key: perf-${{ matrix.architecture }}-${{ env.FLAVOUR }}-${{ github.run_id }}-${{ github.run_attempt }}
+        env:
+          SERIES: ${{ matrix.architecture }}/${{ env.FLAVOUR }}
+          BASELINE: ${{ inputs.reset-baseline && 'reset' || inputs.first-baseline && 'first' || 'required' }}
+          # Another branch is judged, but moves no baseline unless it is asked to.
+          KEEPS: ${{ github.event_name == 'schedule' || github.ref_name == github.event.repository.default_branch || inputs.first-baseline || inputs.reset-baseline }}
+        run: .github/scripts/judge-results
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: results-${{ matrix.architecture }}-${{ env.FLAVOUR }}
           path: |
             results.json
             comparison.csv
             trend.html
-            build/perf

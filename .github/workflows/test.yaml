@@ -18,8 +18,8 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 40
     steps:
-      - uses: actions/checkout@v4
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: actions/checkout@v7
+      - uses: mamba-org/setup-micromamba@v3
       - run: .ci/run
 
   full:
@@ -29,8 +29,8 @@ jobs:
     env:
       PUMICE_TEST_FULL: 1
     steps:
-      - uses: actions/checkout@v4
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: actions/checkout@v7
+      - uses: mamba-org/setup-micromamba@v3
       - run: ./dev test
 
   preset:
@@ -44,8 +44,8 @@ jobs:
     env:
       PRESET: ${{ matrix.preset }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: actions/checkout@v7
+      - uses: mamba-org/setup-micromamba@v3
       - run: ./dev exec cmake --preset "$PRESET"
       - run: ./dev exec cmake --build --preset "$PRESET"
       - run: ./dev exec ctest --preset "$PRESET"

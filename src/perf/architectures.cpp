@@ -15,6 +15,11 @@ std::string architecture_of(const DeviceProfile& device) {
   return (prefixes.contains(device.vendor) ? prefixes.at(device.vendor) : "") + device.architecture;
 }
 
+bool is_only_a_profile(const std::string& name) {
+  return std::ranges::count(built_in_target_names(), name) != 0 &&
+         architecture_of(load_target(name)) != name;
+}
+
 void check_architecture(const std::string& name, const std::vector<std::string>& declared) {
   std::set<std::string> known(declared.begin(), declared.end());
   known.insert(kCpuArchitecture);

@@ -22,7 +22,7 @@ constexpr int kMostProcesses = 10;
 constexpr int kDeviceFailed = 3;
 
 template <typename Range>
-bool has(const Range& names, const std::string& name) {
+bool has(const Range& names, const typename Range::value_type& name) {
   return std::ranges::count(names, name) != 0;
 }
 
@@ -64,14 +64,19 @@ std::vector<const Benchmark*> select_models(const Suite& suite, const std::strin
   return models;
 }
 
-// The architecture of the device that a model's options choose.
-std::string architecture_chosen_by(const OptionTexts& texts) {
-  Options options{.on_note = [](const std::string&) {}};
+// Null for the CPU. Throws if it is missing.
+const vulkan::Adapter* adapter_chosen_by(const OptionTexts& texts) {
+  Options options;
   for (const char* name : {"device", "compute_units"}) {
     if (texts.contains(name)) set_option(options, name, texts.at(name));
   }
+  return reports::adapter_under_test(options);
+}
+
+// Empty if the device is missing.
+std::string architecture_chosen_by(const OptionTexts& texts) {
   try {
-    const vulkan::Adapter* adapter = choose_adapter(options);
+    const vulkan::Adapter* adapter = adapter_chosen_by(texts);
     return adapter ? architecture_of(adapter->profile) : kCpuArchitecture;
   } catch (const DeviceError&) {
     return "";
@@ -85,8 +90,11 @@ Names select_architectures(const Suite& suite, const BenchRequest& request) {
     for (const std::string& name : *names) check_architecture(name, suite.architectures);
     return *names;
   }
-  if (!suite.architectures.empty()) return suite.architectures;
-  Names all = built_in_target_names();
+  Names all;
+  std::ranges::copy_if(suite.architectures, std::back_inserter(all),
+                       [&](const std::string& name) { return !has(all, name); });
+  if (!all.empty()) return all;
+  all = built_in_target_names();
   for (const Benchmark& model : suite.models) {
     const std::string here = request.counters_only ? "" : architecture_chosen_by(model.options);
     if (!here.empty() && !has(all, here)) all.push_back(here);
@@ -94,35 +102,35 @@ Names select_architectures(const Suite& suite, const BenchRequest& request) {
   return all;
 }
 
-// Of those that "all" stands for, leaves out any that can be neither run nor planned for.
-Names reachable_architectures(const Suite& suite, const BenchRequest& request) {
-  Names names = select_architectures(suite, request);
-  if (request.architectures.empty() || request.requires_device ||
-      parse_names(request.architectures, "--architecture"))
-    return names;
-  std::erase_if(names, [](const std::string& name) {
-    if (name == kCpuArchitecture || has(built_in_target_names(), name)) return false;
-    const std::vector<DeviceProfile> devices = device_profiles();
-    if (std::ranges::count(devices, name, architecture_of) != 0) return false;
-    note({}, fmt::format("{} is left out: it has no device here, and no built-in profile", name));
-    return true;
-  });
-  if (names.empty()) fail<DeviceError>("none of the suite's architectures is here");
-  return names;
+// Whether no one named the architectures, so that they are whatever is built in or at hand.
+bool selects_whatever_there_is(const Suite& suite, const BenchRequest& request) {
+  return !request.architectures.empty() && suite.architectures.empty() &&
+         !parse_names(request.architectures, "--architecture");
+}
+
+// The lists that narrow the run, so that a comparison does not miss what they leave out.
+Json requested_by(const BenchRequest& request) {
+  Json requested = Json::object();
+  if (const auto names = parse_names(request.models, "--requested-models"))
+    requested["models"] = *names;
+  if (request.architectures.empty()) return requested;
+  if (const auto names = parse_names(request.architectures, "--architecture"))
+    requested["architectures"] = *names;
+  return requested;
 }
 
 // One model on one architecture, in one build.
 class Trial {
  public:
   Trial(const Benchmark& model, std::string architecture, const BenchRequest& request,
-        std::string command)
+        std::string command, bool may_plan)
       : model_(model),
         architecture_(std::move(architecture)),
         request_(request),
         command_(std::move(command)),
         options_(model.options),
         counts_only_(request.counters_only) {
-    if (!architecture_.empty()) choose_device();
+    if (!architecture_.empty()) choose_device(may_plan);
   }
 
   bool lacks_device() const { return counts_only_ && !request_.counters_only && error_.empty(); }
@@ -152,6 +160,9 @@ class Trial {
       error_ = done.failure;
     } else if (!answer.contains("counters")) {
       error_ = fmt::format("{} gave no measurement", command_);
+    } else if (const char* part = part_that_changed(answer)) {
+      error_ = fmt::format("its {} changed between processes, from {} to {}", part,
+                           runs_[0][part].dump(), answer.value(part, Json()).dump());
     } else {
       runs_.push_back(answer);
     }
@@ -173,31 +184,44 @@ class Trial {
       entry.update({{"error", error_}, {"status", status_}});
       return entry;
     }
+    if (runs_[0].contains("inputs")) entry["inputs"] = runs_[0]["inputs"];
     entry["counters"] = runs_[0]["counters"];
     if (!counts_only_) add_times(entry);
     return entry;
   }
 
  private:
+  // As when a file is replaced, or a GPU drops out, during the run.
+  const char* part_that_changed(const Json& answer) const {
+    for (const char* part : {"device", "inputs", "counters"}) {
+      if (!runs_.empty() && runs_[0].contains(part) && answer.value(part, Json()) != runs_[0][part])
+        return part;
+    }
+    return nullptr;
+  }
+
   // Its own device if that is here; otherwise its built-in profile, for the counters alone.
-  void choose_device() {
+  void choose_device(bool may_plan) {
     const bool is_built_in = has(built_in_target_names(), architecture_);
     if (architecture_ == kCpuArchitecture) {
       options_["compute_units"] = {"cpu_only"};
       return;
     }
+    const bool is_pinned = options_.contains("device") ||
+                           has(options_, OptionTexts::value_type{"compute_units", {"cpu_only"}});
     if (!counts_only_ || !is_built_in) {
       if (architecture_chosen_by(options_) == architecture_) return;
       const std::vector<DeviceProfile> devices = device_profiles();
       const auto found = std::ranges::find(devices, architecture_, architecture_of);
-      if (found != devices.end() && !options_.contains("device")) {
+      if (found != devices.end() && !is_pinned) {
         options_["device"] = {std::to_string(found - devices.begin())};
         return;
       }
     }
-    if (!is_built_in || request_.requires_device) {
-      error_ = fmt::format("there is no {} device here{}", architecture_,
-                           options_.contains("device") ? " that the option `device` allows" : "");
+    if (!is_built_in || !may_plan) {
+      error_ = fmt::format("there is no {} device here{}{}", architecture_,
+                           is_pinned ? " that the options allow" : "",
+                           is_built_in ? ". --counters-only plans for it with none" : "");
       status_ = kDeviceFailed;
     }
     counts_only_ = true;
@@ -304,6 +328,7 @@ Json list_selection(const Suite& suite, const BenchRequest& request) {
   for (const Benchmark* model : select_models(suite, request.models)) models.push_back(model->name);
   Names architectures = select_architectures(suite, request);
   if (architectures == Names{""}) architectures = {architecture_chosen_by(suite.models[0].options)};
+  std::erase(architectures, "");
   return {
       {"format_version", kResultsVersion}, {"models", models}, {"architectures", architectures}};
 }
@@ -311,12 +336,18 @@ Json list_selection(const Suite& suite, const BenchRequest& request) {
 std::vector<Json> bench(const Suite& suite, const BenchRequest& request,
                         const std::vector<std::string>& commands) {
   const std::vector<const Benchmark*> models = select_models(suite, request.models);
+  const bool is_open = selects_whatever_there_is(suite, request);
+  if (is_open && !request.counters_only) {
+    for (const Benchmark* model : models) adapter_chosen_by(model->options);
+  }
   std::vector<Rivals> all;
-  for (const std::string& architecture : reachable_architectures(suite, request)) {
+  for (const std::string& architecture : select_architectures(suite, request)) {
+    const bool may_plan = request.counters_only || (!request.requires_device &&
+                                                    (is_open || is_only_a_profile(architecture)));
     for (const Benchmark* model : models) {
       Rivals& rivals = all.emplace_back();
       for (const std::string& command : commands)
-        rivals.emplace_back(*model, architecture, request, command);
+        rivals.emplace_back(*model, architecture, request, command, may_plan);
     }
     if (all.back()[0].lacks_device())
       note({},
@@ -338,6 +369,8 @@ std::vector<Json> bench(const Suite& suite, const BenchRequest& request,
                          {"commit", build.value("commit", "unknown")},
                          {"build", build},
                          {"models", results}});
+    if (const Json requested = requested_by(request); !requested.empty())
+      documents.back()["requested"] = requested;
   }
   return documents;
 }

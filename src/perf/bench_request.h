@@ -9,8 +9,10 @@ struct BenchRequest {
   std::string models = "all";
   std::string architectures;
   bool counters_only = false;
-  /// An architecture whose device is absent is a failure, in place of being planned for.
+  /// Nothing is planned for in place of being timed, not even a target that only "all" selects.
   bool requires_device = false;
+  /// Compares in spite of other options, inputs or kinds of build.
+  bool allows_unlike = false;
   /// 0 for five, and up to ten while they disagree.
   int processes = 0;
   double seconds = 0.2;  // in each process

@@ -8,12 +8,17 @@ namespace {
 using reports::printable;
 using reports::Row;
 
+std::string in_words(std::string verdict) {
+  std::ranges::replace(verdict, '_', ' ');
+  return verdict;
+}
+
 std::string verdict_line(const Json& comparison) {
   std::map<std::string, int> counts;
   for (const Json& model : comparison["models"]) ++counts[model["verdict"]];
   std::vector<std::string> parts;
   for (const auto& [verdict, count] : counts)
-    parts.push_back(fmt::format("{} {}", count, verdict == "not_run" ? "not run" : verdict));
+    parts.push_back(fmt::format("{} {}", count, in_words(verdict)));
   return fmt::format("{}: {}", comparison["passed"] == true ? "Passed" : "Failed",
                      fmt::join(parts, ", "));
 }
@@ -34,12 +39,12 @@ std::vector<Row> metric_rows(const Json& comparison) {
       rows.push_back({model["name"], model["architecture"], metric["metric"], figure("baseline"),
                       figure("result"),
                       change.is_null() ? "" : fmt::format("{:+.1f}%", 100 * change.get<double>()),
-                      metric["verdict"]});
+                      in_words(metric["verdict"])});
     }
     if (rows.size() > before) continue;
     rows.push_back({model["name"], model["architecture"],
                     model["metrics"].empty() ? "" : "counters", "", "", "",
-                    model["verdict"] == "not_run" ? Json("not run") : model["verdict"]});
+                    in_words(model["verdict"])});
   }
   return rows;
 }
@@ -123,8 +128,10 @@ std::string comparison_markdown(const Json& comparison) {
 std::string comparison_csv(const Json& comparison) {
   Json records = Json::array();
   for (const Json& model : comparison["models"]) {
-    for (const Json& metric :
-         model["metrics"].empty() ? Json::array({Json::object()}) : model["metrics"]) {
+    // A row with no metric has the model's own verdict.
+    Json metrics = model["metrics"];
+    if (metrics.empty() || model["verdict"] == "not_judged") metrics.push_back(Json::object());
+    for (const Json& metric : metrics) {
       Json record{{"model", model["name"]},
                   {"architecture", model["architecture"]},
                   {"margin", metric.contains("p_value") ? model["margin"] : Json()},

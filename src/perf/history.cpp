@@ -3,6 +3,7 @@
 #include "base/bytes.h"
 #include "base/os/output_file.h"
 #include "embedded_pages.h"
+#include "perf/setup.h"
 #include "reports/table.h"
 #include "runtime/devices.h"
 
@@ -28,26 +29,6 @@ os::LogFile open_history(const std::filesystem::path& path) {
   os::LogFile file(path);
   check_is_history(path, read_file(path).text());
   return file;
-}
-
-using Setup = std::map<std::string, std::string>;
-
-// What makes runs of one model on one device unlike. All of the options and of the build count but
-// what is excepted here, so that one that is added later does too.
-Setup setup_of(const Json& run, const Json& model) {
-  Setup setup;
-  const Json options = model.value("options", Json::object());
-  for (const auto& [name, values] : options.items())
-    setup[name] = fmt::to_string(fmt::join(values.get<std::vector<std::string>>(), ","));
-  const Json build = run.value("build", Json::object());
-  for (const auto& [name, value] : build.items())
-    setup["build." + name] = value.is_string() ? value.get<std::string>() : value.dump();
-  // The device is known by its name, and the rest is what a history is meant to follow.
-  for (const char* name : {"device", "build.version", "build.commit", "build.compiler"})
-    setup.erase(name);
-  setup["file.type"] = std::filesystem::path(model.value("file", "")).extension().string();
-  if (model.contains("batch")) setup["batch"] = model["batch"].dump();
-  return setup;
 }
 
 class TrendReader {

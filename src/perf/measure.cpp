@@ -1,9 +1,9 @@
 #include "perf/measure.h"
 
+#include "cpu/blocks.h"
 #include "perf/breakdown.h"
 #include "perf/identity.h"
-#include "reports/check.h"
-#include "reports/difference.h"
+#include "reports/effects.h"
 #include "reports/plan.h"
 #include "runtime/devices.h"
 
@@ -21,41 +21,78 @@ Json counters_of(const Json& plan) {
           {"peak_bytes", summary["peak_bytes"]}};
 }
 
-class Verifier {
- public:
-  Verifier(const Blueprint& blueprint, std::span<const Array> inputs, const MeasureRequest& request)
-      : names_(blueprint.program().output_names),
-        references_(request.expected),
-        given_(references_.size()),
-        tolerance_(request.tolerance > 0 ? request.tolerance : reports::tolerance_of(blueprint)) {
-    if (given_ > names_.size())
-      fail("{} expected files were given, but the model has {} outputs", given_, names_.size());
-    const auto others =
-        std::span(blueprint.lowered().graph.outputs).subspan(given_, names_.size() - given_);
-    const cpu::Values values = reports::reference_values(blueprint, inputs, others);
-    for (const NodeId id : others) references_.push_back(values.at(id));
-  }
+Json describe_input(DType dtype, const Extents& shape) {
+  return {{"dtype", name_of(dtype)}, {"shape", shape}};
+}
 
-  void verify(const std::vector<Tensor>& outputs) {
-    for (size_t i = 0; i < references_.size(); ++i) {
-      const auto found = reports::difference(Array::of(outputs.at(i)), references_[i]);
-      worst_ = std::max(worst_, found.error);
-      if (found.within(tolerance_)) continue;
-      const std::string size = fmt::format("the error is {:.2g}, and {:g} is allowed", found.error,
-                                           found.is_exact_type ? 0 : tolerance_);
-      fail<WrongOutput>("the output {} does not match {}: {}", names_[i],
-                        i < given_ ? "its expected file" : "the CPU's (see `pumice check`)",
-                        found.fault.empty() ? size : found.fault);
+// FNV-1a, since `std::hash` may differ between builds.
+std::string digest_of(const Array& input) {
+  const Array elements = cpu::dense(input);
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const uint8_t byte : std::span(elements.as<uint8_t>(), elements.nbytes()))
+    hash = (hash ^ byte) * 0x100000001b3;
+  return fmt::format("{:016x}", hash);
+}
+
+Json describe_inputs(std::span<const Array> inputs, bool are_given) {
+  Json described = Json::array();
+  for (const Array& input : inputs) {
+    Json& entry = described.emplace_back(describe_input(input.dtype, input.shape));
+    if (are_given) entry["digest"] = digest_of(input);
+  }
+  return described;
+}
+
+// What a plan is made for.
+Json describe_examples(const std::string& model, const Options& options) {
+  Json described = Json::array();
+  for (const std::string& method :
+       options.method.empty() ? methods_in(model) : std::vector{options.method}) {
+    const SourceProgram program = read_program(model, method);
+    for (const UserInput& input : program.inputs) {
+      described.push_back(
+          describe_input(input.type.dtype, evaluate(input.type.shape, program.example_sizes())));
     }
   }
-  double worst_error() const { return worst_; }
+  return described;
+}
+
+class Verifier {
+ public:
+  /// Checks the first calls.
+  Verifier(Session& session, std::span<const Array> inputs, const MeasureRequest& request)
+      : blueprint_(session.blueprint()),
+        examiner_(request.tolerance > 0 ? request.tolerance : reports::tolerance_of(blueprint_)),
+        outputs_(reports::expected_effects(blueprint_, request.expected)),
+        whose_(outputs_.empty() ? kOfTheCpu : "its expected file") {
+    const ops::Lowered& lowered = blueprint_.lowered();
+    if (!outputs_.empty() && lowered.graph.states.empty() && lowered.mutated_inputs.empty()) return;
+    reports::call_side_by_side(
+        session, inputs, [&](int call, const auto& ours, const auto& theirs) {
+          examiner_.compare(ours, theirs, kOfTheCpu, call);
+          if (call > 1 || !request.expected.empty()) return;
+          std::ranges::copy_if(theirs, std::back_inserter(outputs_),
+                               [](const reports::Effect& effect) {
+                                 return effect.kind == reports::Effect::Kind::Output;
+                               });
+        });
+  }
+
+  /// Throws unless these outputs of a first call, and all that was checked before, are right.
+  void verify(const std::vector<Tensor>& outputs) {
+    examiner_.compare(reports::outputs_as_effects(blueprint_, outputs), outputs_, whose_);
+    if (const reports::Verdict verdict = examiner_.verdict(); !verdict.passed())
+      throw WrongOutput(verdict.objections()[0]);
+  }
+  double worst_error() const { return examiner_.worst_error(); }
 
  private:
-  std::vector<std::string> names_;
-  std::vector<Array> references_;
-  size_t given_;
-  double tolerance_;
-  double worst_ = 0;
+  static constexpr const char* kOfTheCpu = "the CPU's (see `pumice check`)";
+
+  const Blueprint& blueprint_;
+  reports::Examiner examiner_;
+  reports::Effects outputs_;
+  const char* whose_;
 };
 
 Json kernels_of(const Breakdown& breakdown) {
@@ -72,7 +109,7 @@ Json kernels_of(const Breakdown& breakdown) {
 Json measure(const MeasureRequest& request) {
   using Clock = CallLog::Clock;
   constexpr size_t kLeastSamples = 3;
-  const vulkan::Adapter* adapter = choose_adapter(request.options);
+  const vulkan::Adapter* adapter = reports::adapter_under_test(request.options, request.model);
   const auto device = adapter ? vulkan::Device::open(*adapter) : nullptr;  // No part of loading.
   const Clock::time_point start = Clock::now();
   const auto profile =
@@ -86,10 +123,11 @@ Json measure(const MeasureRequest& request) {
   const bool has_clock = !adapter || adapter->timestamp_bits > 0;
   const Timing whole = has_clock ? Timing::Stages : Timing::None;
   const Timing apart = has_clock ? Timing::Kernels : Timing::None;
+  std::optional<Verifier> verifier;
+  if (request.verifies) verifier.emplace(session, inputs, request);
   Stopwatch stopwatch(session, inputs);
   stopwatch.warm_up(whole, 0);
-  std::optional<Verifier> verifier;
-  if (request.verifies) verifier.emplace(blueprint, inputs, request).verify(stopwatch.outputs());
+  if (verifier) verifier->verify(stopwatch.outputs());
 
   stopwatch.warm_up(whole, 0.3 * request.seconds);
   const std::vector<TimedCall> calls =
@@ -100,6 +138,7 @@ Json measure(const MeasureRequest& request) {
       stopwatch.sizes());
 
   Json result{{"device", device_identity(blueprint)},
+              {"inputs", describe_inputs(inputs, request.has_given_inputs)},
               {"counters", counters_of(breakdown.plan())},
               {"load_ms", rounded(loading.count())},
               {"batch", !inputs.empty() && inputs[0].rank() > 1 ? inputs[0].shape[0] : 1},
@@ -114,11 +153,13 @@ Json measure(const MeasureRequest& request) {
 }
 
 Json count(const std::string& model, const Options& options) {
+  if (options.target.empty()) reports::adapter_under_test(options, model);
   const auto [planned, obstacles] = reports::plan_file(Source(model), options);
   if (!obstacles.empty()) throw Error(obstacles);
   const Json plan = Json::parse(planned.json());
   return {
       {"device", {{"name", plan["device"]}, {"architecture", plan["device"]}, {"type", "planned"}}},
+      {"inputs", describe_examples(model, options)},
       {"counters", counters_of(plan)}};
 }
 

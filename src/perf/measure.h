@@ -18,20 +18,22 @@ struct MeasureRequest {
   std::string model;
   Options options;
   std::function<std::vector<Array>(const Blueprint&)> read_inputs;
+  /// False if `read_inputs` makes them up.
+  bool has_given_inputs;
   double seconds;
-  /// Whether to check the outputs of the first call and of the last timed one.
+  /// Whether to check the first calls, and the outputs of the last timed one.
   bool verifies;
-  /// The user's own values for the first outputs. The others are computed on the CPU.
+  /// The user's own value for each output. With none, they are computed on the CPU.
   std::vector<Array> expected;
   /// 0 for the one that fits the precision.
   double tolerance;
 };
 
-/// Gives `device`, `counters`, `load_ms`, `batch`, `samples_ms`, `device_samples_ms` and `kernels`.
-/// Other builds read this, so fields may be added but never changed.
+/// Gives `device`, `inputs`, `counters`, `load_ms`, `batch`, `samples_ms`, `device_samples_ms` and
+/// `kernels`. Other builds read this, so fields may be added but never changed.
 Json measure(const MeasureRequest& request);
 
-/// Gives `device` and `counters` from the plan alone, which with a target needs no GPU.
+/// Gives `device`, `inputs` and `counters` from the plan alone, which with a target needs no GPU.
 Json count(const std::string& model, const Options& options);
 
 }  // namespace pumice::perf

@@ -1,13 +1,14 @@
 #include "perf/results.h"
 
 #include "base/bytes.h"
+#include "perf/setup.h"
 #include "reports/table.h"
 
 namespace pumice::perf {
 namespace {
 
 // Reads all that a comparison will, so that a fault is blamed on its file.
-void check_model(const Json& model) {
+void check_model(const Json& results, const Json& model) {
   label_of(model);
   if (has_failed(model)) {
     std::ignore = model.at("error").get<std::string>();
@@ -15,8 +16,10 @@ void check_model(const Json& model) {
   }
   std::ignore = model.at("device").at("name").get<std::string>();
   if (model.at("margin").get<double>() < 0) fail("a margin is negative");
-  for (const char* counter : kCounters)
-    std::ignore = model.at("counters").at(counter).get<double>();
+  for (const char* counter : kCounters) {
+    if (model.at("counters").at(counter).get<double>() < 0) fail("{} is negative", counter);
+  }
+  differences(results, model, results, model);
   for (const TimeMetric& metric : kTimes) process_medians(model, metric);
   for (const Json& kernel : model.value("kernels", Json::array())) {
     for (const char* key : {"name", "module_path", "variant"})
@@ -54,6 +57,20 @@ std::string label_of(const Json& model) {
   return model.at("name").get<std::string>() + (architecture.empty() ? "" : " on " + architecture);
 }
 
+Verdict judge_measurements(const Json& results, const std::string& whose) {
+  using Status = Verdict::Status;
+  Verdict verdict;
+  for (const Json& model : results["models"]) {
+    Verdict::Question& question = verdict.ask(label_of(model) + whose);
+    if (model.contains("counters")) question.approve();
+    if (!has_failed(model)) continue;
+    question.reject("failed: " + model["error"].get<std::string>(),
+                    model.value("status", Status::Failed) == Status::NoDevice ? Status::NoDevice
+                                                                              : Status::Failed);
+  }
+  return verdict;
+}
+
 std::vector<double> process_medians(const Json& model, const TimeMetric& metric) {
   if (!model.contains(metric.samples)) return {};
   const auto samples = model[metric.samples].get<std::vector<double>>();
@@ -80,12 +97,19 @@ Json read_results(const std::filesystem::path& path) {
     if (!results.contains("models")) {
       Json model = std::exchange(results, {{"format_version", kResultsVersion}});
       for (const char* key : kProvenance) results[key] = model.at(key);
+      if (model.contains("requested")) results["requested"] = model["requested"];
       for (const auto& [key, value] : results.items()) model.erase(key);
       results["models"].push_back(model);
     }
     for (const char* key : {"date", "commit"}) std::ignore = results.at(key).get<std::string>();
     std::ignore = results.at("build").get_ref<const Json::object_t&>();
-    for (const Json& model : results["models"].get_ref<const Json::array_t&>()) check_model(model);
+    std::ignore = results.value("requested", Json::object())
+                      .get<std::map<std::string, std::vector<std::string>>>();
+    std::set<std::string> labels;
+    for (const Json& model : results["models"].get_ref<const Json::array_t&>()) {
+      check_model(results, model);
+      if (!labels.insert(label_of(model)).second) fail("it has {} twice", label_of(model));
+    }
     return results;
   } catch (const std::exception& error) {
     fail("{} cannot be read as the results of `pumice bench`: {}", path.string(), error.what());

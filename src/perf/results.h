@@ -6,10 +6,12 @@
 #include "perf/statistics.h"
 #include "perf/suite.h"
 #include "reports/json.h"
+#include "reports/verdict.h"
 
 namespace pumice::perf {
 
 using reports::Json;
+using reports::Verdict;
 
 constexpr int kResultsVersion = 1;
 
@@ -22,6 +24,12 @@ std::string results_json(const Json& results);
 std::string results_text(const Json& results);
 
 inline bool has_failed(const Json& model) { return model.contains("error"); }
+/// Whether a model that did not fail was run, and not only planned for.
+inline bool is_timed(const Json& model) {
+  return model.at("device").value("type", "") != "planned";
+}
+/// Whether every model was measured. `whose` follows each one's label.
+Verdict judge_measurements(const Json& results, const std::string& whose = "");
 /// "resnet50 on nvidia-hopper".
 std::string label_of(const Json& model);
 

@@ -70,10 +70,13 @@ Estimate Estimate::of_processes(std::vector<double> times) {
   const double centre = std::reduce(times.begin(), times.end()) / static_cast<double>(times.size());
   double squares = 0;
   for (const double time : times) squares += square(time - centre);
-  return {std::reduce(times.begin(), end) / kept, squares / (kept * (kept - 1)), kept - 1};
+  return {std::reduce(times.begin(), end) / kept, squares / (kept * (kept - 1)), kept - 1,
+          std::exp(times.front()), std::exp(times.back())};
 }
 
-Estimate Estimate::exactly(double time) { return {log_of(time)}; }
+Estimate Estimate::exactly(double time) {
+  return {.log_time = log_of(time), .fastest = time, .slowest = time};
+}
 
 double Estimate::time() const { return std::exp(log_time); }
 

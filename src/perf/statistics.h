@@ -14,6 +14,9 @@ struct Estimate {
   double log_time = 0;
   double variance = 0;
   double degrees_of_freedom = 1;
+  /// The least and the greatest of the times that it stands on.
+  double fastest = 0;
+  double slowest = 0;
 
   /// From one time for each of at least two processes.
   static Estimate of_processes(std::vector<double> times);

@@ -28,9 +28,10 @@ class SuiteReader {
   explicit SuiteReader(std::filesystem::path path) : path_(std::move(path)) {}
 
   Suite read() {
+    suite_.text = read_file(path_).text();
     toml::table root;
     try {
-      root = toml::parse(read_file(path_).text());
+      root = toml::parse(suite_.text);
     } catch (const toml::parse_error& error) {
       refuse(error.source(), error.description());
     }
@@ -163,6 +164,7 @@ class SuiteReader {
     model.name = name;
     model.file = beside(text(*from.get("file")));
     read_settings(from, model);
+    model.own_options = model.options;
     if (const toml::node* batch = from.get("batch"))
       model.batch = std::llround(number(*batch, true));
     if (const toml::node* inputs = from.get("inputs"); inputs && inputs->is_table()) {
@@ -191,9 +193,9 @@ class SuiteReader {
 
 Suite read_suite(const std::filesystem::path& path) { return SuiteReader(path).read(); }
 
-void rewrite_suite(const std::filesystem::path& path,
+void rewrite_suite(const std::filesystem::path& path, const Suite& suite,
                    std::vector<std::pair<ExpectedValue, std::string>> changes) {
-  std::string text(read_file(path).text());
+  std::string text = suite.text;
   std::vector<size_t> line_starts{text.starts_with("\xef\xbb\xbf") ? 3U : 0U};
   for (size_t i = 0; i < text.size(); ++i) {
     if (text[i] == '\n') line_starts.push_back(i + 1);

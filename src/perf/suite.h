@@ -14,9 +14,10 @@ constexpr std::array kCounters{"dispatches", "cpu_ops", "transfer_bytes", "peak_
 struct TimeMetric {
   const char* name;
   const char* samples;  // the field of a result that it is judged by
+  bool is_on_device;
 };
 constexpr std::array<TimeMetric, 2> kTimes{
-    {{"median_ms", "samples_ms"}, {"device_ms", "device_samples_ms"}}};
+    {{"median_ms", "samples_ms", false}, {"device_ms", "device_samples_ms", true}}};
 
 /// Options of loading and of images, as text, by their names with underscores.
 using OptionTexts = std::map<std::string, std::vector<std::string>>;
@@ -37,8 +38,9 @@ struct Benchmark {
   OptionTexts options;
   double margin = kDefaultMargin;
   double timeout = 600;
-  double tolerance = 0;  // 0 for the one that fits the precision
-  int64_t batch = 0;     // 0 for the first size of the first input
+  double tolerance = 0;     // 0 for the one that fits the precision
+  int64_t batch = 0;        // 0 for the first size of the first input
+  OptionTexts own_options;  // those in the suite, which flags do not replace
   /// By architecture, then by metric.
   std::map<std::string, std::map<std::string, ExpectedValue>> expected;
 };
@@ -46,13 +48,14 @@ struct Benchmark {
 struct Suite {
   std::vector<Benchmark> models;
   std::vector<std::string> architectures;  // what "all" stands for, if it is not empty
+  std::string text;  // that it was read from, to which the places of its values refer
 };
 
 /// Paths in the file are relative to it. Every error gives its line.
 Suite read_suite(const std::filesystem::path& path);
 
-/// Puts new text in place of expected values, and leaves the rest of the file as it is.
-void rewrite_suite(const std::filesystem::path& path,
+/// Writes the suite's text, with new text in place of some of its expected values.
+void rewrite_suite(const std::filesystem::path& path, const Suite& suite,
                    std::vector<std::pair<ExpectedValue, std::string>> changes);
 
 /// "5%" or "0.05".

@@ -4,15 +4,17 @@
 #include <cstring>
 
 #include "cpu/blocks.h"
-#include "reports/difference.h"
+#include "reports/effects.h"
 #include "reports/json.h"
 #include "reports/table.h"
-#include "runtime/inputs.h"
 
 namespace pumice::reports {
 namespace {
 
 constexpr int kFormatVersion = 1;
+// The report's list for each kind of effect, and what goes before a name in its table.
+constexpr std::array<std::pair<const char*, const char*>, 3> kLists{
+    {{"outputs", ""}, {"written_inputs", "written input "}, {"states", "state "}}};
 
 // A value that a kernel stores, and the node of the lowered graph that it should equal.
 struct Boundary {
@@ -77,19 +79,20 @@ std::string option_to_move(const SourceProgram& program, const std::vector<int>&
   return fmt::format("{}", fmt::join(flags, " "));
 }
 
-Json describe(const Difference& found, double tolerance) {
-  return {{"error", found.error}, {"fault", found.fault}, {"passed", found.within(tolerance)}};
+Json describe(const Examiner::Finding& found) {
+  return {{"error", found.error}, {"fault", found.fault}, {"passed", found.passed}};
 }
 
 Json first_mismatch(Session& session, std::span<const Array> inputs, double tolerance) {
   Json result;
-  run_afresh(session, inputs, {.keep_all = true}, [&](const Inspection& call) {
+  session.reset();
+  call_on_copies(session, inputs, {.keep_all = true}, [&](const Inspection& call) {
     const Blueprint& blueprint = call.blueprint;
     const auto& [graph, schedule] = *blueprint.compilation();
     const std::vector<Boundary> boundaries = find_boundaries(blueprint, call.sizes);
     std::vector<NodeId> wanted;
     for (const Boundary& boundary : boundaries) wanted.push_back(boundary.lowered);
-    const cpu::Values reference = reference_values(blueprint, inputs, wanted);
+    const cpu::Values reference = Reference(blueprint, inputs).values_of(wanted);
     for (const Boundary& at : boundaries) {
       cpu::Values values{
           {at.stored,
@@ -98,7 +101,7 @@ Json first_mismatch(Session& session, std::span<const Array> inputs, double tole
       const Difference found = difference(values.at(at.rewritten), reference.at(at.lowered));
       if (found.within(tolerance)) continue;
       const Kernel& kernel = schedule.kernels[at.kernel];
-      result = describe(found, tolerance);
+      result = describe({found.error, found.fault, false});
       result["kernel"] = at.position;
       result["variant"] =
           variant_name(kernel, blueprint.tiles_for(blueprint.bucket_of(call.sizes))[at.kernel]);
@@ -112,11 +115,37 @@ Json first_mismatch(Session& session, std::span<const Array> inputs, double tole
   return result;
 }
 
-bool have_same_bits(const Tensor& a, const Tensor& b) {
-  return a.shape() == b.shape() && std::memcmp(a.data(), b.data(), a.nbytes()) == 0;
+bool has_kernels(const Blueprint& blueprint) {
+  return !blueprint.compilation()->schedule.kernels.empty() ||
+         std::ranges::any_of(blueprint.bodies(),
+                             [](const auto& body) { return has_kernels(*body.second); });
 }
 
-std::string verdict(const Json& entry) {
+bool have_same_bits(const Effect& first, const Effect& second) {
+  const Array a = cpu::dense(first.value);
+  const Array b = cpu::dense(second.value);
+  return a.shape == b.shape && (a.size() == 0 || std::memcmp(a.data, b.data, a.nbytes()) == 0);
+}
+
+// Leaves the session as `first` did.
+int count_varying_runs(Session& session, const CheckRequest& request, const Effects& first) {
+  int varying = 0;
+  for (int i = 0; i < request.repeats; ++i) {
+    session.reset();
+    varying += !std::ranges::equal(call_on_copies(session, request.inputs), first, have_same_bits);
+  }
+  return varying;
+}
+
+// An entry shows the first call that failed, or else the one with the largest error.
+void keep_worse(Json& entry, const Examiner::Finding& found, int call) {
+  if (call > 1 && (entry["passed"] == false || (found.passed && entry["error"] >= found.error)))
+    return;
+  entry.update(describe(found));
+  entry["call"] = call;
+}
+
+std::string outcome_of(const Json& entry) {
   const auto fault = entry["fault"].get<std::string>();
   return entry["passed"].get<bool>() ? "ok" : (fault.empty() ? "MISMATCH" : "MISMATCH: " + fault);
 }
@@ -125,14 +154,18 @@ std::string as_text(const Json& report) {
   std::string text = printable(
       fmt::format("{} on {} against the CPU, tolerance {:.0e}", report["file"].get<std::string>(),
                   report["device"].get<std::string>(), report["tolerance"].get<double>()));
+  if (report["calls"] != 1) text += fmt::format(", over {} calls", report["calls"].dump());
   std::vector<Row> rows;
-  for (const Json& output : report["outputs"]) {
-    const auto add_row = [&](const std::string& name, const Json& entry) {
-      rows.push_back(
-          {name, fmt::format("error {:.2e}", entry["error"].get<double>()), verdict(entry)});
-    };
-    add_row(output["name"], output);
-    if (output.contains("expected")) add_row("  against the expected file", output["expected"]);
+  const auto add_row = [&](const std::string& name, const Json& entry) {
+    const int call = entry["passed"] == true ? 1 : entry.value("call", 1);
+    rows.push_back({name, fmt::format("error {:.2e}", entry["error"].get<double>()),
+                    outcome_of(entry) + (call == 1 ? "" : fmt::format(" (call {})", call))});
+  };
+  for (const auto& [list, prefix] : kLists) {
+    for (const Json& entry : report[list]) {
+      add_row(prefix + entry["name"].get<std::string>(), entry);
+      if (entry.contains("expected")) add_row("  against the expected file", entry["expected"]);
+    }
   }
   text += "\n\n" + format_table(rows, "lll", 2);
   if (report["repeats"] != 0) {
@@ -142,7 +175,7 @@ std::string as_text(const Json& report) {
   if (const Json& first = report["first_mismatch"]; !first.is_null()) {
     text += fmt::format("\nThe first kernel to disagree is #{} ({}): error {:.2e}, {}\n",
                         first["kernel"].dump(), first["variant"].get<std::string>(),
-                        first["error"].get<double>(), verdict(first));
+                        first["error"].get<double>(), outcome_of(first));
     rows.clear();
     for (const Json& op : first["ops"])
       rows.push_back({op["name"], op["op"], op["module_path"], op["source"]});
@@ -156,75 +189,50 @@ std::string as_text(const Json& report) {
 
 }  // namespace
 
-cpu::Values reference_values(const Blueprint& blueprint, std::span<const Array> inputs,
-                             std::span<const NodeId> wanted) {
-  const Graph graph =
-      passes::quantize_weights(blueprint.lowered().graph, blueprint.storage(), false);
-  const Sizes sizes = check_inputs(blueprint.program(), graph, inputs);
-  cpu::Values values;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (const auto* input = graph[id].as<prim::Input>())
-      values[id] = cpu::dense(inputs[input->position], graph[id].type.dtype);
-    if (const auto* state = graph[id].as<prim::State>())
-      values[id] = graph.states[state->position].initial.read();
-  }
-  std::vector<NodeId> targets;
-  for (const NodeId id : wanted) targets.push_back(graph.descendants[id]);
-  cpu::evaluate(graph, targets, sizes, values);
-  cpu::Values found;
-  for (const NodeId id : wanted) found[id] = values.at(graph.descendants[id]);
-  return found;
-}
-
-std::vector<Tensor> run_afresh(Session& session, std::span<const Array> inputs,
-                               const Instrumentation& instrumentation, const Inspector& inspect) {
-  std::vector<Array> copies;
-  for (const Array& input : inputs) copies.push_back(Array::of(cpu::copy_of(input)));
-  session.reset();
-  return session.run(copies, instrumentation, inspect);
-}
-
 CheckReport check(Session& session, const CheckRequest& request) {
   const Blueprint& blueprint = session.blueprint();
-  const std::vector<Tensor> outputs = run_afresh(session, request.inputs);
-  if (request.expected.size() > outputs.size()) {
-    fail("{} expected files were given, but the model has {} outputs", request.expected.size(),
-         outputs.size());
-  }
-  const std::vector<NodeId>& output_nodes = blueprint.lowered().graph.outputs;
-  const cpu::Values reference = reference_values(blueprint, request.inputs, output_nodes);
+  const Effects expected = expected_effects(blueprint, request.expected);
   const double tolerance = tolerance_of(blueprint);
+  Json report = {{"format_version", kFormatVersion},
+                 {"file", blueprint.name()},
+                 {"device", blueprint.device_name()},
+                 {"tolerance", tolerance},
+                 {"passed", false}};
+  for (const auto& [list, prefix] : kLists) report[list] = Json::array();
 
-  bool passed = true;
-  Json entries = Json::array();
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const auto compare_with = [&](const Array& other) {
-      const Difference found = difference(Array::of(outputs[i]), other);
-      passed &= found.within(tolerance);
-      return describe(found, tolerance);
-    };
-    Json entry = {{"name", blueprint.program().output_names[i]}};
-    entry.update(compare_with(reference.at(output_nodes[i])));
-    if (i < request.expected.size()) entry["expected"] = compare_with(request.expected[i]);
-    entries.push_back(entry);
-  }
+  Examiner examiner(tolerance);
   int varying = 0;
-  for (int i = 0; i < request.repeats; ++i) {
-    varying += !std::ranges::equal(run_afresh(session, request.inputs), outputs, have_same_bits);
-  }
-  const Json report = {
-      {"format_version", kFormatVersion},
-      {"file", blueprint.name()},
-      {"device", blueprint.device_name()},
-      {"tolerance", tolerance},
-      {"passed", passed && varying == 0},
-      {"outputs", entries},
-      {"repeats", request.repeats},
-      {"varying_runs", varying},
-      {"first_mismatch",
-       session.gpu() ? first_mismatch(session, request.inputs, tolerance) : Json()}};
+  const auto examine = [&](int call, const Effects& ours, const Effects& theirs) {
+    if (expected.empty() && !has_kernels(session.latest_blueprint())) {
+      fail(
+          "nothing runs on a GPU, so the CPU could only be compared with itself. Give your own "
+          "outputs with --expected");
+    }
+    report["calls"] = call;
+    const auto findings = examiner.compare(ours, theirs, "the CPU's", call);
+    std::array<size_t, kLists.size()> filled{};
+    for (size_t i = 0; i < findings.size(); ++i) {
+      const auto kind = static_cast<size_t>(theirs[i].kind);
+      Json& entry = report[kLists.at(kind).first][filled.at(kind)++];
+      entry["name"] = theirs[i].name;
+      keep_worse(entry, findings[i], call);
+    }
+    if (call > 1) return;
+    for (size_t i = 0; const auto& found : examiner.compare(ours, expected, "its expected file"))
+      report["outputs"][i++]["expected"] = describe(found);
+    varying = count_varying_runs(session, request, ours);
+  };
+  call_side_by_side(session, request.inputs, examine);
+
+  Verdict verdict = examiner.verdict();
+  if (varying > 0) verdict.ask("the results").reject("vary from run to run");
+  report.update({{"passed", verdict.passed()},
+                 {"repeats", request.repeats},
+                 {"varying_runs", varying},
+                 {"first_mismatch",
+                  session.gpu() ? first_mismatch(session, request.inputs, tolerance) : Json()}});
   session.reset();
-  return {report["passed"].get<bool>(), dump(report), as_text(report)};
+  return {verdict, dump(report), as_text(report)};
 }
 
 }  // namespace pumice::reports

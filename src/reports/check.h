@@ -1,34 +1,27 @@
 #pragma once
 
+#include "reports/verdict.h"
 #include "runtime/session.h"
 
 namespace pumice::reports {
 
 struct CheckRequest {
   std::vector<Array> inputs;
-  /// The user's own values for the first outputs.
+  /// The user's own value for each output, or none.
   std::vector<Array> expected;
   /// How many more times to run, to catch results that vary.
   int repeats = 0;
 };
 
 struct CheckReport {
-  bool passed;
+  Verdict verdict;
   std::string json;
   std::string text;
 };
 
-/// Compares the session with the CPU on the primitives before any rewrite, at the outputs and at
-/// every value that a kernel stores. Resets the session's state.
+/// Compares the session with the CPU on the primitives before any rewrite: its outputs, the inputs
+/// that it writes to, its state, and every value that a kernel stores. Resets the session's state.
+/// Throws if the CPU could only be compared with itself.
 CheckReport check(Session& session, const CheckRequest& request);
-
-/// Values of the lowered graph, computed on the CPU from the saved state.
-cpu::Values reference_values(const Blueprint& blueprint, std::span<const Array> inputs,
-                             std::span<const NodeId> wanted);
-
-/// Runs from the saved state on copies of `inputs`, which the model may write to.
-std::vector<Tensor> run_afresh(Session& session, std::span<const Array> inputs,
-                               const Instrumentation& instrumentation = {},
-                               const Inspector& inspect = {});
 
 }  // namespace pumice::reports

@@ -24,65 +24,99 @@ Extents position_of(int64_t offset, Extents shape) {
   return shape;
 }
 
+template <typename T>
+bool are_same(T a, T b) {
+  return a == b || (std::isnan(a) && std::isnan(b));
+}
+
+// The elements to compare. They are read in blocks, since a state may be far larger than an output.
+struct Pairs {
+  const Array& result;
+  const Array& reference;
+  const std::optional<Array>& original;
+
+  template <typename T>
+  void for_each(const auto& visit) const {
+    const std::array readers{cpu::BlockReader(result), cpu::BlockReader(reference),
+                             cpu::BlockReader(original.value_or(reference))};
+    std::array<std::array<T, cpu::kBlock>, 3> scratch{};
+    for (int64_t start = 0, size = result.size(); start < size; start += cpu::kBlock) {
+      const int count = static_cast<int>(std::min<int64_t>(cpu::kBlock, size - start));
+      const auto read = [&](int i) { return readers.at(i).read(start, count, scratch[i].data()); };
+      const T* ours = read(0);
+      const T* theirs = read(1);
+      const T* before = original ? read(2) : nullptr;
+      for (int i = 0; i < count; ++i) {
+        if (!before || !are_same(ours[i], before[i]) || !are_same(theirs[i], before[i]))
+          visit(start + i, ours[i], theirs[i]);
+      }
+    }
+  }
+};
+
 // A norm hides a few wrong elements among many, so the error is at least the tolerance that the
 // worst element needs. Those that no tolerance allows are a fault.
-void bound_elements(const Array& ours, const Array& theirs, double typical, Difference& found) {
-  const int64_t size = ours.size();
+void bound_elements(const Pairs& pairs, double typical, Difference& found) {
   int64_t far_off = 0;
-  int64_t first = 0;
-  for (int64_t i = 0; i < size; ++i) {
-    const double a = ours.as<double>()[i];
-    const double b = theirs.as<double>()[i];
-    if (!std::isfinite(a) || !std::isfinite(b)) continue;
+  std::string first;
+  pairs.for_each<double>([&](int64_t i, double a, double b) {
+    if (!std::isfinite(a) || !std::isfinite(b)) return;
     const double needed = std::abs(a - b) / (kElementFactor * (std::abs(b) + typical));
     found.error = std::max(found.error, needed);
-    if (needed > kHalfTolerance && far_off++ == 0) first = i;
-  }
+    if (needed > kHalfTolerance && far_off++ == 0)
+      first = fmt::format("at {}, is {:.7g}, not {:.7g}", position_of(i, pairs.result.shape), a, b);
+  });
   if (far_off == 0) return;
-  found.fault = fmt::format("{} of {} values are far off: the first, at {}, is {:.7g}, not {:.7g}",
-                            far_off, size, position_of(first, ours.shape), ours.as<double>()[first],
-                            theirs.as<double>()[first]);
+  found.fault =
+      fmt::format("{} of {} values are far off: the first, {}", far_off, found.elements, first);
+}
+
+Difference exact_difference(const Pairs& pairs) {
+  Difference found{.is_exact_type = true};
+  int64_t unequal = 0;
+  pairs.for_each<int64_t>([&](int64_t, int64_t a, int64_t b) {
+    found.finite_elements = ++found.elements;
+    unequal += a != b;
+  });
+  if (unequal > 0) found.error = static_cast<double>(unequal) / static_cast<double>(found.elements);
+  return found;
+}
+
+Difference floating_difference(const Pairs& pairs) {
+  Difference found;
+  int64_t unequal = 0;
+  double squared_error = 0;
+  double squared_norm = 0;
+  pairs.for_each<double>([&](int64_t, double a, double b) {
+    ++found.elements;
+    if (std::isfinite(a) && std::isfinite(b)) {
+      ++found.finite_elements;
+      squared_error += (a - b) * (a - b);
+      squared_norm += b * b;
+    } else {
+      unequal += !are_same(a, b);
+    }
+  });
+  const double norm = std::max(std::sqrt(squared_norm), kSmallestNorm);
+  found.error = std::sqrt(squared_error) / norm;
+  if (found.finite_elements > 0)
+    bound_elements(pairs, norm / std::sqrt(found.finite_elements), found);
+  if (unequal > 0) {
+    found.fault = fmt::format("{} of {} values are NaN or infinite on one side only", unequal,
+                              found.elements);
+  }
+  return found;
 }
 
 }  // namespace
 
-Difference difference(const Array& result, const Array& reference) {
-  Difference found{.is_exact_type = !is_floating(reference.dtype) && !is_floating(result.dtype)};
-  if (result.shape != reference.shape) {
-    found.fault = fmt::format("its shape is {}, not {}", result.shape, reference.shape);
-    return found;
-  }
-  const DType common = found.is_exact_type ? DType::Int64 : DType::Float64;
-  const Array ours = cpu::dense(result, common);
-  const Array theirs = cpu::dense(reference, common);
-  const int64_t size = ours.size();
-  int64_t unequal = 0;
-  int64_t finite = 0;
-  double squared_error = 0;
-  double squared_norm = 0;
-  for (int64_t i = 0; i < size; ++i) {
-    if (found.is_exact_type) {
-      unequal += ours.as<int64_t>()[i] != theirs.as<int64_t>()[i];
-    } else if (const double a = ours.as<double>()[i], b = theirs.as<double>()[i];
-               std::isfinite(a) && std::isfinite(b)) {
-      ++finite;
-      squared_error += (a - b) * (a - b);
-      squared_norm += b * b;
-    } else {
-      unequal += a != b && !(std::isnan(a) && std::isnan(b));
-    }
-  }
-  if (found.is_exact_type) {
-    found.error = unequal == 0 ? 0 : static_cast<double>(unequal) / static_cast<double>(size);
-    return found;
-  }
-  const double norm = std::max(std::sqrt(squared_norm), kSmallestNorm);
-  found.error = std::sqrt(squared_error) / norm;
-  if (finite > 0) bound_elements(ours, theirs, norm / std::sqrt(finite), found);
-  if (unequal > 0)
-    found.fault =
-        fmt::format("{} of {} values are NaN or infinite on one side only", unequal, size);
-  return found;
+Difference difference(const Array& result, const Array& reference,
+                      const std::optional<Array>& original) {
+  if (result.shape != reference.shape)
+    return {.fault = fmt::format("its shape is {}, not {}", result.shape, reference.shape)};
+  const Pairs pairs{result, reference, original};
+  return is_floating(reference.dtype) || is_floating(result.dtype) ? floating_difference(pairs)
+                                                                   : exact_difference(pairs);
 }
 
 double tolerance_of(const Blueprint& blueprint) {

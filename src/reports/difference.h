@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "runtime/blueprint.h"
@@ -16,13 +17,19 @@ struct Difference {
   /// are. Empty if nothing is.
   std::string fault;
   bool is_exact_type = false;
+  /// How many elements were compared, and how many of those are finite on both sides.
+  int64_t elements = 0;
+  int64_t finite_elements = 0;
 
   bool within(double tolerance) const {
     return fault.empty() && error <= (is_exact_type ? 0 : tolerance);
   }
 };
 
-Difference difference(const Array& result, const Array& reference);
+/// Elements that are as in `original` on both sides are left out, so that the part of a cache that
+/// nothing wrote neither hides an error nor counts as agreement.
+Difference difference(const Array& result, const Array& reference,
+                      const std::optional<Array>& original = {});
 
 /// 1e-4, or 1e-2 wherever half precision is in use.
 double tolerance_of(const Blueprint& blueprint);

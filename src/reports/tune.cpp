@@ -5,8 +5,7 @@
 #include <algorithm>
 #include <chrono>
 
-#include "reports/check.h"
-#include "reports/difference.h"
+#include "reports/effects.h"
 #include "runtime/inputs.h"
 
 namespace pumice::reports {
@@ -35,10 +34,13 @@ class Tuner {
  public:
   Tuner(Session& session, std::span<const Array> inputs)
       : session_(session), inputs_(inputs), tolerance_(tolerance_of(session.blueprint())) {
-    run_afresh(session, inputs);  // so that any kernel that these sizes reject is replaced first
+    const Effects first =
+        call_afresh();  // so that any kernel that these sizes reject is replaced first
     const Blueprint& blueprint = session.latest_blueprint();
     if (!session.gpu()) fail("nothing runs on a GPU, so there is nothing to tune");
-    reference_ = reference_values(blueprint, inputs, blueprint.lowered().graph.outputs);
+    reference_ = Reference(blueprint, inputs).call();
+    if (const Verdict verdict = judge(first); !verdict.passed())
+      fail("even before tuning, {}. See `pumice check`", verdict.objections()[0]);
     const Sizes sizes = check_inputs(blueprint.program(), blueprint.lowered().graph, inputs);
     const Sizes bucket = blueprint.bucket_of(sizes);
     initial_ = blueprint.tiles_for(bucket);
@@ -55,8 +57,6 @@ class Tuner {
 
   TuneResult run(double seconds, const std::function<void(const TuneResult&)>& on_round) {
     const auto deadline = Clock::now() + std::chrono::duration<double>(seconds);
-    if (!measure(initial_, vulkan::Timing::Kernels))
-      fail("the model does not match the CPU even before tuning. Run `pumice check`");
     const auto first = compare(vulkan::Timing::Kernels)[0];
     for (auto& [problem, search] : searches_) search.best_time = search.time_in(first);
     TuneResult result;
@@ -77,6 +77,17 @@ class Tuner {
   }
 
  private:
+  Effects call_afresh(const Instrumentation& how = {}, const Inspector& inspect = {}) {
+    session_.reset();
+    return call_on_copies(session_, inputs_, how, inspect);
+  }
+
+  Verdict judge(const Effects& effects) const {
+    Examiner examiner(tolerance_);
+    examiner.compare(effects, reference_, "the CPU's");
+    return examiner.verdict();
+  }
+
   std::vector<Tile> best_tiles() const {
     std::vector<Tile> tiles = initial_;
     for (const auto& [problem, search] : searches_) {
@@ -133,20 +144,15 @@ class Tuner {
     };
     const Instrumentation how{.timing = timing, .tiles = tiles};
     try {
-      run_afresh(session_, inputs_, how);
+      call_afresh(how);
     } catch (const KernelsRejected&) {
       return std::nullopt;
     } catch (const HalfOverflow&) {
       return std::nullopt;  // The initial tiles did not, so one of these is wrong.
     }
-    for (const auto end = Clock::now() + kWarmUp; Clock::now() < end;)
-      run_afresh(session_, inputs_, how);
+    for (const auto end = Clock::now() + kWarmUp; Clock::now() < end;) call_afresh(how);
     for (int run = 0; run < kRuns; ++run) {
-      const std::vector<Tensor> outputs = run_afresh(session_, inputs_, how, collect);
-      for (size_t i = 0; i < outputs.size(); ++i) {
-        const Array& expected = reference_.at(session_.blueprint().lowered().graph.outputs[i]);
-        if (!difference(Array::of(outputs[i]), expected).within(tolerance_)) return std::nullopt;
-      }
+      if (!judge(call_afresh(how, collect)).passed()) return std::nullopt;
     }
     std::map<int, double> medians;
     for (auto& [kernel, times] : samples) {
@@ -159,7 +165,7 @@ class Tuner {
   Session& session_;
   std::span<const Array> inputs_;
   double tolerance_;
-  cpu::Values reference_;
+  Effects reference_;
   std::vector<Tile> initial_;
   std::map<Problem, Search> searches_;
 };

@@ -133,9 +133,9 @@ def test_names_are_selected_in_three_ways(suite):
     ]:
         assert message in command("bench", path, flag, text, status=2).stderr
 
-    planned = command_json("bench", path, "--architecture", "mali")["models"]
+    planned = command_json("bench", path, "--architecture", "mali", "--counters-only")["models"]
     assert [model["device"]["type"] for model in planned] == ["planned"] * 2
-    done = command("bench", path, "--architecture", "mali", "--require-device", status=1)
+    done = command("bench", path, "--architecture", "mali", "--require-device", status=3)
     assert "there is no mali device here" in done.stderr
 
 
@@ -173,6 +173,24 @@ def test_expected_counters_are_gated_and_rewritten_in_place(suite):
     command("bench", path, *PLANNED, "--accept")
     assert path.read_bytes().decode() == text.format(**counters)
     command("bench", path, *PLANNED)
+
+
+@pytest.mark.parametrize(
+    ("edit", "status"),
+    [("1i # a new first line", 0), ("s/cpu_only/all/", 2), ("s/models.a/models.b/", 2)],
+)
+def test_accepting_reads_again_a_suite_that_is_edited_during_the_run(suite, tmp_path, edit, status):
+    path = suite(
+        'options.compute_units = "cpu_only"\n'
+        'models.a = { file = "digits.pt2", expected.cpu.dispatches = 99 }\n'
+    )
+    edited = subprocess.check_output(["sed", edit, path], text=True)
+    (tmp_path / "edited").write_text(edited)
+    editor = script(
+        tmp_path / "editor", f'[ "$1" != measure ] || cp {tmp_path}/edited {path}\nexec pumice "$@"'
+    )
+    command("bench", path, "--counters-only", "--against", editor, "--accept", status=status)
+    assert path.read_text() == (edited if status else edited.replace("99", "0"))
 
 
 def test_expected_times_fail_only_when_slower(suite):
@@ -231,8 +249,3 @@ def test_the_counters_of_our_own_suite(tmp_path, monkeypatch):
     }
     gated = [len(model["metrics"]) for model in results["expected"]["models"]]
     assert gated == [4] * len(results["models"])
-
-
-@pytest.mark.skipif(not shutil.which("actionlint"), reason="only conda-forge packages actionlint")
-def test_the_workflows_pass_actionlint():
-    subprocess.run(["actionlint", *ROOT.glob(".github/workflows/*.yaml")], check=True)

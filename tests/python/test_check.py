@@ -63,3 +63,5 @@ def test_state_token_ids_and_mutated_inputs_do_not_confuse_it():
     path = save(Stateful(), (torch.zeros(5, dtype=torch.int64), torch.randn(4)))
     report = command_json("check", path, "--repeat", 2, **GPU)
     assert (report["passed"], report["first_mismatch"]) == (True, None)
+    listed = [[entry["name"] for entry in report[key]] for key in ("written_inputs", "states")]
+    assert (report["calls"], listed) == (3, [["x"], ["b_seen"]])

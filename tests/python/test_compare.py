@@ -49,7 +49,7 @@ def verdicts(write):
         assert (
             done.returncode
             == (not comparison["passed"])
-            == bool({"regressed", "failed"} & {*found})
+            == bool({"regressed", "failed", "new", "not_run", "not_judged"} & {*found})
         )
         return found
 
@@ -59,7 +59,7 @@ def verdicts(write):
 def test_a_slowdown_must_be_past_the_margin_and_beyond_noise(verdicts):
     for scale, verdict in [(1.04, "unchanged"), (1.07, "regressed"), (0.9, "improved")]:
         assert verdicts([model()], [model(scale=scale)]) == [verdict]
-    assert verdicts([model()], [model(scale=1.07, margin=0.1)]) == ["unchanged"]
+    assert verdicts([model(margin=0.1)], [model(scale=1.07, margin=0.1)]) == ["unchanged"]
     assert verdicts([model()], [model(scale=1.04)], "--margin", "3%") == ["regressed"]
     # The samples of each process agree, but processes do not.
     loud = [1.0, 1.2, 0.85, 1.1, 0.9]
@@ -77,7 +77,7 @@ def test_more_models_bring_no_more_false_alarms(verdicts):
 
     found = verdicts(run(), run())
     assert found.count("noisy") > 40
-    assert "regressed" not in found
+    assert not {"regressed", "not_judged"} & {*found}
 
 
 def test_any_worse_counter_fails(verdicts):
@@ -117,7 +117,9 @@ def test_accepting_takes_only_improvements(write, tmp_path):
     command("compare", baseline, write("first", model("a"), model("b")), "--accept")
     first = baseline.read_text()
     better = write("better", model("a", 0.5), model("b", 1.04), model("c"), commit="later")
-    assert "--accept" in command("compare", baseline, better).stderr
+    assert "--accept" in command("compare", baseline, better, status=1).stderr
+    faster = write("faster", model("a", 0.5), model("b"))
+    assert "--accept would" in command("compare", baseline, faster).stderr
     mixed = write("mixed", model("a", 0.5), model("b", 2))
     command("compare", baseline, mixed, "--accept", status=1)
     assert baseline.read_text() == first

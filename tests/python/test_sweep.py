@@ -11,6 +11,7 @@ import torch
 from support import DEVICE, GPU, assert_matches, command, command_json, save
 
 import pumice
+from pumice.sweep.__main__ import main
 from pumice.sweep._blocks import FAMILIES, make_block
 from pumice.sweep._forms import RUNS_PER_BLOCK, TARGETS
 
@@ -86,6 +87,12 @@ def test_each_kind_of_failure_is_reported_with_its_seed(tmp_path):
 def test_no_gpu_is_not_a_pass():
     done = sweep("--blocks", 1, status=3, VK_DRIVER_FILES="none", VK_ICD_FILENAMES="none")
     assert "no GPU" in done.stderr and not done.stdout
+
+
+def test_no_run_is_not_a_pass(monkeypatch, capfd):
+    monkeypatch.setattr("pumice.sweep.__main__.run_blocks", lambda *arguments: iter(()))
+    assert main(["--seconds", "1"]) == 1
+    assert "nothing was judged" in capfd.readouterr().err
 
 
 def test_a_bad_count_is_refused():

@@ -123,6 +123,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:
         if sweep.outcomes:
             print(summarize(sweep.outcomes, sweep.device, sweep.seconds), flush=True)
+    if not sweep.outcomes:
+        _note("error: no block was started, so nothing was judged. Give more --seconds")
+        return 1
     return int(any(outcome.failure for outcome in sweep.outcomes))
 
 

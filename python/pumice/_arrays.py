@@ -22,6 +22,7 @@ class DeviceArray:
         self._kept = kept
         self.shape = tuple(kept.shape())
         self.dtype = dtype
+        self._history: Any = None  # a tensor that leads autograd to what it was computed from
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -55,7 +56,10 @@ def _from_torch(tensor: Any, name: str) -> Any:
         raise Error(f"the input {name} must be an array of real numbers; it got {dtype}")
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta:
         raise Error(f"the input {name} must be a dense tensor that holds data")
-    tensor = tensor.detach().cpu().resolve_neg()
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise Error(f"the input {name} must be a tensor that holds data; it got a {type(tensor)}")
+    if tensor.requires_grad or not tensor.is_cpu or tensor.is_neg():
+        tensor = tensor.detach().cpu().resolve_neg()
     return tensor if dtype.is_signed or dtype.itemsize == 1 else as_input(tensor.numpy(), name)
 
 

@@ -1,9 +1,7 @@
 """Exports and loads in one step. PyTorch is imported only when that is asked for."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import IO, Any
-
-import numpy as np
 
 from pumice import _core, _files, _saving
 from pumice._assertions import keeping_assertions
@@ -23,7 +21,7 @@ def compile(
     """Exports a PyTorch model and loads it.
 
     An op that Pumice lacks is replaced by PyTorch's own decomposition of it. All others stay whole.
-    The weights are copied, so later changes to `module` do not show.
+    The weights are copied, so later changes to `module` do not show. It is left as it was.
 
     Args:
         module: a module, usually in eval mode; a function of tensors; or an ExportedProgram.
@@ -33,57 +31,19 @@ def compile(
         options: those of `pumice.load`.
 
     Raises:
-        Error: the model cannot be exported, an option is bad, or an op cannot run.
+        Error: the model cannot be exported or keeps state in Python, an option is bad, or an op
+            cannot run.
         DeviceError: the device failed or is missing.
     """
+    from pumice._export import export
+
     _core.check_options(_option_texts(options))
-    program = _export(module, args, dict(kwargs or {}), dynamic_shapes)
+    program = export(module, args, dict(kwargs or {}), dynamic_shapes)
     with _files.writing(save) if save else _files.scratch() as file:
         source = _save_decomposed(program, file, save or f"{type(module).__name__}.pt2")
         model = Model(source, **options)
     model._loaded.convention.rebuild = program.call_spec.out_spec.unflatten
     return model
-
-
-def _as_module(function: Callable[..., Any]) -> Any:
-    import torch
-
-    if isinstance(function, torch.nn.Module):
-        return getattr(function, "_orig_mod", function)  # under torch.compile
-    module = torch.nn.Module()
-    module.forward = function
-    return module
-
-
-def _export(module: Any, args: Any, kwargs: dict[str, Any], dynamic_shapes: Any) -> Any:
-    import torch
-    from torch.utils._pytree import tree_map
-
-    if isinstance(module, torch.export.ExportedProgram):
-        return module
-    seen: set[int] = set()
-
-    def example(value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            return torch.from_numpy(value.astype(value.dtype.newbyteorder("="), order="C"))
-        # Given one tensor for two arguments, export would read the same argument for both.
-        if isinstance(value, torch.Tensor) and id(value) in seen:
-            return value.clone()
-        seen.add(id(value))
-        return value
-
-    args = tuple(args) if type(args) in (tuple, list) else (args,)
-    args, kwargs = tree_map(example, (args, kwargs))
-    try:
-        with torch.no_grad():
-            return torch.export.export(
-                _as_module(module), args, kwargs, dynamic_shapes=dynamic_shapes
-            )
-    except Exception as error:  # It may come from the user's code, so it may be of any kind.
-        raise Error(
-            f"torch.export cannot trace this model: {error}\n"
-            'torch.compile(module, backend="pumice") takes any Python code.'
-        ) from error
 
 
 def _name_tuples(spec: Any) -> None:

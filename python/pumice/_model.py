@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from pumice import _arrays, _core
+from pumice import _arrays, _core, _modes
 from pumice._core import Error
 from pumice._nesting import CallingConvention
 from pumice._plan import Plan
@@ -39,9 +39,17 @@ def _option_texts(options: dict[str, Option]) -> dict[str, list[str]]:
     return texts
 
 
-def _warn_of_notes() -> None:
+def _warn_of_notes(unless: Callable[[str], Any] | None = None) -> None:
     for note in _core.take_notes():
-        warn(note)
+        if not (unless and unless(note)):
+            warn(note)
+
+
+def _options_here(options: dict[str, list[str]]) -> dict[str, list[str]]:
+    """No driver survives a fork. With no device named, the CPU is used and a note says why."""
+    if _core.was_forked() and options.get("compute_units") != ["gpu_only"]:
+        return {name: value for name, value in options.items() if name != "device"}
+    return options
 
 
 def _described(tensors: list[tuple[str, str, list[int]]]) -> tuple[TensorInfo, ...]:
@@ -57,11 +65,16 @@ def _source_of(file: ModelFile | _core.Source) -> _core.Source:
 class _Loaded:
     """A session, and what calls need to know of it."""
 
-    def __init__(self, source: _core.Source, options: dict[str, list[str]]) -> None:
+    def __init__(
+        self,
+        source: _core.Source,
+        options: dict[str, list[str]],
+        is_moot: Callable[[str], Any] | None = None,
+    ) -> None:
         try:
             self.session = _core.Session(source, options)
         finally:
-            _warn_of_notes()
+            _warn_of_notes(unless=is_moot)
         try:
             self.convention = CallingConvention(self.session.calling_convention())
         except (KeyError, TypeError, ValueError) as error:
@@ -104,21 +117,32 @@ class _Loaded:
             _warn_of_notes()
             raise
 
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], keep: bool) -> Any:
+        given = self.convention.flatten(args, kwargs)
+        for_torch, sources = _modes.examine(given)
+        if not sources:
+            return self.run(given, for_torch, keep, self.convention.nest)
+        for position in self.mutated:
+            _modes.check_writable(given[position], self.inputs[position].name)
+
+        def nest(results: list[Any]) -> Any:
+            _modes.block_gradients(results + [given[i] for i in self.mutated], sources)
+            return self.convention.nest(results)
+
+        return self.run(given, for_torch, keep, nest)
+
 
 def _load_again(
     held: _Loaded | dict[str, Any], options: dict[str, list[str]], with_state: bool
 ) -> _Loaded:
     """From a pickle's contents, or from a session that a fork has left unusable."""
-    if _core.was_forked() and options.get("compute_units") != ["gpu_only"]:
-        # With no device named, the CPU is used and a note says why.
-        options = {name: value for name, value in options.items() if name != "device"}
     if isinstance(held, dict):
         source = _core.Source.of([(held["name"], held["file"]), *held["weights_files"].items()])
         states, version = held["states"], held["format_version"]
     else:
         source = held.session.source()
         states, version = held.session.states() if with_state else [], _PICKLE_VERSION
-    loaded = _Loaded(source, options)
+    loaded = _Loaded(source, _options_here(options))
     if with_state:
         loaded.session.set_states(states, version)
     if isinstance(held, _Loaded):
@@ -185,15 +209,11 @@ class Model:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs the model. A call that raises Error or is interrupted leaves its state as it was."""
-        loaded = self._loaded
-        given = loaded.convention.flatten(args, kwargs)
-        return loaded.run(given, any(map(_arrays.is_torch, given)), nest=loaded.convention.nest)
+        return self._loaded.call(args, kwargs, False)
 
     def on_device(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs the model, and leaves its results on the GPU as DeviceArrays for a later call."""
-        loaded = self._loaded
-        given = loaded.convention.flatten(args, kwargs)
-        return loaded.run(given, for_torch=False, keep=True, nest=loaded.convention.nest)
+        return self._loaded.call(args, kwargs, True)
 
     def plan(self) -> Plan:
         """Where each op runs and why, read from the schedule that calls use."""

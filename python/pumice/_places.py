@@ -11,6 +11,7 @@ import pickle
 import random
 import sys
 import types
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -39,7 +40,7 @@ class Encoded(NamedTuple):
     text: bytes
 
 
-_VALUES = {*PLAIN, Encoded}
+_NOT_FOLLOWED = {*PLAIN, Encoded, *weakref.ProxyTypes}  # Looking at a dead proxy raises.
 
 
 def _is_library(module_name: Any) -> bool:
@@ -140,6 +141,8 @@ def _globals(scope: dict[str, Any], keys: list[str], name: str) -> Place:
 
 def _function_places(function: Any) -> Iterator[Place]:
     code = function.__code__
+    if function.__globals__.get("__package__") == __package__:  # such as the hooks that watch
+        return
     for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         yield _slots(cell, ["cell_contents"], {"cell_contents": variable}.__getitem__)
     if _is_library_code(function):
@@ -165,6 +168,8 @@ def _class_place(kind: type) -> Place:
 def _object_places(value: Any, name: str) -> Iterator[Place]:
     kind = type(value)
     if isinstance(value, torch.Tensor):
+        if kind in (torch.Tensor, torch.nn.Parameter):
+            yield _table(vars(value), _attributes(name))
         return
     home = str(kind.__module__)
     is_record = home.startswith(_RECORDS) or isinstance(value, torch.nn.Module)
@@ -251,7 +256,7 @@ def search(roots: Mapping[str, Any]) -> Iterator[tuple[str, Any, list[tuple[Plac
                 found += waiting.pop(key, [])
         for place, contents in places:
             for key, item in contents.items():
-                if type(item) not in _VALUES and id(item) not in seen:
+                if type(item) not in _NOT_FOLLOWED and id(item) not in seen:
                     waits = isinstance(value, type) and _is_method(item) and key not in named
                     (waiting[key] if waits else found).append((place.name_of(key), item))
         for name_of_item, item in found:

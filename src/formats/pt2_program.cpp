@@ -49,6 +49,7 @@ class SignatureReader {
     convention_["arguments"] = tree("in_spec", input_leaves_);
     convention_["results"] = tree("out_spec", output_leaves_);
     convention_["argument_names"] = call.value("forward_arg_names", Json());
+    convention_["metadata"] = module_.value("metadata", Json::object()).value("custom", Json());
     convention_["inputs"] = convention_["outputs"] = Json::array();
   }
 

@@ -10,7 +10,7 @@ namespace {
 // The second call reads what the first wrote, and the third what was written over that.
 constexpr int kCallsWithState = 3;
 
-std::string name_of_state(const SourceProgram& program, const Array& saved, size_t position) {
+std::string name_of_state(const SourceProgram& program, const StoredArray& saved, size_t position) {
   for (const std::string& name : program.graph.inputs) {
     const auto payload = program.payloads.find(name);
     if (payload != program.payloads.end() && payload->second == saved) return name;
@@ -48,10 +48,10 @@ Effects effects_of(const Blueprint& blueprint, std::span<const Array> inputs,
     effects.push_back({Effect::Kind::WrittenInput, program.inputs[position].name,
                        values[effects.size()], inputs[position]});
   }
-  const std::vector<Array> saved = initial_states(blueprint);
-  for (size_t i = 0; i < saved.size() && wants_more(); ++i) {
-    effects.push_back({Effect::Kind::State, name_of_state(program, saved[i], i),
-                       values[effects.size()], saved[i]});
+  const std::vector<StateSlot>& states = blueprint.lowered().graph.states;
+  for (size_t i = 0; i < states.size() && wants_more(); ++i) {
+    effects.push_back({Effect::Kind::State, name_of_state(program, states[i].initial, i),
+                       values[effects.size()], states[i].initial.read()});
   }
   return effects;
 }

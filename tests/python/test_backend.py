@@ -8,7 +8,7 @@ import warnings
 
 import pytest
 import torch
-from support import CPU, GPU, assert_matches, randomize
+from support import CPU, GPU, MIXED, assert_matches, randomize
 from torch import nn
 
 from pumice import backend
@@ -180,7 +180,7 @@ def check_of_an_item(x):
 
 
 @pytest.mark.filterwarnings("ignore:some ops stay")
-@pytest.mark.parametrize("options", [GPU, CPU])
+@pytest.mark.parametrize("options", [MIXED, CPU])
 @pytest.mark.parametrize(
     "function",
     [PLAIN["plain_assert"], assert_with_no_result, assert_between_ops_of_pytorch, check_of_an_item],

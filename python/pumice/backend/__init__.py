@@ -9,12 +9,15 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._functorch.aot_autograd import make_boxed_func
 
 from pumice import _core
 from pumice._assertions import keeping_assertions
+from pumice._core import Error
 from pumice._model import Option, _option_texts
 from pumice._warn import callers, warn
+from pumice.backend._modules import compiled_modules, names_modules, unmatched_entries
 from pumice.backend._report import GraphReport, Report
 from pumice.backend._split import split
 
@@ -47,6 +50,26 @@ def _weight_positions() -> set[int]:
     return set(traced.static_input_indices) - set(traced.mutated_inp_runtime_indices)
 
 
+def _skipped_layers() -> list[str]:
+    """Dynamo runs these in PyTorch, and shows a backend nothing of them."""
+    return [
+        f"  {path} ({type(module).__name__}): Dynamo skips it; pumice.compile takes it"
+        for module, path in compiled_modules().items()
+        if isinstance(module, torch.nn.RNNBase) and not torch._dynamo.config.allow_rnn
+    ]
+
+
+def _refusing(left: list[str]) -> Callable[..., Any]:
+    """Dynamo would wrap an error that is raised while compiling, and can be set to swallow it."""
+
+    def refuse(*_: Any) -> Any:
+        raise Error(
+            "\n".join(["compute_units is gpu_only, but these would stay in PyTorch:", *left])
+        )
+
+    return refuse
+
+
 class _Backend:
     __name__ = "pumice"
 
@@ -55,6 +78,7 @@ class _Backend:
 
     def reset(self) -> None:
         self.graphs: list[GraphReport] = []
+        self._unmatched: set[str] = set()
         self._warned: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def __call__(
@@ -65,22 +89,27 @@ class _Backend:
         mode: str | None = None,  # Inductor's modes mean nothing here.
         options: dict[str, Option] | None = None,
     ) -> Callable[..., Any]:
-        _core.check_options(_option_texts(options or {}))
+        texts = _option_texts(options or {})
+        _core.check_options(texts)
+        is_gpu_only = texts.get("compute_units") == ["gpu_only"]
+        code, first = InstructionTranslator.current_tx().f_code, len(self.graphs)
+        if names_modules(texts):
+            self._warn_of_unmatched(texts)
 
         def for_training(graph: Any, _: list[Any]) -> Any:
-            self._leave_in_pytorch(graph)
+            self._leave_in_pytorch(graph, is_gpu_only)
             return make_boxed_func(graph)
 
         def for_inference(graph: Any, _: list[Any]) -> Any:
             entry = GraphReport()
             self.graphs.append(entry)
-            split(graph, _weight_positions(), options or {}, entry)
-            if entry.left:
+            split(graph, _weight_positions(), options or {}, entry, code)
+            if entry.left and not is_gpu_only:
                 warn(f"some ops stay in PyTorch:\n{entry.describe_left()}")
             return make_boxed_func(graph)
 
         if _needs_gradients(module):
-            self._leave_in_pytorch(module)
+            self._leave_in_pytorch(module, is_gpu_only)
             compiled: Callable[..., Any] = module.forward
         else:
             # This makes the graph functional, and afterwards restores its writes and aliases.
@@ -90,14 +119,26 @@ class _Backend:
                 bw_compiler=lambda graph, _: make_boxed_func(graph),
                 decompositions=_decompositions() | keeping_assertions(),
             )(module, examples)
+        if is_gpu_only:
+            left = [entry.describe_left() for entry in self.graphs[first:] if entry.left]
+            if left := left + _skipped_layers():
+                return _refusing(left)
         return compiled
 
-    def _leave_in_pytorch(self, module: Any) -> None:
+    def _warn_of_unmatched(self, options: dict[str, list[str]]) -> None:
+        for note in unmatched_entries(options):
+            if note not in self._unmatched:
+                self._unmatched.add(note)
+                warn(note)
+
+    def _leave_in_pytorch(self, module: Any, is_gpu_only: bool) -> None:
         entry = GraphReport()
         for node in module.graph.nodes:
             if node.op.startswith("call"):
                 entry.leave(node, "the call needs gradients")
         self.graphs.append(entry)
+        if is_gpu_only:
+            return
         # One warning for each compiled model, however many graphs it breaks into.
         owners = [
             frame.f_locals["self"]

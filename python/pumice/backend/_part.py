@@ -1,6 +1,8 @@
 """A run of ops that Pumice runs, as one step of the graph that PyTorch runs."""
 
+import copy
 import operator
+import re
 import weakref
 from typing import Any
 
@@ -8,7 +10,7 @@ import torch
 
 from pumice import _core, _files
 from pumice._core import DeviceError, Error
-from pumice._model import Option, _Loaded, _option_texts
+from pumice._model import Option, _Loaded, _option_texts, _options_here
 from pumice._warn import warn
 from pumice.backend import _pt2
 from pumice.backend._report import GraphReport
@@ -16,6 +18,8 @@ from pumice.backend._weights import fingerprint
 
 # After this many loads for weights that are gone, those that change are sent with each call.
 _MOST_RELOADS = 2
+# A module that is not in this part may be in another.
+_IS_ABOUT_A_MODULE = re.compile(r"(_paths|module\w*list)\b.* matches no ").search
 
 
 def is_work(node: Any) -> bool:
@@ -62,6 +66,19 @@ class Part:
         self._loads = 0
         self._has_failed = False
         self._can_load = True
+        self._is_gpu_only = self._options.get("compute_units") == ["gpu_only"]
+
+    def within(self, modules: dict[str, list[tuple[str, str]]]) -> "Part":
+        """A copy of this unused part, given the modules around each node, by the node's name."""
+        graph = torch.fx.Graph()
+        copies: dict[Any, Any] = {}
+        graph.output(graph.graph_copy(self._module.graph, copies))
+        for node, copied in copies.items():
+            copied.meta[_pt2.TRUE_MODULES] = modules.get(node.name)
+        part = copy.copy(self)
+        part._module = torch.fx.GraphModule({}, graph)
+        part._models = weakref.WeakKeyDictionary()
+        return part
 
     def run(self, *inputs: Any) -> Any:
         if not self._can_load:
@@ -72,17 +89,22 @@ class Part:
         except DeviceError:
             raise
         except Error as error:
-            if self._options.get("compute_units") == ["gpu_only"] and not self._can_load:
+            if self._is_gpu_only and not self._can_load:
                 self._can_load = True
                 raise
             # For a bad input, PyTorch raises what the caller expects of it.
             expected = list(self._module(*inputs))
+            if self._is_gpu_only:
+                raise
             self._note_failure(str(error))
             return expected
-        for i, order in enumerate(self._orders):
-            if order:  # Later views rely on the strides that were traced.
-                y = results[i]
-                results[i] = torch.empty_permuted(y.shape, order, dtype=y.dtype).copy_(y)
+        # Only memory that PyTorch allocated can be resized. Later views rely on traced strides.
+        results = [
+            torch.empty_permuted(y.shape, order, dtype=y.dtype, device="cpu").copy_(y)
+            if order
+            else y.clone()
+            for y, order in zip(results, self._orders, strict=True)
+        ]
         return model.convention.nest(results)
 
     def _note_failure(self, reason: str) -> None:
@@ -90,6 +112,8 @@ class Part:
             return
         self._has_failed = True
         warn(f"part of the model ran in PyTorch, because {reason}")
+        if any(op["name"] == self._work[0].name for op in self._report.left):
+            return  # by a copy of this part
         self._report.in_pumice -= len(self._work)
         self._report.parts -= 1
         for node in self._work:
@@ -100,7 +124,9 @@ class Part:
         key = inputs[self._weights[0]].untyped_storage() if self._weights else self
         known = self._models.get(key)
         if known and known[0] == prints:
-            return known
+            if known[1].device == "cpu" or not _core.was_forked():
+                return known
+            self._loads -= 1  # The weights are not to blame.
         self._models.pop(key, None)
         if self._weights and self._loads - len(self._models) > _MOST_RELOADS:
             self._weights = [i for i in self._weights if known and known[0].get(i) == prints[i]]
@@ -113,7 +139,8 @@ class Part:
             for position in prints:
                 fingerprint(inputs[position])  # Writing them out took their marks away.
             try:
-                self._models[key] = prints, _Loaded(_files.source_of(file, "graph"), self._options)
+                source, options = _files.source_of(file, "graph"), _options_here(self._options)
+                self._models[key] = prints, _Loaded(source, options, _IS_ABOUT_A_MODULE)
             except Error as error:
                 self._can_load = isinstance(error, DeviceError)
                 raise

@@ -24,6 +24,9 @@ _MEMORY_FORMATS = {
     torch.preserve_format: 4,
 }  # fmt: skip
 _POSITIONAL, _KEYWORD = 1, 2
+TRUE_MODULES = (
+    "pumice_modules"  # in a node's metadata, where they are known better than Dynamo does
+)
 
 
 def target_of(node: Any) -> str:
@@ -33,17 +36,21 @@ def target_of(node: Any) -> str:
     return f"{getattr(node.target, '__module__', '')}.{getattr(node.target, '__name__', '')}"
 
 
+def class_name_of(kind: Any) -> str:
+    return kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__name__}"
+
+
+def words_of(source: str) -> list[str]:
+    """Dynamo writes "L['self']._modules['layers']._modules['0']" for "layers.0"."""
+    words = re.findall(r"[^\[\]'.(), ]+", source.partition("]")[2])
+    return [word for word in words if word != "_modules"]
+
+
 def modules_of(node: Any) -> list[tuple[str, str]]:
     """The path and class of each module around `node`, outermost first."""
-    modules = []
-    for source, kind in node.meta.get("nn_module_stack", {}).values():
-        # Dynamo writes "L['self']._modules['layers']._modules['0']" for "layers.0".
-        words = re.findall(r"[^\[\]'.(), ]+", source.partition("]")[2])
-        path = ".".join(word for word in words if word != "_modules")
-        modules.append(
-            (path, kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__name__}")
-        )
-    return modules
+    stack = node.meta.get("nn_module_stack", {}).values()
+    traced = [(".".join(words_of(source)), class_name_of(kind)) for source, kind in stack]
+    return node.meta.get(TRUE_MODULES) or traced
 
 
 def hint_of(size: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+from types import CodeType
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ import torch
 from pumice import _core
 from pumice._core import Error
 from pumice._model import Option
+from pumice.backend._modules import PartByModule, names_modules
 from pumice.backend._part import Part, is_work, unsupported_ops
 from pumice.backend._pt2 import obstacle_in, target_of
 from pumice.backend._report import GraphReport
@@ -18,8 +20,10 @@ from pumice.backend._views import is_view, postpone, views_that_must_alias
 Reasons = dict[Any, str]
 
 
-def split(module: Any, weights: set[int], options: dict[str, Option], report: GraphReport) -> None:
-    """`weights` are the positions of the inputs that rarely change."""
+def split(
+    module: Any, weights: set[int], options: dict[str, Option], report: GraphReport, code: CodeType
+) -> None:
+    """`weights` are the positions of the inputs that rarely change. `code` is what was traced."""
     graph = module.graph
     placeholders = graph.find_nodes(op="placeholder")
     constants = {*(placeholders[i] for i in weights), *graph.find_nodes(op="get_attr")}
@@ -55,7 +59,11 @@ def split(module: Any, weights: set[int], options: dict[str, Option], report: Gr
         inputs, outputs, extracted = _extract(run, symbols)
         fixed = [i for i, node in enumerate(inputs) if node in constants and _is_static(node)]
         name = f"pumice_{report.parts}"
-        setattr(module, name, Part(extracted, fixed, options, report))
+        plain = Part(extracted, fixed, options, report)
+        is_named = names_modules(options)
+        setattr(
+            module, name, PartByModule(plain, extracted.graph.nodes, code) if is_named else plain
+        )
         # Constants may be fetched in the middle of the run.
         with graph.inserting_before(run[-1].next):
             part = graph.create_node("get_attr", name)

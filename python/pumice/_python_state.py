@@ -1,0 +1,167 @@
+"""Watches what `forward` does to Python state while it is traced.
+
+A trace records one call. It stands for all calls only if that one leaves nothing behind that a
+later one would notice.
+"""
+
+import collections
+import contextlib
+import types
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from pumice._core import Error
+from pumice._places import names_in, roots_of
+from pumice._unchanged import Snapshot
+
+# Code that names one of these may give something else in each call, with no state in sight.
+_CLOCKS_AND_ENTROPY = {
+    "Random", "RandomState", "SystemRandom", "default_rng", "monotonic", "now", "perf_counter",
+    "secrets", "time", "time_ns", "urandom", "uuid4",
+}  # fmt: skip
+_MOST_NAMES = 5
+
+
+def refuse_state(names: list[str]) -> NoReturn:
+    names = list(dict.fromkeys(names))
+    listed = ", ".join(names[:_MOST_NAMES]) + (" and more" if len(names) > _MOST_NAMES else "")
+    raise Error(
+        f"forward changes {listed}, which a compiled model would freeze at its first call. "
+        "Accepted are a buffer that keeps its shape, an argument, and a cache that alters no later "
+        'result. torch.compile(module, backend="pumice") takes any Python code'
+    )
+
+
+class _Tripwire:
+    """Stands in for an iterator, which could be neither compared nor put back."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __iter__(self) -> "_Tripwire":
+        return self
+
+    def __next__(self, _: Any = None) -> NoReturn:
+        refuse_state([self._name])
+
+    send = __next__
+
+
+def _is_opaque_iterator(value: Any) -> bool:
+    home = str(type(value).__module__).partition(".")[0]
+    return hasattr(type(value), "__next__") and home in ("builtins", "itertools", "torch")
+
+
+def guard_iterators(module: Any) -> None:
+    """Makes the use of an iterator a refusal. For use within `unchanged`, which undoes it."""
+    for place, contents in Snapshot(roots_of(module)).places:
+        if keys := [key for key, item in contents.items() if _is_opaque_iterator(item)]:
+            with contextlib.suppress(AttributeError):  # a tuple
+                place.write(contents | {key: _Tripwire(place.name_of(key)) for key in keys})
+
+
+def _storage_of(tensor: Any) -> int:
+    return int(tensor.untyped_storage()._cdata) if tensor.layout == torch.strided else id(tensor)
+
+
+class TracedCall:
+    """One call of `module`. It is made just before the call, within the trace."""
+
+    def __init__(self, module: Any, arguments: dict[str, Any]) -> None:
+        self._state = Snapshot(roots_of(module))
+        self._arguments = [(value, Snapshot({name: value})) for name, value in arguments.items()]
+        self._buffers = [
+            (owner, name, buffer)
+            for owner in module.modules()
+            for name, buffer in owner._buffers.items()
+            if buffer is not None
+        ]
+        weights = [*module.named_parameters(), *module.named_buffers()]
+        self._storages = [(name, weight, _storage_of(weight)) for name, weight in weights]
+        self.changes: list[str] = []
+
+    def finish(self, result: Any) -> Any:
+        """Notes the changes, and gives what the call should return."""
+        returned = Snapshot({"": result}).objects
+        for value, snapshot in self._arguments:
+            if id(value) not in returned and (names := snapshot.changes()):
+                raise Error(
+                    f"forward changes {names[0]} in its argument, which the caller of a compiled "
+                    "model would not see. Change a copy of the container, or return it"
+                )
+        for name, weight, storage in self._storages:
+            if _storage_of(weight) != storage:  # A trace does not record this.
+                refuse_state([f"self.{name}.data"])
+        result = self._write_assigned_buffers(result)
+        self.changes = self._state.changes()
+        return result
+
+    def undo(self) -> None:
+        self._state.restore()
+
+    def may_read_a_clock(self) -> bool:
+        return any(
+            isinstance(value, types.FunctionType)
+            and not _CLOCKS_AND_ENTROPY.isdisjoint(names_in(value.__code__))
+            for _, value in self._state.objects.values()
+        )
+
+    def _write_assigned_buffers(self, result: Any) -> Any:
+        """Turns `self.buffer = value` into a write to the buffer."""
+        holders = collections.Counter(_storage_of(buffer) for *_, buffer in self._buffers)
+        assigned = [
+            (owner, name, old, new)
+            for owner, name, old in self._buffers
+            if (new := owner._buffers.get(name)) is not old
+            and new is not None
+            and (new.shape, new.dtype) == (old.shape, old.dtype)
+            and holders[_storage_of(old)] == 1
+        ]
+        if not assigned:
+            return result
+        overwritten = {_storage_of(old) for _, _, old, _ in assigned}
+
+        def spared(tensor: Any) -> Any:
+            return tensor.clone() if _storage_of(tensor) in overwritten else tensor
+
+        result = tree_map_only(torch.Tensor, spared, result)
+        values = [spared(new) for *_, new in assigned]
+        for (owner, name, old, _), value in zip(assigned, values, strict=True):
+            setattr(owner, name, old.copy_(value))
+        return result
+
+
+@contextlib.contextmanager
+def watching(module: Any, positional_names: list[str]) -> Iterator[list[TracedCall]]:
+    """Gives the calls of `module`. Export hides changes once it returns, so hooks must look."""
+    calls: list[TracedCall] = []
+    depth = 0
+    buffer_hooks = torch.nn.modules.module._global_buffer_registration_hooks
+    users_hooks = set(buffer_hooks)
+
+    def before(_: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        nonlocal depth
+        depth += 1
+        if depth == 1:
+            # Export's own handling of assigned buffers misses submodules, and can mix them up.
+            for key in set(buffer_hooks) - users_hooks:
+                del buffer_hooks[key]
+            names = [*positional_names, *(f"args[{i}]" for i in range(len(args)))]
+            calls.append(TracedCall(module, dict(zip(names, args, strict=False)) | kwargs))
+
+    def after(_: Any, __: Any, result: Any) -> Any:
+        nonlocal depth
+        depth -= 1
+        if depth == 0:
+            result = calls[-1].finish(result)
+            calls[-1].undo()  # Export expects the buffers that it began with.
+        return result
+
+    with (
+        module.register_forward_pre_hook(before, prepend=True, with_kwargs=True),
+        module.register_forward_hook(after),
+    ):
+        yield calls

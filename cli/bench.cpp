@@ -74,6 +74,16 @@ void rethrow_lone_error(const Json& models) {
   if (models[0]["status"] == kBadInput) throw Error(message);
 }
 
+// Results in which nothing was measured must not take the place of any.
+void write_results(const std::string& path, const Json& results) {
+  if (path.empty()) return;
+  if (std::ranges::all_of(results["models"], perf::has_failed)) {
+    note({}, fmt::format("{} is not written, since every model failed", path));
+  } else {
+    os::write_file(path, {perf::results_json(results)});
+  }
+}
+
 void print_comparison(const Json& comparison, const Arguments& arguments) {
   fmt::print("{}",
              arguments.json ? reports::dump(comparison) + "\n" : perf::comparison_text(comparison));
@@ -97,7 +107,7 @@ Verdict hold_to_expected(const perf::Suite& suite, Json& results, const Argument
 }
 
 Verdict hold_to_other_build(const Json& other, const Json& results, const Arguments& arguments) {
-  if (!arguments.baseline.empty()) os::write_file(arguments.baseline, {perf::results_json(other)});
+  write_results(arguments.baseline, other);
   const perf::Comparison comparison =
       perf::compare(other, results, {.allows_unlike = arguments.bench.allows_unlike});
   if (!arguments.json) fmt::print("\nAgainst {}\n", arguments.against);
@@ -154,7 +164,7 @@ ExitStatus bench_command(const Arguments& arguments) {
   } else if (arguments.against.empty()) {
     fmt::print("{}", perf::results_json(results));
   }
-  if (!arguments.output.empty()) os::write_file(arguments.output, {perf::results_json(results)});
+  write_results(arguments.output, results);
   if (!arguments.history.empty()) perf::append_to_history(arguments.history, results);
   if (!arguments.against.empty())
     verdict.include(hold_to_other_build(documents[1], results, arguments));

@@ -6,8 +6,8 @@
 #include <numeric>
 #include <sstream>
 
-#include "cpu/blocks.h"
 #include "base/bytes.h"
+#include "cpu/blocks.h"
 #include "reports/table.h"
 #include "runtime/devices.h"
 #include "scores.h"

@@ -22,8 +22,9 @@ struct TensorInfo {
   std::vector<int64_t> shape;  ///< -1 where a size is dynamic
 };
 
-/// A model, compiled for the device that `Options` choose. The file stays mapped, so it must not
-/// be overwritten while the model lives. Copies of a Model share it; calls on it take turns.
+/// A model, compiled for the device that `Options` choose. It is what the file held at that time:
+/// whatever must read an overwritten file again fails. Copies of a Model share it, and calls take
+/// turns. A call that throws has changed neither its state nor its inputs.
 class Model {
  public:
   explicit Model(const std::filesystem::path& path, const Options& options = {});

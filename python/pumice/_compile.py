@@ -5,7 +5,6 @@ from typing import IO, Any
 
 from pumice import _core, _files, _saving
 from pumice._assertions import keeping_assertions
-from pumice._core import Error
 from pumice._model import Model, Option, Path, _option_texts
 
 

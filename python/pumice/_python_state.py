@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_map_only
 
 from pumice._core import Error
 from pumice._places import names_in, roots_of
+from pumice._storages import storage_of
 from pumice._unchanged import Snapshot
 
 # Code that names one of these may give something else in each call, with no state in sight.
@@ -63,10 +64,6 @@ def guard_iterators(module: Any) -> None:
                 place.write(contents | {key: _Tripwire(place.name_of(key)) for key in keys})
 
 
-def _storage_of(tensor: Any) -> int:
-    return int(tensor.untyped_storage()._cdata) if tensor.layout == torch.strided else id(tensor)
-
-
 class TracedCall:
     """One call of `module`. It is made just before the call, within the trace."""
 
@@ -80,7 +77,7 @@ class TracedCall:
             if buffer is not None
         ]
         weights = [*module.named_parameters(), *module.named_buffers()]
-        self._storages = [(name, weight, _storage_of(weight)) for name, weight in weights]
+        self._storages = [(name, weight, storage_of(weight)) for name, weight in weights]
         self.changes: list[str] = []
 
     def finish(self, result: Any) -> Any:
@@ -93,7 +90,7 @@ class TracedCall:
                     "model would not see. Change a copy of the container, or return it"
                 )
         for name, weight, storage in self._storages:
-            if _storage_of(weight) != storage:  # A trace does not record this.
+            if storage_of(weight) != storage:  # A trace does not record this.
                 refuse_state([f"self.{name}.data"])
         result = self._write_assigned_buffers(result)
         self.changes = self._state.changes()
@@ -111,21 +108,21 @@ class TracedCall:
 
     def _write_assigned_buffers(self, result: Any) -> Any:
         """Turns `self.buffer = value` into a write to the buffer."""
-        holders = collections.Counter(_storage_of(buffer) for *_, buffer in self._buffers)
+        holders = collections.Counter(storage_of(buffer) for *_, buffer in self._buffers)
         assigned = [
             (owner, name, old, new)
             for owner, name, old in self._buffers
             if (new := owner._buffers.get(name)) is not old
             and new is not None
             and (new.shape, new.dtype) == (old.shape, old.dtype)
-            and holders[_storage_of(old)] == 1
+            and holders[storage_of(old)] == 1
         ]
         if not assigned:
             return result
-        overwritten = {_storage_of(old) for _, _, old, _ in assigned}
+        overwritten = {storage_of(old) for _, _, old, _ in assigned}
 
         def spared(tensor: Any) -> Any:
-            return tensor.clone() if _storage_of(tensor) in overwritten else tensor
+            return tensor.clone() if storage_of(tensor) in overwritten else tensor
 
         result = tree_map_only(torch.Tensor, spared, result)
         values = [spared(new) for *_, new in assigned]

@@ -62,6 +62,9 @@ def save(program: Any, file: IO[bytes]) -> None:
     """Writes to `file` from where it stands. `program` is left as it was."""
     import torch
 
+    from pumice._storages import refuse_sharing_that_a_file_loses
+
+    refuse_sharing_that_a_file_loses(program)
     patient = _Patient(file)
     try:
         with _without_private_parts(program), warnings.catch_warnings():

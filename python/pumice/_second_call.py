@@ -21,6 +21,7 @@ from torch.utils import _pytree
 
 from pumice._places import PLAIN, Encoded, roots_of
 from pumice._python_state import TracedCall
+from pumice._storages import storage_of, written_by
 from pumice._unchanged import Snapshot
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -107,22 +108,6 @@ def _state_of(module: Any, node_of: Callable[[Any], Any]) -> tuple[dict[str, Any
     return state, [name for name in state if not name.startswith(modules) or "_hooks[" in name]
 
 
-def _storage_of(node: Any) -> Hashable:
-    value = node.meta.get("val")
-    is_dense = isinstance(value, torch.Tensor) and value.layout == torch.strided
-    storage: Hashable = value.untyped_storage()._cdata if is_dense else node
-    return storage
-
-
-def _written_by(node: Any) -> list[Any]:
-    if not isinstance(node.target, torch._ops.OpOverload):
-        return []
-    parameters = node.target._schema.arguments
-    given = dict(zip((p.name for p in parameters), node.args, strict=False)) | node.kwargs
-    written = [given.get(p.name) for p in parameters if p.alias_info and p.alias_info.is_write]
-    return [item for item in _pytree.tree_leaves(written) if isinstance(item, torch.fx.Node)]
-
-
 class _Expressions:
     """Numbers the values of a graph, so that equal expressions have equal numbers."""
 
@@ -134,7 +119,7 @@ class _Expressions:
     def name(self, node: Any, name: Hashable) -> None:
         """Makes it a fresh unknown."""
         self._values[node] = self._numbers.setdefault(name, len(self._numbers))
-        self.last_writes.pop(_storage_of(node), None)
+        self.last_writes.pop(storage_of(node), None)
 
     def add(self, nodes: list[Any]) -> None:
         for node in nodes:
@@ -150,11 +135,11 @@ class _Expressions:
             else:
                 form = (node.target, self.of(node.args), self.of(node.kwargs))
             number = self._values[node] = self._numbers.setdefault(form, len(self._numbers))
-            self.last_writes |= dict.fromkeys(map(_storage_of, _written_by(node)), number)
+            self.last_writes |= dict.fromkeys(map(storage_of, written_by(node)), number)
 
     def of(self, value: Any) -> Hashable:
         if isinstance(value, torch.fx.Node):
-            return self._values[value], self.last_writes.get(_storage_of(value))
+            return self._values[value], self.last_writes.get(storage_of(value))
         if isinstance(value, _SYMBOLIC):
             return str(value.node.expr.xreplace(self._sizes))
         if isinstance(value, _VALUES):
@@ -202,8 +187,8 @@ def _compare(
 
     def effects(expressions: _Expressions, call: _Call) -> Any:
         tensors = [node for node in call.inputs + weights if isinstance(node, torch.fx.Node)]
-        writes = [expressions.last_writes.get(_storage_of(node)) for node in tensors]
-        others = {expressions.last_writes.get(_storage_of(node)) for node in constants}
+        writes = [expressions.last_writes.get(storage_of(node)) for node in tensors]
+        others = {expressions.last_writes.get(storage_of(node)) for node in constants}
         return {path: expressions.of(x) for path, x in call.results.items()}, writes, others
 
     once = _Expressions(root, numbers, {})
@@ -220,7 +205,7 @@ def _compare(
     written = [
         (before, after)
         for before, after in zip(weights, first.weights, strict=False)
-        if isinstance(before, torch.fx.Node) and _storage_of(before) in once.last_writes
+        if isinstance(before, torch.fx.Node) and storage_of(before) in once.last_writes
     ]
     for before, _ in written:
         twice.name(before, ("past", before.name))

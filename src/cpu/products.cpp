@@ -8,6 +8,7 @@
 #include "base/threads.h"
 #include "cpu/kernels.h"
 #include "cpu/simd.h"
+#include "ir/deep_products.h"
 
 namespace pumice::cpu {
 namespace {
@@ -24,11 +25,27 @@ void add_scaled(const T* x, int64_t stride, T scale, T* out, int64_t count) {
   }
 }
 
+void gemm_in_runs(Matrix<const float> a, Matrix<const float> b, Matrix<float> out, int64_t rows,
+                  int64_t columns, int64_t depth) {
+  std::vector<double> totals(rows * columns);
+  const auto place_of = [&](int64_t i) {
+    return &out.data[i / columns * out.stride + i % columns];
+  };
+  for (int64_t done = 0; done < depth; done += kProductRun) {
+    simd().gemm(a, b, out, rows, columns, std::min(kProductRun, depth - done));
+    for (int64_t i = 0; i < rows * columns; ++i) totals[i] += *place_of(i);
+    if (done + kProductRun >= depth) break;
+    a.data += kProductRun;
+    b.data += kProductRun * (b.column_major ? 1 : b.stride);
+  }
+  for (int64_t i = 0; i < rows * columns; ++i) *place_of(i) = static_cast<float>(totals[i]);
+}
+
 template <typename T>
 void gemm(Matrix<const T> a, Matrix<const T> b, Matrix<T> out, int64_t rows, int64_t columns,
           int64_t depth) {
   if constexpr (std::is_same_v<T, float>) {
-    simd().gemm(a, b, out, rows, columns, depth);
+    (depth > kDeepestPlainProduct ? gemm_in_runs : simd().gemm)(a, b, out, rows, columns, depth);
   } else {
     for (int64_t row = 0; row < rows; ++row) {
       std::fill_n(out.data + row * out.stride, columns, T{});

@@ -18,6 +18,8 @@ struct Settings {
   std::set<int> quantized_ops;
   int weight_bits = 0;
   int group_size = 0;
+  /// What the dynamic sizes are in the call that this is compiled for.
+  Sizes sizes;
 
   bool quantizes(const Node& node) const;
   /// For a product.
@@ -49,6 +51,8 @@ Graph expand_products(const Graph& graph, const DeviceProfile& profile);
 /// Attention over a cache gains a last input, int32 [batch..., L, 1]: how far its mask lets a query
 /// see.
 Graph bound_attention(const Graph& graph);
+/// A product that is too deep for a plain sum becomes a sum of shorter ones.
+Graph split_deep_products(const Graph& graph, const Settings& settings);
 /// Cuts the depth of a product that has too few results to keep every core busy.
 Graph split_depth(const Graph& graph, const DeviceProfile& profile, const Settings& settings);
 /// Lays constant operands out the way that kernels read them.

@@ -114,6 +114,7 @@ Graph optimize(Graph graph, const DeviceProfile& profile, Settings settings) {
   graph = expand_convolutions(graph);
   graph = split_large_weights(graph, profile, settings);
   graph = expand_products(graph, profile);
+  graph = split_deep_products(graph, settings);
   graph = bound_attention(graph);
   graph = sink_views(graph);
   graph = split_depth(graph, profile, settings);

@@ -120,7 +120,7 @@ void prepare_history(const std::filesystem::path& path) { open_history(path); }
 void append_to_history(const std::filesystem::path& path, const Json& results) {
   Json run{{"format_version", kFormatVersion}};
   for (const char* key : kProvenance) run[key] = results[key];
-  run["models"] = results["models"];
+  run["models"] = reports::without_folders(results["models"]);
   for (Json& model : run["models"]) {
     for (const char* bulk : {"kernels", "samples_ms", "device_samples_ms", "samples_per_process"})
       model.erase(bulk);

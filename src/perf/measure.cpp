@@ -44,7 +44,7 @@ Json describe_inputs(std::span<const Array> inputs, bool are_given) {
 }
 
 // What a plan is made for.
-Json describe_examples(const std::string& model, const Options& options) {
+Json describe_examples(const Source& model, const Options& options) {
   Json described = Json::array();
   for (const std::string& method :
        options.method.empty() ? methods_in(model) : std::vector{options.method}) {
@@ -154,12 +154,13 @@ Json measure(const MeasureRequest& request) {
 
 Json count(const std::string& model, const Options& options) {
   if (options.target.empty()) reports::adapter_under_test(options, model);
-  const auto [planned, obstacles] = reports::plan_file(Source(model), options);
+  const Source source(model);
+  const auto [planned, obstacles] = reports::plan_file(source, options);
   if (!obstacles.empty()) throw Error(obstacles);
   const Json plan = Json::parse(planned.json());
   return {
       {"device", {{"name", plan["device"]}, {"architecture", plan["device"]}, {"type", "planned"}}},
-      {"inputs", describe_examples(model, options)},
+      {"inputs", describe_examples(source, options)},
       {"counters", counters_of(plan)}};
 }
 

@@ -127,7 +127,7 @@ Json trace_of(const TimedCall& call, const Breakdown& breakdown, const Json& doc
     events.push_back(
         {{"name", what}, {"ph", "M"}, {"pid", 1}, {"tid", track}, {"args", {{"name", text}}}});
   };
-  name("process_name", kHost, document["file"]);
+  name("process_name", kHost, reports::without_folders(document)["file"]);
   name("thread_name", kHost, "Host");
   if (!document["ceilings"].is_null()) name("thread_name", kDevice, document["device"]["name"]);
   for (size_t i = 0; i < call.steps.size(); ++i) {

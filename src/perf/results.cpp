@@ -117,10 +117,10 @@ Json read_results(const std::filesystem::path& path) {
 }
 
 std::string results_json(const Json& results) {
-  Json stored = results;
+  Json stored = reports::without_folders(results);
   if (!results.contains("suite") && results["models"].size() == 1) {
     stored.erase("models");
-    stored.update(results["models"][0]);
+    stored.update(reports::without_folders(results["models"][0]));
   }
   return reports::dump(stored) + "\n";
 }

@@ -1,5 +1,8 @@
 #include "reports/json.h"
 
+#include <algorithm>
+#include <filesystem>
+
 namespace pumice::reports {
 namespace {
 
@@ -27,10 +30,25 @@ std::string format_csv(const Json& records, const std::vector<std::string>& colu
   return text;
 }
 
+Json without_folders(Json document) {
+  const auto shorten = [](Json& text) {
+    const std::filesystem::path path = text.is_string() ? text.get<std::string>() : "";
+    if (path.is_absolute()) text = path.filename().string();
+  };
+  if (!document.is_structured()) return document;
+  for (const auto& [key, value] : document.items()) {
+    // A number or a text is a range of itself alone.
+    if (key == "file" || key == "suite" || key == "target" || key == "tuning")
+      std::ranges::for_each(value, shorten);
+    if (value.is_structured()) value = without_folders(std::move(value));
+  }
+  return document;
+}
+
 std::string fill_page(std::string page, std::string_view placeholder, const Json& data) {
   // With no '<' in it, no name can end the script element that holds the data.
   std::string text;
-  for (const char letter : dump(data, -1))
+  for (const char letter : dump(without_folders(data), -1))
     text += letter == '<' ? "\\u003c" : std::string(1, letter);
   return page.replace(page.find(placeholder), placeholder.size(), text);
 }

@@ -19,6 +19,9 @@ double rounded(double measured);
 /// A row for each object in `records`. Text stays text in a spreadsheet.
 std::string format_csv(const Json& records, const std::vector<std::string>& columns);
 
+/// For saving: each absolute path in `document` is cut to its last part.
+Json without_folders(Json document);
+
 /// An HTML page, with `data` in the script element that holds `placeholder`.
 std::string fill_page(std::string page, std::string_view placeholder, const Json& data);
 

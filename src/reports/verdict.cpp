@@ -46,7 +46,7 @@ const vulkan::Adapter* adapter_under_test(const Options& options, const std::str
   try {
     return choose_adapter(strict);
   } catch (const DeviceError& error) {
-    if (!model.empty()) methods_in(model);
+    if (!model.empty()) methods_in(Source(model));
     fail<DeviceError>(
         "{}. Name a device with --device, or ask for the CPU with --compute-units cpu_only",
         error.what());

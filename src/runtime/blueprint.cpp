@@ -124,6 +124,7 @@ void Blueprint::compile_as_adjusted(const Sizes& sizes) {
 
   passes::Settings settings = storage_;
   settings.float32_ops.insert(adjustments_.float32_ops.begin(), adjustments_.float32_ops.end());
+  settings.sizes = sizes;
   Graph graph = lowered_->graph;
   assign_units(graph, fallbacks_);
   graph = uses_gpu_ ? passes::optimize(std::move(graph), profile_, settings)

@@ -15,18 +15,22 @@ std::shared_ptr<const Memory> ResultPool::take(int64_t bytes) {
   // Eight sizes for each doubling, so that results of changing shapes find memory that fits.
   const auto step = static_cast<int64_t>(std::bit_floor(std::max<uint64_t>(bytes / 8, 256)));
   bytes = round_up(std::max<int64_t>(bytes, 1), step);
+  using Memories = decltype(spare_);
+  // It keeps the list's own node, so that giving it back allocates nothing and cannot fail.
+  const std::shared_ptr<Memories> lent(new Memories, [pool = shared_from_this()](Memories* list) {
+    if (vulkan::was_forked()) return;  // A thread that is gone may hold the lock.
+    const std::unique_ptr<Memories> unused(list);
+    const std::scoped_lock lock(pool->mutex_);
+    pool->spare_.splice(pool->spare_.begin(), *unused);
+    if (pool->spare_.size() > pool->most_spare_) pool->spare_.pop_back();
+  });
   const std::scoped_lock lock(mutex_);
-  auto found = std::ranges::find(spare_, bytes, &Memory::bytes);
-  if (found == spare_.end())
-    found = spare_.insert(found, std::make_unique<Memory>(*device_, bytes, Memory::Place::Device));
-  Memory* memory = found->release();
-  spare_.erase(found);
-  return {memory, [pool = shared_from_this()](Memory* unused) {
-            if (vulkan::was_forked()) return;  // A thread that is gone may hold the lock.
-            const std::scoped_lock lock(pool->mutex_);
-            pool->spare_.emplace_front(unused);
-            if (pool->spare_.size() > pool->most_spare_) pool->spare_.pop_back();
-          }};
+  if (const auto found = std::ranges::find(spare_, bytes, &Memory::bytes); found != spare_.end()) {
+    lent->splice(lent->end(), spare_, found);
+  } else {
+    lent->push_back(std::make_unique<Memory>(*device_, bytes, Memory::Place::Device));
+  }
+  return {lent, lent->front().get()};
 }
 
 void ResultPool::download(const Memory& memory, const Array& out) {

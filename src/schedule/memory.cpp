@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "ir/deep_products.h"
 #include "schedule/wide_integers.h"
 
 namespace pumice {
@@ -138,6 +139,8 @@ Dispatch make_dispatch(const Schedule& schedule, int index, const MemoryPlan& pl
     if (extent.evaluate(sizes) > kMostElements)
       fail<DoesNotFit>("it has more work than 32-bit indices reach");
   }
+  if (!kernel.depth.is_constant() && kernel.depth.evaluate(sizes) > kDeepestPlainProduct)
+    fail<DoesNotFit>("a plain sum of so many products would lose precision");
   for (const int symbol : kernel.pushed_symbols)
     dispatch.push_constants.push_back(static_cast<int32_t>(sizes.at(symbol)));
   dispatch.is_wide = needs_wide_integers(kernel, sizes);

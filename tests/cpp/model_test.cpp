@@ -4,6 +4,7 @@
 #include <fstream>
 #include <thread>
 
+#include "base/cache.h"
 #include "formats/npy.h"
 #include "formats/pt2.h"
 #include "pumice/pumice.h"
@@ -86,7 +87,7 @@ TEST(Model, AWarmCallSubmitsOnceAndRecordsAndAllocatesNothing) {
 }
 
 TEST(Model, DeviceMemoryIsWhatThePlanSays) {
-  const Session session(kDigits, kOnGpu);
+  const Session session(Source{kDigits}, kOnGpu);
   const std::string entry = fmt::format("\"peak_bytes\": {},", session.gpu()->device_bytes());
   EXPECT_NE(plan(kDigits, kOnGpu).json().find(entry), std::string::npos);
 }
@@ -195,7 +196,7 @@ TEST(DiskCache, ADamagedEntryIsAMissAndTheSizeIsBounded) {
   vulkan::trim_shader_cache(0);
   vulkan::write_cached_shader("key", {{1, 2, 3}, "driver data"});
   EXPECT_EQ(vulkan::read_cached_shader("key").value().pipeline, "driver data");
-  const auto folder = cache_directory() / "shaders";
+  const auto folder = cache_folder("shaders");
   const std::filesystem::path entry = *std::filesystem::directory_iterator(folder);
   std::fstream(entry, std::ios::in | std::ios::out).seekp(20) << 'x';
   EXPECT_FALSE(vulkan::read_cached_shader("key"));

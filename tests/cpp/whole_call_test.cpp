@@ -96,11 +96,13 @@ class Busy {
 
   Session session;
   std::vector<Array> inputs{filled({1, kWidth}, 1), cpu::dense(filled({1}, 0), DType::Int64),
-                            filled({1, kWidth}, 2), cpu::dense(filled({1, kWidth}, 3), DType::Float64)};
+                            filled({1, kWidth}, 2),
+                            cpu::dense(filled({1, kWidth}, 3), DType::Float64)};
 
   void start_over() {
     session.reset();
-    for (const Array& written : {inputs[2], inputs[3]}) std::fill_n(written.data, written.nbytes(), std::byte());
+    for (const Array& written : {inputs[2], inputs[3]})
+      std::fill_n(written.data, written.nbytes(), std::byte());
     call();
   }
 

@@ -193,6 +193,22 @@ def test_sums_of_any_dynamic_length():
         torch.testing.assert_close(tuple(model(x)), sums(x), rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_deep_products(is_dynamic):
+    def products(x):
+        few = x.view(-1, 4).T
+        return x @ x, few @ few.T, x.view(2, 1, -1) @ x.view(2, -1, 1)
+
+    x = torch.full((4_000_012,), 0.7)
+    sizes = [{0: 4 * torch.export.Dim("n", min=2)}] if is_dynamic else None
+    path = save(products, (x[:40] if is_dynamic else x,), dynamic_shapes=sizes)
+    for options in UNITS:
+        model = pumice.load(path, **options)
+        for some in (x, x[:40], x[:400_004]) if is_dynamic else (x,):
+            result = [y.double() for y in model(some)]
+            torch.testing.assert_close(result, products(some.double()), rtol=1e-4, atol=0)
+
+
 def test_short_sums_are_not_compensated():
     for length, calls in [(768, 0), (1 << 20, 2)]:
         path = save(lambda x: F.layer_norm(x, x.shape[1:]), (torch.zeros(2, length),))

@@ -3,6 +3,7 @@
 import functools
 import io
 import itertools
+import os
 import shutil
 import subprocess
 import sys
@@ -273,7 +274,7 @@ def test_a_generation_that_lost_the_cache_says_so():
 def test_a_model_is_exported_again_only_if_it_changed_or_its_file_is_damaged(tmp_path, monkeypatch):
     original, exports = loaded("gpt2").path, []
     monkeypatch.setattr(
-        _export, "export", lambda _, to, __: exports.append(shutil.copy(original, to))
+        _export, "export", lambda _, to, *__, **___: exports.append(shutil.copy(original, to))
     )
     folder = shutil.copytree(saved("gpt2")[1], tmp_path / "a módel [1]")
     first = llm.load(folder, **CPU).path
@@ -285,6 +286,18 @@ def test_a_model_is_exported_again_only_if_it_changed_or_its_file_is_damaged(tmp
     new_module("gpt2").save_pretrained(folder)
     assert llm.load(folder, **CPU).path.exists() and not first.exists()
     assert len(exports) == 3
+
+    weights = folder / "model.safetensors"
+    times = weights.stat()
+    weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+    os.utime(weights, ns=(times.st_atime_ns, times.st_mtime_ns))
+    llm.load(folder, **CPU)
+    assert len(exports) == 4
+
+    weights.touch()
+    monkeypatch.setattr(_export, "export", lambda _, to, *__, **___: (to.touch(), weights.touch()))
+    with pytest.raises(pumice.Error, match="changed while it was being read"):
+        llm.load(folder, **CPU)
 
 
 def test_what_is_not_a_whole_decoder_is_refused(tmp_path):

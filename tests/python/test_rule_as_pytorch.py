@@ -541,7 +541,9 @@ def portrait(module):
 def test_python_state_is_refused_by_name(forward, name, entry):
     module = stateful(forward)
     before = portrait(module)
-    with pytest.raises(pumice.Error, match=f"forward changes .*{name}"):
+    # To export, a function's weights are constants, and it stops at this write by itself.
+    stops_export = (forward, entry) == (data_of_a_weight, compiled_function)
+    with pytest.raises(pumice.Error, match="cannot trace" if stops_export else f"changes .*{name}"):
         entry(module, (A,))
     assert portrait(module) == before
 
@@ -550,6 +552,37 @@ def test_python_state_is_refused_by_name(forward, name, entry):
 def assert_calls_match(model, eager):
     for x in (A, B, C, -A, B):
         assert_matches(model(x.clone()), eager(x.clone()))
+
+
+VIEWS = {
+    "persistent": lambda m: m.register_buffer("view", m.total[:2]),
+    "transient": lambda m: m.register_buffer("view", m.total[:2], persistent=False),
+    "attribute": lambda m: setattr(m, "view", m.total[:2]),
+    "other dtype": lambda m: m.register_buffer("view", m.total.view(torch.int32)),
+}
+
+
+@pytest.mark.parametrize("writes", [False, True])
+@pytest.mark.parametrize("kind", VIEWS)
+def test_a_view_of_a_buffer_sees_its_writes_or_is_refused(kind, writes):
+    class Viewing(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.ones(4))
+            VIEWS[kind](self)
+
+        def forward(self, x):
+            total = self.total.add_(x) if writes else self.total + x
+            return total * 1, self.view * 1
+
+    x = torch.ones(4)
+    if writes and kind != "persistent":
+        with pytest.raises(pumice.Error, match="memory that total and view share"):
+            pumice.compile(Viewing(), (x,), **CPU)
+        return
+    model, eager = pumice.compile(Viewing(), (x,), **CPU), Viewing()
+    for _ in range(2):
+        assert_matches(model(x), eager(x))
 
 
 # The others keep their state where a second module would share it.

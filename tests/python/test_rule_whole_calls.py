@@ -201,7 +201,9 @@ def call_in_child(model, has_state):
 @pytest.mark.parametrize("has_state", [False, True])
 def test_a_fork_while_another_thread_is_in_a_call(has_state, options):
     model = pumice.load(save(Spinning(has_state), (torch.tensor(1),)), **options)
-    child = multiprocessing.get_context("fork").Process(target=call_in_child, args=(model, has_state))
+    child = multiprocessing.get_context("fork").Process(
+        target=call_in_child, args=(model, has_state)
+    )
     main = threading.get_ident()
     signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -28,7 +28,9 @@ ON_CPU = "--compute-units cpu_only"
 ON_GPU = f"--device {DEVICE['index']}"
 QUICK = "--seconds 0.01 --processes 3"
 COUNTED = "--counters-only --architecture android-baseline"
-SUITE = '[models.m]\nfile = "m.pt2"\ninputs = ["x.npy"]\nexpected.android-baseline.dispatches = 99\n'
+SUITE = (
+    '[models.m]\nfile = "m.pt2"\ninputs = ["x.npy"]\nexpected.android-baseline.dispatches = 99\n'
+)
 
 # Each way in which a command writes: its arguments, the file, and the files that it reads.
 COMMANDS = {
@@ -121,7 +123,7 @@ def test_a_command_keeps_the_mode_and_the_link_and_names_no_folder(name, here):
     Path(written).symlink_to(behind.resolve())
     behind.chmod(0o640)
     before, inode = behind.read_bytes(), behind.stat().st_ino
-    run(arguments)
+    run(re.sub(r"\b\w+\.(pt2|toml|jsonl?|npy)", lambda m: f"'{here / m[0]}'", arguments))
     assert Path(written).is_symlink() and mode_of(behind) == 0o640
     assert behind.read_bytes() != before and behind.stat().st_ino != inode
     for path, contents in contents_of(here).items():
@@ -289,7 +291,7 @@ def test_a_model_that_does_not_load_is_not_saved(tmp_path):
     path = existing(tmp_path / "model.pt2")
     with pytest.raises(pumice.Error, match=r"model\.pt2 has ops that would run on the CPU"):
         pumice.compile(
-            torch.sin,
+            lambda x: x.sin(),
             torch.ones(2),
             save=path,
             **MIXED,

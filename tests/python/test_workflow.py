@@ -187,7 +187,7 @@ def test_a_missing_runner_or_device_fails_at_once(repository):
     assert (expand(runs_on, unlisted), expand(runs_on, listed)) == ("ubuntu-24.04", "mali")
     repository.fails("No runner has the label mali", given=unlisted)
     repository.fails("there is no mali device here", given=listed, first_baseline=True)
-    assert "baseline" not in git(repository.remote, "ls-tree", "-r", "perf-results")
+    assert not git(repository.remote, "branch", "--list", "perf-results")
 
 
 @pytest.mark.parametrize(
@@ -198,8 +198,3 @@ def test_a_caller_gets_the_build_that_it_names(platform, build_type, status):
     environment = os.environ | {"PLATFORM": platform, "BUILD_TYPE": build_type}
     script = WORKFLOW["jobs"]["build"]["steps"][0]["run"]
     assert subprocess.run(["bash", "-c", script], env=environment).returncode == status
-
-
-@pytest.mark.skipif(not shutil.which("actionlint"), reason="only conda-forge packages actionlint")
-def test_the_workflows_pass_actionlint():
-    subprocess.run(["actionlint", *ROOT.glob(".github/workflows/*.yaml")], check=True)

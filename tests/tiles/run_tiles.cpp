@@ -127,8 +127,11 @@ void run(const std::vector<std::string>& words) {
     }
     fmt::print("{}\n", fmt::join(names, ","));
     const std::vector<Tensor> outputs = session.run(inputs, how);
-    for (size_t i = 0; i < outputs.size(); ++i)
-      write_npy(folder / fmt::format("output_{}_{}.npy", round, i), outputs[i]);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      os::OutputFile file(folder / fmt::format("output_{}_{}.npy", round, i));
+      write_npy(file, outputs[i]);
+      file.commit();
+    }
   }
 }
 

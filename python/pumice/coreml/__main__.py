@@ -12,6 +12,7 @@ import warnings
 from pathlib import Path
 
 import pumice
+from pumice._command import exit_status
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -38,19 +39,19 @@ def main(arguments: list[str] | None = None) -> int:
     )
     parser.add_argument("--json", action="store_true", help="print every op, as JSON")
     options = parser.parse_args(arguments)
-    try:
-        if importlib.util.find_spec("coremltools") is None:
-            raise pumice.Error("this needs coremltools: pip install 'pumice[coreml]'")
-        # Importing it warns of each converter and native library that it lacks.
-        logging.getLogger("coremltools").setLevel(logging.ERROR)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            from pumice.coreml._report import make_plan, plan_text
+    return exit_status(lambda: _report(options))
 
-        plan = make_plan(options.model_path, options.compute_units)
-    except (pumice.Error, OSError) as error:
-        print(f"pumice.coreml: error: {error}", file=sys.stderr)
-        return 2
+
+def _report(options: argparse.Namespace) -> int:
+    if importlib.util.find_spec("coremltools") is None:
+        raise pumice.Error("this needs coremltools: pip install 'pumice[coreml]'")
+    # Importing it warns of each converter and native library that it lacks.
+    logging.getLogger("coremltools").setLevel(logging.ERROR)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        from pumice.coreml._report import make_plan, plan_text
+
+    plan = make_plan(options.model_path, options.compute_units)
     print(json.dumps(plan, indent=2) if options.json else plan_text(plan, options.show_non_ane))
     return 0
 

@@ -2,13 +2,12 @@
 
 import argparse
 import logging
-import os
-import signal
 import sys
 import warnings
 from collections.abc import Sequence
 
-from pumice import DeviceError, Error, _core
+from pumice import Error, _core
+from pumice._command import exit_status, note
 from pumice._model import _option_texts
 from pumice.llm._checkpoint import DEFAULT_CONTEXT_LENGTH, DTYPES, Checkpoint, Prompt
 from pumice.llm._generation import DEFAULT_NEW_TOKENS, Generation, LanguageModel, Request
@@ -52,10 +51,6 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _note(message: object) -> None:
-    print(f"pumice: {message}", file=sys.stderr)
-
-
 def _generate(settings: argparse.Namespace) -> None:
     options = {name: getattr(settings, name) for name, _ in _core.option_names()}
     _core.check_options(_option_texts(options))
@@ -75,8 +70,8 @@ def _generate(settings: argparse.Namespace) -> None:
         print(piece, end="", flush=True)
     print(flush=True)
     if generation.stop_reason == "context_length":
-        _note(f"the cache of {model.context_length} tokens is full; --context-length raises it")
-    _note(
+        note(f"the cache of {model.context_length} tokens is full; --context-length raises it")
+    note(
         f"{len(generation.prompt_tokens)} prompt tokens in {generation.prompt_seconds:.2f} s, "
         f"then {len(generation.tokens)} new at {generation.tokens_per_second:.1f} tokens per "
         f"second, on {model.model.device}"
@@ -85,21 +80,17 @@ def _generate(settings: argparse.Namespace) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     settings = _parser().parse_args(arguments)
-    try:
+
+    def work() -> int:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _note(message)
-            _generate(settings)
-    except UnicodeError as error:
-        _note(f"error: text must be UTF-8: {error}")
-        return 2
-    except Error as error:
-        _note(f"error: {error}")
-        return 3 if isinstance(error, DeviceError) else 2
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
-    except BrokenPipeError:  # The reader has enough, as with `| head`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return 0
+            warnings.showwarning = lambda message, *_, **__: note(message)
+            try:
+                _generate(settings)
+            except UnicodeError as error:
+                raise Error(f"text must be UTF-8: {error}") from error
+        return 0
+
+    return exit_status(work, if_reader_leaves=0)  # It has enough, as with `| head`.
 
 
 if __name__ == "__main__":

@@ -2,6 +2,8 @@
 
 import functools
 import hashlib
+import importlib.metadata
+import json
 import logging
 import os
 import re
@@ -83,6 +85,7 @@ class Checkpoint:
             raise Error(f"there is no folder {model}")
 
         with failing_as(f"open the model {model}"):
+            self._revision = self._current_revision()
             self._config = self._open(transformers.AutoConfig)
             if self._config.is_encoder_decoder:
                 raise Error(f"{model} has an encoder; accepted are decoder-only language models")
@@ -134,7 +137,7 @@ class Checkpoint:
             )
         return tokens, is_chat
 
-    def export(self, path: str | os.PathLike[str]) -> None:
+    def _export(self, path: Path) -> None:
         from pumice.llm import _export
 
         with failing_as(f"read the weights of {self._name}"):
@@ -143,31 +146,36 @@ class Checkpoint:
             )
         if missing := sorted(report["missing_keys"]):  # They would be filled at random.
             raise Error(f"{self._name} lacks weights that a language model needs: {missing[0]}")
-        _export.export(model, path, self.context_length)
+        _export.export(model, path, self.context_length, is_cached=True)
 
     def cached_export(self) -> Path:
         label = re.sub(r"[^\w.-]", "_", Path(self._name).name)[:48]
         stem = f"{label}-{self._dtype}-{self.context_length}-{_digest(self._name)}"
-        folder = _core.cache_folder("llm")
-        path = folder / f"{stem}-{_digest(_FORMAT_VERSION, self._revision())}.pt2"
+        folder, revision = _core.cache_folder("llm"), self._revision
+        releases = [importlib.metadata.version(name) for name in ("torch", "transformers")]
+        path = folder / f"{stem}-{_digest(_FORMAT_VERSION, releases, revision)}.pt2"
         if not zipfile.is_zipfile(path):
             _log.info("exporting %s, once, to %s", self._name, path)
             with failing_as(f"write to {folder} (PUMICE_CACHE_DIR moves it)"):
-                folder.mkdir(parents=True, exist_ok=True)
-                self.export(path)
+                _core.prepare_cache_folder("llm")
+                self._export(path)
+                if self._current_revision() != revision:
+                    path.unlink()
+                    raise Error(f"{self._name} changed while it was being read; try again")
                 for outdated in {*folder.glob(f"{stem}-*.pt2")} - {path}:
                     outdated.unlink(missing_ok=True)
         return path
 
-    def _revision(self) -> object:
+    def _current_revision(self) -> object:
         """Something that changes whenever the weights or the configuration do."""
         if not os.path.isdir(self._name):
             # The path names the commit.
             return _transformers().utils.cached_file(self._name, "config.json")
-        files = [
-            file
-            for pattern in ("config.json", "*.safetensors", "*.bin", "*.index.json")
-            for file in sorted(Path(self._name).glob(pattern))
-            if file.is_file()
-        ]
-        return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        folder = Path(self._name)
+        patterns = ("config.json", "adapter_config.json", "*.safetensors", "*.bin", "*.index.json")
+        files = {file for pattern in patterns for file in folder.glob(pattern)}
+        for index in folder.glob("*.index.json"):
+            files |= {folder / n for n in json.loads(index.read_bytes())["weight_map"].values()}
+        facts = {file: file.stat() for file in sorted(files) if file.is_file()}
+        # Unlike the other two, the inode and its change time cannot be set back.
+        return [(f, s.st_size, s.st_mtime_ns, s.st_ino, s.st_ctime_ns) for f, s in facts.items()]

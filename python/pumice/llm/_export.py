@@ -5,13 +5,13 @@ import inspect
 import io
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from transformers.cache_utils import StaticLayer, StaticSlidingWindowLayer
 
+from pumice import _files, _saving
 from pumice._core import Error
 from pumice.llm._errors import failing_as
 from pumice.llm._self_check import SelfCheck
@@ -116,20 +116,14 @@ def _trace(model: Any, context_length: int, padding_mask: bool) -> Any:
     return program
 
 
-def export(model: Any, path: str | os.PathLike[str], context_length: int) -> None:
+def export(
+    model: Any, path: str | os.PathLike[str], context_length: int, is_cached: bool = False
+) -> None:
     with failing_as(f"export {type(model).__name__}"):
         try:
             program = _trace(model, context_length, padding_mask=False)
         except RuntimeError:
             # Given no such mask, some models make one whose size depends on the position.
             program = _trace(model, context_length, padding_mask=True)
-
-    # Whoever has the old file mapped keeps it, and nobody sees half of the new one.
-    partial = Path(path).with_suffix(f".{os.getpid()}.partial")
-    try:
-        with failing_as(f"write {path}"):
-            with partial.open("wb") as file:
-                torch.export.save(program, file)
-            partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        with _files.writing(path, is_cached) as file:
+            _saving.save(program, file)

@@ -7,12 +7,12 @@ import itertools
 import math
 import os
 import shlex
-import signal
 import sys
 import time
 from collections.abc import Sequence
 
-from pumice import DeviceError, Error
+from pumice import Error
+from pumice._command import exit_status, note
 from pumice.sweep._forms import RUNS_PER_BLOCK
 from pumice.sweep._outcome import Outcome
 from pumice.sweep._summary import describe_failure, summarize
@@ -68,10 +68,6 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _note(message: object) -> None:
-    print(f"pumice: {message}", file=sys.stderr, flush=True)
-
-
 class _Sweep:
     def __init__(self, flags: argparse.Namespace) -> None:
         self.flags = flags
@@ -85,7 +81,7 @@ class _Sweep:
 
     def on_open(self, device: str) -> None:
         if not self.device:
-            _note(f"running on {device}")
+            note(f"running on {device}")
             self.device, self.start = device, time.monotonic()
 
     def run(self) -> None:
@@ -103,30 +99,26 @@ class _Sweep:
                 print(describe_failure(outcome, command), flush=True)
             if self.seconds > shown_at + _PROGRESS_SECONDS:
                 shown_at, total = self.seconds, len(seeds) * RUNS_PER_BLOCK
-                _note(
-                    f"{len(self.outcomes)} of {total} runs in {shown_at:.0f} s, {failures} failed"
-                )
+                note(f"{len(self.outcomes)} of {total} runs in {shown_at:.0f} s, {failures} failed")
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    sweep = _Sweep(_parser().parse_args(arguments))
+def _judge(sweep: _Sweep) -> int:
     if importlib.util.find_spec("torch") is None:
-        _note("error: the sweep needs PyTorch: pip install 'pumice[sweep]'")
-        return 2
+        raise Error("the sweep needs PyTorch: pip install 'pumice[sweep]'")
     try:
         sweep.run()
-    except Error as error:
-        _note(f"error: {error}")
-        return 3 if isinstance(error, DeviceError) else 2
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
     finally:
         if sweep.outcomes:
             print(summarize(sweep.outcomes, sweep.device, sweep.seconds), flush=True)
     if not sweep.outcomes:
-        _note("error: no block was started, so nothing was judged. Give more --seconds")
+        note("error: no block was started, so nothing was judged. Give more --seconds")
         return 1
     return int(any(outcome.failure for outcome in sweep.outcomes))
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    sweep = _Sweep(_parser().parse_args(arguments))
+    return exit_status(lambda: _judge(sweep))
 
 
 if __name__ == "__main__":

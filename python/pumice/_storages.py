@@ -1,0 +1,52 @@
+"""Which tensors of a traced graph share memory, and which are written to."""
+
+import collections
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from pumice._core import Error
+
+
+def storage_of(value: Any) -> Hashable:
+    """Equal for tensors, or nodes, that share memory."""
+    tensor = value.meta.get("val") if isinstance(value, torch.fx.Node) else value
+    is_dense = isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided
+    return int(tensor.untyped_storage()._cdata) if is_dense else ("apart", id(value))
+
+
+def written_by(node: Any) -> list[Any]:
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return []
+    parameters = node.target._schema.arguments
+    given = dict(zip((p.name for p in parameters), node.args, strict=False)) | node.kwargs
+    written = [given.get(p.name) for p in parameters if p.alias_info and p.alias_info.is_write]
+    return [item for item in tree_leaves(written) if isinstance(item, torch.fx.Node)]
+
+
+def refuse_sharing_that_a_file_loses(program: Any) -> None:
+    """A file keeps weights and constants apart, and has one dtype for each block of memory."""
+    signature = program.graph_signature
+    graphs = [m.graph for m in program.graph_module.modules() if hasattr(m, "graph")]
+    written = {storage_of(x) for graph in graphs for n in graph.nodes for x in written_by(n)}
+    tensors = program.constants | program.state_dict
+    sharing: dict[Hashable, dict[Any, str]] = collections.defaultdict(dict)
+    states = set()
+    nodes = program.graph.find_nodes(op="placeholder")
+    for spec, node in zip(signature.input_specs, nodes, strict=True):
+        tensor = tensors.get(spec.target)
+        is_replaced = spec.target in signature.buffers_to_mutate.values()
+        if isinstance(tensor, torch.Tensor) and (node.users or is_replaced):
+            kind = spec.target in program.state_dict, tensor.dtype
+            sharing[storage_of(tensor)].setdefault(kind, spec.target)
+            if is_replaced or storage_of(node) in written:
+                states.add(storage_of(tensor))
+    for storage, names in sharing.items():
+        if storage in states and len(names) > 1:
+            raise Error(
+                f"forward writes to memory that {' and '.join(names.values())} share, which a saved "
+                "program would keep apart. Take the view inside forward, or make both persistent "
+                "buffers of one dtype"
+            )

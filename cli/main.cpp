@@ -99,7 +99,11 @@ class Parser {
       read_.push_back(tuning_path(arguments_.options));
     }
     require_apart(read_, arguments_.written);
-    for (const std::string& path : replaced_) os::require_writable(path);
+    for (const std::filesystem::path path : replaced_) {
+      // Its folder may be one that this command is about to make.
+      if (arguments_.shaders.empty() || std::filesystem::exists(path.parent_path() / "."))
+        os::require_writable(path);
+    }
   }
 
   void add_profile() {
@@ -134,7 +138,7 @@ class Parser {
                     "Append the results, for `pumice history`");
     perf::BenchRequest& request = arguments_.bench;
     app.add_option("--requested-models", request.models, "all (default), a,b or a JSON array");
-    app.add_option("--architecture", request.architectures,
+    app.add_option("--architecture,--architectures", request.architectures,
                    "all, a,b or a JSON array. Default: the device's. With --counters-only, a "
                    "built-in target needs no device");
     app.add_flag("--require-device", request.requires_device,

@@ -12,8 +12,7 @@ ExitStatus tune_command(const Arguments& arguments) {
   using Clock = std::chrono::steady_clock;
   reports::adapter_under_test(arguments.options, arguments.model);
   const std::filesystem::path path = tuning_path(arguments.options);
-  prepare_tuning(arguments.options);
-  Session session(Source(arguments.model), arguments.options);
+  Session session(Source(arguments.model), prepare_tuning(arguments.options));
   const std::vector<Array> inputs = read_or_invent_inputs(arguments, session.blueprint());
 
   const bool is_terminal = os::is_terminal(stderr);

@@ -65,6 +65,7 @@ struct Output {
 void define_files(nb::module_& module) {
   module.def("cache_folder", cache_folder);
   module.def("prepare_cache_folder", prepare_cache_folder);
+  module.def("is_pipe_or_device", os::is_pipe_or_device);
 
   nb::class_<Source>(module, "Source")
       .def_static("at", [](const Path& path) { return Source(path); })

@@ -45,7 +45,7 @@ def export(module: Any, args: Any, kwargs: dict[str, Any], dynamic_shapes: Any) 
             "defaults": {
                 name: parameter.default
                 for name, parameter in parameters.items()
-                if _is_constant(parameter.default) and _is_constant(given.get(name))
+                if _may_record(parameter.default, given.get(name))
             },
             "keyword_order": others if keeps_order else [],
             "keeps_key_order": keeps_order,
@@ -83,6 +83,12 @@ def _as_examples(args: Any, kwargs: dict[str, Any]) -> Arguments:
 
 def _is_constant(value: Any) -> bool:
     return value is None or type(value) in (bool, int, float, str)
+
+
+def _may_record(default: Any, given: Any) -> bool:
+    """A text may be a path or a secret, so it is saved only if the example has it anyway."""
+    is_plain = _is_constant(default) and _is_constant(given)
+    return is_plain and (type(default) is not str or default == given)
 
 
 def _parameters_of(function: Any) -> dict[str, inspect.Parameter]:

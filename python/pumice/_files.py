@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from typing import IO
@@ -21,10 +22,16 @@ def _reported(name: object) -> Iterator[None]:
 @contextlib.contextmanager
 def writing(path: str | os.PathLike[str], is_cached: bool = False) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` if the block ends well, and else leaves no trace."""
-    output = _core.OutputFile(path, is_cached)
-    with contextlib.closing(output):
-        with _reported(path), open(output.descriptor(), "w+b", closefd=False) as file:
-            yield file
+    with contextlib.closing(_core.OutputFile(path, is_cached)) as output, _reported(path):
+        if _core.is_pipe_or_device(path):
+            with scratch() as file:
+                yield file
+                file.seek(0)
+                with open(output.descriptor(), "wb", closefd=False) as stream:
+                    shutil.copyfileobj(file, stream)
+        else:
+            with open(output.descriptor(), "w+b", closefd=False) as file:
+                yield file
         output.commit()
 
 

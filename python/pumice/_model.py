@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from pumice import _arrays, _core, _modes
 from pumice._core import Error
 from pumice._nesting import CallingConvention
+from pumice._option_files import OptionFiles
 from pumice._plan import Plan
 from pumice._warn import warn
 
@@ -174,6 +175,7 @@ class Model:
         self._name = source.name().name
         # Or else a pickle's contents. A worker that failed while unpickling would hang its pool.
         self._held: _Loaded | dict[str, Any] = _Loaded(source, self._options)
+        self._files = OptionFiles.named_by(self._options)
 
     @property
     def _loaded(self) -> _Loaded:
@@ -188,7 +190,7 @@ class Model:
     def _load(self, with_state: bool) -> None:
         with _loading:
             if self._needs_loading():
-                loaded = _load_again(self._held, self._options, with_state)
+                loaded = _load_again(self._held, self._files.restored(self._options), with_state)
                 if self._needs_loading():
                     self._held = loaded
 
@@ -235,7 +237,8 @@ class Model:
         return {
             "format_version": _PICKLE_VERSION,
             "name": self._name,
-            "options": self._options,
+            "options": self._files.without_folders(self._options),
+            "option_files": self._files.contents,
             "file": model,
             "weights_files": {path.name: contents for path, contents in others},
             "states": self._held.session.states(),
@@ -245,7 +248,9 @@ class Model:
         if saved["format_version"] > _PICKLE_VERSION:
             raise Error("this model was pickled by a later release of Pumice")
         self._name, self._options = os.path.basename(saved["name"]), saved["options"]
-        self._held = {"weights_files": {}, **saved, "name": self._name}  # Format 1 has none.
+        # Format 1 holds no file but the model's.
+        self._held = {"weights_files": {}, "option_files": {}, **saved, "name": self._name}
+        self._files = OptionFiles(self._held["option_files"])
 
 
 def load(path: ModelFile, **options: Option) -> Model:

@@ -1,18 +1,26 @@
 """Finds every place in which a model can keep Python state.
 
-The search follows attributes, containers, closures and the globals that code names. It does not
-enter the workings of Python, NumPy or PyTorch.
+The search follows containers, closures, and the attributes and globals that code names. It does not
+enter the workings of Python, NumPy or PyTorch. What no code names, such as a trainer's dataset, may
+be huge or in use by another thread, so it is left alone.
 """
 
+import abc
+import argparse
+import array
 import collections
 import contextlib
+import contextvars
 import functools
 import pickle
 import random
+import string
 import sys
+import threading
 import types
+import typing
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +30,16 @@ Contents = dict[Any, Any]
 PLAIN = (type(None), bool, int, float, complex, str, bytes)
 _LIBRARIES = {*sys.stdlib_module_names, "numpy", "pumice", "sympy", "torch"} - {"__main__"}
 _RECORDS = ("argparse", "collections", "functools", "torch.distributions", "torch.nn", "types")
-_CALLED_BY_SYNTAX = ("forward", "__call__", "__enter__", "__exit__", "__getitem__", "__setitem__")
+_NAMESPACES = (torch.nn.Module, types.SimpleNamespace, argparse.Namespace, threading.local)
+_CALLED_BY_SYNTAX = {
+    "forward", "__call__", "__enter__", "__exit__", "__getattr__", "__getitem__", "__iadd__",
+    "__iter__", "__next__", "__setitem__",
+}  # fmt: skip
+_OF_EVERY_MODULE = set(vars(torch.nn.Module()))
+_SHARED_GENERATORS = [
+    ("Python's random generator", random.seed.__self__),  # type: ignore[attr-defined]
+    ("NumPy's random generator", np.random.mtrand._rand),
+]
 _MODULE_TABLES = ("_modules", "_parameters", "_buffers")
 
 
@@ -32,6 +49,38 @@ class Place(NamedTuple):
     name_of: Callable[[Any], str]
     read: Callable[[], Contents]
     write: Callable[[Contents], Any]
+    guarded: Callable[[], Contents] = dict
+    """The values that are followed only if some code names their key."""
+
+
+class _Names:
+    """The words in the code and the texts that the search has met. With `is_all`, every word."""
+
+    def __init__(self, is_all: bool) -> None:
+        self._is_all = is_all
+        self._words = set(_CALLED_BY_SYNTAX)
+        self._waiting: dict[str, list[tuple[str, Any]]] = collections.defaultdict(list)
+
+    def __contains__(self, key: Any) -> bool:
+        return self._is_all or not self._words.isdisjoint(_spellings(key))
+
+    def put_off(self, key: Any, found: tuple[str, Any]) -> None:
+        for word in _spellings(key):
+            self._waiting[word].append(found)
+
+    def add(self, words: list[str]) -> list[tuple[str, Any]]:
+        """Gives what has waited for them."""
+        self._words.update(words)
+        return [found for word in words for found in self._waiting.pop(word, [])]
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _spellings(key: Any) -> list[str]:
+    """The words from which code could make a name, as f"cache_{i}" and f"{kind}_cache" do."""
+    key = str(key)
+    cuts = [i for i, letter in enumerate(key[1:-1], 1) if "_" == letter != key[i - 1]]
+    parts = [part for i in cuts for part in (key[: i + 1], key[i:]) if part.strip("_")]
+    return [key, key.rstrip(string.digits), *parts]
 
 
 class Encoded(NamedTuple):
@@ -112,7 +161,6 @@ def _slots(owner: Any, keys: list[str], name_of: Callable[[Any], str]) -> Place:
 
 
 def _encoded(name: str, get: Callable[[], Any], put: Callable[[Any], Any]) -> Place:
-
     return Place(
         lambda _: name,
         lambda: {None: Encoded(pickle.dumps(get()))},
@@ -126,9 +174,11 @@ def names_in(code: types.CodeType) -> list[str]:
     return [*code.co_names, *texts, *(name for item in inner for name in names_in(item))]
 
 
-def _globals(scope: dict[str, Any], keys: list[str], name: str) -> Place:
+def _entries(scope: dict[str, Any], keys: Callable[[], Iterable[str]], name: str) -> Place:
+    """Part of a table, whose other entries are never touched."""
+
     def read() -> Contents:
-        return {key: scope[key] for key in keys if key in scope}
+        return {key: scope[key] for key in keys() if key in scope}
 
     def write(contents: Contents) -> None:
         for key in read().keys() - contents.keys():
@@ -150,11 +200,11 @@ def _function_places(function: Any) -> Iterator[Place]:
     yield _slots(function, ["__defaults__", "__kwdefaults__"], _attributes(code.co_name))
     yield _table(vars(function), _attributes(code.co_name))
     keys = list(dict.fromkeys(names_in(code)))
-    yield _globals(function.__globals__, keys, "")
+    yield _entries(function.__globals__, keys.copy, "")
     for key in keys:  # as in `settings.STEP += 1`
-        module = function.__globals__.get(key)
+        module = function.__globals__.get(key, sys.modules.get(key))
         if isinstance(module, types.ModuleType) and not _is_library(module.__name__):
-            yield _globals(vars(module), keys, key)
+            yield _entries(vars(module), keys.copy, key)
 
 
 def _class_place(kind: type) -> Place:
@@ -162,21 +212,35 @@ def _class_place(kind: type) -> Place:
         # Python itself adds some, such as `__annotations__` and `__slotnames__`, when asked.
         return {k: v for k, v in vars(kind).items() if not k.startswith("__") or _is_method(v)}
 
-    return _fields(kind, _attributes(kind.__name__), read)
+    return _fields(kind, _attributes(kind.__name__), read)._replace(guarded=read)
 
 
-def _object_places(value: Any, name: str) -> Iterator[Place]:
+def _attribute_place(value: Any, table: dict[str, Any], name: str, names: _Names) -> Place:
+    whole = _table(table, _attributes(name))
+    bases = {base for base in type(value).__mro__ if _is_library(base.__module__)}
+    if bases - {object, abc.ABC, typing.Generic, *_NAMESPACES}:
+        return whole  # A library's code uses them, and that is not read.
+    if isinstance(value, torch.nn.Module):
+        return whole._replace(
+            guarded=lambda: {k: v for k, v in table.copy().items() if k not in _OF_EVERY_MODULE}
+        )
+    named = _entries(table, lambda: [key for key in list(table) if key in names], name)
+    return named._replace(guarded=table.copy)
+
+
+def _object_places(value: Any, name: str, names: _Names) -> Iterator[Place]:
     kind = type(value)
     if isinstance(value, torch.Tensor):
         if kind in (torch.Tensor, torch.nn.Parameter):
             yield _table(vars(value), _attributes(name))
         return
     home = str(kind.__module__)
-    is_record = home.startswith(_RECORDS) or isinstance(value, torch.nn.Module)
-    if _is_library(home) and not is_record:
+    if _is_library(home) and not (home.startswith(_RECORDS) or isinstance(value, _NAMESPACES)):
         return
+    # Only its own lookup gives this thread's part of a `threading.local`.
+    base: Any = threading.local if isinstance(value, threading.local) else object
     with contextlib.suppress(AttributeError):
-        yield _table(object.__getattribute__(value, "__dict__"), _attributes(name))
+        yield _attribute_place(value, base.__getattribute__(value, "__dict__"), name, names)
     own_classes = [base for base in kind.__mro__ if not _is_library(base.__module__)]
     if keys := [
         key
@@ -187,27 +251,62 @@ def _object_places(value: Any, name: str) -> Iterator[Place]:
         yield _slots(value, keys, _attributes(name))
 
 
-def _places_of(value: Any, name: str) -> Iterator[Place]:
+def _generator_place(value: Any, name: str) -> Place:
+    if isinstance(value, random.Random):
+        place = _encoded(name, value.getstate, value.setstate)
+    elif isinstance(value, np.random.RandomState):
+        place = _encoded(name, lambda: value.get_state(legacy=False), value.set_state)
+    else:
+        bits = value.bit_generator
+        place = _encoded(name, lambda: bits.state, functools.partial(setattr, bits, "state"))
+    # Winding back a generator that all threads share would make them draw the same numbers again.
+    is_shared = any(value is shared for _, shared in _SHARED_GENERATORS)
+    return place._replace(write=lambda _: None) if is_shared else place
+
+
+def _array_place(value: Any, name: str) -> Place:
+    def write(contents: Contents) -> None:
+        value[...] = np.frombuffer(contents[None].text, value.dtype).reshape(value.shape)
+
+    def write_objects(contents: Contents) -> None:
+        for index, item in contents.items():
+            value[index] = item
+
+    if value.dtype.hasobject:
+        return Place(lambda _: name, lambda: dict(np.ndenumerate(value)), write_objects)
+    return Place(lambda _: name, lambda: {None: Encoded(value.tobytes())}, write)
+
+
+def _context_place(variable: contextvars.ContextVar[Any], name: str) -> Place:
+    def read() -> Contents:
+        try:
+            return {None: variable.get()}
+        except LookupError:
+            return {None: None}
+
+    return Place(lambda _: name, read, lambda contents: variable.set(contents[None]))
+
+
+def _places_of(value: Any, name: str, names: _Names) -> Iterator[Place]:
     if isinstance(value, types.FunctionType):
         yield from _function_places(value)
     elif isinstance(value, type):
         yield from [] if _is_library(value.__module__) else [_class_place(value)]
-    elif isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
-        yield _encoded(name, value.getstate, value.setstate)
-    elif isinstance(value, np.random.RandomState):
-        yield _encoded(name, lambda: value.get_state(legacy=False), value.set_state)
-    elif isinstance(value, np.random.Generator):
-        bits = value.bit_generator
-        yield _encoded(name, lambda: bits.state, functools.partial(setattr, bits, "state"))
+    elif isinstance(value, random.Random | np.random.RandomState | np.random.Generator):
+        yield from [] if isinstance(value, random.SystemRandom) else [_generator_place(value, name)]
     elif isinstance(value, np.ndarray):
-        if value.flags.writeable and not value.dtype.hasobject and not isinstance(value, np.memmap):
-            yield _encoded(name, value.copy, functools.partial(np.copyto, value))
+        if value.flags.writeable and not isinstance(value, np.memmap):
+            yield _array_place(value, name)
+    elif isinstance(value, array.array):
+        yield _encoded(name, lambda: value, functools.partial(value.__setitem__, slice(None)))
+    elif isinstance(value, contextvars.ContextVar):
+        yield _context_place(value, name)
     elif not isinstance(value, types.ModuleType):
         if isinstance(value, dict):
             yield _table(value, _subscripts(name))
         elif isinstance(value, list | tuple | set | bytearray | collections.deque):
             yield _sequence(value, name)
-        yield from _object_places(value, name)
+        yield from _object_places(value, name, names)
 
 
 def _parts_of(value: Any, name: str) -> list[tuple[str, Any]]:
@@ -220,48 +319,60 @@ def _parts_of(value: Any, name: str) -> list[tuple[str, Any]]:
         return [(name, value.__func__)]
     if isinstance(value, property):
         return [(name, value.fget), (name, value.fset)]
-    return [
-        (name, kind) for kind in (value.__bases__ if isinstance(value, type) else [type(value)])
-    ]
+    kinds = value.__bases__ if isinstance(value, type) else [type(value)]
+    return [(name, kind) for kind in kinds if not _is_library(kind.__module__)]
 
 
 def _is_method(value: Any) -> bool:
     return isinstance(value, types.FunctionType | property | staticmethod | classmethod)
 
 
-def roots_of(module: Any) -> dict[str, Any]:
-    """Where to search for the state of a module or a function."""
-    generators = {
-        "Python's random generator": random.seed.__self__,  # type: ignore[attr-defined]
-        "NumPy's random generator": np.random.mtrand._rand,
-    }
-    return {"self": module, **generators}
+def _may_hold_state(item: Any) -> bool:
+    if type(item) is tuple:
+        return any(map(_may_hold_state, item))
+    return type(item) not in _NOT_FOLLOWED
 
 
-def search(roots: Mapping[str, Any]) -> Iterator[tuple[str, Any, list[tuple[Place, Contents]]]]:
-    """Each object that `roots` lead to, with a name for it, its places and their contents."""
+def _follow(value: Any, places: list[Place], names: _Names) -> list[tuple[str, Any]]:
+    """What `value` and its places lead to, and what has waited for a word among them."""
+    found = []
+    if isinstance(value, types.FunctionType) and not _is_library_code(value):
+        found += names.add(names_in(value.__code__))
+    if isinstance(value, str):  # as in `getattr(self, self.chosen)`
+        found += names.add([value])
+    if value is random or value is np.random:
+        found += names.add(["random"])
+    for place in places:
+        guarded = place.guarded()
+        for key, item in (place.read() | guarded).items():
+            if not (_may_hold_state(item) or (type(item) is str and item.isidentifier())):
+                continue
+            if key in guarded and key not in names:
+                names.put_off(key, (place.name_of(key), item))
+            else:
+                found.append((place.name_of(key), item))
+    return found
+
+
+def search(roots: Mapping[str, Any]) -> list[tuple[str, Any, list[Place]]]:
+    """Each object that `roots` lead to, with a name for it, and its places.
+
+    Among mere data, such as a call's arguments, no code is at hand, so every attribute counts.
+    """
+    names = _Names(is_all=not any(isinstance(root, torch.nn.Module) for root in roots.values()))
+    for generator in _SHARED_GENERATORS:
+        names.put_off("random", generator)
     pending = collections.deque(roots.items())
     seen = {id(value): value for _, value in pending}
-    # A method waits until some code names it. Following them all would reach whole libraries.
-    named = set(_CALLED_BY_SYNTAX)
-    waiting: dict[str, list[tuple[str, Any]]] = collections.defaultdict(list)
+    objects = []
     while pending:
         name, value = pending.popleft()
-        places = [(place, place.read()) for place in _places_of(value, name)]
-        yield name, value, places
-        found = _parts_of(value, name)
-        if isinstance(value, types.FunctionType) and not _is_library_code(value):
-            for key in names_in(value.__code__):
-                named.add(key)
-                found += waiting.pop(key, [])
-        for place, contents in places:
-            for key, item in contents.items():
-                if type(item) not in _NOT_FOLLOWED and id(item) not in seen:
-                    waits = isinstance(value, type) and _is_method(item) and key not in named
-                    (waiting[key] if waits else found).append((place.name_of(key), item))
-        for name_of_item, item in found:
+        places = list(_places_of(value, name, names))
+        objects.append((name, value, places))
+        for name_of_item, item in _parts_of(value, name) + _follow(value, places, names):
             if id(item) not in seen:
                 seen[id(item)] = item
                 # What a module holds is named after it, even if a hook or a global holds it too.
                 is_own = isinstance(value, torch.nn.Module) or isinstance(item, torch.nn.Module)
                 (pending.appendleft if is_own else pending.append)((name_of_item, item))
+    return objects

@@ -6,6 +6,8 @@ later one would notice.
 
 import collections
 import contextlib
+import queue
+import threading
 import types
 from collections.abc import Iterator
 from typing import Any, NoReturn
@@ -14,7 +16,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from pumice._core import Error
-from pumice._places import names_in, roots_of
+from pumice._places import names_in
 from pumice._storages import storage_of
 from pumice._unchanged import Snapshot
 
@@ -37,38 +39,62 @@ def refuse_state(names: list[str]) -> NoReturn:
 
 
 class _Tripwire:
-    """Stands in for an iterator, which could be neither compared nor put back."""
+    """Stands in for an iterator or a queue, which could be neither compared nor put back.
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    Other threads go through it to the real one.
+    """
+
+    def __init__(self, name: str, real: Any) -> None:
+        self._name, self._real, self._thread = name, real, threading.get_ident()
+
+    def _passed(self) -> Any:
+        if threading.get_ident() == self._thread:
+            refuse_state([self._name])
+        return self._real
 
     def __iter__(self) -> "_Tripwire":
         return self
 
-    def __next__(self, _: Any = None) -> NoReturn:
-        refuse_state([self._name])
+    def __next__(self) -> Any:
+        return next(self._passed())
 
-    send = __next__
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._passed()(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        is_probe = name.startswith("_")  # Export looks at every attribute of a module.
+        return getattr(self._real if is_probe else self._passed(), name)
 
 
-def _is_opaque_iterator(value: Any) -> bool:
+def _is_opaque(value: Any) -> bool:
+    if isinstance(value, types.MethodType | types.BuiltinMethodType | types.MethodWrapperType):
+        return _is_opaque(value.__self__)
     home = str(type(value).__module__).partition(".")[0]
-    return hasattr(type(value), "__next__") and home in ("builtins", "itertools", "torch")
+    is_iterator = hasattr(type(value), "__next__") and home in ("builtins", "itertools", "torch")
+    return is_iterator or isinstance(value, queue.Queue | queue.SimpleQueue)
+
+
+def _with_tripwires(value: Any, name: str) -> Any:
+    if type(value) is tuple:
+        items = tuple(_with_tripwires(item, name) for item in value)
+        return value if all(a is b for a, b in zip(items, value, strict=True)) else items
+    return _Tripwire(name, value) if _is_opaque(value) else value
 
 
 def guard_iterators(module: Any) -> None:
     """Makes the use of an iterator a refusal. For use within `unchanged`, which undoes it."""
-    for place, contents in Snapshot(roots_of(module)).places:
-        if keys := [key for key, item in contents.items() if _is_opaque_iterator(item)]:
-            with contextlib.suppress(AttributeError):  # a tuple
-                place.write(contents | {key: _Tripwire(place.name_of(key)) for key in keys})
+    for place, contents in Snapshot({"self": module}).places:
+        wired = {key: _with_tripwires(item, place.name_of(key)) for key, item in contents.items()}
+        if any(wired[key] is not item for key, item in contents.items()):
+            with contextlib.suppress(AttributeError):  # A tuple is replaced where it is held.
+                place.write(wired)
 
 
 class TracedCall:
     """One call of `module`. It is made just before the call, within the trace."""
 
     def __init__(self, module: Any, arguments: dict[str, Any]) -> None:
-        self._state = Snapshot(roots_of(module))
+        self._state = Snapshot({"self": module})
         self._arguments = [(value, Snapshot({name: value})) for name, value in arguments.items()]
         self._buffers = [
             (owner, name, buffer)
@@ -76,6 +102,7 @@ class TracedCall:
             for name, buffer in owner._buffers.items()
             if buffer is not None
         ]
+        self._versions = {id(buffer): buffer._version for *_, buffer in self._buffers}
         weights = [*module.named_parameters(), *module.named_buffers()]
         self._storages = [(name, weight, storage_of(weight)) for name, weight in weights]
         self.changes: list[str] = []
@@ -109,6 +136,12 @@ class TracedCall:
     def _write_assigned_buffers(self, result: Any) -> Any:
         """Turns `self.buffer = value` into a write to the buffer."""
         holders = collections.Counter(storage_of(buffer) for *_, buffer in self._buffers)
+        # What is assigned one of these goes on to see its writes, which a copy would not.
+        written = {
+            storage_of(buffer)
+            for owner, name, buffer in self._buffers
+            if owner._buffers.get(name) is buffer and buffer._version != self._versions[id(buffer)]
+        }
         assigned = [
             (owner, name, old, new)
             for owner, name, old in self._buffers
@@ -116,6 +149,7 @@ class TracedCall:
             and new is not None
             and (new.shape, new.dtype) == (old.shape, old.dtype)
             and holders[storage_of(old)] == 1
+            and storage_of(new) not in written
         ]
         if not assigned:
             return result

@@ -19,7 +19,7 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils import _pytree
 
-from pumice._places import PLAIN, Encoded, roots_of
+from pumice._places import PLAIN, Encoded
 from pumice._python_state import TracedCall
 from pumice._storages import storage_of, written_by
 from pumice._unchanged import Snapshot
@@ -91,7 +91,7 @@ class _TwoCalls(torch.nn.Module):  # type: ignore[misc]
 
 
 def _state_of(module: Any, node_of: Callable[[Any], Any]) -> tuple[dict[str, Any], list[str]]:
-    snapshot = Snapshot(roots_of(module))
+    snapshot = Snapshot({"self": module})
 
     def described(item: Any) -> Any:
         if isinstance(item, (*_VALUES, *_SYMBOLIC, torch.Tensor)):
@@ -106,6 +106,16 @@ def _state_of(module: Any, node_of: Callable[[Any], Any]) -> tuple[dict[str, Any
             state.setdefault(place.name_of(key), []).append(described(item))
     modules = tuple(f"{n}." for n, v in snapshot.objects.values() if isinstance(v, torch.nn.Module))
     return state, [name for name in state if not name.startswith(modules) or "_hooks[" in name]
+
+
+def _gives_its_operand(node: Any) -> bool:
+    """As `weight.float()` may. The trace then knows that very tensor by the new node."""
+    if not node.args or not isinstance(node.args[0], torch.fx.Node) or written_by(node):
+        return False
+    if storage_of(node) != storage_of(node.args[0]):
+        return False
+    tensors = node.meta["val"], node.args[0].meta["val"]
+    return len({str((x.dtype, x.shape, x.stride(), x.storage_offset())) for x in tensors}) == 1
 
 
 class _Expressions:
@@ -126,6 +136,9 @@ class _Expressions:
             if node in self._values:
                 continue
             value = node.meta.get("val")
+            if _gives_its_operand(node):
+                self._values[node] = self._values[node.args[0]]
+                continue
             if isinstance(value, _SYMBOLIC) and not free_unbacked_symbols(value):
                 form = self.of(value)
             elif node.op == "get_attr":

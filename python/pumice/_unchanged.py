@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from pumice._places import PLAIN, Contents, Encoded, roots_of, search
+from pumice._places import PLAIN, Contents, Encoded, search
 
 _MEMOIZED = type(functools.cache(len))
 _ABSENT = object()
@@ -31,10 +31,10 @@ class Snapshot:
     """The Python state that `roots` lead to, which is all but the elements of tensors."""
 
     def __init__(self, roots: Mapping[str, Any]) -> None:
-        found = list(search(roots))
+        found = search(roots)
         self.objects = {id(value): (name, value) for name, value, _ in found}
         self.opened = {id(value) for _, value, places in found if places}
-        self.places = [pair for _, _, places in found for pair in places]
+        self.places = [(place, place.read()) for _, _, places in found for place in places]
         self._memos = [(f, f.cache_info()) for _, f, _ in found if isinstance(f, _MEMOIZED)]
 
     def changes(self) -> list[str]:
@@ -106,12 +106,12 @@ class Tensors:
 
 @contextlib.contextmanager
 def unchanged(module: Any) -> Iterator[Tensors]:
-    """On leaving, puts back all that `module`, or a function, can reach.
+    """On leaving, puts back all that the code of `module` can reach, or all within other data.
 
-    That is attributes, training flags, hooks, containers, buffers, closures, globals, and the
-    random generators of Python and NumPy. Only a write into a parameter's own memory stays.
+    That is attributes, training flags, hooks, containers, buffers, closures and globals. A write
+    into a parameter's own memory stays, and so does a draw from a generator that threads share.
     """
-    snapshot = Snapshot(roots_of(module))
+    snapshot = Snapshot({"self": module})
     tensors = Tensors(snapshot)
     try:
         yield tensors

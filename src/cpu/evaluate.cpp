@@ -16,8 +16,9 @@ struct Overloaded : Cases... {
 
 class Evaluation {
  public:
-  Evaluation(const Graph& graph, const Sizes& sizes, Values& known, const BodyRunner& run_body)
-      : graph_(graph), sizes_(sizes), known_(known), run_body_(run_body) {}
+  Evaluation(const Graph& graph, const Sizes& sizes, Values& known, const BodyRunner& run_body,
+             SlicedWeights* sliced = nullptr)
+      : graph_(graph), sizes_(sizes), known_(known), run_body_(run_body), sliced_(sliced) {}
 
   void run(std::span<const NodeId> targets, const NodeRunner& run_node) {
     find_needed(targets);
@@ -59,11 +60,25 @@ class Evaluation {
     } else if (node.is<prim::View>() && stored_.contains(node.inputs[0])) {
       const Extents shape = pumice::evaluate(node.type.shape, sizes_);
       if (element_count(shape) == 0) return false;
-      if (auto part =
-              view_in_place(*node.as<prim::View>(), stored_.at(node.inputs[0]), shape, sizes_))
+      auto part = view_in_place(*node.as<prim::View>(), stored_.at(node.inputs[0]), shape, sizes_);
+      if (part && part->bytes.size() <= 2 * part->size() * size_of(part->dtype)) {
         stored_[id] = std::move(*part);
+      } else if (part && sliced_) {
+        hold(value_of(node.inputs[0]));
+      }
     }
     return stored_.contains(id);
+  }
+
+  void hold(const Array& weight) {
+    constexpr size_t kMostBytes = 256 << 20;
+    std::erase_if(*sliced_, [&](const Array& held) { return held.owner == weight.owner; });
+    size_t bytes = 0;
+    sliced_->erase(
+        std::ranges::find_if(
+            *sliced_, [&](const Array& held) { return (bytes += held.nbytes()) > kMostBytes; }),
+        sliced_->end());
+    sliced_->push_front(weight);
   }
 
   const Array& value_of(NodeId id) {
@@ -208,6 +223,7 @@ class Evaluation {
   Sizes sizes_;
   Values& known_;
   const BodyRunner& run_body_;
+  SlicedWeights* sliced_;
   std::map<const Graph*, std::vector<Array>> loops_;
   std::map<NodeId, Need> needed_;
   std::map<NodeId, StoredArray> stored_;
@@ -220,9 +236,9 @@ void evaluate(const Graph& graph, std::span<const NodeId> targets, const Sizes& 
   Evaluation(graph, sizes, known, run_body).run(targets, run_node);
 }
 
-Array evaluate_constant(const Graph& graph, NodeId id) {
+Array evaluate_constant(const Graph& graph, NodeId id, SlicedWeights* sliced) {
   Values known;
-  evaluate(graph, {&id, 1}, {}, known);
+  Evaluation(graph, {}, known, {}, sliced).run({&id, 1}, {});
   return known.at(id);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <span>
 #include <unordered_map>
@@ -29,7 +30,11 @@ using NodeRunner = std::function<void(NodeId, const std::function<void()>& compu
 void evaluate(const Graph& graph, std::span<const NodeId> targets, const Sizes& sizes,
               Values& known, const BodyRunner& run_body = {}, const NodeRunner& run_node = {});
 
+/// The latest weights that were read for a few scattered elements. While they are held, the next
+/// slice of one is not read from the file again.
+using SlicedWeights = std::deque<Array>;
+
 /// The value of a node that is known at load.
-Array evaluate_constant(const Graph& graph, NodeId id);
+Array evaluate_constant(const Graph& graph, NodeId id, SlicedWeights* sliced = nullptr);
 
 }  // namespace pumice::cpu

@@ -6,9 +6,19 @@
 namespace pumice::perf {
 namespace {
 
+// A plan for the device at hand may have been stored with that device's name as its architecture.
+bool is_named_after_device(const Json& model, const Json& other) {
+  return other.contains("device") && model["architecture"] == other["device"].value("name", Json());
+}
+
 const Json* find_model(const Json& results, const Json& like) {
   for (const Json& model : results["models"]) {
     if (model["name"] == like["name"] && model["architecture"] == like["architecture"])
+      return &model;
+  }
+  for (const Json& model : results["models"]) {
+    if (model["name"] == like["name"] &&
+        (is_named_after_device(model, like) || is_named_after_device(like, model)))
       return &model;
   }
   return nullptr;

@@ -1,6 +1,7 @@
 #include "perf/expected.h"
 
 #include "base/fail.h"
+#include "perf/architectures.h"
 #include "perf/setup.h"
 
 namespace pumice::perf {
@@ -23,7 +24,9 @@ Values expected_of(const Benchmark& benchmark, const Json& model) {
 std::vector<std::string> departures_of(const Benchmark& benchmark, const Json& model) {
   const auto setup = [&](const OptionTexts& options) {
     Setup found = setup_of(options);
-    if (!is_timed(model)) found.try_emplace("target", model["architecture"].get<std::string>());
+    if (is_timed(model) || model["architecture"] == kCpuArchitecture) return found;
+    found.try_emplace("target", model["architecture"].get<std::string>());
+    found["compute_units"] = units_of_plan(options);
     return found;
   };
   return differences(setup(benchmark.own_options), setup(benchmark.options));
@@ -79,7 +82,9 @@ void ask_for_expected_device(const Suite& suite, const BenchRequest& request, co
     const Benchmark& benchmark = *find_benchmark(suite, model);
     if (has_failed(model) || names_its_device(benchmark.options, request)) continue;
     if (benchmark.expected.contains(model["architecture"])) return;
-    for (const auto& [architecture, values] : benchmark.expected) wanted.insert(architecture);
+    for (const auto& [architecture, values] : benchmark.expected) {
+      if (!is_only_a_profile(architecture)) wanted.insert(architecture);
+    }
     used = model["architecture"];
   }
   if (wanted.empty()) return;

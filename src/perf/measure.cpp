@@ -1,6 +1,7 @@
 #include "perf/measure.h"
 
 #include "cpu/blocks.h"
+#include "perf/architectures.h"
 #include "perf/breakdown.h"
 #include "perf/identity.h"
 #include "reports/effects.h"
@@ -153,13 +154,15 @@ Json measure(const MeasureRequest& request) {
 }
 
 Json count(const std::string& model, const Options& options) {
-  if (options.target.empty()) reports::adapter_under_test(options, model);
+  const vulkan::Adapter* adapter =
+      options.target.empty() ? reports::adapter_under_test(options, model) : nullptr;
   const Source source(model);
   const auto [planned, obstacles] = reports::plan_file(source, options);
   if (!obstacles.empty()) throw Error(obstacles);
   const Json plan = Json::parse(planned.json());
+  const Json architecture = adapter ? Json(architecture_of(adapter->profile)) : plan["device"];
   return {
-      {"device", {{"name", plan["device"]}, {"architecture", plan["device"]}, {"type", "planned"}}},
+      {"device", {{"name", plan["device"]}, {"architecture", architecture}, {"type", "planned"}}},
       {"inputs", describe_examples(source, options)},
       {"counters", counters_of(plan)}};
 }

@@ -1,5 +1,6 @@
 #include "perf/setup.h"
 
+#include "perf/architectures.h"
 #include "runtime/option_names.h"
 
 namespace pumice::perf {
@@ -22,8 +23,8 @@ std::string text_of_option(const std::string& name, Texts values) {
   return defaults.contains(name) && defaults.at(name) == text ? "" : text;
 }
 
-Setup options_of(const Json& model) {
-  return setup_of(model.value("options", Json::object()).get<OptionTexts>());
+OptionTexts texts_of(const Json& model) {
+  return model.value("options", Json::object()).get<OptionTexts>();
 }
 
 // Unlike an option, one of these that is absent is unknown.
@@ -38,6 +39,8 @@ Setup circumstances_of(const Json& run, const Json& model) {
   for (const char* name : {"build.version", "build.commit", "build.compiler"}) setup.erase(name);
   if (model.contains("file"))
     setup["file.type"] = std::filesystem::path(model.value("file", "")).extension().string();
+  if (!is_timed(model) && model["architecture"] != kCpuArchitecture)
+    setup["compute_units"] = units_of_plan(texts_of(model));
   if (model.contains("batch")) setup["batch"] = model["batch"].dump();
   return setup;
 }
@@ -64,8 +67,13 @@ Setup setup_of(const OptionTexts& options) {
   return setup;
 }
 
+std::string units_of_plan(const OptionTexts& options) {
+  const auto units = options.find("compute_units");
+  return units != options.end() && units->second == Texts{"cpu_only"} ? "cpu_only" : "all";
+}
+
 Setup setup_of(const Json& run, const Json& model) {
-  Setup setup = options_of(model);
+  Setup setup = setup_of(texts_of(model));
   setup.merge(circumstances_of(run, model));
   return setup;
 }
@@ -91,8 +99,8 @@ std::vector<std::string> differences(const Json& earlier_run, const Json& before
   Setup later = circumstances_of(later_run, after);
   std::erase_if(earlier, [&](const auto& entry) { return !later.contains(entry.first); });
   std::erase_if(later, [&](const auto& entry) { return !earlier.contains(entry.first); });
-  earlier.merge(options_of(before));
-  later.merge(options_of(after));
+  earlier.merge(setup_of(texts_of(before)));
+  later.merge(setup_of(texts_of(after)));
   if (before.contains("inputs") && after.contains("inputs")) {
     earlier["the input"] = describe_inputs(before["inputs"]);
     later["the input"] = describe_inputs(after["inputs"]);

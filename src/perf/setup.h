@@ -9,6 +9,8 @@ using Setup = std::map<std::string, std::string>;
 
 /// The options that bear on the work, leaving out any that has its default value.
 Setup setup_of(const OptionTexts& options);
+/// A plan names no device that it ran on, so only this tells whether it was for the CPU.
+std::string units_of_plan(const OptionTexts& options);
 /// Those of a measured model, with its batch, its type of file and the kind of build of its `run`.
 Setup setup_of(const Json& run, const Json& model);
 

@@ -95,6 +95,7 @@ Difference floating_difference(const Pairs& pairs) {
       squared_norm += b * b;
     } else {
       unequal += !are_same(a, b);
+      found.nan_elements += std::isnan(a) && std::isnan(b);
     }
   });
   const double norm = std::max(std::sqrt(squared_norm), kSmallestNorm);

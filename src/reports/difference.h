@@ -17,9 +17,10 @@ struct Difference {
   /// are. Empty if nothing is.
   std::string fault;
   bool is_exact_type = false;
-  /// How many elements were compared, and how many of those are finite on both sides.
+  /// How many elements were compared, and how many of those are finite, or NaN, on both sides.
   int64_t elements = 0;
   int64_t finite_elements = 0;
+  int64_t nan_elements = 0;
 
   bool within(double tolerance) const {
     return fault.empty() && error <= (is_exact_type ? 0 : tolerance);

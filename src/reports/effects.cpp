@@ -153,13 +153,13 @@ std::vector<Examiner::Finding> Examiner::compare(const Effects& ours, const Effe
       const std::string size = fmt::format("the error is {:.2g}, and {:g} is allowed", found.error,
                                            found.is_exact_type ? 0 : tolerance_);
       question.reject(fmt::format("does not match {}: {}", whose, fault.empty() ? size : fault));
-    } else if (found.elements > 0 && found.finite_elements == 0) {
+    } else if (found.nan_elements > 0 && found.finite_elements == 0) {
       fault = "no value is finite on either side";
       question.reject(fmt::format("cannot be judged: {}. Give inputs that suit the model", fault));
     } else {
       question.approve();
     }
-    has_compared_values_ |= found.elements > 0 || !question.is_good();
+    has_compared_values_ |= found.finite_elements > 0 || !question.is_good();
     worst_error_ = std::max(worst_error_, found.error);
     findings.push_back({found.error, fault, question.is_good()});
   }
@@ -169,7 +169,8 @@ std::vector<Examiner::Finding> Examiner::compare(const Effects& ours, const Effe
 Verdict Examiner::verdict() const {
   Verdict verdict = verdict_;
   if (!has_compared_values_)
-    verdict.ask("the call").reject("gave no values to compare. Give inputs that suit the model");
+    verdict.ask("the call")
+        .reject("gave no finite values to compare. Give inputs that suit the model");
   return verdict;
 }
 

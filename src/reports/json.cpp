@@ -2,9 +2,21 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <regex>
 
 namespace pumice::reports {
 namespace {
+
+// The folder of its own file is known, even if that has spaces.
+std::string error_without_folders(const Json& model) {
+  auto error = model["error"].get<std::string>();
+  const std::string folder =
+      (std::filesystem::path(model.value("file", "")).parent_path() / "").string();
+  for (size_t at = 0;
+       folder.size() > 1 && folder[0] == '/' && (at = error.find(folder)) != std::string::npos;)
+    error.erase(at, folder.size());
+  return std::regex_replace(error, std::regex(R"((^|\s)/\S{1,1000}/)"), "$1");
+}
 
 std::string csv_cell(const Json& value) {
   if (!value.is_string()) return value.is_null() ? "" : value.dump();
@@ -36,6 +48,8 @@ Json without_folders(Json document) {
     if (path.is_absolute()) text = path.filename().string();
   };
   if (!document.is_structured()) return document;
+  if (document.contains("error") && document["error"].is_string())
+    document["error"] = error_without_folders(document);
   for (const auto& [key, value] : document.items()) {
     // A number or a text is a range of itself alone.
     if (key == "file" || key == "suite" || key == "target" || key == "tuning")

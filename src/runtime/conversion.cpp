@@ -33,7 +33,7 @@ std::pair<T, T> finite_extremes(const Array& array) {
   return {least, most};
 }
 
-// Beyond the range, or so far below it that nothing is left of the largest element either.
+// Beyond the range, or so far below the narrow one of float16 that nothing is left of any element.
 std::optional<Number> value_that_is_lost(const Array& given, DType dtype) {
   if (!is_floating(dtype)) {
     const auto [least, most] = finite_extremes<int64_t>(given);
@@ -42,13 +42,12 @@ std::optional<Number> value_that_is_lost(const Array& given, DType dtype) {
     }
     return std::nullopt;
   }
-  constexpr double kMostRounding = 1e-2;
   const auto [least, most] = finite_extremes<double>(given);
   const double largest = most < -least ? least : most;
   const Array narrow = cpu::dense(cpu::filled(DType::Float64, {}, largest), dtype);
   const double rounded = *cpu::dense(narrow, DType::Float64).as<double>();
-  if (std::abs(rounded - largest) <= kMostRounding * std::abs(largest)) return std::nullopt;
-  return largest;
+  const bool vanishes = dtype == DType::Float16 && rounded == 0 && largest != 0;
+  return std::isinf(rounded) || vanishes ? std::optional(largest) : std::nullopt;
 }
 
 bool refers_to(const Argument& argument, const std::set<std::string>& names) {
@@ -58,16 +57,36 @@ bool refers_to(const Argument& argument, const std::set<std::string>& names) {
          std::ranges::any_of(*items, [&](const Argument& item) { return refers_to(item, names); });
 }
 
-// Whether it, or something of its dtype that is made from it, stands in square brackets.
+bool has_subscripts(const SourceOp& op) {
+  return op.arguments.size() > 1 &&
+         (op.target == "aten.index.Tensor" || op.target.starts_with("aten.index_put"));
+}
+
+// Whether a branch or a loop's body of `op` has square brackets, around whichever operand.
+bool nests_subscripts(const SourceProgram& program, const SourceOp& op) {
+  return std::ranges::any_of(op.arguments, [&](const NamedArgument& given) {
+    const auto* body = given.argument.as<std::shared_ptr<const SourceGraph>>();
+    return body && std::ranges::any_of((*body)->ops, [&](int position) {
+             const SourceOp& inner = program.ops[position];
+             return has_subscripts(inner) || nests_subscripts(program, inner);
+           });
+  });
+}
+
+bool sets_dtype(const SourceOp& op) {
+  return std::ranges::any_of(op.arguments, [](const NamedArgument& given) {
+    return given.argument.as<DType>() != nullptr;
+  });
+}
+
+// Whether it, or something that is made from it and takes its dtype, may stand in square brackets.
 bool is_subscript(const SourceProgram& program, const UserInput& input) {
   std::set<std::string> names{input.name};
   for (const int position : program.graph.ops) {
     const SourceOp& op = program.ops[position];
     const auto uses = [&](const NamedArgument& given) { return refers_to(given.argument, names); };
-    if (std::ranges::none_of(op.arguments, uses)) continue;
-    const bool subscripts =
-        op.target == "aten.index.Tensor" || op.target.starts_with("aten.index_put");
-    if (subscripts && op.arguments.size() > 1 && uses(op.arguments[1])) return true;
+    if (std::ranges::none_of(op.arguments, uses) || sets_dtype(op)) continue;
+    if ((has_subscripts(op) && uses(op.arguments[1])) || nests_subscripts(program, op)) return true;
     for (const std::string& name : op.outputs) {
       const auto traced = program.graph.tensors.find(name);
       if (traced != program.graph.tensors.end() && traced->second.dtype == input.type.dtype)

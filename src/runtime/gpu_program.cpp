@@ -124,9 +124,10 @@ void GpuProgram::upload_weights() const {
   const Graph& graph = compilation_->graph;
   const passes::Settings& storage = blueprint_.storage();
   std::vector<NodeId> too_large;
+  cpu::SlicedWeights sliced;
   arenas_.upload(buffers_in(Arena::Weights), [&](BufferId id, std::byte* out) {
     const NodeId node = schedule_.buffers[id].node;
-    const Array value = cpu::evaluate_constant(graph, node);
+    const Array value = cpu::evaluate_constant(graph, node, &sliced);
     const bool holds_lines = storage.half_precision && storage.weight_bits != 0 &&
                              value.dtype == DType::BFloat16 && value.rank() == 3 &&
                              value.shape[2] == 2;

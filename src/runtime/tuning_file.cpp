@@ -25,6 +25,8 @@ struct Damaged : Error {
   using Error::Error;
 };
 
+constexpr const char* kNoTuning = "/dev/null";
+
 nlohmann::json read_document(const std::filesystem::path& path) {
   try {
     nlohmann::json document = nlohmann::json::parse(read_file(path).text());
@@ -66,6 +68,7 @@ std::filesystem::path tuning_path(const Options& options) {
 
 TunedTiles read_tuning(const Options& options, const DeviceProfile& profile) {
   std::error_code ignored;
+  if (options.tuning == kNoTuning) return {};
   if (options.tuning.empty() && !std::filesystem::exists(tuning_path(options), ignored)) return {};
   try {
     return read_document(tuning_path(options)).at("devices").value(key_of(profile), TunedTiles());
@@ -76,13 +79,15 @@ TunedTiles read_tuning(const Options& options, const DeviceProfile& profile) {
   }
 }
 
-void prepare_tuning(const Options& options) {
+Options prepare_tuning(Options options) {
   std::ignore = document_to_add_to(options);
   const std::filesystem::path path = tuning_path(options);
   if (options.tuning.empty()) os::create_private_folder(path.parent_path());
   std::error_code reported_next;
   std::filesystem::create_directories(path.parent_path(), reported_next);
   os::require_writable(path);
+  if (!std::filesystem::exists(path)) options.tuning = kNoTuning;
+  return options;
 }
 
 void save_tuning(const Options& options, const DeviceProfile& profile, const TunedTiles& tiles) {

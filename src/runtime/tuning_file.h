@@ -20,8 +20,9 @@ std::filesystem::path tuning_path(const Options& options);
 /// the cache folder need not be.
 TunedTiles read_tuning(const Options& options, const DeviceProfile& profile);
 
-/// Makes the file's folder, and fails now if `save_tuning` would.
-void prepare_tuning(const Options& options);
+/// Makes the file's folder, and fails now if `save_tuning` would. Gives the options to load with,
+/// since the file need not exist yet.
+Options prepare_tuning(Options options);
 /// Adds to the file, and keeps all else that is in it.
 void save_tuning(const Options& options, const DeviceProfile& profile, const TunedTiles& tiles);
 

@@ -184,7 +184,7 @@ def test_another_models_weights_are_not_taken_by_mistake(tmp_path):
     weights = (FILES / "external/_default_external_constant.ptd").read_bytes()
     (tmp_path / "first.ptd").write_bytes(weights[:-600] + bytes(600))
     (tmp_path / "second.ptd").write_bytes(weights)
-    with pytest.raises(pumice.Error, match=r"first.ptd and second.ptd have different .* model.ptd"):
+    with pytest.raises(pumice.Error, match=r"first.ptd has, but that may be another .* model.ptd"):
         pumice.load(path, **CPU)
     (tmp_path / "second.ptd").rename(tmp_path / "model.ptd")
     replay(pumice.load(path, **CPU), "convnet")

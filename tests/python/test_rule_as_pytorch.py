@@ -1,14 +1,18 @@
 """We do what PyTorch would, or refuse: each habit, at each entry point, against eager PyTorch."""
 
+import contextvars
 import copy
 import functools
 import itertools
 import multiprocessing
 import pickle
+import queue
 import random
+import threading
 import time
 import types
 import warnings
+from array import array as typed_array
 
 import numpy as np
 import pytest
@@ -329,6 +333,12 @@ def stateful(forward):
     inner.tensor, inner.scalar, inner.array = torch.zeros(2), torch.tensor(0.0), np.zeros(1)
     inner.options, inner.counter = types.SimpleNamespace(rate=1.0), itertools.count()
     inner.generator, inner.weight = np.random.default_rng(0), nn.Parameter(A.clone())
+    inner.local, inner.variable = threading.local(), contextvars.ContextVar("n", default=0)
+    inner.packed, inner.objects = typed_array("i", [0]), np.zeros(1, object)
+    inner.nested, inner.next = ((1, itertools.count()),), itertools.count().__next__
+    inner.queue, inner.cache_0, inner.chosen, inner.indirect = queue.Queue(), [0], "indirect", [0]
+    for item in range(9):
+        inner.queue.put(item)
     inner.register_buffer("absent", None)
     inner.register_buffer("total", torch.zeros(2))
     inner.register_buffer("other", torch.ones(2))
@@ -441,6 +451,30 @@ def data_of_a_weight(self, x):
     return self.weight * 1
 
 
+def of_a_thread(self, x):
+    self.local.calls = getattr(self.local, "calls", 0) + 1
+    return x * self.local.calls
+
+
+def of_a_context(self, x):
+    self.variable.set(self.variable.get() + 1)
+    return x * self.variable.get()
+
+
+def first_item_of(find):
+    def forward(self, x):
+        find(self)[0] += 1
+        return x * find(self)[0]
+
+    return forward
+
+
+def alias_of_a_written_buffer(self, x):
+    self.total.add_(x)
+    y, self.other = self.other + 1, self.total
+    return y
+
+
 def training_flag(self, x):
     y = x * self.training
     self.eval()
@@ -515,6 +549,16 @@ STATE = [
     (closure(), "steps"),
     (data_of_a_weight, "inner.weight"),
     (training_flag, "inner.training"),
+    (of_a_thread, "inner.local.calls"),
+    (of_a_context, "inner.variable"),
+    (first_item_of(lambda self: self.packed), "inner.packed"),
+    (first_item_of(lambda self: self.objects), "inner.objects"),
+    (first_item_of(lambda self: getattr(self, f"cache_{self.number}")), "inner.cache_0"),
+    (first_item_of(lambda self: getattr(self, self.chosen)), "inner.indirect"),
+    (alias_of_a_written_buffer, "inner.other"),
+    (lambda self, x: x * self.queue.get(), "inner.queue"),
+    (lambda self, x: x * next(self.nested[0][1]), "inner.nested"),
+    (lambda self, x: x * self.next(), "inner.next"),
     (lambda self, x: x * next(self.counter), "inner.counter"),
     (lambda self, x: x * random.random(), "Python's random generator"),
     (lambda self, x: x * np.random.rand(), "NumPy's random generator"),
@@ -525,6 +569,7 @@ STATE = [
 HARMLESS = [
     anchors, cache_by_key, stash, cache_beside_a_buffer, assigned_buffers, written_tensor, seeded,
     cache_in_a_buffer, lambda self, x: x + ramp(2),
+    lambda self, x: anchors(self, x) * self.weight.float() * self.last.to(x.device).type_as(x),
 ]  # fmt: skip
 
 
@@ -532,7 +577,8 @@ def portrait(module):
     """All that a user could see of it, with the identity of each attribute."""
     parts = [[(key, id(value), value) for key, value in vars(m).items()] for m in module.modules()]
     inner = module.inner
-    shared = STEPS, SETTINGS.steps, inner.shared, random.getstate(), np.random.get_state()
+    shared = STEPS, SETTINGS.steps, inner.shared, inner.variable.get(), inner.queue.qsize()
+    shared += vars(inner.local), inner.nested[0][1]
     return repr([parts, shared, inner.generator.bit_generator.state])
 
 
@@ -680,6 +726,63 @@ def test_a_failed_export_leaves_the_module_as_it_was():
 def test_a_module_with_no_python_state_is_traced_once(monkeypatch):
     monkeypatch.delattr("pumice._export.compare_calls")
     assert_calls_match(compiled_module(stateful(assigned_buffers), A), stateful(assigned_buffers))
+
+
+def test_what_other_threads_do_meanwhile_is_neither_blamed_nor_undone():
+    server = types.SimpleNamespace(requests=[], served=0, scale=2)
+    module = module_of(lambda self, x: x * self.server.scale, server=server)
+    done = threading.Event()
+
+    def serve():
+        while not done.wait(0.0005):
+            server.requests.append(random.getrandbits(64))
+            server.served += 1
+            drawn.append(server.requests[-1])
+
+    drawn, thread = [], threading.Thread(target=serve)
+    thread.start()
+    try:
+        for _ in range(5):
+            assert_matches(compiled_module(module, (A,))(A), A * 2)
+    finally:
+        done.set()
+        thread.join()
+    assert server.requests == drawn and len(set(drawn)) == server.served > 5
+
+
+# Dtypes
+
+CONVERSIONS = [
+    # The function, its example, another argument, and why that is refused.
+    (lambda x: x * 2, torch.ones(2).half(), torch.tensor([1e5, 1]), "cannot hold"),
+    (lambda x: x * 2, torch.ones(2).half(), torch.tensor([1e-9, 0]), "cannot hold"),
+    (lambda x: x * 2, torch.ones(2).half(), torch.tensor([1e-6, 0]), None),
+    (lambda x: x * 2, torch.ones(2).half(), torch.tensor([torch.inf, 1]), None),
+    (lambda x: x * 2, torch.ones(2), torch.tensor([1e39, 1], dtype=torch.float64), "cannot hold"),
+    (lambda x: x * 2, torch.ones(2), torch.tensor([1e-50, 0], dtype=torch.float64), None),
+    (lambda x: x * 2, torch.ones(2).int(), torch.tensor([2**31, 1]), "cannot hold"),
+    (lambda i: A[i], torch.tensor([1, 0]), torch.tensor([True, False]), "must be int64"),
+    (lambda m: A.masked_fill(m, 0), torch.ones(2).bool(), torch.tensor([1, 0]), "must be bool"),
+    (lambda i: A[i], torch.tensor([1, 0]), torch.tensor([1, 0]).byte(), "for a mask"),
+    (lambda i: A[i.long()], torch.tensor([1, 0]), torch.tensor([1, 0]).byte(), None),
+    (
+        lambda i: torch.cond(i.sum() > 0, lambda i: A[i], lambda i: -A[i], (i,)),
+        torch.tensor([1, 0]),
+        torch.tensor([1, 0]).byte(),
+        "for a mask",
+    ),
+]
+
+
+@pytest.mark.filterwarnings("ignore:.*is converted")
+@pytest.mark.parametrize(("function", "example", "given", "refusal"), CONVERSIONS)
+def test_a_conversion_keeps_the_meaning_or_is_refused(function, example, given, refusal):
+    model = pumice.compile(function, (example,), **CPU)
+    if refusal:
+        with pytest.raises(pumice.Error, match=refusal):
+            model(given)
+    else:
+        assert_matches(model(given), function(given.to(example.dtype)))
 
 
 def test_a_program_is_left_as_it_was():

@@ -1,6 +1,7 @@
 """pumice.llm does what transformers would, or refuses. A message's text stays text."""
 
 import copy
+import datetime
 import functools
 import json
 import shutil
@@ -124,10 +125,10 @@ def test_ordinary_messages_are_tokenized_as_the_template_does(place, kind):
 
 def test_ordinary_added_tokens_beside_a_typed_control_token_are_kept():
     tokenizer, encode = chat("bytes")
-    text = "<b>é ⠁\n== <|end|>"
+    text = "<b>é ⠁\n== \\u2802 \\u2803 <|end|>"
     before, after = (tokenizer.encode(part) for part in ("<s><|user|>\n", " <|end|> "))
     typed = new_tokenizer("bytes", controls=False).encode(text).ids
-    assert encode([user(text)])[:-2] == before + typed + after
+    assert encode([user(text, sent=datetime.date(2020, 1, 1))])[:-2] == before + typed + after
 
 
 def test_text_that_cannot_be_kept_as_text_is_refused():

@@ -26,6 +26,8 @@ WORDS = {
     "THRICE": "--seconds 0 --processes 3",
     "PLAN": "--counters-only --architecture mali",
 }
+PREFIXES = {"NVIDIA": "nvidia-", "AMD": "amd-", "Intel": "intel-"}
+ARCHITECTURE = PREFIXES.get(DEVICE["vendor"], "") + DEVICE["architecture"]
 NO_DRIVER = {"VK_DRIVER_FILES": "none", "VK_ICD_FILENAMES": "none"}
 
 
@@ -89,6 +91,7 @@ MODELS = {
     "nan": lambda: lambda x: (x + 1, (-1 - x.abs()).sqrt()),
     "some_nan": lambda: lambda x: x.sqrt(),
     "infinite": lambda: lambda x: (x.abs() + 200).exp(),
+    "masks": lambda: lambda x: (x + 1, torch.full_like(x, -torch.inf)),
     "nothing": lambda: lambda x: x[x.sin() > 2],
 }
 
@@ -99,6 +102,7 @@ SUITES = {
     "empty": "",
     "timed": DIGITS + "models.a.expected.mali = { device_ms = 1e9, dispatches = 99 }\n",
     "counted": DIGITS + "models.a.expected.mali.dispatches = 99\n",
+    "here": DIGITS + f"models.a.expected.{ARCHITECTURE}.dispatches = 1\n",
     "broken": DIGITS + 'models.a.expected.mali.dispatches = 99\nmodels.b.file = "none.pt2"\n',
     "base_timed": DIGITS + "models.a.expected.android-baseline.median_ms = 1e9\n",
     "elsewhere": 'architectures = ["android-baseline", "our-board"]\n' + DIGITS,
@@ -148,6 +152,8 @@ RESULTS = {
     "once": results(model(processes=[1.0])),
     "planned": results(without(model(device={**model()["device"], "type": "planned"}), *TIMES)),
 }
+(PLANNED,) = RESULTS["planned"]["models"]
+RESULTS["planned_by_name"] = results({**PLANNED, "architecture": PLANNED["device"]["name"]})
 
 # Stand-ins for another build. Each edits the answer of every process after its first.
 BUILDS = {
@@ -202,8 +208,9 @@ ROWS = [
             ("writes.pt2 --precision fp16", 1, "the written input x does not match"),
             ("poisons.pt2", 1, "the state b_kept cannot be judged"),
             ("nan.pt2", 1, "output_1 cannot be judged"),
-            ("infinite.pt2", 1, "no value is finite"),
-            ("nothing.pt2", 1, "no values to compare"),
+            ("infinite.pt2", 1, "no finite values to compare"),
+            ("masks.pt2", 0, ""),
+            ("nothing.pt2", 1, "no finite values to compare"),
             *[
                 (f"{name}.pt2 --precision fp16 --fp32-paths .", 0, "")
                 for name in ("late", "writes")
@@ -222,6 +229,10 @@ ROWS = [
     ("bench plain.toml --architecture ,", 2, "names nothing"),
     ("bench counted.toml PLAN --weights int4", 1, "weights is int4, not the default"),
     ("bench counted.toml PLAN --weights int4 --allow-unlike", 0, "weights is int4"),
+    ("bench counted.toml PLAN CPU", 1, "compute_units is cpu_only"),
+    ("bench counted.toml PLAN CPU --accept", 1, "cannot be accepted"),
+    ("bench here.toml --counters-only GPU", 1, "regressed"),
+    ("bench base_timed.toml ONCE GPU", 0, "Timed on"),
     ("bench counted.toml PLAN --weights model", 0, "Passed"),
     ("bench counted.toml PLAN --weights int4 --accept", 1, "cannot be accepted"),
     ("bench broken.toml PLAN --accept", 1, "is unchanged"),
@@ -262,6 +273,7 @@ ROWS = [
                 0,
                 "not requested",
             ),
+            ("digits.pt2 PLAN", "digits.pt2 PLAN CPU", 2, "compute_units is cpu_only"),
             ("digits.pt2 PLAN", "digits.pt2 PLAN --precision fp16", 2, "precision is fp16"),
             ("two.pt2 PLAN", "narrow/two.pt2 PLAN", 2, "float32[8, 2], not float32[8, 16]"),
             ("two.pt2 CPU THRICE", "narrow/two.pt2 CPU THRICE", 2, "float32[8, 2]"),
@@ -284,6 +296,7 @@ ROWS = [
     ("compare debug.json a.json", 2, "build.type is Release, not Debug"),
     ("compare a.json planned.json", 2, "only planned for"),
     ("compare planned.json a.json", 2, "only planned for"),
+    ("compare planned_by_name.json planned.json", 0, "1 unchanged"),
     ("compare planned.json planned.json", 0, "1 unchanged"),
     # Times that say nothing, or are excused.
     ("compare a.json wild.json", 1, "regressed"),

@@ -1,6 +1,7 @@
 """A model is the bytes that it was loaded from, whatever then happens to its files."""
 
 import copy
+import json
 import os
 import pickle
 import shutil
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import CPU, GPU, MIXED, assert_matches, randomize, save
+from support import CPU, DEVICE, GPU, MIXED, assert_matches, randomize, save
 
 import pumice
 
@@ -177,7 +178,9 @@ def test_bytes_lie_in_no_folder(monkeypatch):
     ("right", "others", "refusal"),
     [
         ("cats.ptd", ["dogs.pte", "dogs.ptd", DEFAULT], None),
-        ("cats.base.ptd", ["dogs.ptd", DEFAULT], None),
+        ("cats.base.ptd", ["dogs.ptd"], None),
+        ("cats.base.ptd", ["dogs.pte", DEFAULT], None),
+        (DEFAULT, ["cats.old.ptd"], "have different values"),
         (DEFAULT, ["dogs.pte", "dogs.ptd"], None),
         (None, ["dogs.ptd"], "dogs.ptd has, but that may be another model's.* as cats.ptd"),
         (None, ["dogs.pte", "dogs.ptd"], "dogs.ptd has, but that may be another model's"),
@@ -206,6 +209,30 @@ def test_no_weights_are_picked_by_guess(right, others, refusal, tmp_path):
     assert_matches(copy.copy(model)(x), expected)
 
 
+def test_a_link_to_a_program_is_no_rival_for_its_weights(tmp_path):
+    shutil.copy(EXTERNAL / "kernels.pte", tmp_path)
+    shutil.copy(EXTERNAL / DEFAULT, tmp_path)
+    (tmp_path / "latest.pte").symlink_to("kernels.pte")
+    models = [pumice.load(tmp_path / name, **CPU) for name in ("kernels.pte", "latest.pte")]
+    x = torch.randn(models[0].inputs[0].shape)
+    assert_matches(models[0](x), models[1](x))
+
+
+@pytest.mark.parametrize("option", ["target", "tuning"])
+def test_a_pickle_holds_the_files_that_its_options_name(option, layers, tmp_path):
+    path = tmp_path / "private" / "chosen.json"
+    path.parent.mkdir()
+    contents = DEVICE if option == "target" else {"format_version": 1, "devices": {}}
+    path.write_text(json.dumps(contents))
+    model = pumice.load(layers[1], **MIXED, **{option: path})
+    path.unlink()
+    stored = pickle.dumps(model)
+    assert b"/private/" not in stored
+    x, twin = torch.randn(3, 128), pickle.loads(stored)
+    assert_matches(twin(x), model(x))
+    assert_matches(copy.copy(twin)(x), model(x))
+
+
 MEASURE = """
 import re, sys, pumice
 def number(file, name):
@@ -216,7 +243,31 @@ print(1024 * (number("status", "VmHWM") - peak), number("io", "rchar") - read)
 """
 
 
-def test_weights_are_streamed(tmp_path):
+def measure(statement, path):
+    """The growth in memory and the bytes that were read, each over the size of the file."""
+    code = MEASURE.format(statement.replace("PATH", repr(str(path))))
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True)
+    return [int(number) / path.stat().st_size for number in done.stdout.split()]
+
+
+@pytest.mark.parametrize("options", [GPU, {**CPU, "weights": "int8"}], ids=["gpu", "int8"])
+def test_a_weight_is_read_once_for_all_of_its_strided_slices(options):
+    class Heads(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first = torch.nn.Parameter(torch.randn(512, 16, 512))
+            self.second = torch.nn.Parameter(torch.randn(512, 16, 512))
+
+        def forward(self, x):
+            for head in range(16):
+                x = x @ self.first[:, head] @ self.second[:, head]
+            return x
+
+    path = save(Heads(), (torch.ones(1, 512),))
+    assert measure(f"pumice.load(PATH, **{options})", path)[1] < 2
+
+
+def test_weights_are_streamed():
     class Stacked(torch.nn.Module):
         def __init__(self):
             super().__init__()
@@ -228,16 +279,9 @@ def test_weights_are_streamed(tmp_path):
             return x
 
     path = save(Stacked(), (torch.ones(1, 1024),))
-    size = path.stat().st_size
-
-    def measure(statement):
-        code = MEASURE.format(statement.replace("PATH", repr(str(path))))
-        done = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True)
-        return [int(number) / size for number in done.stdout.split()]
-
-    peak, read = measure("pumice.plan(PATH, target='android-baseline')")
+    peak, read = measure("pumice.plan(PATH, target='android-baseline')", path)
     assert peak < 0.2 and read < 0.05
-    peak, read = measure("pumice.load(PATH, compute_units='cpu_only')")
+    peak, read = measure("pumice.load(PATH, compute_units='cpu_only')", path)
     assert 0.9 < peak < 1.2 and 0.9 < read < 1.2
-    peak, read = measure("pumice.load(PATH, compute_units='cpu_only', weights='int4')")
+    peak, read = measure("pumice.load(PATH, compute_units='cpu_only', weights='int4')", path)
     assert peak < 1.3 and read < 1.2  # The CPU keeps the rounded weights, and not the saved too.

@@ -9,10 +9,12 @@ import shlex
 import shutil
 import signal
 import stat
+import struct
 import subprocess
 import sys
 import threading
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -192,6 +194,28 @@ def test_outputs_are_replaced_together(here):
     assert contents_of(here) == before
 
 
+def test_a_page_may_go_into_the_folder_that_is_made_for_shaders(here):
+    run("plan m.pt2 --target t.json --shaders new --html new/plan.html")
+    assert {"0.comp", "plan.html"} <= set(os.listdir("new"))
+
+
+def test_an_access_list_is_kept(here):
+    unnamed, name = 2**32 - 1, "system.posix_acl_access"
+    # The owner and user 1234 may read and write, and the group may not.
+    entries = [(1, 6, unnamed), (2, 6, 1234), (4, 0, unnamed), (16, 6, unnamed), (32, 0, unnamed)]
+    wanted = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
+    os.setxattr(existing("f"), name, wanted)
+    run(COMMANDS["plan --html"][0])
+    assert os.getxattr("f", name) == wanted and "</html>" in Path("f").read_text()
+
+
+def test_the_error_of_a_model_names_no_folder(here):
+    Path("s.toml").write_text(SUITE + '[models.gone]\nfile = "gone.pt2"\n')
+    run(f"bench '{here}/s.toml' {COUNTED} -o f --history g", 1)
+    for name in "fg":
+        assert "open gone.pt2" in Path(name).read_text() and "private" not in Path(name).read_text()
+
+
 def test_an_append_is_whole_or_absent(here):
     before = contents_of(here)
     room = Path("h.jsonl").stat().st_size + 20
@@ -238,7 +262,7 @@ def test_a_damaged_tuning_file_is_replaced_only_in_the_cache(here, monkeypatch):
 
 
 class Commented(torch.nn.Linear):
-    def forward(self, x):
+    def forward(self, x, token="a trade secret"):
         y = super().forward(x)  # a trade secret
         return torch.cond(y.sum() > 0, lambda y: y + 1, lambda y: y - 1, (y,))  # a trade secret
 
@@ -285,6 +309,19 @@ def test_a_function_reports_a_full_disk_and_loses_nothing(write, room, tmp_path)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert contents_of(tmp_path) == {path: b"precious"}
+
+
+@each_function
+def test_a_function_writes_to_pipes_and_devices(write, tmp_path):
+    write("/dev/null")
+    with existing(tmp_path / "log").open("ab") as log:
+        write(f"/dev/fd/{log.fileno()}")
+    assert (tmp_path / "log").read_bytes().startswith(b"preciousPK")
+    os.mkfifo(tmp_path / "pipe")
+    with ThreadPoolExecutor() as pool:
+        received = pool.submit((tmp_path / "pipe").read_bytes)
+        write(tmp_path / "pipe")
+        assert pumice.plan(received.result(), **CPU).to_dict()["ops"]
 
 
 def test_a_model_that_does_not_load_is_not_saved(tmp_path):

@@ -33,7 +33,7 @@ class Restless(nn.Module):
         self.table = {"a": [1], "b": 2}
         self.array, self.tensor, self.moved = np.zeros(2), torch.zeros(2), torch.zeros(2)
         self.slotted, self.generator = Slotted(), np.random.default_rng(0)
-        self.slotted.count = 0
+        self.slotted.count, self.own = 0, random.Random(0)
 
     def forward(self, x):
         global CALLS
@@ -47,7 +47,7 @@ class Restless(nn.Module):
         self.seen.add(2)
         self.table["a"].append(2)
         self.table["a"] = self.table.pop("a")
-        self.array += random.random() + np.random.rand() + self.generator.random()
+        self.array += self.own.random() + self.generator.random()
         self.tensor.data += 1
         self.moved.data = torch.ones(3)
         self.slotted.count = self.slotted.later = self.added = 1
@@ -55,7 +55,7 @@ class Restless(nn.Module):
 
     def describe(self):
         norm = self.inner[0]
-        generators = random.getstate(), np.random.get_state(), self.generator.bit_generator.state
+        generators = self.own.getstate(), self.generator.bit_generator.state
         flags = norm.training, norm.weight.requires_grad, self.inner._forward_hooks
         slots = self.slotted.count, hasattr(self.slotted, "later")
         shared = CALLS, Restless.made, memoized.cache_info().currsize

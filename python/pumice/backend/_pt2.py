@@ -42,8 +42,8 @@ def class_name_of(kind: Any) -> str:
 
 def words_of(source: str) -> list[str]:
     """Dynamo writes "L['self']._modules['layers']._modules['0']" for "layers.0"."""
-    words = re.findall(r"[^\[\]'.(), ]+", source.partition("]")[2])
-    return [word for word in words if word != "_modules"]
+    words = re.findall(r"'([^'.]*)'|([^\[\]'.(), ]+)", source.partition("]")[2])
+    return [quoted or bare for quoted, bare in words if bare != "_modules"]
 
 
 def modules_of(node: Any) -> list[tuple[str, str]]:

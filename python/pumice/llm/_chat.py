@@ -1,10 +1,12 @@
 """Messages to tokens, so that only the template can begin or end a turn."""
 
 import contextlib
+import datetime
 import functools
 import itertools
 import json
 import secrets
+import uuid
 from collections.abc import Mapping, Sequence
 from numbers import Number
 from typing import Any
@@ -97,7 +99,8 @@ class ChatEncoder:
         used = set(text)
         risky = sorted(c for c in used if c in ends or not ends.isdisjoint(normalize(c)))
         # From Braille on. `repr` would escape what is not printable.
-        spare = (c for c in map(chr, itertools.count(0x2801)) if c.isprintable() and c not in used)
+        printable = filter(str.isprintable, map(chr, itertools.count(0x2801)))
+        spare = (c for c in printable if c not in used and json.dumps(c)[1:-1] not in text)
         return dict(zip(risky, spare, strict=False))
 
 
@@ -113,7 +116,7 @@ def _disguise(value: Any, table: dict[int, str], is_name: bool = False) -> Any:
     if isinstance(value, list | tuple):
         items = [_disguise(item, table) for item in value]
         return items if isinstance(value, list) else tuple(items)
-    if value is None or isinstance(value, Number):
+    if value is None or isinstance(value, Number | datetime.date | datetime.time | uuid.UUID):
         return value
     raise Error(f"a message holds text, numbers, lists and dicts; it got {type(value).__name__}")
 

@@ -174,8 +174,11 @@ class Checkpoint:
         folder = Path(self._name)
         patterns = ("config.json", "adapter_config.json", "*.safetensors", "*.bin", "*.index.json")
         files = {file for pattern in patterns for file in folder.glob(pattern)}
-        for index in folder.glob("*.index.json"):
-            files |= {folder / n for n in json.loads(index.read_bytes())["weight_map"].values()}
+        if chosen := json.loads((folder / "config.json").read_bytes()).get("transformers_weights"):
+            files.add(folder / chosen)
+        for index in [f for f in files if re.search(r"\.(safetensors|bin)\.index\.json$", f.name)]:
+            shards = json.loads(index.read_bytes())["weight_map"].values()
+            files |= {place / shard for shard in shards for place in (folder, index.parent)}
         facts = {file: file.stat() for file in sorted(files) if file.is_file()}
         # Unlike the other two, the inode and its change time cannot be set back.
         return [(f, s.st_size, s.st_mtime_ns, s.st_ino, s.st_ctime_ns) for f, s in facts.items()]

@@ -1,8 +1,10 @@
 #include "base/os/output_file.h"
 
 #include <fcntl.h>
+#include <linux/limits.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -65,11 +67,21 @@ std::string path_of(const Descriptor& descriptor) {
   return fmt::format("/proc/self/fd/{}", *descriptor);
 }
 
+// With such a list, the mode's bits for the group are only a bound on the list's entries.
+bool take_access_list(int descriptor, const fs::path& old) {
+  constexpr const char* kName = "system.posix_acl_access";
+  std::string list(XATTR_SIZE_MAX, '\0');
+  const ssize_t size = getxattr(old.c_str(), kName, list.data(), list.size());
+  if (size >= 0) return fsetxattr(descriptor, kName, list.data(), size, 0) == 0;
+  fremovexattr(descriptor, kName);  // It may have the folder's default.
+  return true;
+}
+
 // Another group than the old one must not gain its rights.
-void take_permissions(int descriptor, const struct stat& old) {
+void take_permissions(int descriptor, const fs::path& path, const struct stat& old) {
   const bool has_group = fchown(descriptor, old.st_uid, old.st_gid) == 0 ||
                          fchown(descriptor, static_cast<uid_t>(-1), old.st_gid) == 0;
-  fchmod(descriptor, old.st_mode & (has_group ? 0777 : 0707));
+  fchmod(descriptor, old.st_mode & (has_group && take_access_list(descriptor, path) ? 0777 : 0707));
 }
 
 }  // namespace
@@ -107,7 +119,7 @@ void OutputFile::open_beside_target() {
     if (descriptor_) partial_ = partial;
   }
   // Where this fails, the file system has no modes, or the file stays its owner's alone.
-  if (descriptor_ && inherits) take_permissions(*descriptor_, old);
+  if (descriptor_ && inherits) take_permissions(*descriptor_, target_, old);
 }
 
 OutputFile::~OutputFile() {
@@ -147,9 +159,11 @@ void write_file(const fs::path& path, std::initializer_list<std::string_view> pa
   file.commit();
 }
 
+bool is_pipe_or_device(const fs::path& path) { return is_stream(after_links(path)); }
+
 void require_writable(const fs::path& path) {
   // Opening a pipe would wait for its reader, and closing it would end that reader's input.
-  if (!is_stream(after_links(path))) const OutputFile never_committed(path);
+  if (!is_pipe_or_device(path)) const OutputFile never_committed(path);
 }
 
 void create_private_folder(const fs::path& folder) {

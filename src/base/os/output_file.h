@@ -48,6 +48,9 @@ class OutputFile {
 void write_file(const std::filesystem::path& path, std::initializer_list<std::string_view> parts,
                 Purpose purpose = Purpose::UserFile);
 
+/// Whether what is written there goes out at once, and cannot be read back or taken back.
+bool is_pipe_or_device(const std::filesystem::path& path);
+
 /// Fails as writing would, so that no time is spent first. It changes nothing.
 void require_writable(const std::filesystem::path& path);
 

@@ -70,7 +70,9 @@ void WeightsFiles::survey() {
 // Another program that has nowhere else to take the weight from.
 std::optional<WeightsFiles::Path> WeightsFiles::rival_for(const std::string& key) {
   for (const Path& other : std::span(programs_).subspan(1)) {
-    if (holds_for(other, key)) continue;
+    std::error_code ignored;
+    if (holds_for(other, key) || std::filesystem::equivalent(other, programs_[0], ignored))
+      continue;
     if (!needs_.contains(other)) needs_[other] = weights_needed_by(source_, other);
     if (needs_.at(other).contains(key)) return other;
   }
@@ -100,13 +102,21 @@ WeightsFiles::Path WeightsFiles::choose(const std::string& key) {
   }
   const auto namesake = std::ranges::find(paths, program.stem(), &Path::stem);
   if (namesake != paths.end()) return *namesake;
-  if (is_digest(key) || !source_.has_folder()) return paths[0];
+  if (is_digest(key)) return paths[0];
 
   const std::string found = paths[0].filename().string();
-  const Path owner = holds_for(program, key) ? program : Path();
-  std::erase_if(paths, [&](const Path& path) { return owner_of(path) != owner; });
+  const auto is_own = [&](const Path& path) { return owner_of(path) == program; };
+  std::ranges::stable_partition(paths, is_own);
+  if (!source_.has_folder()) return paths[0];  // It has only the files that were chosen before.
+  const bool has_own = is_own(paths[0]);
+  std::erase_if(paths, [&](const Path& path) {
+    if (is_own(path)) return false;
+    if (!owner_of(path).empty()) return true;
+    // A backup such as NAME.old.ptd must not outrank what was exported with the program.
+    return has_own && (path.filename() != kDefaultName || rival_for(key));
+  });
   if (!paths.empty()) require_agreement(paths, key);
-  if (owner == program) return paths[0];
+  if (has_own) return paths[0];
 
   const auto by_default = std::ranges::find(paths, Path(kDefaultName), &Path::filename);
   const std::string remedy = fmt::format(

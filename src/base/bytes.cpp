@@ -9,13 +9,17 @@
 namespace pumice {
 
 Bytes Bytes::try_allocate(size_t size) {
-  static constexpr std::align_val_t kCacheLine{64};
+  constexpr size_t kCacheLine = 64;
   // The kernel may promise more than it has, and then kill the process that uses it.
   static const size_t kInstalled = os::installed_memory();
-  void* memory = size < kInstalled ? operator new(size, kCacheLine, std::nothrow) : nullptr;
+  // Aligned here: glibc's aligned allocation cannot reuse a freed block of the same size, so the
+  // temporaries between weights that are kept would stay as holes.
+  size_t room = size + kCacheLine - 1;
+  void* memory = size < kInstalled ? operator new(room, std::nothrow) : nullptr;
   if (!memory) return {};
-  return {{static_cast<std::byte*>(memory), size},
-          {memory, [](void* unused) { operator delete(unused, kCacheLine); }}};
+  const std::shared_ptr<void> block(memory, [](void* unused) { operator delete(unused); });
+  std::align(kCacheLine, size, memory, room);
+  return {{static_cast<std::byte*>(memory), size}, {block, memory}};
 }
 
 Bytes Bytes::allocate(size_t size) {

@@ -273,7 +273,7 @@ ROWS = [
                 0,
                 "not requested",
             ),
-            ("digits.pt2 PLAN", "digits.pt2 PLAN CPU", 2, "compute_units is cpu_only"),
+            ("digits.pt2 PLAN", "digits.pt2 PLAN CPU", 2, 'its result from "cpu"'),
             ("digits.pt2 PLAN", "digits.pt2 PLAN --precision fp16", 2, "precision is fp16"),
             ("two.pt2 PLAN", "narrow/two.pt2 PLAN", 2, "float32[8, 2], not float32[8, 16]"),
             ("two.pt2 CPU THRICE", "narrow/two.pt2 CPU THRICE", 2, "float32[8, 2]"),

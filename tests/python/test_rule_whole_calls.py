@@ -107,23 +107,27 @@ def test_a_signal_during_the_last_of_the_work(options, counting):
     main, is_in_call = threading.get_ident(), threading.Event()
 
     def interrupt():
-        # It gets to run once the call lets go of the interpreter, so before its commit.
+        # It can run once the call lets go of the interpreter, which is before its commit.
         is_in_call.wait()
         signal.pthread_kill(main, signal.SIGINT)
 
     interval = sys.getswitchinterval()
     sys.setswitchinterval(100)
     try:
-        for made in range(5):
+        interrupted = 0
+        while interrupted < 5:
+            before, has_returned, x = calls_made(model, log) + 1, False, square(256)
             is_in_call.clear()
             thread = threading.Thread(target=interrupt)
             thread.start()
-            x = square(256)
-            is_in_call.set()
             with pytest.raises(KeyboardInterrupt):
+                is_in_call.set()
                 model(x, log)
+                has_returned = True  # A busy machine may not have run the thread yet.
+                time.sleep(60)
             thread.join()
-            assert calls_made(model, log) == made
+            assert calls_made(model, log) == before + has_returned
+            interrupted += not has_returned
     finally:
         sys.setswitchinterval(interval)
 

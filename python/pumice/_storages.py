@@ -46,7 +46,7 @@ def refuse_sharing_that_a_file_loses(program: Any) -> None:
     for storage, names in sharing.items():
         if storage in states and len(names) > 1:
             raise Error(
-                f"forward writes to memory that {' and '.join(names.values())} share, which a saved "
-                "program would keep apart. Take the view inside forward, or make both persistent "
-                "buffers of one dtype"
+                f"forward writes to memory that {' and '.join(names.values())} share, which a "
+                "saved program would keep apart. Take the view inside forward, or make both "
+                "persistent buffers of one dtype"
             )

@@ -9,11 +9,13 @@ target_compile_options(pumice_tests PRIVATE -O0)
 # conda-forge builds GoogleTest against its newest libstdc++, which is the one found at run time.
 target_link_options(pumice_tests PRIVATE LINKER:--allow-shlib-undefined)
 
-# For tests/python/test_tiles.py, which finds it beside the command.
-add_executable(pumice_run_tiles ../tiles/run_tiles.cpp)
-target_link_libraries(pumice_run_tiles PRIVATE pumice_core)
-target_compile_options(pumice_run_tiles PRIVATE -O0)
-set_target_properties(pumice_run_tiles PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+# For the Python tests, which find them beside the command.
+foreach(tool print_plans run_tiles)
+  add_executable(pumice_${tool} ../tools/${tool}.cpp)
+  target_link_libraries(pumice_${tool} PRIVATE pumice_core)
+  target_compile_options(pumice_${tool} PRIVATE -O0)
+  set_target_properties(pumice_${tool} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+endforeach()
 
 add_test(NAME pumice_tests COMMAND pumice_tests)
 set_tests_properties(pumice_tests PROPERTIES

@@ -282,8 +282,8 @@ ROWS = [
         ]
     ],
     (
-        "bench two.pt2 CPU THRICE -i x.npy -o 1.json; bench two.pt2 CPU THRICE -i copy.npy -o 2.json;"
-        "compare 1.json 2.json --margin 1e9%",
+        "bench two.pt2 CPU THRICE -i x.npy -o 1.json;"
+        "bench two.pt2 CPU THRICE -i copy.npy -o 2.json; compare 1.json 2.json --margin 1e9%",
         0,
         "Passed",
     ),

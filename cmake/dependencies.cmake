@@ -21,13 +21,10 @@ macro(pumice_find_module name debian conda)
 endmacro()
 
 pumice_find(PkgConfig pkg-config pkg-config)
-pumice_find(CLI11 libcli11-dev cli11 CONFIG)
 pumice_find(Eigen3 libeigen3-dev eigen CONFIG)
 pumice_find(fmt libfmt-dev fmt CONFIG)
 pumice_find(glslang glslang-dev glslang CONFIG)
 pumice_find(nlohmann_json nlohmann-json3-dev nlohmann_json CONFIG)
-pumice_find_module(libjpeg libjpeg-dev libjpeg-turbo)
-pumice_find_module(libpng libpng-dev libpng)
 pumice_find_module(libzip libzip-dev libzip)
 
 # A compiler such as conda's comes with a libstdc++ of its own.

@@ -1,8 +1,5 @@
-# What measuring needs: benchmark suites, sanitizers and Tracy.
+# What measuring needs: sanitizers and Tracy.
 option(PUMICE_TRACY "Send zones of the host and the GPU to the Tracy profiler" OFF)
-
-pumice_find(tomlplusplus libtomlplusplus-dev tomlplusplus CONFIG)
-target_link_libraries(pumice_core PRIVATE tomlplusplus::tomlplusplus)
 
 if(PUMICE_TRACY)
   find_package(Tracy QUIET CONFIG GLOBAL)
@@ -25,15 +22,9 @@ if(build_type MATCHES "^[AT]SAN$")
   set(CMAKE_CXX_FLAGS_${build_type} "-O1 -g1 -fno-omit-frame-pointer ${flags}" CACHE STRING "" FORCE)
   target_link_options(pumice INTERFACE ${${build_type}_FLAGS})
   # Eigen's unrolled products would take minutes to compile for each instruction set.
-  set_source_files_properties(src/cpu/simd.cpp TARGET_DIRECTORY pumice_core
+  set_source_files_properties(src/backends/cpu/simd.cpp TARGET_DIRECTORY pumice_core
     PROPERTIES COMPILE_OPTIONS "-O1;-g0;-fno-sanitize=undefined;-fno-sanitize-address-use-after-scope")
   # glslang is built without type information.
-  set_source_files_properties(src/vulkan/spirv.cpp TARGET_DIRECTORY pumice_core
-    PROPERTIES COMPILE_OPTIONS -fno-sanitize=vptr SKIP_PRECOMPILE_HEADERS ON)
+  set_source_files_properties(src/backends/vulkan/spirv.cpp TARGET_DIRECTORY pumice_core
+    PROPERTIES COMPILE_OPTIONS -fno-sanitize=vptr)
 endif()
-
-# These only arrange results. They are slow to optimise and take no time to run.
-set(reporting bench breakdown compare compare_text history identity profile profile_text results suite)
-list(TRANSFORM reporting REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/perf/\\0.cpp")
-set_source_files_properties(${reporting} TARGET_DIRECTORY pumice_core
-  PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)

@@ -6,7 +6,7 @@ if(NOT FLATC OR NOT FLATBUFFERS_INCLUDE_DIR)
 endif()
 
 set(generated ${PROJECT_BINARY_DIR}/src/schemas)
-file(GLOB schemas CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/formats/schemas/*.fbs)
+file(GLOB schemas CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/frontends/schemas/*.fbs)
 # At configure time, so that the headers are there for clang-tidy and no object waits for them.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${schemas} ${FLATC})
 execute_process(COMMAND ${FLATC} --cpp --scoped-enums -o ${generated}/new ${schemas}

@@ -1,4 +1,4 @@
-"""Runs clang-tidy on every source file of a build folder, for ./dev."""
+"""Runs clang-tidy on every unit of a build folder that holds the project's code, for ./dev."""
 
 import json
 import os
@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+GENERATED = ("build", ".dev")
 
 
 def flags_of(command: str) -> list[str]:
@@ -23,13 +24,13 @@ def main(build: Path) -> int:
     sources = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         path = Path(entry["file"])
-        if path.is_relative_to(ROOT) and path.relative_to(ROOT).parts[0] not in ("build", ".dev"):
+        is_own = path.is_relative_to(ROOT) and path.relative_to(ROOT).parts[0] not in GENERATED
+        if is_own or path.parent.name == "Unity":
             sources.setdefault(path, flags_of(entry["command"]))
 
     def tidy(path: Path) -> bool:
-        done = subprocess.run(
-            ["clang-tidy", "--quiet", path, "--", *sources[path]], capture_output=True, text=True
-        )
+        command = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", path]
+        done = subprocess.run([*command, "--", *sources[path]], capture_output=True, text=True)
         print(done.stdout, end="", flush=True)
         return done.returncode == 0
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "backends/cpu/blocks.h"
+#include "backends/cpu/evaluate.h"
 #include "base/bytes.h"
-#include "cpu/blocks.h"
-#include "cpu/evaluate.h"
 #include "ops/lower.h"
 
 namespace pumice::fuzz {

@@ -9,10 +9,10 @@
 #include <chrono>
 #include <thread>
 
+#include "backends/cpu/blocks.h"
 #include "base/os/system.h"
 #include "base/progress.h"
 #include "base/threads.h"
-#include "cpu/blocks.h"
 #include "files.h"
 #include "ops/table.h"
 #include "reports/plan.h"

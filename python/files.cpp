@@ -10,7 +10,7 @@
 
 #include "base/cache.h"
 #include "base/os/output_file.h"
-#include "formats/source.h"
+#include "frontends/source.h"
 
 namespace nb = nanobind;
 

@@ -1,14 +1,11 @@
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "cpu/simd\\.cpp$")
-
-include(../cmake/embed.cmake)
-file(GLOB templates CONFIGURE_DEPENDS codegen/glsl/*.glsl)
-file(GLOB pages CONFIGURE_DEPENDS reports/*.html)
-pumice_embed(${CMAKE_CURRENT_BINARY_DIR}/embedded_pages.h ${pages})
+file(GLOB_RECURSE templates CONFIGURE_DEPENDS kernels/*.glsl)
 pumice_embed(${CMAKE_CURRENT_BINARY_DIR}/embedded_glsl.h ${templates})
+pumice_embed(${CMAKE_CURRENT_BINARY_DIR}/embedded_plan_page.h ${CMAKE_CURRENT_SOURCE_DIR}/reports/plan_page.html)
 
 # The library, the command and the tests share one set of objects.
-add_library(pumice_core STATIC ${sources})
+add_library(pumice_core STATIC)
+pumice_add_folders(pumice_core
+  ops frontends compiler kernels runtime reports ir backends/vulkan backends/cpu device base api)
 target_include_directories(pumice_core PUBLIC . ../include)
 target_include_directories(pumice_core SYSTEM PUBLIC ${VULKAN_INCLUDE_DIR} ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(pumice_core PUBLIC
@@ -17,13 +14,10 @@ target_link_libraries(pumice_core
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json
   PRIVATE PkgConfig::libzip glslang::glslang glslang::SPIRV glslang::glslang-default-resource-limits
           Threads::Threads ${CMAKE_DL_LIBS})
-target_precompile_headers(pumice_core PRIVATE
-  <algorithm> <deque> <filesystem> <functional> <map> <memory> <optional> <set> <span> <string>
-  <unordered_map> <variant> <vector> <fmt/format.h> <fmt/ranges.h>)
 
 # The CPU's inner loops, once for each instruction set; the best is chosen at run time.
 function(pumice_add_simd_loops name)
-  add_library(simd_${name} OBJECT cpu/simd.cpp)
+  add_library(simd_${name} OBJECT backends/cpu/simd.cpp)
   target_include_directories(simd_${name} PRIVATE .)
   target_compile_definitions(simd_${name} PRIVATE PUMICE_SIMD_NAME=k${name}Loops Eigen=Eigen${name})
   target_compile_options(simd_${name} PRIVATE -O3 -fno-trapping-math -Wno-uninitialized ${ARGN})

@@ -14,7 +14,7 @@ from pathlib import Path
 import pumice
 
 TESTS = Path(__file__).parent / "python"
-TEMPLATES = Path(__file__).parents[1] / "src/codegen/glsl"
+TEMPLATES = Path(__file__).parents[1] / "src/kernels"
 
 PRODUCTS = "test_products.py::test_products"
 IN_REGISTERS = "test_products.py::test_attention_in_registers[37-70-16-72-bias]"
@@ -75,7 +75,7 @@ def main():
         for name, test, right, wrong in FAULTS:
             if sys.argv[1:] and name not in sys.argv[1:]:
                 continue
-            text = (TEMPLATES / f"{name}.glsl").read_text()
+            text = next(TEMPLATES.rglob(f"{name}.glsl")).read_text()
             assert text.count(right) == 1 and len(wrong) == len(right) and text.encode() in original
             for kind, planted in (("wrong result", wrong), ("bad syntax", "@" + right[1:])):
                 module.write_bytes(

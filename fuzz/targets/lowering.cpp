@@ -5,8 +5,8 @@
 #include <limits>
 
 #include "exercise.h"
-#include "formats/description.h"
-#include "formats/pt2_program.h"
+#include "frontends/description.h"
+#include "frontends/pt2_program.h"
 #include "ops/table.h"
 
 namespace pumice::fuzz {

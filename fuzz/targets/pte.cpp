@@ -1,5 +1,5 @@
 // An ExecuTorch program. The files under tests/pte are its seeds.
-#include "formats/pte.h"
+#include "frontends/pte.h"
 
 #include "exercise.h"
 #include "ops/executorch.h"

@@ -1,11 +1,11 @@
 // A .pt2 archive, the JSON of a program in one, a .npy file or a size expression, by its first
 // bytes.
 #include "exercise.h"
-#include "formats/description.h"
-#include "formats/npy.h"
-#include "formats/pt2.h"
-#include "formats/pt2_program.h"
-#include "formats/size_expression.h"
+#include "frontends/description.h"
+#include "frontends/npy.h"
+#include "frontends/pt2.h"
+#include "frontends/pt2_program.h"
+#include "frontends/size_expression.h"
 
 namespace pumice::fuzz {
 namespace {

@@ -17,4 +17,11 @@ std::string describe(const SourceOp& op) {
   return text + ")";
 }
 
+void collect_references(const Argument& argument, std::set<std::string>& names) {
+  if (const auto* reference = argument.as<Reference>()) names.insert(reference->name);
+  if (const auto* items = argument.as<Argument::List>()) {
+    for (const Argument& item : *items) collect_references(item, names);
+  }
+}
+
 }  // namespace pumice

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <variant>
@@ -117,5 +118,8 @@ struct SourceProgram {
 
 /// For messages: "aten.add.Tensor (node add_3 in encoder.layer.0, model.py:12)".
 std::string describe(const SourceOp& op);
+
+/// Adds the names of the values that `argument` refers to.
+void collect_references(const Argument& argument, std::set<std::string>& names);
 
 }  // namespace pumice

@@ -18,7 +18,7 @@ const T& expect(std::string_view name, const Bound& argument, std::string_view w
   return *argument.as<T>();
 }
 
-Expr size_of(std::string_view name, const Bound& argument) {
+Expr as_size(std::string_view name, const Bound& argument) {
   if (const auto* flag = argument.as<bool>()) return *flag;
   if (const auto* integer = argument.as<int64_t>()) return *integer;
   const auto& scalar = expect<Scalar>(name, argument, "an integer");
@@ -84,7 +84,7 @@ Value value_of(Graph& graph, const Bound& operand, DType dtype) {
   if (const auto* tensor = operand.as<Value>()) return cast(*tensor, dtype);
   if (const auto* real = operand.as<double>()) return full(graph, {}, rounded(*real, dtype), dtype);
   if (const auto* scalar = operand.as<Scalar>()) return value_of_scalar(graph, *scalar, dtype);
-  return value_of_scalar(graph, {.numerator = size_of("operand", operand)}, dtype);
+  return value_of_scalar(graph, {.numerator = as_size("operand", operand)}, dtype);
 }
 
 const Bound& Call::operator[](std::string_view name) const {
@@ -142,13 +142,13 @@ DType Call::result_type(std::initializer_list<std::string_view> names) const {
   return result;
 }
 
-Expr Call::size(std::string_view name) const { return size_of(name, (*this)[name]); }
+Expr Call::size(std::string_view name) const { return as_size(name, (*this)[name]); }
 
 Shape Call::sizes(std::string_view name) const {
   const auto* items = (*this)[name].as<Bound::List>();
   if (!items) return {size(name)};
   Shape shape;
-  for (const Bound& item : *items) shape.push_back(size_of(name, item));
+  for (const Bound& item : *items) shape.push_back(as_size(name, item));
   return shape;
 }
 

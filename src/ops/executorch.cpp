@@ -30,7 +30,7 @@ Value convolve_and_clamp(const Call& call) {
   return clamp_result(call, invoke(call.graph, "convolution", arguments)[0]);
 }
 
-Value rms_norm(const Call& call) {
+Value delegate_rms_norm(const Call& call) {
   const Value x = call.tensor("x");
   const Value wide = widen(x);
   const Value scale = rsqrt(mean(wide * wide, {wrap_axis(-1, x.rank())}) + call.real("eps"));
@@ -265,7 +265,7 @@ void define_vulkan_ops(Table& table) {
                                        invoke(call.graph, op, {call["input"], call["other"]})[0]);
                  });
   }
-  table.define(":et_vk.rms_norm.default", "x weight eps", rms_norm);
+  table.define(":et_vk.rms_norm.default", "x weight eps", delegate_rms_norm);
   table.define(":et_vk.grid_priors.default", "self stride offset", grid_priors);
   table.define(":et_vk.select_as_symint.default", "self dim index",
                [](C call) { return Scalar{DType::Int64, measure_integer(element_of(call))}; });

@@ -8,19 +8,19 @@ namespace pumice::ops {
 namespace {
 
 // The numbers are those of the `reduction` argument.
-enum class Reduction : uint8_t { None, Mean, Sum };
+enum class LossReduction : uint8_t { None, Mean, Sum };
 
-Reduction reduction_of(const Call& call) {
+LossReduction reduction_of(const Call& call) {
   const int64_t number = call.integer("reduction");
   if (number < 0 || number > 2) fail("its reduction must be none, mean or sum");
-  return static_cast<Reduction>(number);
+  return static_cast<LossReduction>(number);
 }
 
 Value total_of(Value x) { return reshape(sum(x, all_axes(x)), {}); }
 
 Value reduced(const Call& call, Value losses) {
-  if (reduction_of(call) == Reduction::None) return losses;
-  if (reduction_of(call) == Reduction::Sum) return total_of(losses);
+  if (reduction_of(call) == LossReduction::None) return losses;
+  if (reduction_of(call) == LossReduction::Sum) return total_of(losses);
   return total_of(losses) / size_like(losses, losses.type().size());
 }
 
@@ -65,10 +65,10 @@ Values negative_log_likelihood(const Call& call, Value log_probabilities, double
   }
   losses = squeeze(where(ignored, 0, losses), {axis});
   Value total_weight = total_of(where(ignored, 0, weight));
-  if (reduction_of(call) == Reduction::None && axis == 1)
+  if (reduction_of(call) == LossReduction::None && axis == 1)
     total_weight = full_like(total_weight, 0.0);
-  const Value loss = reduction_of(call) == Reduction::Mean ? total_of(losses) / total_weight
-                                                           : reduced(call, losses);
+  const Value loss = reduction_of(call) == LossReduction::Mean ? total_of(losses) / total_weight
+                                                               : reduced(call, losses);
   const DType dtype = call.tensor("self").dtype();
   return {cast(loss, dtype), cast(total_weight, dtype)};
 }

@@ -91,7 +91,7 @@ struct Fractions {
   }
 };
 
-struct Binary {
+struct ScalarOperator {
   enum class Kind : uint8_t { Plain, Comparison, Division };
 
   std::string_view name;
@@ -101,10 +101,11 @@ struct Binary {
   Kind kind = Kind::Plain;
 };
 
-Scalar apply(const Binary& op, const Call& call) {
+Scalar apply(const ScalarOperator& op, const Call& call) {
   const Scalar a = scalar_of(call, "a");
   const Scalar b = scalar_of(call, "b");
-  if (op.kind == Binary::Kind::Division && !(call["b"].as<double>() && call.real("b") != 0)) {
+  if (op.kind == ScalarOperator::Kind::Division &&
+      !(call["b"].as<double>() && call.real("b") != 0)) {
     const Scalar divisor = b.tensor ? b : Scalar{.numerator = b.numerator};
     assert_all(value_of(call.graph, {divisor}, DType::Bool), "it divides a number by zero");
   }
@@ -114,7 +115,7 @@ Scalar apply(const Binary& op, const Call& call) {
   DType dtype = promote(a.dtype, b.dtype);
   if (is_floating(dtype) || op.overload == "div.Tensor") dtype = DType::Float64;
   // A test of a float32 tensor's item need not wait for the host.
-  if (op.kind == Binary::Kind::Comparison && fits_float32(a) && fits_float32(b))
+  if (op.kind == ScalarOperator::Kind::Comparison && fits_float32(a) && fits_float32(b))
     dtype = DType::Float32;
   const std::optional<double> x = example_of(a);
   const std::optional<double> y = example_of(b);
@@ -142,17 +143,17 @@ std::optional<Scalar> of_conditions(const Fractions& f, const Expr& result) {
   return f.a.dtype == DType::Bool && f.b.dtype == DType::Bool ? f.truth(result) : std::nullopt;
 }
 
-void define_arithmetic(Table& table) {
+void define_scalar_arithmetic(Table& table) {
   using F = const Fractions&;
   using X = double;
-  using enum Binary::Kind;
+  using enum ScalarOperator::Kind;
   const auto floor_divide = [](X a, X b) {
     return std::round((a - std::fmod(a, b)) / b) - (std::fmod(a, b) * b < 0 ? 1 : 0);
   };
   const auto remainder = [](X a, X b) {
     return std::fmod(a, b) + (std::fmod(a, b) * b < 0 ? b : 0);
   };
-  for (const Binary& op : std::initializer_list<Binary>{
+  for (const ScalarOperator& op : std::initializer_list<ScalarOperator>{
            {"_operator.add", "add.Tensor", [](X a, X b) { return a + b; },
             [](F f) { return f.number(f.left + f.right); }},
            {"_operator.sub", "sub.Tensor", [](X a, X b) { return a - b; },
@@ -269,7 +270,7 @@ void define_conversions(Table& table) {
 }  // namespace
 
 void define_scalars(Table& table) {
-  define_arithmetic(table);
+  define_scalar_arithmetic(table);
   define_conversions(table);
   table.define("sym_size.int", "self dim", [](const Call& call) {
     const Value x = call.tensor("self");

@@ -4,9 +4,9 @@
 #include <algorithm>
 
 #include "base/bytes.h"
+#include "kernels/wide_integers.h"
 #include "reports/json.h"
 #include "runtime/devices.h"
-#include "schedule/wide_integers.h"
 
 namespace pumice::reports {
 namespace {

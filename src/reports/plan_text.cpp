@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <map>
 
-#include "embedded_pages.h"
+#include "embedded_plan_page.h"
 #include "reports/json.h"
 #include "reports/plan.h"
 #include "reports/table.h"

@@ -3,14 +3,14 @@
 #include <memory>
 #include <optional>
 
-#include "formats/program_file.h"
+#include "compiler/passes/passes.h"
+#include "compiler/placement.h"
+#include "compiler/schedule/memory.h"
+#include "frontends/program_file.h"
+#include "kernels/tiles.h"
 #include "ops/lower.h"
-#include "passes/passes.h"
-#include "placement/placement.h"
 #include "pumice/model.h"
 #include "runtime/tuning_file.h"
-#include "schedule/memory.h"
-#include "schedule/tiles.h"
 
 namespace pumice {
 

@@ -3,8 +3,8 @@
 #include <chrono>
 #include <functional>
 
+#include "backends/vulkan/executor.h"
 #include "runtime/blueprint.h"
-#include "vulkan/executor.h"
 
 namespace pumice {
 

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <set>
 
+#include "backends/cpu/blocks.h"
 #include "base/fail.h"
-#include "cpu/blocks.h"
 
 namespace pumice {
 namespace {

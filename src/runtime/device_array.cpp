@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "backends/cpu/blocks.h"
 #include "base/progress.h"
-#include "cpu/blocks.h"
 #include "ir/expr.h"
 
 namespace pumice {

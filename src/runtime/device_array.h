@@ -4,8 +4,8 @@
 #include <mutex>
 #include <optional>
 
+#include "backends/vulkan/device.h"
 #include "ir/array.h"
-#include "vulkan/device.h"
 
 namespace pumice {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cctype>
 
+#include "backends/vulkan/fragment_probe.h"
 #include "base/fail.h"
-#include "vulkan/fragment_probe.h"
 
 namespace pumice {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "backends/vulkan/adapter.h"
 #include "pumice/options.h"
-#include "vulkan/adapter.h"
 
 namespace pumice {
 

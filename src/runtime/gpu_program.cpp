@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "backends/cpu/blocks.h"
+#include "backends/vulkan/disk_cache.h"
 #include "base/progress.h"
 #include "base/threads.h"
-#include "cpu/blocks.h"
-#include "passes/half_precision.h"
-#include "vulkan/disk_cache.h"
+#include "compiler/passes/half_precision.h"
 
 namespace pumice {
 

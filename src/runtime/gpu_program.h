@@ -2,10 +2,10 @@
 
 #include <list>
 
-#include "cpu/evaluate.h"
+#include "backends/cpu/evaluate.h"
+#include "backends/vulkan/executor.h"
 #include "runtime/blueprint.h"
 #include "runtime/residence.h"
-#include "vulkan/executor.h"
 
 namespace pumice {
 

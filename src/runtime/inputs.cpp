@@ -5,7 +5,7 @@
 #include <random>
 #include <set>
 
-#include "cpu/blocks.h"
+#include "backends/cpu/blocks.h"
 #include "runtime/conversion.h"
 
 namespace pumice {

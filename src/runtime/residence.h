@@ -2,9 +2,9 @@
 // call's own submission, so that one recording serves whichever memory they lie in.
 #pragma once
 
+#include "backends/vulkan/executor.h"
 #include "runtime/blueprint.h"
 #include "runtime/device_array.h"
-#include "vulkan/executor.h"
 
 namespace pumice {
 

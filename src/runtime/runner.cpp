@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "backends/cpu/blocks.h"
 #include "base/progress.h"
-#include "cpu/blocks.h"
 #include "runtime/written_inputs.h"
 
 namespace pumice {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cpu/blocks.h"
+#include "backends/cpu/blocks.h"
 #include "ops/lowerer.h"
 #include "runtime/written_inputs.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "placement/placement.h"
+#include "compiler/placement.h"
 #include "runtime/devices.h"
 
 namespace pumice {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "compiler/passes/passes.h"
 #include "ir/source.h"
-#include "passes/passes.h"
 #include "pumice/options.h"
 
 namespace pumice {

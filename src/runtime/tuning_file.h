@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <map>
 
+#include "kernels/tiles.h"
 #include "pumice/options.h"
-#include "schedule/tiles.h"
 
 namespace pumice {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "cpu/blocks.h"
+#include "backends/cpu/blocks.h"
 
 namespace pumice {
 namespace {

@@ -1,8 +1,8 @@
 pumice_find(GTest libgtest-dev gtest CONFIG)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(pumice_tests ${sources})
-target_link_libraries(pumice_tests PRIVATE pumice_core GTest::gtest_main)
+add_executable(pumice_tests)
+pumice_add_folders(pumice_tests .)
+target_link_libraries(pumice_tests PRIVATE pumice_measuring GTest::gtest_main)
 target_compile_definitions(pumice_tests PRIVATE PUMICE_EXAMPLES="${PROJECT_SOURCE_DIR}/examples"
   PUMICE_TEST_PROGRAMS="${PROJECT_SOURCE_DIR}/tests/pte")
 target_compile_options(pumice_tests PRIVATE -O0)

@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "formats/size_expression.h"
+#include "frontends/size_expression.h"
 #include "ir/value.h"
 
 namespace pumice {

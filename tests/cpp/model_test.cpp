@@ -4,13 +4,13 @@
 #include <fstream>
 #include <thread>
 
+#include "backends/vulkan/disk_cache.h"
 #include "base/cache.h"
-#include "formats/npy.h"
-#include "formats/pt2.h"
+#include "frontends/npy.h"
+#include "frontends/pt2.h"
 #include "pumice/pumice.h"
-#include "reports/difference.h"
 #include "runtime/session.h"
-#include "vulkan/disk_cache.h"
+#include "tools/check/difference.h"
 
 namespace pumice {
 namespace {

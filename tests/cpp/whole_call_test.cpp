@@ -1,8 +1,8 @@
 // A call happens wholly or not at all, at whichever step it fails.
 #include <gtest/gtest.h>
 
+#include "backends/cpu/blocks.h"
 #include "base/progress.h"
-#include "cpu/blocks.h"
 #include "programs.h"
 #include "runtime/devices.h"
 #include "runtime/session.h"

@@ -7,7 +7,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def product_files(*patterns):
-    folders = ["cli", "include", "python", "src"]
+    folders = ["include", "python", "src", "tools"]
     return [path for folder in folders for each in patterns for path in (ROOT / folder).rglob(each)]
 
 

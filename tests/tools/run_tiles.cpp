@@ -9,7 +9,7 @@
 #include <random>
 
 #include "device/targets.h"
-#include "formats/npy.h"
+#include "frontends/npy.h"
 #include "runtime/devices.h"
 #include "runtime/option_names.h"
 #include "runtime/session.h"

@@ -1,0 +1,245 @@
+#include "backends/cpu/evaluate.h"
+
+#include <algorithm>
+#include <map>
+
+#include "backends/cpu/kernels.h"
+#include "base/progress.h"
+
+namespace pumice::cpu {
+namespace {
+
+template <typename... Cases>
+struct Overloaded : Cases... {
+  using Cases::operator()...;
+};
+
+class Evaluation {
+ public:
+  Evaluation(const Graph& graph, const Sizes& sizes, Values& known, const BodyRunner& run_body,
+             SlicedWeights* sliced = nullptr)
+      : graph_(graph), sizes_(sizes), known_(known), run_body_(run_body), sliced_(sliced) {}
+
+  void run(std::span<const NodeId> targets, const NodeRunner& run_node) {
+    find_needed(targets);
+    bind_measured_sizes();
+    for (auto& [id, need] : needed_) {
+      if (need.fused || known_.contains(id)) continue;
+      if (note_if_stored(id) && !need.is_target) {
+        release_inputs(id);
+        continue;
+      }
+      checkpoint();
+      try {
+        const auto job = [this, node = id] { known_[node] = compute(node); };
+        run_node ? run_node(id, job) : job();
+        if (std::ranges::binary_search(graph_.measured, id)) bind_measured_sizes();
+      } catch (const DeviceError&) {
+        throw;
+      } catch (const Error& error) {
+        throw NodeError(error.what(), id);
+      }
+      release_inputs(id);
+    }
+  }
+
+ private:
+  struct Need {
+    int readers = 0;
+    bool is_target = false;
+    bool fused = false;  // computed block by block inside its only reader
+    int depth = 0;
+  };
+
+  // A weight is read when it is used, and through a view only in part, so that the host need not
+  // hold all the weights at once, nor read a stack of them for each.
+  bool note_if_stored(NodeId id) {
+    const Node& node = graph_[id];
+    if (const auto* weight = node.as<prim::Constant>()) {
+      stored_[id] = weight->array;
+    } else if (node.is<prim::View>() && stored_.contains(node.inputs[0])) {
+      const Extents shape = pumice::evaluate(node.type.shape, sizes_);
+      if (element_count(shape) == 0) return false;
+      auto part = view_in_place(*node.as<prim::View>(), stored_.at(node.inputs[0]), shape, sizes_);
+      if (part && part->bytes.size() <= 2 * part->size() * size_of(part->dtype)) {
+        stored_[id] = std::move(*part);
+      } else if (part && sliced_) {
+        hold(value_of(node.inputs[0]));
+      }
+    }
+    return stored_.contains(id);
+  }
+
+  void hold(const Array& weight) {
+    constexpr size_t kMostBytes = 256 << 20;
+    std::erase_if(*sliced_, [&](const Array& held) { return held.owner == weight.owner; });
+    size_t bytes = 0;
+    sliced_->erase(
+        std::ranges::find_if(
+            *sliced_, [&](const Array& held) { return (bytes += held.nbytes()) > kMostBytes; }),
+        sliced_->end());
+    sliced_->push_front(weight);
+  }
+
+  const Array& value_of(NodeId id) {
+    if (!known_.contains(id)) known_[id] = stored_.at(id).read();
+    return known_.at(id);
+  }
+
+  void find_needed(std::span<const NodeId> targets) {
+    constexpr int kDeepestExpression = 16;
+    for (const NodeId id : targets) {
+      if (!known_.contains(id)) needed_[id].is_target = true;
+    }
+    // From the last node back, so that all readers of a node are counted before it is reached.
+    for (auto at = needed_.end(); at != needed_.begin();) {
+      auto& [id, need] = *--at;
+      const Node& node = graph_[id];
+      need.fused = need.fused && need.readers == 1 && !need.is_target && node.is<prim::Map>();
+      for (const NodeId size : node.measures) {
+        if (!known_.contains(size)) needed_[size].is_target = true;
+      }
+      for (const NodeId input : node.inputs) {
+        if (known_.contains(input)) continue;
+        Need& source = needed_[input];
+        ++source.readers;
+        source.depth = need.fused ? need.depth + 1 : 1;
+        source.fused = node.is<prim::Map>() && source.depth < kDeepestExpression;
+      }
+    }
+  }
+
+  // Requirements are checked as soon as their sizes are known, so before anything relies on them.
+  void bind_measured_sizes() {
+    if (graph_.measured.empty()) return;
+    sizes_.resize(graph_.first_measured_symbol);
+    for (const NodeId id : graph_.measured)
+      sizes_.push_back(known_.contains(id) ? *known_.at(id).as<int64_t>() : 0);
+    const auto is_known = [&](int position) { return known_.contains(graph_.measured[position]); };
+    for (const auto& [condition, description] : graph_.requirements) {
+      const std::vector<int> used = graph_.measured_in(condition);
+      if (!used.empty() && std::ranges::all_of(used, is_known) && condition.evaluate(sizes_) == 0) {
+        fail("these values break a condition of the model: {}", description);
+      }
+    }
+  }
+
+  std::vector<Array> run_body(const Graph& body, const std::vector<Array>& inputs) const {
+    if (run_body_) return run_body_(body, inputs);
+    Values values;
+    for (NodeId id = 0; id < body.size(); ++id) {
+      if (const auto* input = body[id].as<prim::Input>()) values[id] = inputs[input->position];
+    }
+    evaluate(body, body.answers(), sizes_, values);
+    for (const Assertion& assertion : body.assertions) {
+      if (*values.at(assertion.holds).as<uint8_t>() == 0) fail("{}", assertion.failure);
+    }
+    std::vector<Array> outputs;
+    for (const NodeId id : body.outputs) outputs.push_back(values.at(id));
+    return outputs;
+  }
+
+  // What a body requires of the sizes matters only to a call that enters it.
+  void check_requirements(const Graph& body) const {
+    for (const auto& [condition, description] : body.requirements) {
+      if (body.measured_in(condition).empty() && condition.evaluate(sizes_) == 0)
+        fail("its body needs {}", description);
+    }
+  }
+
+  // The loop runs once for all of its results.
+  Array run_loop(const prim::Loop& loop, const std::vector<Array>& inputs) {
+    const auto [finished, is_new] =
+        loops_.try_emplace(loop.body.get(), part(inputs, 1, static_cast<int>(inputs.size())));
+    std::vector<Array>& values = finished->second;
+    if (is_new && *inputs[0].as<uint8_t>() != 0) check_requirements(*loop.body);
+    for (Array condition = inputs[0]; is_new && *condition.as<uint8_t>() != 0;) {
+      const std::vector<Array> next = run_body(*loop.body, values);
+      condition = next[0];
+      std::copy(next.begin() + 1, next.end(), values.begin());
+    }
+    return values[loop.result];
+  }
+
+  void release_inputs(NodeId id) {
+    for (const NodeId input : graph_[id].inputs) {
+      const auto need = needed_.find(input);
+      if (need == needed_.end()) continue;
+      if (need->second.fused) release_inputs(input);
+      if (--need->second.readers == 0 && !need->second.is_target) known_.erase(input);
+    }
+  }
+
+  int add_steps(NodeId id, std::vector<MapStep>& steps) {
+    const Node& node = graph_[id];
+    MapStep step{node.type.dtype};
+    if (const auto* literal = node.as<prim::Literal>(); literal && is_half(step.dtype)) {
+      // Lowering has rounded the numbers that PyTorch rounds. A factor is not one of them.
+      step.leaf.emplace(filled(DType::Float32, known_.at(id).shape, literal->value));
+    } else if (known_.contains(id) || stored_.contains(id)) {
+      step.leaf.emplace(value_of(id));
+    } else {
+      step.op = node.as<prim::Map>()->op;
+      for (const NodeId input : node.inputs) step.operands.push_back(add_steps(input, steps));
+    }
+    steps.push_back(std::move(step));
+    return static_cast<int>(steps.size()) - 1;
+  }
+
+  Array compute(NodeId id) {
+    const Node& node = graph_[id];
+    const DType dtype = node.type.dtype;
+    const Extents shape = pumice::evaluate(node.type.shape, sizes_);
+    if (element_count(shape) == 0) return Array::allocate(dtype, shape);
+    if (stored_.contains(id)) return stored_.at(id).read();
+    if (node.is<prim::Map>()) {
+      std::vector<MapStep> steps;
+      add_steps(id, steps);
+      return run_maps(steps, shape);
+    }
+    std::vector<Array> in;
+    for (const NodeId input : node.inputs) in.push_back(value_of(input));
+    return std::visit(
+        Overloaded{[&](const prim::Literal& p) { return filled(dtype, shape, p.value); },
+                   [&](const prim::Iota& p) { return run_iota(p, dtype, shape, sizes_); },
+                   [&](const prim::View& p) { return run_view(p, in[0], shape, sizes_); },
+                   [&](const prim::Concat& p) { return run_concat(p, in, shape); },
+                   [&](const prim::Reduce& p) { return run_reduce(p, in[0], shape); },
+                   [&](const prim::Gather& p) { return run_gather(p, in, shape, sizes_); },
+                   [&](const prim::Scatter& p) { return run_scatter(p, in, sizes_); },
+                   [&](const prim::Scan& p) { return run_scan(p, in[0]); },
+                   [&](const prim::Sort& p) { return run_sort(p, in[0]); },
+                   [&](const prim::Matmul&) { return run_matmul(in[0], in[1], shape); },
+                   [&](const prim::Convolution& p) { return run_convolution(p, in, shape); },
+                   [&](const prim::Attention& p) { return run_attention(p, in, shape); },
+                   [&](const prim::Loop& p) { return run_loop(p, in); },
+                   [&](const auto&) -> Array {
+                     fail("internal error: {} has no value", name_of(node.primitive));
+                   }},
+        node.primitive);
+  }
+
+  const Graph& graph_;
+  Sizes sizes_;
+  Values& known_;
+  const BodyRunner& run_body_;
+  SlicedWeights* sliced_;
+  std::map<const Graph*, std::vector<Array>> loops_;
+  std::map<NodeId, Need> needed_;
+  std::map<NodeId, StoredArray> stored_;
+};
+
+}  // namespace
+
+void evaluate(const Graph& graph, std::span<const NodeId> targets, const Sizes& sizes,
+              Values& known, const BodyRunner& run_body, const NodeRunner& run_node) {
+  Evaluation(graph, sizes, known, run_body).run(targets, run_node);
+}
+
+Array evaluate_constant(const Graph& graph, NodeId id, SlicedWeights* sliced) {
+  Values known;
+  Evaluation(graph, {}, known, {}, sliced).run({&id, 1}, {});
+  return known.at(id);
+}
+
+}  // namespace pumice::cpu

@@ -1,0 +1,48 @@
+// One function for each primitive. `shape` is the result's, and `sizes` gives the symbols.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "backends/cpu/blocks.h"
+#include "ir/primitives.h"
+
+namespace pumice::cpu {
+
+using Arrays = std::span<const Array>;
+
+/// A step of an elementwise expression: an array to read, or an operation on earlier steps.
+struct MapStep {
+  DType dtype;
+  std::optional<BlockReader> leaf;
+  MapOp op = MapOp::Cast;
+  std::vector<int> operands;
+};
+/// Computes the last step, a block at a time.
+Array run_maps(const std::vector<MapStep>& steps, const Extents& shape);
+/// These compute in `dtype`, and `out` may be an operand.
+template <typename T>
+void apply_unary(MapOp op, DType dtype, const T* x, T* out, int count);
+template <typename T>
+void apply_binary(MapOp op, DType dtype, const T* a, const T* b, T* out, int count);
+
+Array run_iota(const prim::Iota& iota, DType dtype, const Extents& shape, const Sizes& sizes);
+Array run_view(const prim::View& view, const Array& input, const Extents& shape,
+               const Sizes& sizes);
+/// The same with no element read, if the view is a matter of strides.
+std::optional<StoredArray> view_in_place(const prim::View& view, const StoredArray& input,
+                                         const Extents& shape, const Sizes& sizes);
+Array run_concat(const prim::Concat& concat, Arrays inputs, const Extents& shape);
+Array run_gather(const prim::Gather& gather, Arrays inputs, const Extents& shape,
+                 const Sizes& sizes);
+Array run_scatter(const prim::Scatter& scatter, Arrays inputs, const Sizes& sizes);
+
+Array run_reduce(const prim::Reduce& reduce, const Array& input, const Extents& shape);
+Array run_scan(const prim::Scan& scan, const Array& input);
+Array run_sort(const prim::Sort& sort, const Array& input);
+
+Array run_matmul(const Array& a, const Array& b, const Extents& shape);
+Array run_convolution(const prim::Convolution& geometry, Arrays inputs, const Extents& shape);
+Array run_attention(const prim::Attention& settings, Arrays inputs, const Extents& shape);
+
+}  // namespace pumice::cpu

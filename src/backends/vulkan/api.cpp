@@ -1,0 +1,85 @@
+#include "backends/vulkan/api.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "base/fail.h"
+#include "base/os/system.h"
+
+namespace pumice::vulkan {
+namespace {
+
+std::string describe(VkResult result) {
+  switch (result) {
+    case VK_ERROR_OUT_OF_HOST_MEMORY: return "out of host memory";
+    case VK_ERROR_OUT_OF_DEVICE_MEMORY: return "out of device memory";
+    case VK_ERROR_DEVICE_LOST: return "the device was lost";
+    case VK_ERROR_INCOMPATIBLE_DRIVER: return "no Vulkan driver is installed";
+    case VK_ERROR_INITIALIZATION_FAILED: return "the driver could not start";
+    case VK_TIMEOUT: return "the device stopped answering";
+    default: return fmt::format("Vulkan error {}", static_cast<int>(result));
+  }
+}
+
+constexpr int kNotStarted = -1;
+std::atomic<int> starting_depth = kNotStarted;  // of the process that started Vulkan
+
+}  // namespace
+
+Api load_api(const char* loader) {
+  void* library = os::open_library(loader);
+  // A wheel brings one, for containers that have a driver and no loader.
+  if (!library) library = os::open_library(fmt::format("pumice-{}", loader));
+  if (!library) fail<DeviceError>("the Vulkan loader, {}, is not installed", loader);
+  Api api;
+  api.GetInstanceProcAddr = reinterpret_cast<PFN_vkGetInstanceProcAddr>(
+      os::find_symbol(library, "vkGetInstanceProcAddr"));
+  const auto find = [&]<typename Function>(Function& function, const char* name) {
+    if (api.GetInstanceProcAddr)
+      function = reinterpret_cast<Function>(api.GetInstanceProcAddr(api.instance, name));
+    if (!function) fail<DeviceError>("the Vulkan loader lacks {}; Vulkan 1.1 is needed", name);
+  };
+  PFN_vkCreateInstance create = nullptr;
+  PFN_vkEnumerateInstanceExtensionProperties list_extensions = nullptr;
+  find(create, "vkCreateInstance");
+  find(list_extensions, "vkEnumerateInstanceExtensionProperties");
+
+  const VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
+                                      .pEngineName = "Pumice",
+                                      .apiVersion = VK_API_VERSION_1_3};
+  VkInstanceCreateInfo info{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
+                            .pApplicationInfo = &application};
+  const char* portability =
+      VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME;  // MoltenVK hides without it
+  for (const auto& extension :
+       list_of<VkExtensionProperties>([&](auto... out) { list_extensions(nullptr, out...); })) {
+    if (std::string_view(extension.extensionName) != portability) continue;
+    info.flags = VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR;
+    info.enabledExtensionCount = 1;
+    info.ppEnabledExtensionNames = &portability;
+  }
+  check(create(&info, nullptr, &api.instance), "start Vulkan");
+#define PUMICE_FIND(name) find(api.name, "vk" #name);
+  PUMICE_VULKAN_FUNCTIONS(PUMICE_FIND)
+#undef PUMICE_FIND
+  return api;
+}
+
+Api& vk() {
+  if (was_forked()) {
+    fail<DeviceError>(
+        "this process was forked after Vulkan had started. Start workers with \"spawn\" or "
+        "\"forkserver\" for them to use the GPU");
+  }
+  if (starting_depth == kNotStarted) starting_depth = os::fork_depth();
+  static Api api = load_api("libvulkan.so.1");
+  return api;
+}
+
+bool was_forked() { return starting_depth != kNotStarted && starting_depth != os::fork_depth(); }
+
+void check(VkResult result, const char* action) {
+  if (result != VK_SUCCESS) fail<DeviceError>("cannot {}: {}", action, describe(result));
+}
+
+}  // namespace pumice::vulkan

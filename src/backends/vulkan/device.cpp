@@ -1,0 +1,226 @@
+#include "backends/vulkan/device.h"
+
+#include <algorithm>
+#include <chrono>
+#include <map>
+
+#include "base/fail.h"
+#include "base/progress.h"
+
+namespace pumice::vulkan {
+namespace {
+
+VkAccessFlags access_of(VkPipelineStageFlags stages, bool with_reads) {
+  VkAccessFlags access = 0;
+  if (stages & kCompute)
+    access |= VK_ACCESS_SHADER_WRITE_BIT | (with_reads ? VK_ACCESS_SHADER_READ_BIT : 0);
+  if (stages & kTransfer)
+    access |= VK_ACCESS_TRANSFER_WRITE_BIT | (with_reads ? VK_ACCESS_TRANSFER_READ_BIT : 0);
+  if (stages & kHost) access |= VK_ACCESS_HOST_READ_BIT;
+  return access;
+}
+
+// Reading uncached memory is a hundred times slower, but some devices have no other.
+uint32_t choose_memory_type(const VkPhysicalDeviceMemoryProperties& memory, uint32_t allowed,
+                            Memory::Place place) {
+  const auto score = [&](uint32_t type) {
+    const auto has = [&](VkMemoryPropertyFlags flag) {
+      return (memory.memoryTypes[type].propertyFlags & flag) != 0;
+    };
+    const bool usable = (allowed >> type & 1) != 0 && !has(VK_MEMORY_PROPERTY_PROTECTED_BIT);
+    if (place == Memory::Place::Device) {
+      return std::tuple(usable, has(VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT),
+                        !has(VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT), false);
+    }
+    return std::tuple(
+        usable && has(VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT), has(VK_MEMORY_PROPERTY_HOST_CACHED_BIT),
+        has(VK_MEMORY_PROPERTY_HOST_COHERENT_BIT), !has(VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT));
+  };
+  uint32_t best = 0;
+  for (uint32_t type = 1; type < memory.memoryTypeCount; ++type)
+    best = score(type) > score(best) ? type : best;
+  return best;
+}
+
+}  // namespace
+
+std::shared_ptr<Device> Device::open(const Adapter& adapter) {
+  // Never destroyed: by the time static destructors run, the driver may be gone.
+  static auto& devices = *new std::map<VkPhysicalDevice, std::shared_ptr<Device>>;
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  std::shared_ptr<Device>& device = devices[adapter.handle];
+  if (!device || device->lost_) device = std::make_shared<Device>(adapter);
+  return device;
+}
+
+Device::Device(const Adapter& adapter) : adapter_(adapter) {
+  const Features& features = adapter.profile.features;
+  const float priority = 1;
+  const VkDeviceQueueCreateInfo queue{.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
+                                      .queueFamilyIndex = adapter.queue_family,
+                                      .queueCount = 1,
+                                      .pQueuePriorities = &priority};
+  VkDeviceCreateInfo info{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+                          .queueCreateInfoCount = 1,
+                          .pQueueCreateInfos = &queue};
+  VkPhysicalDeviceVulkan11Features v11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES};
+  VkPhysicalDeviceVulkan12Features v12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
+  VkPhysicalDeviceVulkan13Features v13{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES};
+  v11.storageBuffer16BitAccess = v12.storageBuffer8BitAccess = features.narrow_storage;
+  v12.shaderFloat16 = v12.vulkanMemoryModel = v12.vulkanMemoryModelDeviceScope = v13.maintenance4 =
+      features.cooperative_matrix;
+  v13.subgroupSizeControl = v13.computeFullSubgroups = features.subgroups;
+  if (features.narrow_storage) chain(info, v11);
+  if (features.narrow_storage || features.cooperative_matrix) chain(info, v12);
+  if (features.subgroups) chain(info, v13);
+
+  std::vector<const char*> extensions;
+  if (adapter.is_portability_subset) extensions.push_back("VK_KHR_portability_subset");
+#if PUMICE_COOPERATIVE_MATRIX
+  VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR,
+      .cooperativeMatrix = VK_TRUE};
+  if (features.cooperative_matrix) {
+    chain(info, matrix);
+    extensions.push_back(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);
+  }
+#endif
+  info.enabledExtensionCount = static_cast<uint32_t>(extensions.size());
+  info.ppEnabledExtensionNames = extensions.data();
+  check(vk().CreateDevice(adapter.handle, &info, nullptr, &handle_), "open the device");
+  vk().GetDeviceQueue(handle_, adapter.queue_family, 0, &queue_);
+}
+
+Device::~Device() {
+  if (!was_forked()) vk().DestroyDevice(handle_, nullptr);
+}
+
+VkResult Device::wait(VkFence fence) const {
+  // Waking from a sleep adds 30 microseconds, which matters only to short work. A software
+  // driver needs the processor itself.
+  const auto spin = std::chrono::milliseconds(adapter_.profile.type == "software" ? 0 : 3);
+  const auto deadline = std::chrono::steady_clock::now() + spin;
+  while (std::chrono::steady_clock::now() < deadline) {
+    if (const VkResult status = vk().GetFenceStatus(handle_, fence); status != VK_NOT_READY)
+      return status;
+  }
+  return vk().WaitForFences(handle_, 1, &fence, VK_TRUE, UINT64_MAX);
+}
+
+void Device::execute(std::span<const VkCommandBuffer> commands, VkFence fence) {
+  const VkSubmitInfo submit{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
+                            .commandBufferCount = static_cast<uint32_t>(commands.size()),
+                            .pCommandBuffers = commands.data()};
+  checkpoint();
+  VkResult result = lost_ ? VK_ERROR_DEVICE_LOST : vk().ResetFences(handle_, 1, &fence);
+  if (result == VK_SUCCESS) {
+    const std::scoped_lock lock(queue_mutex_);
+    result = vk().QueueSubmit(queue_, 1, &submit, fence);
+  }
+  if (result == VK_SUCCESS) {
+    result = wait(fence);
+    if (result != VK_SUCCESS) {
+      // Nobody knows how much of the work was done, and it must end before its memory is freed.
+      lost_ = true;
+      const std::scoped_lock lock(queue_mutex_);
+      vk().DeviceWaitIdle(handle_);
+    }
+  }
+  if (result == VK_ERROR_DEVICE_LOST) lost_ = true;
+  check(result, "run on the device");
+}
+
+Memory::Memory(const Device& device, int64_t bytes, Place place) : device_(*device), bytes_(bytes) {
+  const std::string action = fmt::format("allocate {:.1f} MB", static_cast<double>(bytes) / 1e6);
+  if (bytes > device.adapter().profile.limits.allocation_bytes) {
+    fail<DeviceError>("cannot {}: the device's largest allocation is smaller", action);
+  }
+  const VkBufferCreateInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+                                .size = static_cast<VkDeviceSize>(std::max<int64_t>(bytes, 16)),
+                                .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
+                                         VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
+                                         VK_BUFFER_USAGE_TRANSFER_DST_BIT};
+  buffer_ = {device_, vk().CreateBuffer, vk().DestroyBuffer, info, action.c_str()};
+  VkMemoryRequirements needs;
+  vk().GetBufferMemoryRequirements(device_, *buffer_, &needs);
+  VkPhysicalDeviceMemoryProperties memory;
+  vk().GetPhysicalDeviceMemoryProperties(device.adapter().handle, &memory);
+  const VkMemoryAllocateInfo allocation{
+      .sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
+      .allocationSize = needs.size,
+      .memoryTypeIndex = choose_memory_type(memory, needs.memoryTypeBits, place)};
+  memory_ = {device_, vk().AllocateMemory, vk().FreeMemory, allocation, action.c_str()};
+  check(vk().BindBufferMemory(device_, *buffer_, *memory_, 0), action.c_str());
+  if (place == Place::Device) return;
+  coherent_ = memory.memoryTypes[allocation.memoryTypeIndex].propertyFlags &
+              VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+  check(vk().MapMemory(device_, *memory_, 0, VK_WHOLE_SIZE, 0, reinterpret_cast<void**>(&data_)),
+        "map memory");
+}
+
+void Memory::flush() const {
+  const VkMappedMemoryRange all{VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE, nullptr, *memory_, 0,
+                                VK_WHOLE_SIZE};
+  if (!coherent_) check(vk().FlushMappedMemoryRanges(device_, 1, &all), "flush memory");
+}
+
+void Memory::invalidate() const {
+  const VkMappedMemoryRange all{VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE, nullptr, *memory_, 0,
+                                VK_WHOLE_SIZE};
+  if (!coherent_) check(vk().InvalidateMappedMemoryRanges(device_, 1, &all), "read memory back");
+}
+
+Commands::Commands(Device& device)
+    : device_(device),
+      pool_(*device, vk().CreateCommandPool, vk().DestroyCommandPool,
+            VkCommandPoolCreateInfo{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
+                                    .queueFamilyIndex = device.adapter().queue_family},
+            "create a command pool"),
+      fence_(*device, vk().CreateFence, vk().DestroyFence,
+             VkFenceCreateInfo{VK_STRUCTURE_TYPE_FENCE_CREATE_INFO}, "create a fence") {}
+
+VkCommandBuffer Commands::begin() {
+  end();
+  const VkCommandBufferAllocateInfo info{.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
+                                         .commandPool = *pool_,
+                                         .commandBufferCount = 1};
+  if (size_ == std::ssize(buffers_)) {
+    VkCommandBuffer buffer = VK_NULL_HANDLE;
+    check(vk().AllocateCommandBuffers(*device_, &info, &buffer), "allocate commands");
+    buffers_.push_back(buffer);
+  }
+  ++size_;
+  const VkCommandBufferBeginInfo start{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
+  check(vk().BeginCommandBuffer(current(), &start), "record commands");
+  recording_ = true;
+  // The fence orders submissions, but does not make one's writes visible to the next.
+  barrier(kCompute | kTransfer, kCompute | kTransfer);
+  return current();
+}
+
+void Commands::reset() {
+  check(vk().ResetCommandPool(*device_, *pool_, 0), "reset commands");
+  size_ = 0;
+  recording_ = false;
+}
+
+void Commands::end() {
+  if (std::exchange(recording_, false)) check(vk().EndCommandBuffer(current()), "record commands");
+}
+
+// Always a memory barrier: some Adreno drivers ignore one that only orders execution.
+void Commands::barrier(VkPipelineStageFlags from, VkPipelineStageFlags to) const {
+  const VkMemoryBarrier memory{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, access_of(from, false),
+                               access_of(to, true)};
+  vk().CmdPipelineBarrier(current(), from, to, 0, 1, &memory, 0, nullptr, 0, nullptr);
+}
+
+void Commands::copy(const Memory& from, int64_t from_offset, const Memory& to, int64_t to_offset,
+                    int64_t bytes) const {
+  const VkBufferCopy region{VkDeviceSize(from_offset), VkDeviceSize(to_offset),
+                            VkDeviceSize(bytes)};
+  if (bytes > 0) vk().CmdCopyBuffer(current(), *from, *to, 1, &region);
+}
+
+}  // namespace pumice::vulkan

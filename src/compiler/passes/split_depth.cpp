@@ -1,0 +1,84 @@
+// A small, deep product gives each core a thin tile, and so much to read for its results. Cut along
+// the depth, it has squarer tiles; the shares are added by whichever kernel reads them.
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/passes/passes.h"
+#include "compiler/passes/rewrite.h"
+
+namespace pumice::passes {
+namespace {
+
+// Whether a norm along the columns follows, whose kernel adds the shares at no cost of its own.
+bool feeds_norm(const Graph& graph, const std::vector<std::vector<NodeId>>& consumers, NodeId id,
+                const TensorType& product, int steps = 8) {
+  return steps > 0 && std::ranges::any_of(consumers[id], [&](NodeId reader) {
+           if (reader == kNoNode || graph[reader].origin.unit != Unit::Gpu) return false;
+           const TensorType& type = graph[id].type;
+           if (const auto* reduction = graph[reader].as<prim::Reduce>())
+             return reduction->axes == std::vector{type.rank() - 1} &&
+                    type.shape.back() == product.shape.back();
+           return graph[reader].is<prim::Map, prim::View>() &&
+                  graph[reader].type.size() == product.size() &&
+                  feeds_norm(graph, consumers, reader, product, steps - 1);
+         });
+}
+
+// The costs are in microseconds, as measured on an H200.
+int64_t best_shares(double results, int64_t depth, double element_bytes, int cores, bool is_free) {
+  constexpr double kBytesReadByCore = 55e3;
+  constexpr double kShareBytesByCore = 13e3;
+  constexpr double kDispatch = 5;
+  constexpr double kLeastGain = 0.6;
+  constexpr double kWidestTile = 80;
+  constexpr int64_t kStep = 64;
+  const auto reading = [&](int64_t shares) {
+    const double side =
+        std::clamp(std::sqrt(results * static_cast<double>(shares) / cores), 16.0, kWidestTile);
+    const double tiles =
+        std::max(results * static_cast<double>(shares) / cores / (side * side), 1.0);
+    return tiles * 2 * side * static_cast<double>(depth) / static_cast<double>(shares) *
+           element_bytes / kBytesReadByCore;
+  };
+  std::pair<double, int64_t> best{reading(1) - kLeastGain, 1};
+  for (const int64_t shares : {2, 3, 4, 6, 8, 9, 12}) {
+    if (depth % (shares * kStep) != 0) continue;
+    const double adding =
+        results * static_cast<double>(shares) * element_bytes / cores / kShareBytesByCore;
+    best = std::min(best, {reading(shares) + adding + (is_free ? 0 : kDispatch), shares});
+  }
+  return best.second;
+}
+
+}  // namespace
+
+Graph split_depth(const Graph& graph, const DeviceProfile& profile, const Settings& settings) {
+  constexpr int64_t kLeastRows = 8;
+  const auto consumers = graph.consumers();
+  return rewrite(graph, [&](const Site& site) {
+    const TensorType& type = site.node.type;
+    if (!site.node.is<prim::Matmul>() || !site.on_gpu() || settings.quantizes(site.node))
+      return site.unchanged();
+    const Expr rows = site.inputs[0].shape(-2);
+    const Expr columns = type.shape.back();
+    const Expr depth = site.inputs[0].shape(-1);
+    if (!(type.size() * depth).is_constant() || type.size() != rows * columns ||
+        rows.offset() < kLeastRows)
+      return site.unchanged();
+    const int64_t shares = best_shares(static_cast<double>(type.size().offset()), depth.offset(),
+                                       settings.rounds(site.node) || is_half(type.dtype) ? 2 : 4,
+                                       profile.cores, feeds_norm(graph, consumers, site.id, type));
+    if (shares == 1) return site.unchanged();
+    const Value parts =
+        matmul(transpose(reshape(site.inputs[0], {rows, shares, depth / shares}), 0, 1),
+               reshape(site.inputs[1], {shares, depth / shares, columns}));
+    const auto share = [&](int64_t i) {
+      return cast(reshape(select(parts, 0, i), type.shape), DType::Float32);
+    };
+    Value total = share(0);
+    for (int64_t i = 1; i < shares; ++i) total = total + share(i);
+    return cast(total, type.dtype);
+  });
+}
+
+}  // namespace pumice::passes

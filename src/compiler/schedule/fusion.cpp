@@ -1,0 +1,361 @@
+// Works from the results back, so that each node is decided knowing every place that reads it.
+#include "compiler/schedule/fusion.h"
+
+#include <algorithm>
+
+namespace pumice {
+namespace {
+
+// These bound a kernel's push constants, and the time that its shader takes to compile.
+constexpr size_t kMostTensors = 20;
+constexpr int kMostNodes = 256;
+constexpr size_t kMostLoadedIndices = 24;
+constexpr size_t kMostUses = 12;
+constexpr int64_t kMostAtoms = 200;
+constexpr int kCheapOps = 8;
+constexpr double kTolerableRecomputation = 1.25;
+constexpr double kManyTimes = 1e30;
+
+struct Use {
+  NodeId root;
+  Coordinates coordinates;
+  /// Where the kernel's own loops do not say how often it is read, the number of reads.
+  double reads = 0;
+  bool guarded = false;
+
+  bool is_plain() const { return reads == 0 && !guarded; }
+  uint64_t indices() const {
+    uint64_t mask = 0;
+    for (const Expr& at : coordinates) mask |= at.indices();
+    return mask;
+  }
+  bool operator==(const Use&) const = default;
+};
+
+bool is_anchor(const Node& node) { return node.is<prim::Matmul, prim::Attention, prim::Scan>(); }
+
+double size_of(const Node& node) { return static_cast<double>(node.type.size().hint()); }
+
+Shape columns_of(const Graph& graph, const Node& reduce) {
+  Shape columns;
+  for (const int axis : reduce.as<prim::Reduce>()->axes) {
+    columns.push_back(graph[reduce.inputs[0]].type.shape[axis]);
+  }
+  return columns;
+}
+
+class Fuser {
+ public:
+  Fuser(const Graph& graph, const std::set<NodeId>& required, const std::set<int>& unfused_ops,
+        const std::vector<int>& stages)
+      : graph_(graph),
+        required_(required),
+        unfused_ops_(unfused_ops),
+        stages_(stages),
+        consumers_(graph.consumers()),
+        uses_(graph.size()),
+        facts_(graph.size()) {}
+
+  Fusion run() && {
+    for (NodeId id = 0; id < graph_.size(); ++id) facts_[id] = facts_of(id);
+    for (NodeId id = graph_.size() - 1; id >= 0; --id) {
+      if (!uses_[id].empty() || required_.contains(id)) decide(id);
+      uses_[id] = {};
+    }
+    for (auto& [root, group] : fusion_.groups) {
+      if (!budgets_[root].reached_anchor) group.anchor = kNoNode;
+    }
+    return std::move(fusion_);
+  }
+
+ private:
+  struct Facts {
+    /// The anchor or reduction of which the node is the only continuation.
+    NodeId producer = kNoNode;
+    int depth = 0;                   // in anchors and reductions
+    int arithmetic = kCheapOps + 1;  // the ops that compute it, if it reads only constants
+  };
+
+  struct Budget {
+    std::set<NodeId> tensors;
+    int nodes = 0;
+    size_t loaded_indices = 0;
+    bool reached_anchor = false;  // The budget may run out on the way to an adopted one.
+  };
+
+  bool is_gpu_work(const Node& node) const {
+    return node.computes() && node.origin.unit == Unit::Gpu;
+  }
+
+  Facts facts_of(NodeId id) const {
+    const Node& node = graph_[id];
+    Facts facts;
+    if (node.is_constant || node.is<prim::Literal, prim::Iota>()) return {.arithmetic = 0};
+    if (node.is<prim::Map, prim::View>()) facts.arithmetic = node.is<prim::Map>() ? 1 : 0;
+    const auto* view = node.as<prim::View>();
+    const bool continues = view ? view->is_bijection() : node.is<prim::Map>() && is_gpu_work(node);
+    for (const NodeId input : node.inputs) {
+      const Facts& before = facts_[input];
+      facts.depth = std::max(facts.depth, before.depth);
+      facts.arithmetic = std::min(facts.arithmetic + before.arithmetic, kCheapOps + 1);
+      if (!continues || before.producer == kNoNode || consumers_[input].size() != 1) continue;
+      if (view && is_anchor(graph_[before.producer])) continue;
+      // The deepest one, so that a shortcut's product can run beside the main branch.
+      if (facts.producer == kNoNode ||
+          facts_[before.producer].depth >= facts_[facts.producer].depth) {
+        facts.producer = before.producer;
+      }
+    }
+    if (is_gpu_work(node) && (is_anchor(node) || node.is<prim::Reduce>())) {
+      facts.producer = id;
+      ++facts.depth;
+    }
+    return facts;
+  }
+
+  void decide(NodeId id) {
+    const Node& node = graph_[id];
+    if (!required_.contains(id) && can_inline(id)) {
+      for (const Use& use : uses_[id]) expand(id, use);
+      return;
+    }
+    for (const Use& use : uses_[id]) fusion_.readers[id].insert(use.root);
+    const bool is_computed = node.is<prim::View>() ? !node.is_constant : is_gpu_work(node);
+    if (!is_computed || adopt_as_byproduct(id)) return;
+    Group& group = fusion_.groups[id] = {id};
+    if (is_anchor(node) || node.is<prim::Sort>()) group.anchor = id;
+    if (node.is<prim::Reduce>()) group.columns = columns_of(graph_, node);
+    expand(id, {id, axes_of(node.type.shape)});
+  }
+
+  bool can_inline(NodeId id) {
+    const Node& node = graph_[id];
+    const std::vector<Use>& uses = uses_[id];
+    if (node.is<prim::Literal, prim::Iota>()) return true;
+    if (!std::ranges::all_of(uses, [&](const Use& use) { return has_room(id, use); })) return false;
+    if (node.is<prim::View>()) return true;
+    if (!is_gpu_work(node) || node.is<prim::Scatter, prim::Sort, prim::Missing>() ||
+        ends_unfused_op(id)) {
+      return false;
+    }
+    if (is_cheap(id)) return true;
+    if (const NodeId producer = facts_[id].producer; producer != kNoNode) {
+      if (node.is<prim::Matmul>() && adopt_pairs(id)) return true;
+      // If the producer must be stored anyway, this node had better be its epilogue.
+      if (uses.size() != 1 || !uses[0].is_plain()) return false;
+      return is_anchor(graph_[producer]) ? adopt_anchor(producer, uses[0])
+                                         : adopt_reduction(producer, uses[0]);
+    }
+    double reads = 0;
+    for (const Use& use : uses) reads += reads_of(use);
+    return uses.size() <= kMostUses && reads <= kTolerableRecomputation * size_of(node);
+  }
+
+  bool has_room(NodeId id, const Use& use) {
+    const Budget& budget = budgets_[use.root];
+    int64_t atoms = 0;
+    for (const Expr& at : use.coordinates) atoms += at.complexity();
+    const size_t added = graph_[id].inputs.size();
+    if (graph_[id].is<prim::Gather>() &&
+        budget.loaded_indices + (added - 1) * uses_[id].size() > kMostLoadedIndices)
+      return false;
+    return budget.nodes < kMostNodes && atoms < kMostAtoms &&
+           (added <= 1 || budget.tensors.size() + added <= kMostTensors);
+  }
+
+  bool ends_unfused_op(NodeId id) const {
+    const std::vector<int>& ops = graph_[id].origin.ops;
+    const auto is_unfused = [&](int op) { return unfused_ops_.contains(op); };
+    const auto is_other_op = [&](NodeId reader) {
+      return reader == kNoNode || graph_[reader].origin.ops != ops;
+    };
+    return std::ranges::any_of(ops, is_unfused) && std::ranges::any_of(consumers_[id], is_other_op);
+  }
+
+  bool is_cheap(NodeId id) const {
+    const Node& node = graph_[id];
+    if (facts_[id].arithmetic <= kCheapOps) return true;
+    if (!node.is(MapOp::Cast)) return false;
+    const Node& source = graph_[graph_.base_of(node.inputs[0])];
+    return !is_gpu_work(source) ||
+           (facts_[id].producer == kNoNode &&
+            pumice::size_of(source.type.dtype) < pumice::size_of(node.type.dtype));
+  }
+
+  static uint64_t column_mask(const Group& group) {
+    uint64_t mask = 0;
+    for (const int id : group.column_ids()) mask |= uint64_t{1} << id;
+    return mask;
+  }
+
+  double reads_of(const Use& use) const {
+    if (use.reads > 0) return use.reads;
+    const Group& group = fusion_.groups.at(use.root);
+    const auto columns = static_cast<double>(product(group.columns).hint());
+    const double rows = size_of(graph_[use.root]) / (group.column_axes.empty() ? 1 : columns);
+    return (use.indices() & column_mask(group)) != 0 ? rows * columns : rows;
+  }
+
+  bool adopt_anchor(NodeId anchor, const Use& use) {
+    Group& group = fusion_.groups.at(use.root);
+    const Shape& shape = graph_[use.root].type.shape;
+    if (graph_[anchor].type.shape != shape || use.coordinates != axes_of(shape)) return false;
+    const NodeId preferred = facts_[use.root].producer;
+    if (group.anchor == kNoNode && group.columns.empty() &&
+        (preferred == kNoNode || preferred == anchor)) {
+      group.anchor = anchor;
+    }
+    return group.anchor == anchor;
+  }
+
+  // A root that reads the even and the odd columns of a product, each at its own position.
+  bool adopt_pairs(NodeId anchor) {
+    const std::vector<Use>& uses = uses_[anchor];
+    Group& group = fusion_.groups.at(uses[0].root);
+    Shape shape = graph_[group.root].type.shape;
+    if (uses.size() != 2 || shape.empty() || group.anchor != kNoNode || !group.columns.empty())
+      return false;
+    std::array reads{Use{group.root, axes_of(shape)}, Use{group.root, axes_of(shape)}};
+    for (const int side : {0, 1})
+      reads[side].coordinates.back() = reads[side].coordinates.back() * 2 + side;
+    shape.back() = shape.back() * 2;
+    if (graph_[anchor].type.shape != shape || !std::ranges::is_permutation(uses, reads))
+      return false;
+    group.anchor = anchor;
+    group.columns_per_result = 2;
+    return true;
+  }
+
+  // A residual sum is read by a norm and by later layers. The norm's kernel can store it.
+  bool adopt_as_byproduct(NodeId id) {
+    const Node& node = graph_[id];
+    const std::vector<Use>& uses = uses_[id];
+    if (!node.is<prim::Map>() || facts_[id].producer != kNoNode || required_.contains(id) ||
+        ends_unfused_op(id)) {
+      return false;
+    }
+    const Use first = *std::ranges::min_element(
+        uses, {}, [&](const Use& use) { return std::pair{stages_[use.root], use.root}; });
+    Group& group = fusion_.groups.at(first.root);
+    const Shape& shape = graph_[first.root].type.shape;
+    if (group.column_axes != std::vector{static_cast<int>(shape.size()) - 1} || !first.is_plain() ||
+        required_.contains(first.root) || !has_room(id, first) ||
+        std::ranges::count(uses, first.root, &Use::root) != 1 ||
+        product(shape) != node.type.size() ||
+        flatten(first.coordinates, node.type.shape) != flatten(axes_of(shape), shape)) {
+      return false;
+    }
+    group.byproducts[id] = first.coordinates;
+    expand(id, first);
+    return true;
+  }
+
+  bool adopt_reduction(NodeId reduce, const Use& use) {
+    Group group = fusion_.groups.at(use.root);
+    if (group.anchor != kNoNode) return false;
+    const Shape wanted = columns_of(graph_, graph_[reduce]);
+    if (group.columns.empty()) {
+      const Shape& shape = graph_[use.root].type.shape;
+      for (int axis = 0; axis < std::ssize(shape); ++axis) {
+        if (shape[axis] == 1 || (use.indices() >> axis & 1) != 0) continue;
+        group.column_axes.push_back(axis);
+        group.columns.push_back(shape[axis]);
+      }
+      if (group.columns.empty()) group.columns = wanted;
+    }
+    if (product(group.columns) != product(wanted) || (use.indices() & column_mask(group)) != 0)
+      return false;
+    std::swap(group, fusion_.groups.at(use.root));
+    if (reads_of(use) <= kTolerableRecomputation * size_of(graph_[reduce])) return true;
+    std::swap(group, fusion_.groups.at(use.root));
+    return false;
+  }
+
+  void add_use(NodeId id, Use use) {
+    const NodeId base = graph_.base_of(id);
+    if (!graph_[base].is<prim::Literal, prim::Iota>()) budgets_[use.root].tensors.insert(base);
+    std::vector<Use>& uses = uses_[id];
+    // Uses by one kernel tend to come together, so a value with thousands stays quick to add to.
+    const auto recent = uses.end() - static_cast<std::ptrdiff_t>(std::min(uses.size(), kMostUses));
+    if (std::find(recent, uses.end(), use) == uses.end()) uses.push_back(std::move(use));
+  }
+
+  // Passes a use of the node on to its inputs.
+  void expand(NodeId id, const Use& use) {
+    const Node& node = graph_[id];
+    if (node.inputs.empty()) return;
+    Budget& budget = budgets_[use.root];
+    ++budget.nodes;
+    budget.reached_anchor |= id == fusion_.groups.at(use.root).anchor;
+    budget.tensors.erase(id);
+    const auto read_whole = [&](NodeId input, double reads) {
+      add_use(input, {use.root, axes_of(graph_[input].type.shape), reads});
+    };
+    if (const auto* view = node.as<prim::View>()) {
+      const bool guarded = use.guarded || view->source.valid.at(use.coordinates) != 1;
+      add_use(node.inputs[0],
+              {use.root, at(view->source.coordinates, use.coordinates), use.reads, guarded});
+    } else if (node.is<prim::Map>()) {
+      for (const NodeId input : node.inputs) add_use(input, use);
+    } else if (node.is<prim::Reduce>()) {
+      const Group& group = fusion_.groups.at(use.root);
+      Coordinates column;
+      for (const int index : group.column_ids())
+        column.push_back(Expr::index(index, group.columns[column.size()]));
+      add_use(node.inputs[0], {use.root, reduced_coordinates(graph_, node, use.coordinates, column,
+                                                             group.columns)});
+    } else if (node.is<prim::Gather>()) {
+      budget.loaded_indices += node.inputs.size() - 1;
+      read_whole(node.inputs[0], kManyTimes);
+      for (size_t i = 1; i < node.inputs.size(); ++i) add_use(node.inputs[i], use);
+    } else if (node.is<prim::Concat>()) {
+      // Every part is computed for every element, which is tolerable only with two.
+      for (const NodeId input : node.inputs) {
+        const double share = node.inputs.size() == 2 ? size_of(graph_[input]) / size_of(node) : 1;
+        read_whole(input, reads_of(use) * share);
+      }
+    } else {
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        const bool once = node.is<prim::Scan, prim::Scatter>() ||
+                          (node.is<prim::Attention>() &&
+                           (i == 0 || i == 3 || graph_[node.inputs[i]].type.dtype == DType::Bool));
+        read_whole(node.inputs[i], once ? size_of(graph_[node.inputs[i]]) : kManyTimes);
+      }
+    }
+  }
+
+  const Graph& graph_;
+  const std::set<NodeId>& required_;
+  const std::set<int>& unfused_ops_;
+  const std::vector<int>& stages_;
+  const std::vector<std::vector<NodeId>> consumers_;
+  std::vector<std::vector<Use>> uses_;
+  std::vector<Facts> facts_;
+  std::map<NodeId, Budget> budgets_;
+  Fusion fusion_;
+};
+
+}  // namespace
+
+std::vector<int> Group::column_ids() const {
+  if (!column_axes.empty()) return column_axes;
+  std::vector<int> ids;
+  for (int i = 0; i < std::ssize(columns); ++i) ids.push_back(kMaxRank + i);
+  return ids;
+}
+
+Coordinates reduced_coordinates(const Graph& graph, const Node& reduce, Coordinates coordinates,
+                                const Coordinates& column, const Shape& columns) {
+  const Shape own = columns_of(graph, reduce);
+  const Coordinates position = own == columns ? column : unflatten(flatten(column, columns), own);
+  const std::vector<int>& axes = reduce.as<prim::Reduce>()->axes;
+  for (size_t i = 0; i < axes.size(); ++i) coordinates[axes[i]] = position[i];
+  return coordinates;
+}
+
+Fusion fuse(const Graph& graph, const std::set<NodeId>& required, const std::set<int>& unfused_ops,
+            const std::vector<int>& stages) {
+  return Fuser(graph, required, unfused_ops, stages).run();
+}
+
+}  // namespace pumice

@@ -1,0 +1,375 @@
+#include "kernels/glsl/emitter.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "kernels/glsl/low_bits.h"
+
+namespace pumice::glsl {
+namespace {
+
+using Kind = Scalar::Kind;
+
+constexpr int kWordBytes = 4;
+
+std::string item_type(int bytes) {
+  if (bytes < kWordBytes) return fmt::format("uint{}_t", 8 * bytes);
+  return bytes == kWordBytes ? "uint" : fmt::format("uvec{}", bytes / kWordBytes);
+}
+
+// Terms may wrap, as long as their sum is a position that exists.
+std::string wrapped(int64_t value) {
+  return std::abs(value) <= std::numeric_limits<int32_t>::max() ? std::to_string(value)
+                                                                : literal(value, DType::Int32);
+}
+
+ScalarId checked_scalar(const Kernel& kernel, int variable) {
+  const auto found = std::ranges::find(kernel.scalars, variable, &Scalar::variable);
+  return static_cast<ScalarId>(found - kernel.scalars.begin());
+}
+
+}  // namespace
+
+std::string Memory::item(BufferId buffer, int bytes, const std::string& index) {
+  const auto holds = [&](const Binding& binding) {
+    return std::ranges::count(binding.buffers, buffer) != 0;
+  };
+  const int binding =
+      static_cast<int>(std::ranges::find_if(kernel_.bindings, holds) - kernel_.bindings.begin());
+  views_.emplace(binding, bytes);
+  const auto pushed = std::ranges::find(kernel_.pushed_offsets, buffer);
+  if (pushed == kernel_.pushed_offsets.end())
+    return fmt::format("tensor{}_{}[{}]", binding, bytes, index);
+  return fmt::format("tensor{}_{}[offset{} * {} + {}]", binding, bytes,
+                     pushed - kernel_.pushed_offsets.begin(), kVectorBytes / bytes, index);
+}
+
+bool Memory::uses_items_of(int bytes) const {
+  return std::ranges::any_of(views_, [&](const auto& view) { return view.second == bytes; });
+}
+
+std::string Memory::declarations() const {
+  std::string text = "layout(push_constant) uniform Call {\n  int first_group;\n";
+  for (size_t i = 0; i < kernel_.pushed_offsets.size(); ++i)
+    text += fmt::format("  int offset{};\n", i);
+  for (const int symbol : kernel_.pushed_symbols) text += fmt::format("  int size{};\n", symbol);
+  text += "};\n";
+  for (const auto& [binding, bytes] : views_) {
+    const Binding& use = kernel_.bindings[binding];
+    const char* access = !use.writes ? "readonly restrict" : (use.reads ? "coherent" : "restrict");
+    text += fmt::format(
+        "layout(std430, binding = {0}) {1} buffer Tensor{0}_{2} {{ {3} tensor{0}_{2}[]; }};\n",
+        binding, access, bytes, item_type(bytes));
+  }
+  return text;
+}
+
+void Emitter::open(const std::string& head) {
+  line("{} {{", head);
+  scopes_.push_back(names_);
+}
+
+void Emitter::close() {
+  names_ = std::move(scopes_.back());
+  scopes_.pop_back();
+  line("}}");
+}
+
+std::string Emitter::atom(const Atom& atom, int lane) {
+  if (atom.kind == Atom::Kind::Symbol) return fmt::format("size{}", atom.id);
+  if (atom.kind == Atom::Kind::Index) {
+    constexpr std::array kNames{"batch", "row", "column"};
+    if (atom.id >= index_id::kFirstLoaded) return value(checked_scalar(kernel_, atom.id), lane);
+    return kNames.at(atom.id - index_id::kBatch);
+  }
+  if (memory_.is_wide) return convert(wide_atom(atom, lane), DType::Int64, DType::Int32);
+  const std::string a = integer(atom.a, lane);
+  if (atom.kind == Atom::Kind::IsNegative) return fmt::format("int({} < 0)", a);
+  // Unsigned division is the cheaper kind, and GLSL defines no other for negative numbers.
+  const bool is_unsigned = provably_nonnegative(atom.a) && atom.b.min() > 0;
+  const char* function = atom.kind == Atom::Kind::Min ? "min" : "max";
+  if (atom.kind == Atom::Kind::FloorDiv) function = is_unsigned ? "DIVIDE" : "floor_div";
+  if (atom.kind == Atom::Kind::Mod) function = is_unsigned ? "DIVIDE_REST" : "floor_mod";
+  return fmt::format("{}({}, {})", function, a, integer(atom.b, lane));
+}
+
+std::string Emitter::wide_atom(const Atom& atom, int lane) {
+  using enum Atom::Kind;
+  if (atom.kind == Symbol || atom.kind == Index)
+    return fmt::format("to_int64({})", this->atom(atom, lane));
+  const std::string a = wide_integer(atom.a, lane);
+  if (atom.kind == IsNegative) return fmt::format("uvec2(is_negative({}), 0)", a);
+  const char* function = atom.kind == Min ? "op_min" : "op_max";
+  if (atom.kind == FloorDiv) function = "floor_div";
+  if (atom.kind == Mod) function = "floor_mod";
+  return fmt::format("{}({}, {})", function, a, wide_integer(atom.b, lane));
+}
+
+std::string Emitter::wide_integer(const Expr& expr, int lane) {
+  const Expr fixed = expr.with_index(index_id::kLane, lane);
+  std::string sum = literal(fixed.offset(), DType::Int64);
+  for (const Term& term : fixed.terms()) {
+    std::string product = literal(term.coefficient, DType::Int64);
+    for (const AtomPtr& factor : term.factors)
+      product = apply(MapOp::Mul, DType::Int64, {product, wide_atom(*factor, lane)});
+    sum = apply(MapOp::Add, DType::Int64, {sum, product});
+  }
+  return sum;
+}
+
+std::string Emitter::integer(const Expr& expr, int lane) {
+  const Expr fixed = expr.with_index(index_id::kLane, lane);
+  // Terms that a template's loop leaves unchanged come first, and the rest are bracketed, so that a
+  // compiler computes each part once.
+  Texts terms;
+  Texts looping;
+  for (const Term& term : fixed.terms()) {
+    Texts factors;
+    uint64_t indices = 0;
+    for (const AtomPtr& factor : term.factors) {
+      factors.push_back(atom(*factor, lane));
+      indices |= factor->indices;
+    }
+    if (term.coefficient != 1) factors.push_back(wrapped(term.coefficient));
+    ((indices >> index_id::kColumn & 1) != 0 ? looping : terms)
+        .push_back(fmt::format("{}", fmt::join(factors, " * ")));
+  }
+  if (fixed.offset() != 0 || fixed.is_constant()) terms.push_back(wrapped(fixed.offset()));
+  if (!looping.empty()) terms.push_back(fmt::format("({})", fmt::join(looping, " + ")));
+  return fmt::format("{}", fmt::join(terms, " + "));
+}
+
+std::string Emitter::condition(const Expr& expr, int lane) {
+  const Expr fixed = expr.with_index(index_id::kLane, lane);
+  if (fixed.is_constant()) return fixed != 0 ? "true" : "false";
+  const Term& term = fixed.terms()[0];
+  const auto is_test = [](const AtomPtr& factor) { return factor->kind == Atom::Kind::IsNegative; };
+  if (memory_.is_wide || fixed.terms().size() > 1 || fixed.offset() != 0 ||
+      !std::ranges::all_of(term.factors, is_test)) {
+    return integer(fixed, lane) + " != 0";
+  }
+  Texts tests;
+  for (const AtomPtr& factor : term.factors) tests.push_back(integer(factor->a, lane) + " < 0");
+  return fmt::format("{}", fmt::join(tests, " && "));
+}
+
+bool Emitter::varies_by_lane(const Expr& expr) const {
+  for (int id = index_id::kFirstLoaded; id < Expr::kIndexIds; ++id) {
+    if (expr.uses_index(id) && kernel_.scalars[checked_scalar(kernel_, id)].uses(index_id::kLane))
+      return true;
+  }
+  return expr.uses_index(index_id::kLane);
+}
+
+std::optional<Expr> Emitter::vector_index(const Expr& offset, int repeats) const {
+  const Expr first = offset - Expr::index(index_id::kLane, lanes_) / repeats;
+  return varies_by_lane(first) ? std::nullopt : exact_quotient(first, lanes_ / repeats);
+}
+
+// Loads run number `index`, of `count` elements, with the first element in the lowest bits.
+Texts Emitter::load_words(const Scalar& load, const Expr& index, int count, int lane) {
+  const int bytes = count * static_cast<int>(size_of(memory_.stored_type(load.buffer)));
+  const int item_bytes = std::clamp(bytes, kWordBytes, kVectorBytes);
+  const int items = std::max(bytes / kVectorBytes, 1);
+  const std::string guard = condition(load.guard, lane);
+  // A guard that is always false may come with a constant index that GLSL would refuse.
+  const Expr position = index.with_index(index_id::kLane, lane);
+  const std::string at = position.max() < 0 ? "0" : integer(position, lane);
+  Texts words;
+  for (int i = 0; i < items; ++i) {
+    std::string item = items > 1 ? fmt::format("({}) * {} + {}", at, items, i) : at;
+    std::string shift;
+    if (const int per_word = kWordBytes / bytes; per_word > 1) {
+      const Expr place = position % per_word;
+      const bool is_known = place.is_constant() && position.max() >= 0;
+      item = is_known ? integer((position - place) / per_word, lane)
+                      : fmt::format("DIVIDE({}, {})", at, per_word);
+      shift = is_known ? fmt::format(" >> {}", place.offset() * 8 * bytes)
+                       : fmt::format(" >> DIVIDE_REST({}, {}) * {}", at, per_word, 8 * bytes);
+    }
+    std::string text = memory_.item(load.buffer, item_bytes, item);
+    if (guard != "true") text = fmt::format("{} ? {} : {}(0)", guard, text, item_type(item_bytes));
+    std::string name = fmt::format("raw{}", temporaries_++);
+    if (loads_early_ && load.inputs.empty()) {
+      early_fields_ += fmt::format("  {} {};\n", item_type(item_bytes), name);
+      name.insert(0, "early.");
+      early_code_ += fmt::format("  {} = {};\n", name, text);
+    } else {
+      line("{} {} = {};", item_type(item_bytes), name, text);
+    }
+    for (int word = 0; word < item_bytes / kWordBytes; ++word) {
+      words.push_back(item_bytes == kWordBytes ? "(" + name + shift + ")"
+                                               : name + '.' + "xyzw"[word]);
+    }
+  }
+  return words;
+}
+
+Texts Emitter::words(ScalarId id, DType stored) {
+  const Scalar& scalar = kernel_.scalars[id];
+  if (scalar.kind == Kind::Load && memory_.stored_type(scalar.buffer) == stored &&
+      lanes_ * size_of(stored) >= kWordBytes && !varies_by_lane(scalar.guard)) {
+    if (const auto index = vector_index(scalar.index)) return load_words(scalar, *index, lanes_, 0);
+  }
+  if (std::ranges::count(kernel_.watched_operands, id) != 0) watch("operand", all_lanes(id));
+  const bool is_float32_operand =
+      scalar.dtype == DType::Float32 && std::ranges::count(kernel_.operands, id) != 0;
+  return pack(all_lanes(id), stored, is_float32_operand);
+}
+
+void Emitter::watch(const char* what, const Texts& values) {
+  for (const std::string& value : values) line("watch(least_for_{}, {});", what, value);
+}
+
+std::string Emitter::value(ScalarId id, int lane) {
+  if (!names_.contains(id)) {
+    Texts names = compute(id);
+    names_[id] = std::move(names);
+  }
+  const Texts& names = names_.at(id);
+  return names.at(names.size() == 1 ? 0 : lane);
+}
+
+Texts Emitter::all_lanes(ScalarId id) {
+  Texts names;
+  for (int lane = 0; lane < lanes_; ++lane) names.push_back(value(id, lane));
+  return names;
+}
+
+Texts Emitter::compute(ScalarId id) {
+  const Scalar& scalar = kernel_.scalars[id];
+  if (scalar.kind == Kind::Literal) return {literal(scalar.literal, scalar.dtype)};
+  const int count = scalar.uses(index_id::kLane) ? lanes_ : 1;
+  Texts vector;
+  int repeats = 1;
+  for (; scalar.kind == Kind::Load && repeats < count && !varies_by_lane(scalar.guard);
+       repeats *= 2) {
+    if (const auto index = vector_index(scalar.index, repeats)) {
+      vector = load_words(scalar, *index, count / repeats, 0);
+      break;
+    }
+  }
+  Texts names;
+  for (int lane = 0; lane < count; ++lane) {
+    names.push_back(fmt::format("v{}_{}", temporaries_++, lane));
+    std::string text;
+    if (!vector.empty()) {
+      text = unpack(vector, lane / repeats, memory_.stored_type(scalar.buffer));
+    } else {
+      text = scalar.kind == Kind::Checked ? check_index(scalar, names.back(), lane)
+                                          : compute_lane(scalar, lane);
+    }
+    line("{} {} = {};", type_name(scalar.dtype), names.back(), text);
+  }
+  return names;
+}
+
+std::string Emitter::compute_lane(const Scalar& scalar, int lane) {
+  if (const auto field = as_bit_field(kernel_, scalar)) {
+    return fmt::format("field_as_float({}, {}, {}u)", value(field->word, lane),
+                       integer(field->shift, lane), field->mask);
+  }
+  Texts inputs;
+  for (const ScalarId input : scalar.inputs) inputs.push_back(value(input, lane));
+  switch (scalar.kind) {
+    case Kind::Accumulator: return fmt::format("results[{}]", integer(scalar.index, lane));
+    case Kind::Index:
+      if (memory_.is_wide)
+        return convert(wide_integer(scalar.index, lane), DType::Int64, scalar.dtype);
+      return convert("(" + integer(scalar.index, lane) + ")", DType::Int32, scalar.dtype);
+    case Kind::Load:
+      return unpack(load_words(scalar, scalar.index, 1, lane), 0,
+                    memory_.stored_type(scalar.buffer));
+    case Kind::Select:
+      return apply(MapOp::Where, scalar.dtype,
+                   joined(Texts{condition(scalar.guard, lane)}, inputs));
+    case Kind::Map: {
+      const DType source = kernel_.scalars[scalar.inputs.back()].dtype;
+      return scalar.op == MapOp::Cast ? convert(inputs[0], source, scalar.dtype)
+                                      : apply(scalar.op, source, inputs);
+    }
+    default: fail("internal error: a reduction is used before it is complete");
+  }
+}
+
+// A bad index is reported and replaced by 0, so that it is never a wild access.
+std::string Emitter::check_index(const Scalar& scalar, const std::string& name, int lane) {
+  const ScalarId input = scalar.inputs[0];
+  const std::string raw = convert(value(input, lane), kernel_.scalars[input].dtype, DType::Int64);
+  const std::string extent = integer(scalar.index, lane);
+  const std::string guard = condition(scalar.guard, lane);
+  line("int {}_checked = checked_index({}, {}, {});", name, raw, extent, scalar.wraps_negative);
+  line("if ({}_checked < 0 && {}) {} = uvec4({}, {}, {});", name, guard,
+       memory_.item(kernel_.fault_buffer.value(), kVectorBytes, "0"),
+       &scalar - kernel_.scalars.data() + 1, extent, raw);
+  return fmt::format("max({}_checked, 0)", name);
+}
+
+void Emitter::store_elements(const Store& store, const Expr& index, const Texts& words, int count,
+                             int lane) {
+  const int bytes = count * static_cast<int>(size_of(memory_.stored_type(store.buffer)));
+  const std::string at = integer(index, lane);
+  if (bytes < kWordBytes && !kernel_.features.narrow_storage) {
+    // Another thread may own the rest of the word.
+    const std::string word = memory_.item(store.buffer, kWordBytes,
+                                          fmt::format("DIVIDE({}, {})", at, kWordBytes / bytes));
+    const std::string shift =
+        fmt::format("DIVIDE_REST({}, {}) * {}", at, kWordBytes / bytes, 8 * bytes);
+    line("atomicAnd({}, ~({:#x}u << {}));", word, (1U << 8 * bytes) - 1, shift);
+    line("atomicOr({}, ({}) << {});", word, words[0], shift);
+    return;
+  }
+  const int item_bytes = std::min(bytes, kVectorBytes);
+  const int items = bytes / item_bytes;
+  const int per_item = std::max(item_bytes / kWordBytes, 1);
+  for (int i = 0; i < items; ++i) {
+    line("{} = {}({});",
+         memory_.item(store.buffer, item_bytes,
+                      items > 1 ? fmt::format("({}) * {} + {}", at, items, i) : at),
+         item_type(item_bytes), fmt::join(part(words, i * per_item, (i + 1) * per_item), ", "));
+  }
+}
+
+void Emitter::combine_atomically(const Store& store) {
+  const DType stored = memory_.stored_type(store.buffer);
+  const std::string update = value(store.value, 0);
+  const std::string at = integer(store.offset);
+  if (stored == DType::Int64) {
+    line("uint before = atomicAdd({}, {}.x);",
+         memory_.item(store.buffer, kWordBytes, "(" + at + ") * 2"), update);
+    line("atomicAdd({0}, {1}.y + uint(before + {1}.x < before));",
+         memory_.item(store.buffer, kWordBytes, "(" + at + ") * 2 + 1"), update);
+    return;
+  }
+  const int per_word = kWordBytes / static_cast<int>(size_of(stored));
+  const std::string word =
+      memory_.item(store.buffer, kWordBytes, fmt::format("DIVIDE({}, {})", at, per_word));
+  const std::string combined = apply(step_of(store.combine.value()), stored,
+                                     {unpack({"(seen >> shift)"}, 0, stored), update});
+  line("int shift = DIVIDE_REST({}, {}) * {};", at, per_word, 32 / per_word);
+  open("for (uint seen = 0u, expected = 1u; seen != expected;)");
+  line("expected = seen;");
+  line("seen = atomicCompSwap({}, seen, bitfieldInsert(seen, {}, shift, {}));", word,
+       pack({combined}, stored)[0], 32 / per_word);
+  close();
+}
+
+void Emitter::store(const Store& store, int count) {
+  const DType stored = memory_.stored_type(store.buffer);
+  Texts in_range;
+  for (const ScalarId index : store.checked) in_range.push_back(value(index, 0) + "_checked >= 0");
+  if (!in_range.empty()) open(fmt::format("if ({})", fmt::join(in_range, " && ")));
+  if (store.is_watched) watch("store", part(all_lanes(store.value), 0, count));
+  if (store.combine) {
+    combine_atomically(store);
+  } else if (const auto index = vector_index(store.offset)) {
+    store_elements(store, *index, words(store.value, stored), lanes_, 0);
+  } else {
+    for (int lane = 0; lane < count; ++lane) {
+      store_elements(store, store.offset, pack({value(store.value, lane)}, stored), 1, lane);
+    }
+  }
+  if (!in_range.empty()) close();
+}
+
+}  // namespace pumice::glsl

@@ -1,0 +1,210 @@
+// Lists the matrix-product tiles that fit a device, and ranks them by a model of one core's time.
+#include <cmath>
+
+#include "kernels/product_tiles.h"
+
+namespace pumice {
+namespace {
+
+constexpr int kMostAccumulators = 64;
+
+// In microseconds, fitted to timings of several thousand tiles inside whole models on an H200.
+// A core's time is a soft maximum of how long it is busy and how long one workgroup takes alone.
+struct Costs {
+  // For each 32 threads that a core runs:
+  double load;
+  double gather;  // more, for a load with index arithmetic or a bounds test
+  double shared_read;
+  double multiply;
+  double accumulator;
+  // For each workgroup, however many run beside it:
+  double barrier;
+  double round;  // of fetches from memory
+  double load_latency;
+  double gather_latency;
+  double multiply_latency;
+  double epilogue_latency;
+  // Once, for fetching each instruction of the unrolled loop.
+  double code;
+};
+
+constexpr Costs kCooperativeCosts{.load = 0.0082,
+                                  .gather = 0.0073,
+                                  .shared_read = 0.00074,
+                                  .multiply = 0.0009,
+                                  .accumulator = 0.0032,
+                                  .barrier = 0.0076,
+                                  .round = 0.88,
+                                  .load_latency = 0.015,
+                                  .gather_latency = 0.079,
+                                  .multiply_latency = 0.023,
+                                  .epilogue_latency = 0.071,
+                                  .code = 0.0036};
+constexpr Costs kScalarCosts{.load = 0.004,
+                             .gather = 0.0048,
+                             .shared_read = 0.0014,
+                             .multiply = 0.002,
+                             .accumulator = 0.02,
+                             .barrier = 0.28,
+                             .round = 0.08,
+                             .load_latency = 0.008,
+                             .gather_latency = 0.058,
+                             .multiply_latency = 0.003,
+                             .epilogue_latency = 0.024,
+                             .code = 0.07};
+
+// What one thread does in one step.
+struct Step {
+  Step(const Product& p, const Tile& tile)
+      : a_loads(ceil_div(int64_t{tile.rows} * tile.depth / p.operand_lanes, tile.threads)),
+        loads(a_loads +
+              ceil_div(int64_t{tile.columns} * tile.depth / p.operand_lanes, tile.threads)),
+        row_fragments(tile.rows / (tile.row_units * p.fragment.m)),
+        column_fragments(tile.columns / (tile.column_units * p.fragment.n)),
+        depth_fragments(tile.depth / (tile.depth_units * p.fragment.k)),
+        accumulators(tile.rows * tile.columns * tile.depth_units / tile.threads) {}
+
+  double multiplies() const { return row_fragments * column_fragments * depth_fragments; }
+
+  int64_t a_loads, loads;
+  int row_fragments, column_fragments, depth_fragments, accumulators;
+};
+
+int64_t operand_bytes(const Product& p, const Tile& tile) {
+  return int64_t{tile.rows + tile.columns} * (tile.depth / p.operand_lanes + 1) * kVectorBytes;
+}
+
+int64_t staging_bytes(const Tile& tile) {
+  return int64_t{tile.depth_units} * (tile.rows / tile.passes) * (tile.columns / 4 + 2) *
+         kVectorBytes;
+}
+
+int64_t registers_of(const Tile& tile, const Step& step) {
+  return 32 + step.accumulators + 4 * (step.loads * tile.prefetch + step.row_fragments);
+}
+
+// Completes a tile whose extents and units are set, unless it cannot fit.
+bool fit(const Product& p, const Limits& limits, Tile& tile) {
+  constexpr int kMostRegisters = 208;
+  constexpr int kRegistersPerCore = 65536;
+  const Step step(p, tile);
+  const int64_t shared = limits.shared_memory_bytes;
+  // Twice the accumulators pay only in the largest tile, with nothing else in registers.
+  const bool is_largest = p.uses_matrix_units && tile.rows * tile.columns == 128 * 128 &&
+                          tile.prefetch == 1 && tile.row_units == 2 && tile.column_units == 2 &&
+                          tile.depth_units == 1 && p.unit_threads >= 32;
+  const bool has_registers =
+      step.accumulators <= kMostAccumulators &&
+      registers_of(tile, step) <= std::min(kMostRegisters, kRegistersPerCore / tile.threads);
+  const bool divides = step.row_fragments * tile.row_units * p.fragment.m == tile.rows &&
+                       step.column_fragments * tile.column_units * p.fragment.n == tile.columns;
+  if (!divides || step.multiplies() == 0 || tile.depth / p.operand_lanes > tile.threads ||
+      operand_bytes(p, tile) > shared || !(is_largest || has_registers)) {
+    return false;
+  }
+  tile.copies = p.depth > tile.depth && 2 * operand_bytes(p, tile) <= shared ? 2 : 1;
+  while (tile.passes < step.row_fragments &&
+         (staging_bytes(tile) > shared || step.row_fragments % tile.passes != 0)) {
+    ++tile.passes;
+  }
+  return staging_bytes(tile) <= shared;
+}
+
+double estimate(const Product& p, const DeviceProfile& profile, const Tile& tile,
+                double gathering) {
+  constexpr double kSharedBytesPerCore = 128 << 10;
+  const Costs& cost = p.uses_matrix_units ? kCooperativeCosts : kScalarCosts;
+  const auto real = [](auto value) { return static_cast<double>(value); };
+  const Step step(p, tile);
+  const int64_t groups = p.batch * ceil_div(p.rows, tile.rows) * ceil_div(p.columns, tile.columns);
+  const double per_core = real(ceil_div(groups, profile.cores));
+  const double steps = real(ceil_div(p.depth, tile.depth));
+  const double shared =
+      real(std::max(tile.copies * operand_bytes(p, tile), staging_bytes(tile)) + 1024);
+  const double resident = std::max(
+      1.0, std::floor(std::min(
+               {65536 / real(std::min<int64_t>(registers_of(tile, step), 255) * tile.threads),
+                kSharedBytesPerCore / shared, 2048.0 / tile.threads})));
+  const double loads = real(step.loads);
+  const double gathers = real(step.a_loads) * gathering;
+  const double reads =
+      (step.row_fragments + step.column_fragments * (p.uses_matrix_units ? 1 : 4)) *
+      step.depth_fragments;
+
+  const double busy = per_core * tile.threads / 32 *
+                      (steps * (cost.load * loads + cost.gather * gathers +
+                                cost.shared_read * reads + cost.multiply * step.multiplies()) +
+                       cost.accumulator * step.accumulators);
+  const double alone =
+      steps * (cost.barrier * (3 - tile.copies) + cost.load_latency * loads +
+               cost.gather_latency * gathers + cost.multiply_latency * step.multiplies()) +
+      cost.round * std::ceil(steps / tile.prefetch) +
+      cost.epilogue_latency * step.accumulators / tile.depth_units;
+  // The model overrates the cost of the largest tile, which won wherever it filled the cores.
+  const double discount = step.accumulators > kMostAccumulators && groups > profile.cores ? 0.7 : 1;
+  return discount * std::hypot(busy, std::ceil(per_core / resident) * alone) +
+         cost.code * tile.prefetch * (loads + gathers + step.multiplies() / 2);
+}
+
+// Powers of two from `least`, up to the first that covers `extent`.
+std::vector<int> sizes_for(int64_t extent, int least, int most) {
+  std::vector<int> values{least};
+  while (values.back() < most && values.back() < extent) values.push_back(values.back() * 2);
+  return values;
+}
+
+// On matrix units, sides between the powers of two fill the cores more evenly.
+std::vector<int> sides_for(const Product& p, int64_t extent, int fragment) {
+  std::vector<int> sides = sizes_for(std::max<int64_t>(extent, 32), std::max(16, fragment), 128);
+  for (const int side : {48, 96}) {
+    if (p.uses_matrix_units && side < extent) sides.push_back(side);
+  }
+  return sides;
+}
+
+}  // namespace
+
+std::vector<Tile> matmul_tiles(const Product& p, const DeviceProfile& profile) {
+  if (!p.uses_matrix_units && !profile.tuning.fast_shared_memory) {
+    return {{.threads = 64, .rows = 32, .columns = 64, .row_units = 8, .column_units = 8}};
+  }
+  Ranking ranking(profile);
+  const double gathering = p.gathers;
+  const auto try_units = [&](Tile tile) {
+    const int units = tile.threads / p.unit_threads;
+    for (tile.depth_units = 1; tile.depth_units <= std::min(units, 16); tile.depth_units *= 2) {
+      for (tile.row_units = 1; tile.row_units * tile.depth_units <= units; tile.row_units *= 2) {
+        tile.column_units = units / (tile.row_units * tile.depth_units);
+        Tile fitted = tile;
+        if (!fit(p, profile.limits, fitted)) continue;
+        const Step step(p, fitted);
+        ranking.add(fitted, estimate(p, profile, fitted, gathering),
+                    tile.prefetch * (step.multiplies() + static_cast<double>(step.loads)) +
+                        tile.depth_units + step.accumulators / 4.0);
+      }
+    }
+  };
+  const int least_threads = p.uses_matrix_units ? std::min(4 * p.unit_threads, 128) : 64;
+  for (const int threads : sizes_for(4 * least_threads, least_threads, 512)) {
+    if (threads > profile.limits.workgroup_invocations) break;
+    for (const int rows : sides_for(p, p.rows, p.fragment.m)) {
+      for (const int columns : sides_for(p, p.columns, p.fragment.n)) {
+        for (const int depth : sizes_for(p.depth, 4 * p.operand_lanes, 32 * p.operand_lanes)) {
+          // For each number of rounds, only the least prefetch that gives it.
+          const int64_t steps = ceil_div(p.depth, depth);
+          for (const int prefetch : {1, 2, 3, 4, 5, 6, 8, 9}) {
+            if (ceil_div(steps, ceil_div(steps, prefetch)) != prefetch) continue;
+            try_units({.threads = threads,
+                       .rows = rows,
+                       .columns = columns,
+                       .depth = depth,
+                       .prefetch = prefetch});
+          }
+        }
+      }
+    }
+  }
+  return std::move(ranking).best_first();
+}
+
+}  // namespace pumice

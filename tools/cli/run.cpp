@@ -1,0 +1,61 @@
+#include <algorithm>
+#include <optional>
+
+#include "backends/cpu/blocks.h"
+#include "frontends/npy.h"
+#include "reports/table.h"
+#include "runtime/devices.h"
+#include "runtime/session.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/files.h"
+#include "tools/images/labels.h"
+
+namespace pumice::cli {
+namespace {
+
+std::string preview(const std::string& name, const Tensor& tensor) {
+  constexpr int64_t kShown = 6;
+  const int64_t count = std::min(tensor.size(), kShown);
+  const bool is_real = is_floating(tensor.dtype());
+  const Array first = cpu::dense({tensor.dtype(), {count}, {1}, tensor.data<std::byte>()},
+                                 is_real ? DType::Float64 : DType::Int64);
+  const std::string values =
+      is_real ? fmt::format("{:.5g}", fmt::join(std::span(first.as<double>(), count), " "))
+              : fmt::format("{}", fmt::join(std::span(first.as<int64_t>(), count), " "));
+  return fmt::format("{}  {}{}  {}{}\n", reports::printable(name), name_of(tensor.dtype()),
+                     tensor.shape(), values, tensor.size() > count ? " ..." : "");
+}
+
+void write_outputs(const std::vector<Tensor>& outputs, const Arguments& arguments) {
+  OutputFolder folder(arguments.output, kOutputNames);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    Tensor output = outputs[i];
+    if (output.dtype() == DType::BFloat16) {
+      note(arguments.options,
+           fmt::format("output {} is bfloat16, which .npy lacks, and is saved as float32", i));
+      output = cpu::copy_of(cpu::dense(Array::of(output), DType::Float32));
+    }
+    write_npy(folder.add(fmt::format("output_{}.npy", i)), output);
+  }
+  folder.commit();
+}
+
+}  // namespace
+
+ExitStatus run_command(const Arguments& arguments) {
+  std::optional<Labels> labels;
+  if (!arguments.labels.empty()) labels.emplace(arguments.labels);
+  Session session(Source(arguments.model), arguments.options);
+  const std::vector<Tensor> outputs = session.run(read_inputs(arguments, session.blueprint()));
+  const std::string ranking = labels ? labels->top_five(session.blueprint(), outputs) : "";
+  if (!arguments.output.empty()) write_outputs(outputs, arguments);
+  if (labels) {
+    fmt::print("{}", ranking);
+  } else if (arguments.output.empty()) {
+    for (size_t i = 0; i < outputs.size(); ++i)
+      fmt::print("{}", preview(session.blueprint().program().output_names[i], outputs[i]));
+  }
+  return kDone;
+}
+
+}  // namespace pumice::cli

@@ -1,0 +1,42 @@
+#include "tools/check/tune.h"
+
+#include <chrono>
+
+#include "base/os/system.h"
+#include "tools/check/verdict.h"
+#include "tools/cli/commands.h"
+
+namespace pumice::cli {
+
+ExitStatus tune_command(const Arguments& arguments) {
+  using Clock = std::chrono::steady_clock;
+  reports::adapter_under_test(arguments.options, arguments.model);
+  const std::filesystem::path path = tuning_path(arguments.options);
+  Session session(Source(arguments.model), prepare_tuning(arguments.options));
+  const std::vector<Array> inputs = read_or_invent_inputs(arguments, session.blueprint());
+
+  const bool is_terminal = os::is_terminal(stderr);
+  const auto start = Clock::now();
+  double last_shown = -1e9;
+  const reports::TuneResult result =
+      reports::tune(session, inputs, arguments.budget, [&](const reports::TuneResult& so_far) {
+        const double elapsed = std::chrono::duration<double>(Clock::now() - start).count();
+        if (!is_terminal && elapsed < last_shown + 5) return;
+        last_shown = elapsed;
+        fmt::print(stderr, "pumice: {} tiles tried in {:.0f} of {:g} s{}", so_far.tried, elapsed,
+                   arguments.budget, is_terminal ? '\r' : '\n');
+      });
+  if (is_terminal) fmt::print(stderr, "\n");
+
+  save_tuning(arguments.options, session.blueprint().profile(), result.winners);
+  fmt::print("Tried {} tiles on {}, and kept {} in {}.\n", result.tried,
+             session.blueprint().device_name(), result.winners.size(), path.string());
+  if (result.rounds_discarded > 0)
+    fmt::print("{} rounds gave a wrong result or did not compile, and were discarded.\n",
+               result.rounds_discarded);
+  fmt::print("Device time: {:.1f} us before, {:.1f} us after.\n", result.microseconds_before,
+             result.microseconds_after);
+  return kDone;
+}
+
+}  // namespace pumice::cli

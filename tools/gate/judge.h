@@ -1,0 +1,45 @@
+// Holds measured models to figures, which are a baseline's or a suite's expected values.
+#pragma once
+
+#include <optional>
+
+#include "tools/gate/results.h"
+
+namespace pumice::perf {
+
+/// One model that a comparison is asked about.
+struct Case {
+  enum class Kind : uint8_t {
+    Held,          // to the figures below
+    New,           // It has no baseline.
+    First,         // It has none, and is meant to become it.
+    NotRun,        // Only the baseline has it.
+    NotRequested,  // The same, since the run was asked for other models.
+  };
+  Kind kind;
+  const Json* model;
+
+  std::map<std::string, Estimate> times;
+  std::map<std::string, int64_t> counters;
+  double margin = 0;
+  Json kernels = Json::array();
+
+  std::vector<std::string> notes;
+  /// Why something that was asked cannot be judged.
+  std::vector<std::string> gaps;
+  Verdict::Status status_of_gaps = Verdict::Status::Failed;
+};
+
+struct Comparison {
+  Json document;  // docs/json.md has its schema
+  Verdict verdict;
+};
+
+Comparison judge(const std::vector<Case>& cases);
+
+/// False if the model has no such samples, or a process whose time is 0.
+bool has_time(const Json& model, const TimeMetric& metric);
+/// Throws if there are too few processes.
+Estimate estimate_of(const Json& model, const TimeMetric& metric);
+
+}  // namespace pumice::perf

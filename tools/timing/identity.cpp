@@ -1,0 +1,24 @@
+#include "tools/timing/identity.h"
+
+#include "base/os/system.h"
+#include "base/threads.h"
+#include "tools/timing/architectures.h"
+
+namespace pumice::perf {
+
+Json device_identity(const Blueprint& blueprint) {
+  if (!blueprint.uses_gpu()) {
+    return {{"name", fmt::format("{}, {} threads", os::processor_name(), thread_count())},
+            {"architecture", kCpuArchitecture},
+            {"type", "cpu"}};
+  }
+  const DeviceProfile& device = blueprint.profile();
+  return {{"name", device.name},
+          {"architecture", architecture_of(device)},
+          {"type", device.type},
+          {"vendor", device.vendor},
+          {"driver", device.driver + " " + device.driver_version},
+          {"uuid", device.uuid}};
+}
+
+}  // namespace pumice::perf

@@ -1,0 +1,170 @@
+#include "tools/timing/measure.h"
+
+#include "backends/cpu/blocks.h"
+#include "reports/plan.h"
+#include "runtime/devices.h"
+#include "tools/check/effects.h"
+#include "tools/timing/architectures.h"
+#include "tools/timing/breakdown.h"
+#include "tools/timing/identity.h"
+
+namespace pumice::perf {
+namespace {
+
+using reports::rounded;
+using vulkan::Timing;
+
+Json counters_of(const Json& plan) {
+  const Json& summary = plan["summary"];
+  return {{"dispatches", summary["dispatches"]},
+          {"cpu_ops", summary["cpu"]},
+          {"transfer_bytes", summary["transfer_bytes"]},
+          {"peak_bytes", summary["peak_bytes"]}};
+}
+
+Json describe_input(DType dtype, const Extents& shape) {
+  return {{"dtype", name_of(dtype)}, {"shape", shape}};
+}
+
+// FNV-1a, since `std::hash` may differ between builds.
+std::string digest_of(const Array& input) {
+  const Array elements = cpu::dense(input);
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const uint8_t byte : std::span(elements.as<uint8_t>(), elements.nbytes()))
+    hash = (hash ^ byte) * 0x100000001b3;
+  return fmt::format("{:016x}", hash);
+}
+
+Json describe_inputs(std::span<const Array> inputs, bool are_given) {
+  Json described = Json::array();
+  for (const Array& input : inputs) {
+    Json& entry = described.emplace_back(describe_input(input.dtype, input.shape));
+    if (are_given) entry["digest"] = digest_of(input);
+  }
+  return described;
+}
+
+// What a plan is made for.
+Json describe_examples(const Source& model, const Options& options) {
+  Json described = Json::array();
+  for (const std::string& method :
+       options.method.empty() ? methods_in(model) : std::vector{options.method}) {
+    const SourceProgram program = read_program(model, method);
+    for (const UserInput& input : program.inputs) {
+      described.push_back(
+          describe_input(input.type.dtype, evaluate(input.type.shape, program.example_sizes())));
+    }
+  }
+  return described;
+}
+
+class Verifier {
+ public:
+  /// Checks the first calls.
+  Verifier(Session& session, std::span<const Array> inputs, const MeasureRequest& request)
+      : blueprint_(session.blueprint()),
+        examiner_(request.tolerance > 0 ? request.tolerance : reports::tolerance_of(blueprint_)),
+        outputs_(reports::expected_effects(blueprint_, request.expected)),
+        whose_(outputs_.empty() ? kOfTheCpu : "its expected file") {
+    const ops::Lowered& lowered = blueprint_.lowered();
+    if (!outputs_.empty() && lowered.graph.states.empty() && lowered.mutated_inputs.empty()) return;
+    reports::call_side_by_side(
+        session, inputs, [&](int call, const auto& ours, const auto& theirs) {
+          examiner_.compare(ours, theirs, kOfTheCpu, call);
+          if (call > 1 || !request.expected.empty()) return;
+          std::ranges::copy_if(theirs, std::back_inserter(outputs_),
+                               [](const reports::Effect& effect) {
+                                 return effect.kind == reports::Effect::Kind::Output;
+                               });
+        });
+  }
+
+  /// Throws unless these outputs of a first call, and all that was checked before, are right.
+  void verify(const std::vector<Tensor>& outputs) {
+    examiner_.compare(reports::outputs_as_effects(blueprint_, outputs), outputs_, whose_);
+    if (const reports::Verdict verdict = examiner_.verdict(); !verdict.passed())
+      throw WrongOutput(verdict.objections()[0]);
+  }
+  double worst_error() const { return examiner_.worst_error(); }
+
+ private:
+  static constexpr const char* kOfTheCpu = "the CPU's (see `pumice check`)";
+
+  const Blueprint& blueprint_;
+  reports::Examiner examiner_;
+  reports::Effects outputs_;
+  const char* whose_;
+};
+
+Json kernels_of(const Breakdown& breakdown) {
+  Json kernels = Json::array();
+  for (const Breakdown::Item& item : breakdown.items()) {
+    if (item.ops.empty() && item.bytes == 0) continue;
+    kernels.emplace_back(breakdown.describe(item))["time_us"] = rounded(item.time);
+  }
+  return kernels;
+}
+
+}  // namespace
+
+Json measure(const MeasureRequest& request) {
+  using Clock = CallLog::Clock;
+  constexpr size_t kLeastSamples = 3;
+  const vulkan::Adapter* adapter = reports::adapter_under_test(request.options, request.model);
+  const auto device = adapter ? vulkan::Device::open(*adapter) : nullptr;  // No part of loading.
+  const Clock::time_point start = Clock::now();
+  const auto profile =
+      adapter ? std::optional(profile_for(*adapter, request.options)) : std::nullopt;
+  Session session(std::make_shared<Blueprint>(Source(request.model), request.options, profile),
+                  adapter);
+  const std::chrono::duration<double, std::milli> loading = Clock::now() - start;
+
+  const Blueprint& blueprint = session.blueprint();
+  const std::vector<Array> inputs = request.read_inputs(blueprint);
+  const bool has_clock = !adapter || adapter->timestamp_bits > 0;
+  const Timing whole = has_clock ? Timing::Stages : Timing::None;
+  const Timing apart = has_clock ? Timing::Kernels : Timing::None;
+  std::optional<Verifier> verifier;
+  if (request.verifies) verifier.emplace(session, inputs, request);
+  Stopwatch stopwatch(session, inputs);
+  stopwatch.warm_up(whole, 0);
+  if (verifier) verifier->verify(stopwatch.outputs());
+
+  stopwatch.warm_up(whole, 0.3 * request.seconds);
+  const std::vector<TimedCall> calls =
+      stopwatch.sample(whole, 0.5 * request.seconds, kLeastSamples);
+  if (verifier) verifier->verify(stopwatch.outputs());
+  const Breakdown breakdown(
+      session, median_steps(stopwatch.sample(apart, 0.2 * request.seconds, kLeastSamples)),
+      stopwatch.sizes());
+
+  Json result{{"device", device_identity(blueprint)},
+              {"inputs", describe_inputs(inputs, request.has_given_inputs)},
+              {"counters", counters_of(breakdown.plan())},
+              {"load_ms", rounded(loading.count())},
+              {"batch", !inputs.empty() && inputs[0].rank() > 1 ? inputs[0].shape[0] : 1},
+              {"kernels", kernels_of(breakdown)}};
+  if (verifier) result["output_error"] = rounded(verifier->worst_error());
+  for (const TimedCall& call : calls) {
+    result["samples_ms"].push_back(rounded(call.duration / 1e3));
+    const double working = call.time_in(adapter ? Step::Kind::Partition : Step::Kind::Cpu);
+    if (has_clock) result["device_samples_ms"].push_back(rounded(working / 1e3));
+  }
+  return result;
+}
+
+Json count(const std::string& model, const Options& options) {
+  const vulkan::Adapter* adapter =
+      options.target.empty() ? reports::adapter_under_test(options, model) : nullptr;
+  const Source source(model);
+  const auto [planned, obstacles] = reports::plan_file(source, options);
+  if (!obstacles.empty()) throw Error(obstacles);
+  const Json plan = Json::parse(planned.json());
+  const Json architecture = adapter ? Json(architecture_of(adapter->profile)) : plan["device"];
+  return {
+      {"device", {{"name", plan["device"]}, {"architecture", architecture}, {"type", "planned"}}},
+      {"inputs", describe_examples(source, options)},
+      {"counters", counters_of(plan)}};
+}
+
+}  // namespace pumice::perf

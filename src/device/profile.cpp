@@ -28,11 +28,12 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DeviceProfile, name, vendor, arc
                                                 driver, driver_version, vulkan_version, uuid,
                                                 memory_bytes, cores, subgroup_size,
                                                 min_subgroup_size, max_subgroup_size, matrix_shapes,
-                                                limits, features, tuning, notes)
+                                                limits, features, tuning, costs, notes)
 
 namespace {
 
 constexpr int kFormatVersion = 1;
+constexpr double kLeastCost = 0x1p-40;
 
 void check_plausible(const DeviceProfile& profile) {
   const Limits& limits = profile.limits;
@@ -55,6 +56,11 @@ void check_plausible(const DeviceProfile& profile) {
       profile.cores < 1 || !std::ranges::all_of(profile.matrix_shapes, is_fragment)) {
     throw Error("its alignment, subgroup size, core count or matrix shapes are impossible");
   }
+  for (const auto& [name, cost] : profile.costs) {
+    if (!(cost >= kLeastCost && cost <= 1 / kLeastCost))
+      throw Error(fmt::format("its cost {} is {}, and must be from {} to {}", name, cost,
+                              kLeastCost, 1 / kLeastCost));
+  }
   if (profile.features.cooperative_matrix &&
       (profile.matrix_shapes.empty() || !profile.features.subgroups)) {
     throw Error("cooperative_matrix needs subgroups and matrix_shapes");
@@ -72,6 +78,7 @@ DeviceProfile read_profile(std::istream& file) {
   }
   if (!document.contains("limits")) throw Error("it has no limits");
   auto profile = document.get<DeviceProfile>();
+  profile.costs.insert(default_costs().begin(), default_costs().end());
   check_plausible(profile);
   return profile;
 }
@@ -98,6 +105,7 @@ DeviceProfile restrict_to(DeviceProfile device, const DeviceProfile& target) {
   device.tuning.flops_per_submission =
       std::min(device.tuning.flops_per_submission, target.tuning.flops_per_submission);
   device.vulkan_version = std::min(device.vulkan_version, target.vulkan_version);
+  if (target.name == device.name) device.costs = target.costs;
   device.notes.push_back("kept within the target " + target.name);
   return device;
 }

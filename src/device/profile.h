@@ -5,7 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "device/costs.h"
+
 namespace pumice {
+
+/// The most that a thread loads or stores at once.
+constexpr int kVectorBytes = 16;
+constexpr int kVectorHalves = kVectorBytes / 2;
 
 /// The defaults are what every Vulkan 1.1 device guarantees.
 struct Limits {
@@ -84,11 +90,13 @@ struct DeviceProfile {
   Limits limits;
   Features features;
   Tuning tuning;
+  Costs costs = default_costs();
   /// Why a tier is off, and which quirks apply.
   std::vector<std::string> notes;
 };
 
 /// `device`, kept within `target`: features intersect and limits take the stricter value.
+/// A target that is a profile of the same device also gives its costs.
 DeviceProfile restrict_to(DeviceProfile device, const DeviceProfile& target);
 
 /// A built-in profile by name, or the profile in a JSON file.

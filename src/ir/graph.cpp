@@ -147,21 +147,4 @@ IndexMap Graph::view_of_base(NodeId id) const {
   return map;
 }
 
-std::string to_string(const Graph& graph) {
-  const std::vector<bool> live = graph.live();
-  std::string text;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (!live[id]) continue;
-    const Node& node = graph[id];
-    text += fmt::format("%{} = {} {} : {}", id, name_of(node.primitive), node.inputs,
-                        to_string(node.type));
-    if (const auto* view = node.as<prim::View>()) {
-      text += " at " + to_string(view->source.coordinates);
-      if (view->source.valid != 1) text += " if " + to_string(view->source.valid);
-    }
-    text += fmt::format("{}  # ops {}\n", node.is_constant ? " constant" : "", node.origin.ops);
-  }
-  return text + fmt::format("return {}\n", graph.results());
-}
-
 }  // namespace pumice

@@ -117,8 +117,9 @@ class Graph {
   std::deque<Node> nodes_;  // A deque, so that references survive `add`.
 };
 
-/// Fails if a node breaks the rules of its primitive.
-void verify(const Graph& graph);
+/// Fails if a node breaks the rules of its primitive, and blames `maker`.
+void verify(const Graph& graph, std::string_view maker);
+/// A line for each live node, in the form that docs/contributing.md describes.
 std::string to_string(const Graph& graph);
 
 }  // namespace pumice

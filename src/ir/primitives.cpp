@@ -24,6 +24,11 @@ std::string_view name_of(const Primitive& primitive) {
   return kNames.at(primitive.index());
 }
 
+std::string_view name_of(ReduceOp op) {
+  constexpr std::array kNames{"sum", "product", "min", "max"};
+  return kNames.at(static_cast<size_t>(op));
+}
+
 MapOp step_of(ReduceOp op) {
   constexpr std::array kSteps{MapOp::Add, MapOp::Mul, MapOp::Min, MapOp::Max};
   return kSteps.at(static_cast<size_t>(op));

@@ -30,6 +30,7 @@ enum class MapOp : uint8_t {
 enum class ReduceOp : uint8_t { Sum, Product, Min, Max };
 
 std::string_view name_of(MapOp op);
+std::string_view name_of(ReduceOp op);
 MapOp step_of(ReduceOp op);
 Number identity_of(ReduceOp op, DType dtype);
 
@@ -150,12 +151,19 @@ struct Convolution {
   bool operator==(const Convolution&) const = default;
 };
 
-/// softmax(scale * Q K^T + bias) V, with zeros for a row that is wholly masked. Inputs:
-/// [batch..., L, D], [batch..., S, D], [batch..., S, E] and optionally a bias [batch..., L, S].
-/// Booleans of that shape may follow it: where one is true, the score is the bias alone.
+/// softmax(scale * Q K^T + bias) V, with zeros for a row that is wholly masked. Inputs: the factors
+/// [batch..., L, D], [batch..., S, D] and [batch..., S, E], then one for each `has_` that is set.
 struct Attention {
+  static constexpr size_t kFactors = 3;
+
   double scale;
   bool causal;
+  /// [batch..., L, S]. The other two need it.
+  bool has_bias = false;
+  /// Booleans of that shape. Where one is true, the score is the bias alone.
+  bool has_fills = false;
+  /// int32 [batch..., L, 1]. From this key on, the bias leaves a query no weight.
+  bool has_reach = false;
   bool operator==(const Attention&) const = default;
 };
 

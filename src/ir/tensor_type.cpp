@@ -1,5 +1,7 @@
 #include "ir/tensor_type.h"
 
+#include <numeric>
+
 #include "base/fail.h"
 
 namespace pumice {
@@ -74,6 +76,12 @@ std::string to_string(const Shape& shape) {
 
 std::string to_string(const TensorType& type) {
   return std::string(name_of(type.dtype)) + to_string(type.shape);
+}
+
+std::vector<int> axis_range(int first, int end) {
+  std::vector<int> axes(std::max(end - first, 0));
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
 }
 
 }  // namespace pumice

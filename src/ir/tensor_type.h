@@ -42,6 +42,9 @@ Coordinates unflatten(const Expr& position, const Shape& shape);
 Coordinates at(const Coordinates& coordinates, std::span<const Expr> values);
 std::vector<int64_t> evaluate(const Shape& shape, const Sizes& sizes);
 
+/// From `first`, and short of `end`.
+std::vector<int> axis_range(int first, int end);
+
 std::string to_string(const Shape& shape);
 std::string to_string(const TensorType& type);
 

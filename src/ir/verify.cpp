@@ -7,53 +7,160 @@ namespace {
 
 // Sizes that differ as expressions may be tied by a requirement, so dynamic ones are compared at
 // the example's values.
-bool agree(const Expr& a, const Expr& b) { return a.hint() == b.hint(); }
+bool agree(const Shape& a, const Shape& b) {
+  return std::ranges::equal(a, b, {}, &Expr::hint, &Expr::hint);
+}
+
+Shape with_size(Shape shape, int axis, const Expr& size) {
+  shape.at(axis) = size;
+  return shape;
+}
+
+// Each rule gives what is wrong with the node, or null.
+class Rules {
+ public:
+  Rules(const Graph& graph, const Node& node)
+      : graph_(graph), node_(node), shape_(node.type.shape) {}
+
+  const char* operator()(const prim::Map& /*map*/) const {
+    if (!have_shape(0, shape_)) return "its inputs differ in shape";
+    const size_t count = node_.inputs.size();
+    return count >= 2 && input(count - 1).dtype != input(count - 2).dtype
+               ? "its inputs differ in dtype"
+               : nullptr;
+  }
+
+  const char* operator()(const prim::View& view) const {
+    if (std::ssize(view.source.coordinates) != input(0).rank()) return "it has the wrong rank";
+    return view.inverse && view.inverse->coordinates.size() != shape_.size()
+               ? "its inverse has the wrong rank"
+               : nullptr;
+  }
+
+  const char* operator()(const prim::Concat& concat) const {
+    if (!is_axis(concat.axis)) return "it has no such axis";
+    int64_t total = 0;
+    for (size_t i = 0; i < node_.inputs.size(); ++i) {
+      if (input(i).shape.size() != shape_.size() || input(i).dtype != node_.type.dtype ||
+          !agree(with_size(input(i).shape, concat.axis, shape_[concat.axis]), shape_))
+        return "its inputs differ beside its axis";
+      total += input(i).shape[concat.axis].hint();
+    }
+    return total != shape_[concat.axis].hint() ? "its inputs do not add up to it" : nullptr;
+  }
+
+  const char* operator()(const prim::Reduce& reduce) const {
+    Shape kept = input(0).shape;
+    int previous = -1;
+    for (const int axis : reduce.axes) {
+      if (axis <= std::exchange(previous, axis) || axis >= std::ssize(kept))
+        return "its axes do not ascend within its rank";
+      kept[axis] = 1;
+    }
+    return agree(kept, shape_) ? nullptr : "it does not keep its axes with size 1";
+  }
+
+  const char* operator()(const prim::Gather& gather) const {
+    return fault_in_indices(gather.source, 1, shape_);
+  }
+
+  const char* operator()(const prim::Scatter& scatter) const {
+    if (!agree(input(0).shape, shape_)) return "it differs from its base in shape";
+    if (input(1).dtype != node_.type.dtype) return "its updates differ in dtype";
+    return fault_in_indices(scatter.target, 2, input(1).shape);
+  }
+
+  const char* operator()(const prim::Scan& /*scan*/) const {
+    return have_shape(0, shape_) ? nullptr : "it changes shape";
+  }
+
+  const char* operator()(const prim::Sort& /*sort*/) const {
+    return have_shape(0, shape_) ? nullptr : "it changes shape";
+  }
+
+  const char* operator()(const prim::Matmul& /*matmul*/) const {
+    if (!have_own_rank() || node_.inputs.size() != 2)
+      return "it needs two matrices of its own rank";
+    const Expr& depth = input(0).shape.back();
+    return is_matrix(0, shape_.end()[-2], depth) && is_matrix(1, depth, shape_.back())
+               ? nullptr
+               : "its operands do not match";
+  }
+
+  const char* operator()(const prim::Attention& attention) const {
+    const size_t masks = attention.has_bias + attention.has_fills + attention.has_reach;
+    if (node_.inputs.size() != prim::Attention::kFactors + masks ||
+        (masks > 0 && !attention.has_bias) || !have_own_rank())
+      return "its inputs are not those that it names";
+    const Expr& queries = shape_.end()[-2];
+    const Expr& keys = input(1).shape.end()[-2];
+    const Expr& depth = input(0).shape.back();
+    if (!is_matrix(0, queries, depth) || !is_matrix(1, keys, depth) ||
+        !is_matrix(2, keys, shape_.back()))
+      return "its factors do not match";
+    size_t next = prim::Attention::kFactors;
+    if (attention.has_bias && !is_matrix(next++, queries, keys)) return "its bias does not match";
+    if (attention.has_fills &&
+        (input(next).dtype != DType::Bool || !is_matrix(next++, queries, keys)))
+      return "its fills do not match";
+    if (attention.has_reach && (input(next).dtype != DType::Int32 || !is_matrix(next, queries, 1)))
+      return "its reach does not match";
+    return nullptr;
+  }
+
+  const char* operator()(const auto& /*other*/) const { return nullptr; }
+
+ private:
+  const TensorType& input(size_t position) const { return graph_[node_.inputs.at(position)].type; }
+  bool is_axis(int axis) const { return axis >= 0 && axis < std::ssize(shape_); }
+
+  bool have_shape(size_t first, const Shape& shape) const {
+    return std::all_of(node_.inputs.begin() + first, node_.inputs.end(),
+                       [&](NodeId id) { return agree(graph_[id].type.shape, shape); });
+  }
+
+  bool have_own_rank() const {
+    return shape_.size() >= 2 && std::ranges::all_of(node_.inputs, [&](NodeId id) {
+             return graph_[id].type.shape.size() == shape_.size();
+           });
+  }
+
+  // With the node's own batch axes.
+  bool is_matrix(size_t position, const Expr& rows, const Expr& columns) const {
+    return agree(input(position).shape,
+                 joined(part(shape_, 0, node_.type.rank() - 2), Shape{rows, columns}));
+  }
+
+  const char* fault_in_indices(const IndirectMap& map, size_t first, const Shape& shape) const {
+    const auto loaded = static_cast<size_t>(
+        std::ranges::count_if(map.coordinates, [](const auto& at) { return !at; }));
+    if (std::ssize(map.coordinates) != input(0).rank() || first + loaded != node_.inputs.size())
+      return "its coordinates do not match its inputs";
+    return have_shape(first, shape) ? nullptr : "its indices differ in shape";
+  }
+
+  const Graph& graph_;
+  const Node& node_;
+  const Shape& shape_;
+};
 
 const char* fault_in(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
-  if (std::ranges::any_of(node.inputs, [&](NodeId input) { return input < 0 || input >= id; })) {
+  if (std::ranges::any_of(node.inputs, [&](NodeId input) { return input < 0 || input >= id; }))
     return "an input does not come before it";
-  }
-  const auto input = [&](int position) -> const TensorType& {
-    return graph[node.inputs.at(position)].type;
-  };
-  const auto has_own_shape = [&](NodeId other) {
-    return std::ranges::equal(graph[other].type.shape, node.type.shape, agree);
-  };
-  if (node.is<prim::Map>() && !std::ranges::all_of(node.inputs, has_own_shape)) {
-    return "its inputs differ in shape";
-  }
-  if (node.is<prim::Map>() && node.inputs.size() >= 2 &&
-      graph[node.inputs.back()].type.dtype != graph[node.inputs.end()[-2]].type.dtype) {
-    return "its inputs differ in dtype";
-  }
-  if (const auto* view = node.as<prim::View>()) {
-    if (std::ssize(view->source.coordinates) != input(0).rank()) return "it has the wrong rank";
-    if (view->inverse && std::ssize(view->inverse->coordinates) != node.type.rank()) {
-      return "its inverse has the wrong rank";
-    }
-  }
-  if (node.is<prim::Gather>() &&
-      !std::all_of(node.inputs.begin() + 1, node.inputs.end(), has_own_shape)) {
-    return "its indices differ in shape";
-  }
-  if (node.is<prim::Matmul>() && (input(0).rank() != input(1).rank() ||
-                                  !agree(input(0).shape.back(), input(1).shape.end()[-2]))) {
-    return "its operands do not match";
-  }
   if (!node.is<prim::Map, prim::Sort, prim::Loop, prim::Missing>() && !node.inputs.empty() &&
-      input(0).dtype != node.type.dtype) {
+      graph[node.inputs[0]].type.dtype != node.type.dtype)
     return "it changes dtype";
-  }
-  return nullptr;
+  return std::visit(Rules(graph, node), node.primitive);
 }
 
 }  // namespace
 
-void verify(const Graph& graph) {
+void verify(const Graph& graph, std::string_view maker) {
+  if (graph.current_predicate != kNoNode) fail("internal error: {} left a branch open", maker);
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (const char* fault = fault_in(graph, id)) {
-      fail("internal error: node {} ({} giving {}) is invalid: {}", id,
+      fail("internal error: after {}, node {} ({} giving {}) is invalid: {}", maker, id,
            name_of(graph[id].primitive), to_string(graph[id].type), fault);
     }
   }

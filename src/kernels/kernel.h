@@ -7,14 +7,29 @@
 
 #include "device/profile.h"
 #include "ir/graph.h"
+#include "kernels/rejection.h"
 
 namespace pumice {
+
+class Template;
 
 using BufferId = int;
 using ScalarId = int;
 
-/// The most that a thread loads or stores at once.
-constexpr int kVectorBytes = 16;
+/// Faults lie in the host's memory, so that a call with none pays nothing to clear or fetch them.
+enum class Arena : uint8_t { Weights, Activations, State, Faults };
+
+/// A tensor in device memory.
+struct Buffer {
+  TensorType type;  // as stored
+  Arena arena;
+  NodeId node;
+  /// Where it lies, unless it is an activation. Weights may need several allocations.
+  int allocation = 0;
+  int64_t offset = 0;
+  /// The same values in half precision, for the products that read them.
+  std::optional<BufferId> half_copy;
+};
 
 /// The ids of the indices that a kernel's expressions are written in. A thread works on several
 /// neighbouring elements at once, one in each lane.
@@ -86,23 +101,14 @@ struct Binding {
 };
 
 struct Kernel {
-  enum class Template : uint8_t {
-    Rows,  // elementwise work, with or without reductions along each row
-    Matmul,
-    Attention,
-    Scan,
-    Sort,
-    MatrixVector,  // a Matmul with few rows, whose first operand may hold reductions along them
-  };
-
-  Template kind = Template::Rows;
+  const Template* kind = nullptr;
   NodeId root = kNoNode;
   NodeId anchor = kNoNode;  // of a product
   std::vector<int> ops;     // the source ops that it does work for
   Features features;        // the tiers that it may use
   Expr condition = 1;       // on the sizes; where it fails, another kernel does this one's work
 
-  /// The extents of the result, in elements. In a Rows kernel with no reduction, `columns` is 1.
+  /// The extents of the result, in elements.
   Expr batch = 1;
   Expr rows = 1;
   Expr columns = 1;
@@ -113,8 +119,10 @@ struct Kernel {
   /// 2 if the epilogue joins each pair of neighbouring columns into one result, as a gate does.
   int columns_per_result = 1;
   bool lanes_in_columns = true;
+  /// Its threads share no work: each computes its own elements from start to end.
+  bool is_elementwise = false;
   bool uses_matrix_units = false;
-  /// The Matmul, Attention, Scan or Sort that the template computes.
+  /// The anchor's, which the template computes.
   Primitive primitive = prim::Matmul{};
 
   std::vector<Scalar> scalars;
@@ -142,32 +150,6 @@ struct Kernel {
   std::vector<BufferId> reads() const;
   std::vector<BufferId> writes() const;
   int push_constant_bytes() const;
-};
-
-/// A kernel is beyond what the device or its template can hold, which is nobody's fault.
-class DoesNotFit : public Error {
- public:
-  using Error::Error;
-};
-
-/// A kernel that cannot be had. Its ops are given a plainer plan.
-struct Rejection {
-  Rejection(std::vector<int> ops, const Error& cause)
-      : ops(std::move(ops)),
-        reason(cause.what()),
-        is_fault(dynamic_cast<const DoesNotFit*>(&cause) == nullptr) {}
-
-  std::vector<int> ops;
-  std::string reason;
-  bool is_fault;  // so the user is told
-};
-
-/// It is no Error, since it never reaches the user.
-class KernelsRejected : public std::runtime_error {
- public:
-  explicit KernelsRejected(std::vector<Rejection> all)
-      : std::runtime_error(all.at(0).reason), rejections(std::move(all)) {}
-  std::vector<Rejection> rejections;
 };
 
 }  // namespace pumice

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <compare>
+#include <optional>
 #include <string>
 
 #include "kernels/kernel.h"
@@ -10,7 +11,7 @@ namespace pumice {
 /// All that choosing a tile may know of a kernel. Choices are kept and tuned by it too, so two
 /// kernels share a tile only if nothing that ranked it tells them apart.
 struct Problem {
-  Kernel::Template kind;
+  const Template* kind;
   int64_t batch, rows, columns, depth, keys;
   int lanes;
   int operand_lanes;
@@ -19,14 +20,16 @@ struct Problem {
   /// Whether it may load operands straight into the matrix units' registers.
   bool may_use_fragments;
   bool may_use_subgroups;
-  /// Of a Matmul, the cost of reading A: 0 for plain rows, 1 for the padded windows of a
-  /// convolution, and 4 if each lane is read by itself.
-  int gathers;
-  /// Of a Matmul, how many scalars it has beyond those of a plain product.
-  int epilogue;
-  /// Of a Rows kernel: whether it has no columns at any size, and whether it reads each row twice.
   bool is_elementwise;
-  bool is_reread;
+
+  // The rest are for `Template::describe` to set.
+  /// The cost of reading the first operand: 0 for plain rows, 1 for the padded windows of a
+  /// convolution, and 4 if each lane is read by itself.
+  std::optional<int> gathers;
+  /// How many scalars it has beyond those of a plain product.
+  int epilogue = 0;
+  /// Whether it reads each row twice.
+  std::optional<bool> is_reread;
 
   auto operator<=>(const Problem&) const = default;
 };

@@ -56,7 +56,8 @@ Value attention(const Call& call) {
     inputs.push_back(
         broadcast_to(bias, joined(batch, Shape{inputs[0].shape(-2), inputs[1].shape(-2)})));
   }
-  return add_node(prim::Attention{scale, call.flag("is_causal")}, {dtype, shape}, inputs);
+  return add_node(prim::Attention{scale, call.flag("is_causal"), call.given("attn_mask")},
+                  {dtype, shape}, inputs);
 }
 
 // A whole nn.TransformerEncoderLayer, as a strict export without gradients saves it.

@@ -49,7 +49,6 @@ Value softmax(Value x, int axis);
 Value log_softmax(Value x, int axis);
 
 /// The axes from `first` up to `end`.
-std::vector<int> axis_range(int first, int end);
 inline std::vector<int> all_axes(Value x) { return axis_range(0, x.rank()); }
 /// The axes that a reduction's `dim` names. None, or an empty list, means every axis.
 std::vector<int> reduced_axes(const Call& call, int rank);

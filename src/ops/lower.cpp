@@ -185,7 +185,7 @@ Lowered Lowerer::finish() && {
   }
   graph().descendants.resize(graph().size());
   std::iota(graph().descendants.begin(), graph().descendants.end(), 0);
-  verify(graph());
+  verify(graph(), "lowering");
   return std::move(result_);
 }
 

@@ -237,12 +237,6 @@ Value as_strided(const Call& call) {
 
 }  // namespace
 
-std::vector<int> axis_range(int first, int end) {
-  std::vector<int> axes(std::max(end - first, 0));
-  std::iota(axes.begin(), axes.end(), first);
-  return axes;
-}
-
 Value of_rank(Value x, int rank, std::string_view name) {
   if (x.rank() != rank) fail("its {} must have rank {}", name, rank);
   return x;

@@ -4,7 +4,8 @@
 #include <algorithm>
 
 #include "base/bytes.h"
-#include "kernels/wide_integers.h"
+#include "kernels/building/wide_integers.h"
+#include "kernels/glsl/shader.h"
 #include "reports/json.h"
 #include "runtime/devices.h"
 
@@ -142,11 +143,11 @@ class PlanWriter {
         }
         kernels.push_back(
             {{"id", kernels.size()},
-             {"variant", variant_name(kernel, tiles[dispatch.kernel])},
+             {"variant", kernel.kind->variant(kernel, tiles[dispatch.kernel])},
              {"rule", blueprint_.rule_for(kernel, tiles[dispatch.kernel], sizes_)},
              {"problem", name_of(problem_of(kernel, sizes_))},
              {"ops", ops},
-             {"workgroups", workgroups_of(kernel, tiles[dispatch.kernel]).evaluate(sizes_)},
+             {"workgroups", kernel.kind->grid(kernel, tiles[dispatch.kernel]).evaluate(sizes_)},
              {"barrier", dispatch.needs_barrier},
              {"flops", kernel.flops.evaluate(sizes_)},
              {"bytes", bytes_moved(kernel, schedule_, sizes_)}});
@@ -340,8 +341,7 @@ int64_t bytes_moved(const Kernel& kernel, const Schedule& schedule, const Sizes&
   const auto touch = [&](BufferId id, bool indexed) {
     const int64_t size = schedule.buffers[id].type.size().evaluate(sizes);
     elements[id] =
-        std::max(elements[id],
-                 indexed && kernel.kind == Kernel::Template::Rows ? std::min(size, work) : size);
+        std::max(elements[id], indexed && kernel.operands.empty() ? std::min(size, work) : size);
   };
   for (const Scalar& scalar : kernel.scalars) {
     if (scalar.kind == Scalar::Kind::Load) touch(scalar.buffer, !scalar.inputs.empty());

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/passes/pipeline.h"
 #include "ops/executorch.h"
 #include "runtime/devices.h"
 #include "runtime/storage.h"
@@ -127,8 +128,8 @@ void Blueprint::compile_as_adjusted(const Sizes& sizes) {
   settings.sizes = sizes;
   Graph graph = lowered_->graph;
   assign_units(graph, fallbacks_);
-  graph = uses_gpu_ ? passes::optimize(std::move(graph), profile_, settings)
-                    : passes::quantize_weights(passes::share_duplicates(graph), settings, false);
+  graph = uses_gpu_ ? passes::optimize_for_gpu(std::move(graph), profile_, settings, {})
+                    : passes::optimize_for_cpu(std::move(graph), settings, {});
   Schedule schedule = make_schedule(graph, profile_, adjustments_.restrictions);
   compilation_ = std::make_shared<Compilation>(Compilation{std::move(graph), std::move(schedule)});
   // These find the kernels that do not fit the device.
@@ -212,14 +213,15 @@ Sizes Blueprint::bucket_of(const Sizes& sizes) const {
 }
 
 std::string Blueprint::rule_for(const Kernel& kernel, const Tile& tile, const Sizes& bucket) const {
-  return tuned_tile(tuned_, problem_of(kernel, bucket)) == tile ? "tuned on this device"
-                                                                : rule_name(kernel, profile_);
+  return tuned_tile(tuned_, problem_of(kernel, bucket)) == tile
+             ? "tuned on this device"
+             : kernel.kind->rule(kernel, profile_);
 }
 
 const Tile& Blueprint::tile_for(const Kernel& kernel, const Sizes& bucket) const {
   const Problem problem = problem_of(kernel, bucket);
   if (!choices_.contains(problem)) {
-    const std::vector<Tile> ranked = rank_tiles(problem, profile_);
+    const std::vector<Tile> ranked = problem.kind->tiles(problem, profile_);
     std::optional<Tile> tuned = tuned_tile(tuned_, problem);
     if (tuned && std::ranges::count(ranked, *tuned) == 0) tuned.reset();
     choices_.emplace(problem, Choice{ranked.at(0), tuned});

@@ -7,7 +7,7 @@
 #include "compiler/placement.h"
 #include "compiler/schedule/memory.h"
 #include "frontends/program_file.h"
-#include "kernels/tiles.h"
+#include "kernels/template.h"
 #include "ops/lower.h"
 #include "pumice/model.h"
 #include "runtime/tuning_file.h"

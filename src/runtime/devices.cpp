@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cctype>
 
-#include "backends/vulkan/fragment_probe.h"
 #include "base/fail.h"
+#include "runtime/self_tests.h"
 
 namespace pumice {
 namespace {
@@ -87,7 +87,7 @@ const Adapter* choose_adapter(const Options& options) {
 
 DeviceProfile profile_for(const Adapter& adapter, const Options& options) {
   const DeviceProfile profile =
-      vulkan::proven_profile(adapter, [&](const std::string& text) { note(options, text); });
+      proven_profile(adapter, [&](const std::string& text) { note(options, text); });
   return options.target.empty() ? profile : restrict_to(profile, load_target(options.target));
 }
 

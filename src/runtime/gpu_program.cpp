@@ -7,6 +7,7 @@
 #include "base/progress.h"
 #include "base/threads.h"
 #include "compiler/passes/half_precision.h"
+#include "kernels/glsl/shader.h"
 
 namespace pumice {
 

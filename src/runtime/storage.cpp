@@ -20,12 +20,11 @@ bool has_layer_weights(const SourceOp& op) {
 }  // namespace
 
 passes::Settings storage_for(const std::vector<SourceOp>& ops, const Options& options) {
-  constexpr int kVector = 8;
   constexpr int kLargestGroup = 4096;
   const int group = options.weight_group_size;
-  if (group < kVector || group > kLargestGroup || group % kVector != 0)
-    fail("weight_group_size must be a multiple of {} up to {}; it got {}", kVector, kLargestGroup,
-         group);
+  if (group < kVectorHalves || group > kLargestGroup || group % kVectorHalves != 0)
+    fail("weight_group_size must be a multiple of {} up to {}; it got {}", kVectorHalves,
+         kLargestGroup, group);
   passes::Settings settings{.half_precision = options.precision == Precision::Fp16};
   for (const std::string& glob : options.fp32_paths) {
     bool is_used = false;

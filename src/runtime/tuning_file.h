@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <map>
 
-#include "kernels/tiles.h"
+#include "kernels/template.h"
 #include "pumice/options.h"
 
 namespace pumice {

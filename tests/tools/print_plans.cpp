@@ -5,6 +5,7 @@
 // It covers each built-in target, precision, weight format and size bucket. A plan or a shader is
 // printed as its hash.
 #include "device/targets.h"
+#include "kernels/glsl/shader.h"
 #include "reports/plan.h"
 #include "runtime/option_names.h"
 
@@ -36,8 +37,8 @@ void print_kernels(const Blueprint& blueprint, const Sizes& sizes) {
       const Shader shader =
           generate_shader(kernel, tile, schedule.buffers, blueprint.profile(), dispatch.is_wide);
       fmt::print("    {}{}, {} workgroups, shader {:x}, constants {}, bindings",
-                 dispatch.needs_barrier ? "barrier, " : "", variant_name(kernel, tile),
-                 workgroups_of(kernel, tile).evaluate(sizes), hash_of(shader.source),
+                 dispatch.needs_barrier ? "barrier, " : "", kernel.kind->variant(kernel, tile),
+                 kernel.kind->grid(kernel, tile).evaluate(sizes), hash_of(shader.source),
                  dispatch.push_constants);
       for (const Range& range : dispatch.bindings) {
         fmt::print(" {}.{}@{}+{}", static_cast<int>(range.arena), range.allocation, range.offset,

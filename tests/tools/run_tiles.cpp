@@ -17,18 +17,16 @@
 namespace pumice {
 namespace {
 
-using Template = Kernel::Template;
-
 // The same kernel at the sizes of real models. A tile is right at any size, and only fast at one.
 std::vector<Problem> at_real_sizes(const Problem& own) {
   struct Extents {
     int64_t batch, rows, columns, depth, keys;
   };
   std::vector<Extents> all{{1, 128, 768, 1, 1}, {1, 4096, 64, 1, 1}};
-  if (own.kind == Template::Matmul)
+  if (own.kind->name() == "matmul")
     all = {{1, 128, 768, 3072, 1}, {1, 4096, 768, 768, 1}, {1, 3136, 64, 576, 1}};
-  if (own.kind == Template::MatrixVector) all = {{1, 1, 2048, 8192, 1}, {1, 1, 32000, 576, 1}};
-  if (own.kind == Template::Attention) {
+  if (own.kind->name() == "matrix-vector") all = {{1, 1, 2048, 8192, 1}, {1, 1, 32000, 576, 1}};
+  if (own.kind->name() == "attention") {
     all = {{12, 128, own.columns, own.depth, 128},
            {6, 1500, own.columns, own.depth, 1500},
            {32, 1, own.columns, own.depth, 1024}};
@@ -57,9 +55,9 @@ bool divide_among_subgroups(Tile& tile, int units, const MatrixShape& fragment) 
 Tile chosen_by(DeviceProfile target, const Problem& problem, const DeviceProfile& device) {
   target.limits = restrict_to(device, target).limits;
   target.tuning.emulate_matrix_registers = device.tuning.emulate_matrix_registers;
-  for (Tile tile : rank_tiles(problem, target)) {
+  for (Tile tile : problem.kind->tiles(problem, target)) {
     if (!problem.uses_matrix_units || tile.in_fragments) return tile;
-    if (problem.kind == Template::Attention
+    if (problem.kind->name() == "attention"
             ? tile.columns <= device.subgroup_size
             : divide_among_subgroups(tile, tile.threads / device.subgroup_size,
                                      device.matrix_shapes.at(0)))
@@ -85,7 +83,8 @@ std::vector<Tile> sample(const Problem& own, const DeviceProfile& device, int co
   const std::vector<Problem> problems = at_real_sizes(own);
   std::vector<Tile> tiles;
   for (int i = 0; i < count; ++i) {
-    const std::vector<Tile> legal = rank_tiles(problems[i % problems.size()], device);
+    const std::vector<Tile> legal =
+        problems[i % problems.size()].kind->tiles(problems[i % problems.size()], device);
     tiles.push_back(legal[generator() % legal.size()]);
   }
   return tiles;
@@ -123,7 +122,8 @@ void run(const std::vector<std::string>& words) {
     for (const Kernel& kernel : schedule.kernels) {
       const std::vector<Tile>& own = candidates[how.tiles.size()];
       how.tiles.push_back(own[std::min(round, own.size() - 1)]);
-      names.push_back(fmt::format("{} {}", kernel.lanes, variant_name(kernel, how.tiles.back())));
+      names.push_back(
+          fmt::format("{} {}", kernel.lanes, kernel.kind->variant(kernel, how.tiles.back())));
     }
     fmt::print("{}\n", fmt::join(names, ","));
     const std::vector<Tensor> outputs = session.run(inputs, how);

@@ -103,8 +103,8 @@ Json first_mismatch(Session& session, std::span<const Array> inputs, double tole
       const Kernel& kernel = schedule.kernels[at.kernel];
       result = describe({found.error, found.fault, false});
       result["kernel"] = at.position;
-      result["variant"] =
-          variant_name(kernel, blueprint.tiles_for(blueprint.bucket_of(call.sizes))[at.kernel]);
+      result["variant"] = kernel.kind->variant(
+          kernel, blueprint.tiles_for(blueprint.bucket_of(call.sizes))[at.kernel]);
       result["ops"] = Json::array();
       for (const int op : kernel.ops)
         result["ops"].push_back(identity_of(blueprint.program().ops[op]));

@@ -48,7 +48,8 @@ class Tuner {
       const Kernel& kernel = blueprint.compilation()->schedule.kernels[index];
       const Problem problem = problem_of(kernel, bucket);
       Search& search = searches_[problem];
-      if (search.kernels.empty()) search.candidates = rank_tiles(problem, blueprint.profile());
+      if (search.kernels.empty())
+        search.candidates = problem.kind->tiles(problem, blueprint.profile());
       search.kernels.push_back(index);
       search.best = initial_[index];
       std::erase(search.candidates, search.best);

@@ -32,7 +32,8 @@ void Breakdown::number_kernels(const Blueprint& blueprint, int& next) {
   const Schedule& schedule = blueprint.compilation()->schedule;
   const std::vector<Tile> tiles = blueprint.tiles_for(blueprint.bucket_of(sizes_));
   for (const int index : schedule.running_order(sizes_))
-    kernels_[{&blueprint, index}] = {next++, variant_name(schedule.kernels[index], tiles[index])};
+    kernels_[{&blueprint, index}] = {
+        next++, schedule.kernels[index].kind->variant(schedule.kernels[index], tiles[index])};
   for (const auto& [source, body] : blueprint.bodies()) number_kernels(*body, next);
 }
 

@@ -268,8 +268,8 @@ Array attention(const prim::Attention& settings, Arrays inputs, const Extents& s
   const Matrices<T> values(inputs[2], true);
   std::optional<BlockReader> bias;
   std::optional<BlockReader> filled;
-  if (inputs.size() > 3) bias.emplace(inputs[3]);
-  if (inputs.size() > 4 && inputs[4].dtype == DType::Bool) filled.emplace(inputs[4]);
+  if (settings.has_bias) bias.emplace(inputs[3]);
+  if (settings.has_fills) filled.emplace(inputs[4]);
   const int64_t rows = shape.end()[-2];
   const int64_t length = inputs[1].shape.end()[-2];
   const int64_t tiles = ceil_div(rows, kTileQueries);

@@ -5,6 +5,7 @@
 
 #include "backends/vulkan/pipeline.h"
 #include "compiler/schedule/memory.h"
+#include "kernels/template.h"
 
 namespace pumice::vulkan {
 

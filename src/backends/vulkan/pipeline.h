@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/vulkan/device.h"
-#include "kernels/glsl/shader.h"
+#include "device/shader.h"
 
 namespace pumice::vulkan {
 

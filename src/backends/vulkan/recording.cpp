@@ -121,7 +121,7 @@ void Recording::record_dispatch(const Dispatch& dispatch, const Request& request
                                 double& pending_flops) {
   const Kernel& kernel = request.schedule.kernels[dispatch.kernel];
   const auto& [tile, pipeline] = request.variants[dispatch.kernel];
-  const int64_t groups = workgroups_of(kernel, tile).evaluate(request.sizes);
+  const int64_t groups = kernel.kind->grid(kernel, tile).evaluate(request.sizes);
   if (groups == 0) return;
   const double budget = request.profile.tuning.flops_per_submission;
   const double group_flops = std::max(

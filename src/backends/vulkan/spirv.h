@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "kernels/glsl/shader.h"
+#include "device/shader.h"
 
 namespace pumice::vulkan {
 

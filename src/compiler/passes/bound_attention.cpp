@@ -33,10 +33,13 @@ Value reach_of(Value bias, DType dtype) {
 Graph bound_attention(const Graph& graph) {
   return rewrite(graph, [](const Site& site) {
     const Values& in = site.inputs;
-    if (!site.node.is<prim::Attention>() || !site.on_gpu() || in.size() < 4 || !is_cache(in[1]))
+    const auto* attention = site.node.as<prim::Attention>();
+    if (!attention || !site.on_gpu() || !attention->has_bias || !is_cache(in[1]))
       return site.unchanged();
-    const Value reach = reach_of(in[3], site.node.type.dtype);
-    return add_node(site.node.primitive, site.node.type, joined(in, Values{reach}));
+    prim::Attention bounded = *attention;
+    bounded.has_reach = true;
+    const Value reach = reach_of(in[prim::Attention::kFactors], site.node.type.dtype);
+    return add_node(bounded, site.node.type, joined(in, Values{reach}));
   });
 }
 

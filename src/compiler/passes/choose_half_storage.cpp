@@ -66,7 +66,7 @@ bool belongs_to_layer(const Node& constant) {
 
 // The inputs of a product that it multiplies, which leaves out a mask.
 std::vector<NodeId> factors_of(const Node& product) {
-  return part(product.inputs, 0, product.is<prim::Attention>() ? 3 : 2);
+  return part(product.inputs, 0, product.is<prim::Attention>() ? prim::Attention::kFactors : 2);
 }
 
 class Chooser {
@@ -218,12 +218,12 @@ std::set<NodeId> find_tied_tables(const Graph& graph, const Settings& settings) 
   return tables;
 }
 
-void choose_half_storage(Graph& graph, const DeviceProfile& profile, const Settings& settings,
-                         const std::set<int>& convolutions) {
+Graph choose_half_storage(Graph graph, const DeviceProfile& profile, const Settings& settings) {
   Chooser chooser(graph, settings);
-  chooser.mark_products(convolutions);
+  chooser.mark_products(settings.convolution_ops);
   chooser.mark_storage();
   chooser.mark_copies(profile.features.cooperative_matrix);
+  return graph;
 }
 
 std::set<int> products_that_round(const Graph& graph, const std::vector<NodeId>& values) {

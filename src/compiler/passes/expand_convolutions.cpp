@@ -9,12 +9,6 @@
 namespace pumice::passes {
 namespace {
 
-std::vector<int> axes_from(int first, int count) {
-  std::vector<int> axes(count);
-  std::iota(axes.begin(), axes.end(), first);
-  return axes;
-}
-
 struct Problem {
   explicit Problem(const Site& site)
       : geometry(*site.node.as<prim::Convolution>()),
@@ -58,7 +52,7 @@ Value direct(const Problem& p) {
     weights = move_axis(copy(move_axis(weights, 0, weights.rank() - 1)), weights.rank() - 1, 0);
   }
   const DType exact = is_half(p.x.dtype()) ? DType::Float32 : p.x.dtype();
-  const std::vector<int> summed = axes_from(output_axis + 1, 1 + p.spatial);
+  const std::vector<int> summed = axis_range(output_axis + 1, output_axis + 2 + p.spatial);
   const Value products = cast(patches, exact) * cast(broadcast_to(weights, shape), exact);
   const Value total = cast(reduce(ReduceOp::Sum, products, summed), p.x.dtype());
   return move_axis(squeeze(total, summed), output_axis, 1);
@@ -66,7 +60,6 @@ Value direct(const Problem& p) {
 
 // [groups, N * pixels, depth] times [groups, depth, outputs].
 Value implicit_gemm(const Problem& p) {
-  constexpr int64_t kVector = 8;
   const Expr groups = p.geometry.groups;
   Value patches =
       reshape(p.patches(), joined(Shape{p.shape[0], groups, p.channels}, p.pixels, p.window));
@@ -78,16 +71,16 @@ Value implicit_gemm(const Problem& p) {
   if (is_planar && p.window.back().is_constant()) {
     const int64_t width = p.window.back().offset();
     const int64_t padded =
-        width < kVector ? static_cast<int64_t>(std::bit_ceil(uint64_t(width))) : width;
+        width < kVectorHalves ? static_cast<int64_t>(std::bit_ceil(uint64_t(width))) : width;
     patches = pad(patches, patches.rank() - 1, 0, padded - width);
     weights = pad(weights, weights.rank() - 1, 0, padded - width);
   }
   const auto depth_axes = [&](int first_window_axis) {
-    const std::vector<int> window = axes_from(first_window_axis, p.spatial);
+    const std::vector<int> window = axis_range(first_window_axis, first_window_axis + p.spatial);
     return is_planar ? joined(std::vector{2}, window) : joined(window, std::vector{2});
   };
-  patches = permute(patches,
-                    joined(std::vector{1, 0}, axes_from(3, p.spatial), depth_axes(3 + p.spatial)));
+  patches = permute(
+      patches, joined(std::vector{1, 0}, axis_range(3, 3 + p.spatial), depth_axes(3 + p.spatial)));
   weights = permute(weights, joined(std::vector{0, 1}, depth_axes(3)));
 
   const Expr depth = product(part(weights.shape(), 2, weights.rank()));
@@ -96,7 +89,7 @@ Value implicit_gemm(const Problem& p) {
   const Value unfolded =
       reshape(result, joined(Shape{groups, p.shape[0]}, p.pixels, Shape{p.outputs}));
   return reshape(
-      permute(unfolded, joined(std::vector{1, 0, 2 + p.spatial}, axes_from(2, p.spatial))),
+      permute(unfolded, joined(std::vector{1, 0, 2 + p.spatial}, axis_range(2, 2 + p.spatial))),
       p.shape);
 }
 

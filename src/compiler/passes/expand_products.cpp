@@ -33,8 +33,8 @@ Value written_out(const prim::Attention& attention, const Values& inputs) {
   const int last = inputs[0].rank() - 1;
   Value scores = cast(matmul(inputs[0], transpose(inputs[1], last - 1, last)), DType::Float32) *
                  attention.scale;
-  if (inputs.size() > 4) scores = where(inputs[4], full_like(scores, {}), scores);
-  if (inputs.size() > 3) scores = scores + cast(inputs[3], DType::Float32);
+  if (attention.has_fills) scores = where(inputs[4], full_like(scores, {}), scores);
+  if (attention.has_bias) scores = scores + cast(inputs[3], DType::Float32);
   const Value masked = full_like(scores, lowest(DType::Float32));
   if (attention.causal) {
     const Coordinates axes = axes_of(scores.shape());

@@ -24,9 +24,8 @@ std::set<int> find_exact_products(const Graph& lowered);
 std::set<NodeId> find_tied_tables(const Graph& graph, const Settings& settings);
 
 /// Marks the products that round their operands, and the values that the GPU stores in half
-/// precision for them. `convolutions` are source ops, some of which have become plain sums.
-void choose_half_storage(Graph& graph, const DeviceProfile& profile, const Settings& settings,
-                         const std::set<int>& convolutions);
+/// precision for them.
+Graph choose_half_storage(Graph graph, const DeviceProfile& profile, const Settings& settings);
 
 /// The source ops of the products that any of `values` is rounded for.
 std::set<int> products_that_round(const Graph& graph, const std::vector<NodeId>& values);

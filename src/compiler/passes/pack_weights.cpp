@@ -34,7 +34,6 @@ Value in_pairs(Value weights) {
 
 // Templates read both operands along the depth, 16 bytes at a time.
 Graph pack_weights(const Graph& graph, const DeviceProfile& profile, const Settings& settings) {
-  constexpr int64_t kVector = 8;
   // Tied weights keep the layout of their table, so that they are stored once.
   std::set<NodeId> tables;
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -49,7 +48,7 @@ Graph pack_weights(const Graph& graph, const DeviceProfile& profile, const Setti
     const int last = site.node.type.rank() - 1;
     const int64_t depth = site.inputs[0].shape(last).hint();
     const auto along_depth = [&](Value x) {
-      x = pad(x, last, 0, round_up(depth, kVector) - depth);
+      x = pad(x, last, 0, round_up(depth, kVectorHalves) - depth);
       return is_weight(x) ? packed(x) : x;
     };
     Value b = transpose(site.inputs[1], last - 1, last);

@@ -1,5 +1,5 @@
-// Rewrites of the primitive graph. None moves work across units, and only quantising and half
-// precision change a result.
+// Rewrites of the primitive graph, which pipeline.cpp puts in order. None moves work across units,
+// and only quantising and half precision change a result.
 #pragma once
 
 #include <set>
@@ -18,6 +18,8 @@ struct Settings {
   std::set<int> quantized_ops;
   int weight_bits = 0;
   int group_size = 0;
+  /// The source ops that are convolutions. `expand_convolutions` makes plain sums of some.
+  std::set<int> convolution_ops;
   /// What the dynamic sizes are in the call that this is compiled for.
   Sizes sizes;
 
@@ -25,9 +27,6 @@ struct Settings {
   /// For a product.
   bool rounds(const Node& node) const;
 };
-
-/// Runs the passes below in order. After it, GPU nodes are only those that kernels exist for.
-Graph optimize(Graph graph, const DeviceProfile& profile, Settings settings);
 
 /// Equal nodes become one.
 Graph share_duplicates(const Graph& graph);
@@ -48,8 +47,7 @@ Graph split_large_weights(const Graph& graph, const DeviceProfile& profile,
                           const Settings& settings);
 /// Products that suit no template (integers, outer products, very wide heads) become sums.
 Graph expand_products(const Graph& graph, const DeviceProfile& profile);
-/// Attention over a cache gains a last input, int32 [batch..., L, 1]: how far its mask lets a query
-/// see.
+/// Attention over a cache gains a reach: how far its mask lets each query see.
 Graph bound_attention(const Graph& graph);
 /// A product that is too deep for a plain sum becomes a sum of shorter ones.
 Graph split_deep_products(const Graph& graph, const Settings& settings);
@@ -60,8 +58,11 @@ Graph pack_weights(const Graph& graph, const DeviceProfile& profile, const Setti
 /// Rounds weights to few bits. With `in_kernels`, the GPU stores only those bits and decodes them
 /// as it reads; any later rewrite would fold the decoding again.
 Graph quantize_weights(const Graph& graph, const Settings& settings, bool in_kernels);
+/// Outer products become plain sums, which decode nothing, so their weights are rounded at load.
+Graph quantize_outer_products(const Graph& graph, Settings settings);
 /// A bound on the weights of a quantised matrix, from the step and base of each of its groups.
 double largest_low_bit_weight(const Array& lines, const Settings& settings);
 /// Decides where each state lives, and gives those on the GPU a node that writes them.
-void place_state(Graph& graph);
+Graph place_state(Graph graph);
+
 }  // namespace pumice::passes

@@ -3,7 +3,7 @@
 
 namespace pumice::passes {
 
-void place_state(Graph& graph) {
+Graph place_state(Graph graph) {
   const auto on_gpu = [&](NodeId id) {
     return graph[id].computes() && graph[id].origin.unit == Unit::Gpu;
   };
@@ -27,6 +27,7 @@ void place_state(Graph& graph) {
     state.next = copy({&graph, state.next}).id;
     graph[state.next].is_constant = false;
   }
+  return graph;
 }
 
 }  // namespace pumice::passes

@@ -148,4 +148,17 @@ Graph quantize_weights(const Graph& graph, const Settings& settings, bool in_ker
   return rewrite(graph, Quantizer(settings, in_kernels));
 }
 
+Graph quantize_outer_products(const Graph& graph, Settings settings) {
+  std::set<int> ops;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (node.is<prim::Matmul>() && node.origin.unit == Unit::Gpu && settings.quantizes(node) &&
+        graph[node.inputs[0]].type.shape.back() == 1)
+      ops.insert(node.origin.ops.begin(), node.origin.ops.end());
+  }
+  if (ops.empty()) return graph;
+  settings.quantized_ops = std::move(ops);
+  return quantize_weights(graph, settings, false);
+}
+
 }  // namespace pumice::passes

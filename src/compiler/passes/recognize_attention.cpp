@@ -293,8 +293,10 @@ class Recognizer {
     const Values inputs =
         joined(Values{batched(queries), transpose(batched(keys), last - 1, last), site.inputs[1]},
                mask.inputs(scores));
-    const Value result = add_node(prim::Attention{scale, false}, site.node.type, inputs);
-    if (match.zeroes_masked_rows || inputs.size() == 3) return result;
+    const size_t masks = inputs.size() - prim::Attention::kFactors;
+    const prim::Attention attention{.scale = scale, .has_bias = masks > 0, .has_fills = masks > 1};
+    const Value result = add_node(attention, site.node.type, inputs);
+    if (match.zeroes_masked_rows || !attention.has_bias) return result;
     // The primitive gives zeros for a row that is wholly masked, where a plain softmax gives NaN.
     const Value largest = reduce(ReduceOp::Max, without_repeats(inputs[3]), {last});
     return where(equals(largest, -INFINITY), full_like(result, double{NAN}), result);

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "compiler/passes/half_precision.h"
-
 namespace pumice::passes {
 
 Value Site::unchanged() const {
@@ -79,52 +77,6 @@ Value without_repeats(Value x) {
     if ((used >> axis & 1) == 0) shape[axis] = 1;
   }
   return shape == x.shape() ? x : reindex({x.graph, graph.base_of(x.id)}, shape, map.coordinates);
-}
-
-namespace {
-
-// Outer products become plain sums, which decode nothing. So their weights are rounded at load.
-Graph quantize_outer_products(Graph graph, Settings settings) {
-  std::set<int> ops;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const Node& node = graph[id];
-    if (node.is<prim::Matmul>() && node.origin.unit == Unit::Gpu && settings.quantizes(node) &&
-        graph[node.inputs[0]].type.shape.back() == 1)
-      ops.insert(node.origin.ops.begin(), node.origin.ops.end());
-  }
-  if (ops.empty()) return graph;
-  settings.quantized_ops = std::move(ops);
-  return quantize_weights(graph, settings, false);
-}
-
-}  // namespace
-
-Graph optimize(Graph graph, const DeviceProfile& profile, Settings settings) {
-  std::set<int> convolutions;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const std::vector<int>& ops = graph[id].origin.ops;
-    if (graph[id].is<prim::Convolution>()) convolutions.insert(ops.begin(), ops.end());
-  }
-  if (settings.half_precision) settings.float32_ops.merge(find_exact_products(graph));
-  graph = share_duplicates(quantize_outer_products(std::move(graph), settings));
-  graph = recognize_attention(graph);
-  graph = sink_views(graph);
-  graph = fold_batch_norms(graph, settings);
-  graph = merge_siblings(graph, settings);
-  graph = expand_convolutions(graph);
-  graph = split_large_weights(graph, profile, settings);
-  graph = expand_products(graph, profile);
-  graph = split_deep_products(graph, settings);
-  graph = bound_attention(graph);
-  graph = sink_views(graph);
-  graph = split_depth(graph, profile, settings);
-  graph = pack_weights(graph, profile, settings);
-  graph = share_duplicates(graph);
-  if (!settings.quantized_ops.empty()) graph = quantize_weights(graph, settings, true);
-  place_state(graph);
-  if (settings.half_precision) choose_half_storage(graph, profile, settings, convolutions);
-  verify(graph);
-  return graph;
 }
 
 }  // namespace pumice::passes

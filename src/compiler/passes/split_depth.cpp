@@ -24,12 +24,10 @@ bool feeds_norm(const Graph& graph, const std::vector<std::vector<NodeId>>& cons
          });
 }
 
-// The costs are in microseconds, as measured on an H200.
-int64_t best_shares(double results, int64_t depth, double element_bytes, int cores, bool is_free) {
-  constexpr double kBytesReadByCore = 55e3;
-  constexpr double kShareBytesByCore = 13e3;
-  constexpr double kDispatch = 5;
-  constexpr double kLeastGain = 0.6;
+int64_t best_shares(double results, int64_t depth, double element_bytes,
+                    const DeviceProfile& profile, bool is_free) {
+  const CostGroup cost{profile.costs, "split_depth"};
+  const int cores = profile.cores;
   constexpr double kWidestTile = 80;
   constexpr int64_t kStep = 64;
   const auto reading = [&](int64_t shares) {
@@ -38,14 +36,14 @@ int64_t best_shares(double results, int64_t depth, double element_bytes, int cor
     const double tiles =
         std::max(results * static_cast<double>(shares) / cores / (side * side), 1.0);
     return tiles * 2 * side * static_cast<double>(depth) / static_cast<double>(shares) *
-           element_bytes / kBytesReadByCore;
+           element_bytes / cost("bytes_read");
   };
-  std::pair<double, int64_t> best{reading(1) - kLeastGain, 1};
+  std::pair<double, int64_t> best{reading(1) - cost("least_gain"), 1};
   for (const int64_t shares : {2, 3, 4, 6, 8, 9, 12}) {
     if (depth % (shares * kStep) != 0) continue;
     const double adding =
-        results * static_cast<double>(shares) * element_bytes / cores / kShareBytesByCore;
-    best = std::min(best, {reading(shares) + adding + (is_free ? 0 : kDispatch), shares});
+        results * static_cast<double>(shares) * element_bytes / cores / cost("share_bytes");
+    best = std::min(best, {reading(shares) + adding + (is_free ? 0 : cost("dispatch")), shares});
   }
   return best.second;
 }
@@ -67,7 +65,7 @@ Graph split_depth(const Graph& graph, const DeviceProfile& profile, const Settin
       return site.unchanged();
     const int64_t shares = best_shares(static_cast<double>(type.size().offset()), depth.offset(),
                                        settings.rounds(site.node) || is_half(type.dtype) ? 2 : 4,
-                                       profile.cores, feeds_norm(graph, consumers, site.id, type));
+                                       profile, feeds_norm(graph, consumers, site.id, type));
     if (shares == 1) return site.unchanged();
     const Value parts =
         matmul(transpose(reshape(site.inputs[0], {rows, shares, depth / shares}), 0, 1),

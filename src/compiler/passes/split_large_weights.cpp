@@ -8,16 +8,15 @@ namespace {
 
 // The parts of a constant along `axis`, each stored by itself. Just the constant, if it fits.
 Values parts_of(Value weights, int axis, int64_t most_bytes, bool halved) {
-  constexpr int64_t kVector = 8;
   const int64_t bytes = weights.type().nbytes().hint() / (halved ? 2 : 1);
   const int64_t stored = (*weights.graph)[weights.graph->base_of(weights.id)].type.nbytes().hint();
   if (!weights.node().is_constant || std::min(bytes, stored) <= most_bytes) return {weights};
   const int64_t rows = weights.shape(axis).offset();
   // A little short of the limit, to leave room for padding.
   const int64_t fitting =
-      (most_bytes - most_bytes / 16) / ceil_div(bytes, rows) / kVector * kVector;
+      (most_bytes - most_bytes / 16) / ceil_div(bytes, rows) / kVectorHalves * kVectorHalves;
   if (fitting == 0) return {weights};
-  const int64_t step = round_up(ceil_div(rows, ceil_div(rows, fitting)), kVector);
+  const int64_t step = round_up(ceil_div(rows, ceil_div(rows, fitting)), kVectorHalves);
   // One view in place of a chain, so that the parts of a tied weight are equal nodes for both uses.
   const IndexMap map = weights.graph->view_of_base(weights.id);
   if (map.valid == 1)

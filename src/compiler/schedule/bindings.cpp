@@ -5,16 +5,10 @@
 #include <algorithm>
 #include <limits>
 
-#include "kernels/wide_integers.h"
+#include "kernels/building/wide_integers.h"
 
 namespace pumice {
 namespace {
-
-std::vector<BufferId> distinct(std::vector<BufferId> ids) {
-  std::ranges::sort(ids);
-  ids.erase(std::ranges::unique(ids).begin(), ids.end());
-  return ids;
-}
 
 // The bytes that one binding of both would span; 0 where that is not known before a call. Weights
 // that are sure to fit come before that, since sharing costs them no barrier.
@@ -52,26 +46,6 @@ void share_cheapest(std::vector<Binding>& bindings, const std::vector<Buffer>& b
 }
 
 }  // namespace
-
-std::vector<BufferId> Kernel::reads() const {
-  std::vector<BufferId> ids;
-  for (const Scalar& scalar : scalars) {
-    if (scalar.kind == Scalar::Kind::Load) ids.push_back(scalar.buffer);
-  }
-  return distinct(ids);
-}
-
-std::vector<BufferId> Kernel::writes() const {
-  std::vector<BufferId> ids;
-  for (const Store& store : stores) ids.push_back(store.buffer);
-  if (fault_buffer) ids.push_back(*fault_buffer);
-  return distinct(ids);
-}
-
-int Kernel::push_constant_bytes() const {
-  // One word is for the number of the first workgroup.
-  return 4 * static_cast<int>(1 + pushed_offsets.size() + pushed_symbols.size());
-}
 
 void bind_tensors(Kernel& kernel, const std::vector<Buffer>& buffers,
                   const DeviceProfile& profile) {

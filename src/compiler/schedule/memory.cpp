@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "ir/deep_products.h"
-#include "kernels/wide_integers.h"
+#include "kernels/building/wide_integers.h"
 
 namespace pumice {
 namespace {

@@ -3,10 +3,10 @@
 
 #include <algorithm>
 
+#include "compiler/schedule/absorb_norms.h"
 #include "compiler/schedule/bindings.h"
-#include "compiler/schedule/few_rows.h"
-#include "kernels/half_range.h"
-#include "kernels/kernel_builder.h"
+#include "kernels/building/half_range.h"
+#include "kernels/rows/rows.h"
 
 namespace pumice {
 namespace {
@@ -42,7 +42,7 @@ class Scheduler {
     for (const NodeId root : roots) attempt(root, [&] { add_group(fusion_.groups.at(root)); });
     for (const auto& [root, state] : late_state_writes_) {
       attempt(root, [&, root = root, state = state] {
-        add_kernel(builder_for(root).build_copy(root, root, state), last_stage_);
+        add_kernel(templates::build_copy(builder_for(root), root, root, state), last_stage_);
       });
     }
     if (!rejections_.empty()) throw KernelsRejected(std::move(rejections_));
@@ -197,7 +197,9 @@ class Scheduler {
     };
     const UndoLog log{static_cast<int>(schedule_.kernels.size()), target,
                       entries(graph_[scatter].type.dtype), entries(DType::Int32)};
-    add_kernel(builder_for(scatter).build_undo_log(scatter, log), stage_[scatter]);
+    add_kernel(
+        templates::build_undo_log(builder_for(scatter), scatter, target, log.values, log.positions),
+        stage_[scatter]);
     schedule_.stages[stage_[scatter]].undo_logs.push_back(log);
     return true;
   }
@@ -234,7 +236,7 @@ class Scheduler {
   void add_exports_by_copy(NodeId root) {
     for (const NodeId target : exports_[root]) {
       const BufferId buffer = export_destination(root, target).buffer;
-      add_kernel(builder_for(root).build_copy(root, target, buffer), stage_[root]);
+      add_kernel(templates::build_copy(builder_for(root), root, target, buffer), stage_[root]);
     }
   }
 
@@ -276,22 +278,22 @@ class Scheduler {
 
   // Where a length is dynamic, a product has one kernel for few rows and one for many.
   void add_kernels_by_size(const Group& group, const std::vector<Destination>& destinations) {
-    const KernelBuilder builder = builder_for(group.root);
-    const auto add_if = [&](const Expr& condition, const std::function<Kernel()>& build) {
-      if (condition == 0) return;
-      Kernel kernel = build();
-      kernel.condition = condition;
-      add_kernel(std::move(kernel), stage_[group.root]);
-    };
     const auto absorbed = absorbed_norms_.find(group.root);
-    const Expr few = has_few_rows(graph_, group);
-    add_if(1 - (absorbed == absorbed_norms_.end() ? few : absorbed->second),
-           [&] { return builder.build(group, destinations); });
-    add_if(few, [&] {
-      const NodeId rows = graph_.base_of(graph_[group.anchor].inputs[0]);
-      return builder.build_matrix_vector(
-          group, destinations, absorbed_norms_.contains(rows) ? &fusion_.groups.at(rows) : nullptr);
-    });
+    const Expr is_needed = absorbed == absorbed_norms_.end() ? 1 : 1 - absorbed->second;
+    if (is_needed == 0) return;
+    for (const auto& [kind, condition] : choose_templates(graph_, group)) {
+      KernelBuilder builder = builder_for(group.root);
+      Group built = group;
+      const NodeId norm =
+          kind->absorbs_norms() ? graph_.base_of(graph_[group.anchor].inputs[0]) : kNoNode;
+      if (absorbed_norms_.contains(norm)) {
+        built.columns = fusion_.groups.at(norm).columns;
+        builder.lookup = [&](NodeId id) { return id == norm ? std::nullopt : buffer_to_read(id); };
+      }
+      Kernel kernel = kind->build(builder, built, destinations);
+      kernel.condition = condition * is_needed;
+      add_kernel(std::move(kernel), stage_[group.root]);
+    }
   }
 
   // In place if the base is not needed again, which is how a cache is updated without a copy.
@@ -302,13 +304,13 @@ class Scheduler {
     if (buffer_of_.contains(base) && is_on_gpu(base) && exports_[base].empty() &&
         is_last_reader(root, base) &&
         (graph_[base].is<prim::State>() || stored_type(base) == stored_type(root))) {
-      kernel = builder.build_scatter(root, buffer_of_[base]);
+      kernel = templates::build_scatter(builder, root, buffer_of_[base]);
       if (std::ranges::count(kernel->reads(), buffer_of_[base]) != 0) kernel.reset();
     }
     if (!kernel) {
       const BufferId target = add_buffer(stored_type(root), Arena::Activations, root);
-      add_kernel(builder.build_copy(root, base, target), stage_[root]);
-      kernel = builder.build_scatter(root, target);
+      add_kernel(templates::build_copy(builder, root, base, target), stage_[root]);
+      kernel = templates::build_scatter(builder, root, target);
     }
     buffer_of_[root] = kernel->stores[0].buffer;
     held_by_[buffer_of_[root]] = root;
@@ -326,17 +328,18 @@ class Scheduler {
 
     const KernelBuilder builder = builder_for(root);
     const Coordinates axes = axes_of(graph_[root].type.shape);
-    Kernel direct = builder.build(group, {{state, axes}});
+    const Template& kind = general_template(graph_, group);
+    Kernel direct = kind.build(builder, group, {{state, axes}});
     const auto reads_elsewhere = [&](const Scalar& load) {
-      return load.buffer == state && (direct.kind != Kernel::Template::Rows ||
-                                      direct.columns != 1 || load.index != direct.stores[0].offset);
+      return load.buffer == state &&
+             (!direct.is_elementwise || load.index != direct.stores[0].offset);
     };
     const NodeId held = held_by_.contains(state) ? held_by_[state] : schedule_.buffers[state].node;
     if (is_last_reader(root, held) && std::ranges::none_of(direct.scalars, reads_elsewhere)) {
       return add_kernel(std::move(direct), stage_[root]);
     }
     const BufferId temporary = add_buffer(stored_type(root), Arena::Activations, root);
-    add_kernel(builder.build(group, {{temporary, axes}}), stage_[root]);
+    add_kernel(kind.build(builder, group, {{temporary, axes}}), stage_[root]);
     buffer_of_[root] = temporary;
     late_state_writes_.emplace_back(root, state);
   }

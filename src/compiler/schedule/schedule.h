@@ -8,21 +8,6 @@
 
 namespace pumice {
 
-/// Faults lie in the host's memory, so that a call with none pays nothing to clear or fetch them.
-enum class Arena : uint8_t { Weights, Activations, State, Faults };
-
-/// A tensor in device memory.
-struct Buffer {
-  TensorType type;  // as stored
-  Arena arena;
-  NodeId node;
-  /// Where it lies, unless it is an activation. Weights may need several allocations.
-  int allocation = 0;
-  int64_t offset = 0;
-  /// The same values in half precision, for the products that read them.
-  std::optional<BufferId> half_copy;
-};
-
 /// The elements of a state that a scatter overwrites, kept until the call is known to be good.
 struct UndoLog {
   int kernel;  // which fills it

@@ -3,8 +3,8 @@
 #include <map>
 #include <set>
 
-#include "compiler/schedule/schedule.h"
 #include "kernels/glsl/glsl_types.h"
+#include "kernels/kernel.h"
 
 namespace pumice::glsl {
 

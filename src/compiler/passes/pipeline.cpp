@@ -1,0 +1,74 @@
+#include "compiler/passes/pipeline.h"
+
+#include "compiler/passes/half_precision.h"
+
+namespace pumice::passes {
+namespace {
+
+struct Pass {
+  std::string_view name;
+  std::function<Graph(const Graph&)> run;
+  bool applies = true;
+};
+
+Graph run_passes(Graph graph, const std::vector<Pass>& passes, const PassObserver& observe) {
+  for (const Pass& pass : passes) {
+    if (!pass.applies) continue;
+    graph = pass.run(graph);
+    if (observe) observe(pass.name, graph);
+    verify(graph, pass.name);
+  }
+  return graph;
+}
+
+std::set<int> find_convolutions(const Graph& graph) {
+  std::set<int> ops;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].is<prim::Convolution>())
+      ops.insert(graph[id].origin.ops.begin(), graph[id].origin.ops.end());
+  }
+  return ops;
+}
+
+}  // namespace
+
+Graph optimize_for_gpu(Graph graph, const DeviceProfile& profile, Settings settings,
+                       const PassObserver& observe) {
+  using G = const Graph&;
+  settings.convolution_ops = find_convolutions(graph);
+  if (settings.half_precision) settings.float32_ops.merge(find_exact_products(graph));
+  const bool quantizes = !settings.quantized_ops.empty();
+  const std::vector<Pass> passes{
+      {"quantize_outer_products", [&](G g) { return quantize_outer_products(g, settings); },
+       quantizes},
+      {"share_duplicates", share_duplicates},
+      {"recognize_attention", recognize_attention},
+      {"sink_views", sink_views},
+      {"fold_batch_norms", [&](G g) { return fold_batch_norms(g, settings); }},
+      {"merge_siblings", [&](G g) { return merge_siblings(g, settings); }},
+      {"expand_convolutions", expand_convolutions},
+      {"split_large_weights", [&](G g) { return split_large_weights(g, profile, settings); }},
+      {"expand_products", [&](G g) { return expand_products(g, profile); }},
+      {"split_deep_products", [&](G g) { return split_deep_products(g, settings); }},
+      {"bound_attention", bound_attention},
+      {"sink_views", sink_views},
+      {"split_depth", [&](G g) { return split_depth(g, profile, settings); }},
+      {"pack_weights", [&](G g) { return pack_weights(g, profile, settings); }},
+      {"share_duplicates", share_duplicates},
+      {"quantize_weights", [&](G g) { return quantize_weights(g, settings, true); }, quantizes},
+      {"place_state", place_state},
+      {"choose_half_storage", [&](G g) { return choose_half_storage(g, profile, settings); },
+       settings.half_precision},
+  };
+  return run_passes(std::move(graph), passes, observe);
+}
+
+Graph optimize_for_cpu(Graph graph, const Settings& settings, const PassObserver& observe) {
+  const std::vector<Pass> passes{
+      {"share_duplicates", share_duplicates},
+      {"quantize_weights", [&](const Graph& g) { return quantize_weights(g, settings, false); }},
+  };
+  return run_passes(std::move(graph), passes, observe);
+}
+
+}  // namespace pumice::passes

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "compiler/passes/passes.h"
+
+namespace pumice::passes {
+
+/// Sees the graph after each pass, with the pass's name.
+using PassObserver = std::function<void(std::string_view, const Graph&)>;
+
+/// Runs the passes in order, and verifies what each gives. After them, GPU nodes are only those
+/// that kernels exist for.
+Graph optimize_for_gpu(Graph graph, const DeviceProfile& profile, Settings settings,
+                       const PassObserver& observe);
+/// For a model with no GPU.
+Graph optimize_for_cpu(Graph graph, const Settings& settings, const PassObserver& observe);
+
+}  // namespace pumice::passes

@@ -1,0 +1,86 @@
+// Attention, as a running softmax over blocks of keys.
+#include "embedded_glsl.h"
+#include "kernels/attention/tiles.h"
+#include "kernels/glsl/holes.h"
+
+namespace pumice::templates {
+namespace {
+
+std::string attention_operands(const Kernel& kernel, glsl::Memory& memory) {
+  const auto& attention = std::get<prim::Attention>(kernel.primitive);
+  std::string text = glsl::operand_functions(kernel, memory, prim::Attention::kFactors);
+  auto next = kernel.operands.begin() + prim::Attention::kFactors;
+  if (attention.has_bias) text += glsl::lanes_function(kernel, memory, "load_bias", *next++);
+  if (attention.has_fills) {
+    glsl::Emitter out(kernel, memory, kernel.operand_lanes);
+    glsl::Texts bits = out.all_lanes(*next++);
+    for (size_t lane = 0; lane < bits.size(); ++lane)
+      bits[lane] = fmt::format("uint({}) << {}", bits[lane], lane);
+    out.line("return {};", fmt::join(bits, " | "));
+    text += glsl::function("uint", "load_filled", "", out);
+  }
+  if (attention.has_reach) text += glsl::element_function(kernel, memory, "load_reach", *next);
+  return text;
+}
+
+class AttentionTemplate final : public TiledProduct {
+  std::string_view name() const override { return "attention"; }
+
+  Expr accepts(const Graph& graph, const Group& group) const override {
+    return group.is_anchored_by<prim::Attention>(graph) ? 1 : 0;
+  }
+
+  Kernel build(const KernelBuilder& builder, const Group& group,
+               const Destinations& destinations) const override {
+    constexpr int kMostLanes = 4;
+    Kernel kernel = outline_product(*this, builder, group, true);
+    kernel.keys = builder.graph[builder.graph[group.anchor].inputs[1]].type.shape.end()[-2];
+    kernel.flops = 2 * kernel.batch * kernel.rows * kernel.keys * (kernel.columns + kernel.depth);
+    fill_product(kernel, builder, group, destinations, kMostLanes);
+    return kernel;
+  }
+
+  std::vector<Tile> tiles(const Problem& problem, const DeviceProfile& profile) const override {
+    const Product p(problem, profile);
+    std::vector<Tile> found;
+    if (p.may_use_fragments) found = fragment_attention_tiles(p, profile);
+    return found.empty() ? staged_attention_tiles(p, profile) : found;
+  }
+
+  Expr grid(const Kernel& kernel, const Tile& tile) const override {
+    return kernel.batch * ceil_div(kernel.rows, tile.rows);
+  }
+
+  std::string emit(const Kernel& kernel, const Tile& tile, const DeviceProfile& profile,
+                   glsl::Memory& memory) const override {
+    using glsl::define;
+    const auto& attention = std::get<prim::Attention>(kernel.primitive);
+    const int multiple = attention_head_multiple(fragment_of(kernel.uses_matrix_units, profile),
+                                                 kernel.operand_lanes);
+    return glsl::filled_holes(kernel, tile, profile, memory, attention_operands(kernel, memory)) +
+           (tile.in_fragments ? embedded::fragments : "") +
+           glsl::define_extent(kernel, memory, "KEYS", kernel.keys) +
+           define("PADDED_DEPTH", round_up(kernel.depth.offset(), multiple)) +
+           define("PADDED_COLUMNS", round_up(kernel.columns.offset(), multiple)) +
+           define("SCALE", glsl::literal(attention.scale, DType::Float32)) +
+           define("CAUSAL", attention.causal) +
+           define("HAS_BIAS", static_cast<int>(attention.has_bias)) +
+           define("HAS_FILLS", static_cast<int>(attention.has_fills)) +
+           define("HAS_REACH", static_cast<int>(attention.has_reach)) + embedded::attention_reach +
+           (tile.in_fragments ? embedded::attention_fragments : embedded::attention);
+  }
+
+  std::string variant(const Kernel& kernel, const Tile& tile) const override {
+    return fmt::format("attention {} {}x{}{}", tier_of(kernel, tile), tile.rows, tile.depth,
+                       path_of(tile));
+  }
+};
+
+}  // namespace
+
+const Template& attention_template() {
+  static const AttentionTemplate instance;
+  return instance;
+}
+
+}  // namespace pumice::templates

@@ -1,0 +1,122 @@
+// Lists the attention tiles that fit a device, and ranks them by a rough model of one core's time.
+#include "kernels/attention/tiles.h"
+
+#include <bit>
+
+#include "kernels/products/fragments.h"
+
+namespace pumice::templates {
+namespace {
+
+struct StagedAttentionCosts {
+  CostGroup named;
+  double element = named("element");
+  double cooperative_row = named("cooperative_row");
+  double scalar_row = named("scalar_row");
+  double step_latency = named("step_latency");
+};
+
+struct FragmentAttentionCosts {
+  CostGroup named;
+  double width = named("width");
+  double rows = named("rows");
+  double staged_byte = named("staged_byte");
+  double start = named("start");
+  double step_latency = named("step_latency");
+  double work_latency = named("work_latency");
+  double depth_unit = named("depth_unit");
+  double uneven_factor = named("uneven_factor");
+};
+
+double attention_time(const Product& p, const DeviceProfile& profile,
+                      const FragmentAttentionCosts& cost, const Tile& tile, int registers,
+                      int64_t shared) {
+  const Occupancy core(profile, p.batch * ceil_div(p.rows, tile.rows), tile.threads, registers,
+                       shared);
+  const double steps = real(ceil_div(p.keys, tile.depth));
+  const double width = real(round_up(p.depth, kUnitDepth) + round_up(p.columns, 64)) / 128;
+  const double own_rows = real(tile.rows) / tile.row_units / 16;
+  const double busy = core.units * steps * (cost.width * width + cost.rows * own_rows) +
+                      core.groups * real(shared) * cost.staged_byte;
+  const double waiting = cost.start +
+                         steps * (cost.step_latency + cost.work_latency * own_rows * width) +
+                         cost.depth_unit * tile.depth_units;
+  const bool loads_schedulers_evenly =
+      core.groups < 2 || std::has_single_bit(static_cast<unsigned>(tile.depth_units));
+  return std::hypot(busy, core.waves * waiting) *
+         (loads_schedulers_evenly ? 1 : cost.uneven_factor);
+}
+
+}  // namespace
+
+int attention_head_multiple(const MatrixShape& fragment, int operand_lanes) {
+  return std::max({operand_lanes, fragment.n, fragment.k});
+}
+
+std::vector<Tile> staged_attention_tiles(const Product& p, const DeviceProfile& profile) {
+  const int multiple = attention_head_multiple(p.fragment, p.operand_lanes);
+  const int64_t query_vectors = round_up(p.depth, multiple) / p.operand_lanes + 1;
+  const int64_t value_vectors = round_up(p.columns, multiple) / p.operand_lanes + 1;
+  const auto fits = [&](const Tile& tile) {
+    int64_t vectors = tile.rows * query_vectors +
+                      tile.depth * std::max(query_vectors, value_vectors) +
+                      tile.rows * (tile.depth / p.operand_lanes + 1) + tile.threads / 4;
+    if (p.uses_matrix_units)
+      vectors += tile.rows * (std::max<int64_t>(tile.depth, round_up(p.columns, multiple)) / 4 + 2);
+    return vectors * kVectorBytes <= profile.limits.shared_memory_bytes &&
+           tile.threads % p.unit_threads == 0 &&
+           tile.threads <= std::min<int64_t>(256, profile.limits.workgroup_invocations);
+  };
+  const StagedAttentionCosts cost{{profile.costs, "attention.staged"}};
+  const auto cycles = [&](const Tile& tile) {
+    const auto per_core =
+        static_cast<double>(ceil_div(p.batch * ceil_div(p.rows, tile.rows), profile.cores));
+    const auto steps = static_cast<double>(ceil_div(p.keys, tile.depth));
+    const double work =
+        static_cast<double>(tile.depth * (p.depth + p.columns)) *
+        (cost.element + tile.rows * (p.uses_matrix_units ? cost.cooperative_row : cost.scalar_row));
+    const double busy =
+        per_core * work * std::max(1.0, 256 / (tile.threads * std::min(per_core, 4.0)));
+    return steps * (busy + std::ceil(per_core / 4) * cost.step_latency);
+  };
+
+  Ranking ranking(profile);
+  for (int rows = std::max(8, p.fragment.m); rows <= 64; rows *= 2) {
+    for (int keys = std::max(16, multiple); keys <= 128; keys *= 2) {
+      // This many threads share each query.
+      for (int sharing = 2;
+           sharing <= std::min(keys / p.operand_lanes, p.uses_matrix_units ? p.unit_threads : 16);
+           sharing *= 2) {
+        const Tile tile{.threads = rows * sharing, .rows = rows, .columns = sharing, .depth = keys};
+        if (fits(tile))
+          ranking.add(tile, cycles(tile), 1.0 * keys / sharing + 256.0 * keys / tile.threads);
+      }
+    }
+  }
+  return std::move(ranking).best_first();
+}
+
+std::vector<Tile> fragment_attention_tiles(const Product& p, const DeviceProfile& profile) {
+  const auto query = static_cast<int>(round_up(p.depth, kUnitDepth));
+  const auto value = static_cast<int>(round_up(p.columns, 64));
+  const FragmentAttentionCosts costs{{profile.costs, "attention.fragments"}};
+  Ranking ranking(profile);
+  for (Tile tile : divisions(profile, {1})) {
+    if (tile.depth_units > 1 && tile.depth - kUnitDepth >= p.keys) continue;
+    for (const int fragments : {1, 2}) {
+      tile.rows = 16 * fragments * tile.row_units;
+      // Queries, results and scores; then keys and values, which are never all held at once.
+      const int registers = 20 + fragments * (query / 4 + value / 2 + 16) + (query + value) * 3 / 8;
+      const int64_t shared = int64_t{tile.depth_units} * tile.rows * (value / 4 + 1) * kVectorBytes;
+      const int64_t spare = profile.tuning.emulate_matrix_registers ? 24 * tile.threads : 0;
+      if (registers <= most_registers(tile.threads) &&
+          shared + spare <= profile.limits.shared_memory_bytes &&
+          tile.rows < 2 * std::max<int64_t>(p.rows, 9)) {
+        ranking.add(tile, attention_time(p, profile, costs, tile, registers, shared), fragments);
+      }
+    }
+  }
+  return ranking.empty() ? std::vector<Tile>() : std::move(ranking).best_first();
+}
+
+}  // namespace pumice::templates

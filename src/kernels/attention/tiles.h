@@ -1,0 +1,14 @@
+#pragma once
+
+#include "kernels/products/product.h"
+
+namespace pumice::templates {
+
+/// Each head is padded to a multiple of this.
+int attention_head_multiple(const MatrixShape& fragment, int operand_lanes);
+
+std::vector<Tile> staged_attention_tiles(const Product& p, const DeviceProfile& profile);
+/// For the matrix_registers tier. Empty if a head is too wide for registers.
+std::vector<Tile> fragment_attention_tiles(const Product& p, const DeviceProfile& profile);
+
+}  // namespace pumice::templates

@@ -1,0 +1,36 @@
+#include "kernels/kernel.h"
+
+#include <algorithm>
+
+namespace pumice {
+namespace {
+
+std::vector<BufferId> distinct(std::vector<BufferId> ids) {
+  std::ranges::sort(ids);
+  ids.erase(std::ranges::unique(ids).begin(), ids.end());
+  return ids;
+}
+
+}  // namespace
+
+std::vector<BufferId> Kernel::reads() const {
+  std::vector<BufferId> ids;
+  for (const Scalar& scalar : scalars) {
+    if (scalar.kind == Scalar::Kind::Load) ids.push_back(scalar.buffer);
+  }
+  return distinct(ids);
+}
+
+std::vector<BufferId> Kernel::writes() const {
+  std::vector<BufferId> ids;
+  for (const Store& store : stores) ids.push_back(store.buffer);
+  if (fault_buffer) ids.push_back(*fault_buffer);
+  return distinct(ids);
+}
+
+int Kernel::push_constant_bytes() const {
+  // One word is for the number of the first workgroup.
+  return 4 * static_cast<int>(1 + pushed_offsets.size() + pushed_symbols.size());
+}
+
+}  // namespace pumice

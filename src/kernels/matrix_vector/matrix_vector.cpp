@@ -1,0 +1,140 @@
+// With few rows, a product's time goes to reading its weights. What counts is that every core has
+// many loads in flight, and a norm before it is cheaper to repeat than to give a kernel.
+#include <cmath>
+
+#include "embedded_glsl.h"
+#include "kernels/glsl/holes.h"
+#include "kernels/glsl/low_bits.h"
+#include "kernels/products/product.h"
+
+namespace pumice::templates {
+namespace {
+
+std::vector<Tile> matrix_vector_tiles(const Product& p, const DeviceProfile& profile) {
+  constexpr int kColumns = 8;  // for each team of threads
+  const double lanes_per_core = profile.costs.at("matrix_vector.lanes_in_flight");
+  const int64_t vectors = ceil_div(p.depth, p.operand_lanes);
+  const int64_t teams = p.batch * ceil_div(p.columns, kColumns);
+  const double wanted = std::clamp(lanes_per_core / p.operand_lanes * profile.cores /
+                                       static_cast<double>(std::max<int64_t>(teams, 1)),
+                                   32.0, 256.0);
+  Ranking ranking(profile);
+  for (int threads = 64; threads <= std::min<int64_t>(512, profile.limits.workgroup_invocations);
+       threads *= 2) {
+    if (p.may_use_subgroups && threads < profile.subgroup_size) continue;
+    for (int sharing = kColumns;
+         sharing <= threads && sharing < std::max<int64_t>(2 * vectors, kColumns + 1);
+         sharing *= 2) {
+      const Tile tile{
+          .threads = threads, .columns = threads / sharing * kColumns, .depth_units = sharing};
+      for (const int prefetch : {1, 2, 4}) {
+        if (prefetch > 1 && int64_t{sharing} * prefetch > vectors) break;
+        Tile unrolled = tile;
+        unrolled.prefetch = prefetch;
+        const double idle = static_cast<double>(round_up(vectors, int64_t{sharing} * prefetch)) /
+                            static_cast<double>(std::max<int64_t>(vectors, 1));
+        ranking.add(unrolled,
+                    std::abs(std::log2(sharing / wanted)) + 2 * idle +
+                        0.1 * std::abs(std::log2(threads / 256.0)) + 0.1 * prefetch,
+                    prefetch + sharing);
+      }
+    }
+  }
+  return std::move(ranking).best_first();
+}
+
+std::string weight_functions(const Kernel& kernel, glsl::Memory& memory) {
+  const auto codes = glsl::as_codes(kernel, kernel.scalars[kernel.operands[1]]);
+  glsl::Emitter out(kernel, memory, kernel.operand_lanes);
+  out.load_early();
+  if (codes) {
+    out.line("words = int[]({});", fmt::join(out.all_lanes(codes->word), ", "));
+    out.line("step = {}, base = {};", out.value(codes->step, 0), out.value(codes->base, 0));
+  } else {
+    out.line("lanes = float[]({});", fmt::join(out.all_lanes(kernel.operands[1]), ", "));
+  }
+  const char* results =
+      codes ? ", Weights early, out int words[OPERAND_LANES], out float step, out float base"
+            : ", Weights early, out float lanes[OPERAND_LANES]";
+  return glsl::define("CODE_BITS", codes ? codes->bits : 0) +
+         glsl::define("KEEPS_SUBNORMALS", static_cast<int>(kernel.features.matrix_registers)) +
+         glsl::early_loads("Weights", "load_weights", out) +
+         glsl::function("void", "decode", results, out);
+}
+
+std::string matrix_vector_functions(const Kernel& kernel, glsl::Memory& memory) {
+  std::string text;
+  std::string calls;
+  for (ScalarId id = 0; id < std::ssize(kernel.scalars); ++id) {
+    if (kernel.scalars[id].kind != Scalar::Kind::Reduce) continue;
+    text += fmt::format("float statistic_{};\n", id) +
+            glsl::lanes_function(kernel, memory, fmt::format("terms_{}", id),
+                                 kernel.scalars[id].inputs[0]);
+    calls += fmt::format(" X({})", id);
+  }
+  return text + glsl::define("FOR_STATISTICS(X)", calls) +
+         glsl::lanes_function(kernel, memory, "lanes_0", kernel.operands[0]) +
+         weight_functions(kernel, memory);
+}
+
+class MatrixVectorTemplate final : public Template {
+  std::string_view name() const override { return "matrix-vector"; }
+
+  Expr accepts(const Graph& graph, const Group& group) const override {
+    constexpr int64_t kFewRows = 4;
+    if (!group.is_anchored_by<prim::Matmul>(graph)) return 0;
+    const Node& anchor = graph[group.anchor];
+    return is_weight(graph, anchor.inputs[1]) ? less(anchor.type.shape.end()[-2], kFewRows + 1) : 0;
+  }
+
+  bool absorbs_norms() const override { return true; }
+
+  Kernel build(const KernelBuilder& builder, const Group& group,
+               const Destinations& destinations) const override {
+    Kernel kernel = outline_product(*this, builder, group, false);
+    kernel.operand_lanes = kVectorHalves;
+    // Low-bit weights are small, so it takes more of them to be worth a load.
+    if (!builder.graph[builder.graph[group.anchor].inputs[1]].is_constant)
+      kernel.operand_lanes =
+          std::max(lanes_dividing(kernel.depth, kVectorBytes), kernel.operand_lanes);
+    fill_product(kernel, builder, group, destinations, builder.widest_lanes(destinations));
+    return kernel;
+  }
+
+  std::vector<Tile> tiles(const Problem& problem, const DeviceProfile& profile) const override {
+    return matrix_vector_tiles(Product(problem, profile), profile);
+  }
+
+  Expr grid(const Kernel& kernel, const Tile& tile) const override {
+    return product_grid(kernel, tile);
+  }
+
+  bool uses_subgroups(const Kernel& kernel, const Tile& /*tile*/,
+                      const DeviceProfile& /*profile*/) const override {
+    return kernel.features.subgroups;
+  }
+
+  std::string emit(const Kernel& kernel, const Tile& tile, const DeviceProfile& profile,
+                   glsl::Memory& memory) const override {
+    return glsl::filled_holes(kernel, tile, profile, memory,
+                              matrix_vector_functions(kernel, memory)) +
+           embedded::matrix_vector;
+  }
+
+  std::string variant(const Kernel& /*kernel*/, const Tile& tile) const override {
+    return fmt::format("matmul vector {}x{}", tile.columns, tile.depth_units);
+  }
+
+  std::string rule(const Kernel& /*kernel*/, const DeviceProfile& profile) const override {
+    return fmt::format("enough loads in flight for {} cores", profile.cores);
+  }
+};
+
+}  // namespace
+
+const Template& matrix_vector_template() {
+  static const MatrixVectorTemplate instance;
+  return instance;
+}
+
+}  // namespace pumice::templates

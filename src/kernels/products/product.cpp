@@ -1,0 +1,101 @@
+#include "kernels/products/product.h"
+
+#include "kernels/building/half_range.h"
+
+namespace pumice::templates {
+namespace {
+
+bool is_made_of_weights(const Graph& graph, NodeId id, int depth) {
+  constexpr int kDeepestDecoding = 12;
+  const Node& node = graph[id];
+  if (node.is_constant) return true;
+  return depth < kDeepestDecoding && node.is<prim::Map, prim::View>() &&
+         std::ranges::all_of(
+             node.inputs,
+             [&](NodeId input) { return is_made_of_weights(graph, input, depth + 1); });
+}
+
+bool is_decoded_weight(const Graph& graph, NodeId id) {
+  const NodeId base = graph.base_of(id);
+  return graph[base].is(MapOp::Add) && graph[base].computes() && is_weight(graph, base) &&
+         graph[graph[base].inputs[1]].is(MapOp::Cast) && graph[graph[base].inputs[1]].computes();
+}
+
+}  // namespace
+
+bool is_weight(const Graph& graph, NodeId id) { return is_made_of_weights(graph, id, 0); }
+
+Kernel outline_product(const Template& kind, const KernelBuilder& builder, const Group& group,
+                       bool may_use_matrix_units) {
+  const Node& anchor = builder.graph[group.anchor];
+  const Shape& shape = anchor.type.shape;
+  const int rank = anchor.type.rank();
+  Kernel kernel{.kind = &kind,
+                .root = group.root,
+                .anchor = group.anchor,
+                .features = builder.features,
+                .batch = product(part(shape, 0, rank - 2)),
+                .rows = shape[rank - 2],
+                .columns = shape.back(),
+                .depth = builder.graph[anchor.inputs[0]].type.shape.back(),
+                .columns_per_result = group.columns_per_result,
+                .primitive = anchor.primitive};
+  kernel.uses_matrix_units = builder.features.cooperative_matrix && may_use_matrix_units &&
+                             (anchor.type.dtype == DType::Float16 || anchor.multiplies_halves);
+  kernel.operand_lanes = kVectorBytes / (kernel.uses_matrix_units ? 2 : 4);
+  kernel.flops = 2 * kernel.batch * kernel.rows * kernel.columns * kernel.depth;
+  return kernel;
+}
+
+void fill_product(Kernel& kernel, const KernelBuilder& builder, const Group& group,
+                  const Destinations& destinations, int most_lanes) {
+  const Graph& graph = builder.graph;
+  const Node& anchor = graph[group.anchor];
+  const int rank = anchor.type.rank();
+  const Shape leading = part(anchor.type.shape, 0, rank - 2);
+  Inliner inliner = builder.inliner(group, kernel);
+  inliner.rounds_to_half = group.columns.empty();
+  inliner.column = {with_lanes(index_id::kColumn, kernel.depth, kernel.operand_lanes)};
+
+  const Coordinates batch = unflatten(Expr::index(index_id::kBatch, kernel.batch), leading);
+  const auto add_operand = [&](NodeId id, bool transposed) {
+    const Shape& own = graph[id].type.shape;
+    const Expr& depth = own[rank - (transposed ? 2 : 1)];
+    const Expr row = Expr::index(index_id::kRow, own[rank - (transposed ? 1 : 2)]);
+    const Expr column = depth == 1 && !is_floating(graph[id].type.dtype)
+                            ? 0
+                            : with_lanes(index_id::kColumn, depth, kernel.operand_lanes);
+    const Coordinates at =
+        joined(batch, transposed ? Coordinates{column, row} : Coordinates{row, column});
+    kernel.operands.push_back(inliner.value_or_zero(id, at, less(column, depth)));
+  };
+  for (size_t i = 0; i < anchor.inputs.size(); ++i) {
+    const NodeId base = graph.base_of(anchor.inputs[i]);
+    const bool is_rounded = anchor.multiplies_halves && i < prim::Attention::kFactors;
+    inliner.multiplied = is_rounded && graph[base].has_half_copy ? base : kNoNode;
+    add_operand(anchor.inputs[i], anchor.is<prim::Matmul>() && i == 1);
+    // The host checks the range of low-bit weights, which would cost as much as decoding them.
+    if (is_rounded && kernel.uses_matrix_units && !is_decoded_weight(graph, anchor.inputs[i]) &&
+        !is_in_half_range(kernel, kernel.operands.back(), builder.buffers))
+      kernel.watched_operands.push_back(kernel.operands.back());
+  }
+  inliner.multiplied = kNoNode;
+  inliner.rounds_to_half = true;
+
+  kernel.lanes = lanes_dividing(kernel.columns, most_lanes);
+  const Expr results = kernel.columns / group.columns_per_result;
+  const Coordinates at = joined(
+      batch,
+      Coordinates{Expr::index(index_id::kRow, kernel.rows),
+                  with_lanes(index_id::kColumn, results, kernel.lanes / group.columns_per_result)});
+  inliner.result_number = [](const Coordinates& own) {
+    return own.back().with_index(index_id::kColumn, 0);
+  };
+  builder.add_stores(kernel, inliner, inliner.root(at), destinations, at);
+}
+
+Expr product_grid(const Kernel& kernel, const Tile& tile) {
+  return kernel.batch * ceil_div(kernel.rows, tile.rows) * ceil_div(kernel.columns, tile.columns);
+}
+
+}  // namespace pumice::templates

@@ -1,0 +1,80 @@
+// What the templates for matrix products and for attention have in common.
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/template.h"
+
+namespace pumice::templates {
+
+constexpr int kRegistersPerCore = 65536;
+
+constexpr double real(auto value) { return static_cast<double>(value); }
+
+/// A problem, and the units that work on it.
+struct Product : Problem {
+  Product(const Problem& problem, const DeviceProfile& profile)
+      : Problem(problem),
+        fragment(fragment_of(uses_matrix_units, profile)),
+        unit_threads(uses_matrix_units ? profile.subgroup_size : 1) {}
+
+  MatrixShape fragment;
+  int unit_threads;
+};
+
+/// Orders tiles by estimated time or, where compiling is what takes time, by length of code.
+class Ranking {
+ public:
+  explicit Ranking(const DeviceProfile& profile)
+      : prefers_short_code_(profile.tuning.slow_compiler) {}
+
+  void add(const Tile& tile, double time, double code_length) {
+    entries_.emplace_back(prefers_short_code_ ? code_length : 0, time, tile);
+  }
+
+  bool empty() const { return entries_.empty(); }
+
+  std::vector<Tile> best_first() && {
+    if (entries_.empty()) fail<DoesNotFit>("no tile fits the device's shared memory");
+    std::ranges::sort(entries_);
+    std::vector<Tile> tiles;
+    for (const auto& entry : entries_) tiles.push_back(std::get<Tile>(entry));
+    return tiles;
+  }
+
+ private:
+  bool prefers_short_code_;
+  std::vector<std::tuple<double, double, Tile>> entries_;
+};
+
+/// A template that multiplies tiles, on the matrix units if it may.
+class TiledProduct : public Template {
+ protected:
+  bool uses_subgroups(const Kernel& kernel, const Tile& tile,
+                      const DeviceProfile& profile) const override {
+    return kernel.uses_matrix_units &&
+           !(tile.in_fragments && profile.tuning.emulate_matrix_registers);
+  }
+  std::string rule(const Kernel& /*kernel*/, const DeviceProfile& profile) const override {
+    return fmt::format("the least estimated time on {} cores", profile.cores);
+  }
+  /// For a variant's name.
+  static const char* tier_of(const Kernel& kernel, const Tile& tile) {
+    return kernel.uses_matrix_units ? "cooperative" : (tile.depth == 0 ? "registers" : "shared");
+  }
+  static const char* path_of(const Tile& tile) { return tile.in_fragments ? " in registers" : ""; }
+};
+
+/// A kernel of `kind` with the extents of the group's anchor, and nothing in its holes.
+Kernel outline_product(const Template& kind, const KernelBuilder& builder, const Group& group,
+                       bool may_use_matrix_units);
+/// Fills the holes of an outline. Its stores have at most `most_lanes`.
+void fill_product(Kernel& kernel, const KernelBuilder& builder, const Group& group,
+                  const Destinations& destinations, int most_lanes);
+/// A workgroup for each tile of the result.
+Expr product_grid(const Kernel& kernel, const Tile& tile);
+
+/// Whether `id` is stored weights, or low-bit ones that are decoded as they are read.
+bool is_weight(const Graph& graph, NodeId id);
+
+}  // namespace pumice::templates

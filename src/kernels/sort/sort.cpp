@@ -1,0 +1,32 @@
+#include "embedded_glsl.h"
+#include "kernels/glsl/holes.h"
+#include "kernels/whole_rows.h"
+
+namespace pumice::templates {
+namespace {
+
+class SortTemplate final : public WholeRows {
+  std::string_view name() const override { return "sort"; }
+
+  Expr accepts(const Graph& graph, const Group& group) const override {
+    return group.is_anchored_by<prim::Sort>(graph) ? 1 : 0;
+  }
+
+  bool works_in_place() const override { return true; }
+
+  std::string emit(const Kernel& kernel, const Tile& tile, const DeviceProfile& profile,
+                   glsl::Memory& memory) const override {
+    return row_holes(kernel, tile, profile, memory) +
+           glsl::define("DESCENDING", std::get<prim::Sort>(kernel.primitive).descending) +
+           embedded::sort;
+  }
+};
+
+}  // namespace
+
+const Template& sort_template() {
+  static const SortTemplate instance;
+  return instance;
+}
+
+}  // namespace pumice::templates

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <compare>
+
+#include "device/profile.h"
+
+namespace pumice {
+
+/// How a kernel's work is divided. A unit is a subgroup on the matrix units, otherwise a thread.
+/// A template leaves the fields that it has no use for as they are.
+struct Tile {
+  int threads = 128;
+  /// What one workgroup computes. In a Rows kernel, `columns` threads share each of `rows` rows.
+  int rows = 1;
+  int columns = 1;
+  /// How much of the depth, or how many keys, one step takes. 0: no shared memory is used.
+  int depth = 0;
+  /// How the units of a workgroup divide its rows, columns and each step's depth.
+  int row_units = 1;
+  int column_units = 1;
+  int depth_units = 1;
+  /// How many steps ahead operands are fetched into registers. A Rows kernel unrolls a loop of
+  /// up to this many steps, to the same end.
+  int prefetch = 1;
+  /// With 2 copies of the operands in shared memory, a step needs one barrier, not two.
+  int copies = 1;
+  /// The rounds in which sums pass through shared memory to the epilogue.
+  int passes = 1;
+  /// Operands go straight into the matrix units' registers, and a unit is 32 threads. With 2
+  /// copies, a step's registers are filled again as soon as they are used. With 0 passes, each
+  /// thread finishes its own sums.
+  bool in_fragments = false;
+
+  auto operator<=>(const Tile&) const = default;
+};
+
+/// The shape that one unit multiplies at a time.
+inline MatrixShape fragment_of(bool uses_matrix_units, const DeviceProfile& profile) {
+  return uses_matrix_units ? profile.matrix_shapes.at(0) : MatrixShape{1, 4, 4};
+}
+
+}  // namespace pumice

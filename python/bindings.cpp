@@ -14,10 +14,10 @@
 #include "base/progress.h"
 #include "base/threads.h"
 #include "files.h"
+#include "frontends/program_file.h"
 #include "ops/table.h"
 #include "reports/plan.h"
 #include "runtime/option_names.h"
-#include "runtime/saved_state.h"
 
 namespace nb = nanobind;
 
@@ -196,22 +196,23 @@ nb::object run_resident(Session& session, const nb::list& inputs, bool keeps_res
   });
 }
 
-nb::list states_of(Session& session) {
-  std::vector<Array> states;
-  {
+// Its source, the names of its methods and its states.
+nb::tuple save(const Session& session, bool with_states) {
+  const Session::Saved saved = [&] {
     const Engine unlocked;
-    states = session.states();
-  }
-  nb::list all;
-  for (const Array& state : states) all.append(nb::bytes(cpu::dense(state).data, state.nbytes()));
-  return all;
+    return session.save(with_states);
+  }();
+  nb::list states;
+  for (const Array& state : saved.states)
+    states.append(nb::bytes(cpu::dense(state).data, state.nbytes()));
+  return nb::make_tuple(Source(saved.source), saved.methods, states);
 }
 
-void set_states(Session& session, const std::vector<nb::bytes>& saved, int format_version) {
+void restore(Session& session, const std::vector<nb::bytes>& saved, int format_version) {
   std::vector<std::string_view> bytes;
   for (const nb::bytes& state : saved) bytes.emplace_back(state.c_str(), state.size());
   const Engine unlocked;
-  session.set_states(read_saved_states(session.blueprint(), bytes, format_version));
+  session.restore(bytes, format_version);
 }
 
 // The name, operator and reason of each op that cannot run, in order.
@@ -291,22 +292,24 @@ void define_module(nb::module_& module) {
            })
       .def("run", run)
       .def("run_resident", run_resident)
-      .def("states", states_of)
-      .def("set_states", set_states)
-      .def("source",
-           [](const Session& self) { return Source(self.blueprint().program().source->files()); })
+      .def("instance", &Session::instance, Unlocked())
+      .def("method", &Session::method, Unlocked())
+      .def("methods",
+           [](const Session& self) { return methods_in(*self.executable().program->source); })
+      .def("save", save)
+      .def("restore", restore)
       .def("is_stranded", &Session::is_stranded)
       .def("reset", &Session::reset, Unlocked())
       .def(
           "plan_json", [](const Session& self) { return reports::plan_of(self).json(); },
           Unlocked())
-      .def("device", [](const Session& self) { return self.blueprint().device_name(); })
-      .def("inputs", [](const Session& self) { return described(self.blueprint().inputs()); })
-      .def("outputs", [](const Session& self) { return described(self.blueprint().outputs()); })
+      .def("device", [](const Session& self) { return self.executable().device_name(); })
+      .def("inputs", [](const Session& self) { return described(self.executable().inputs()); })
+      .def("outputs", [](const Session& self) { return described(self.executable().outputs()); })
       .def("mutated_inputs",
-           [](const Session& self) { return self.blueprint().lowered().mutated_inputs; })
+           [](const Session& self) { return self.executable().lowered->mutated_inputs; })
       .def("calling_convention",
-           [](const Session& self) { return self.blueprint().program().calling_convention; });
+           [](const Session& self) { return self.executable().program->calling_convention; });
 }
 
 }  // namespace

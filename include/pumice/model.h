@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -23,11 +24,21 @@ struct TensorInfo {
 };
 
 /// A model, compiled for the device that `Options` choose. It is what the file held at that time:
-/// whatever must read an overwritten file again fails. Copies of a Model share it, and calls take
-/// turns. A call that throws has changed neither its state nor its inputs.
+/// whatever must read an overwritten file again fails. Copies of a Model are the same instance, and
+/// its calls take turns. A call that throws has changed neither its state nor its inputs.
 class Model {
  public:
   explicit Model(const std::filesystem::path& path, const Options& options = {});
+  /// From the contents of a file, which are copied.
+  static Model from_bytes(std::span<const std::byte> contents, const Options& options = {});
+
+  /// It has the same weights and pipelines, and state of its own, which starts from the saved
+  /// values. Different instances run at the same time.
+  Model instance() const;
+  /// Another method of the file, which shares the weights and this instance's state.
+  Model method(const std::string& name) const;
+  /// The names of all the file's methods.
+  std::vector<std::string> methods() const;
 
   /// The tensors among the arguments and results, flattened in order.
   std::vector<TensorInfo> inputs() const;
@@ -37,7 +48,7 @@ class Model {
   std::vector<Tensor> run(const std::vector<Tensor>& inputs);
   /// The same, but the results stay on the GPU, and inputs that lie on it are used there.
   std::vector<DeviceTensor> run_on_device(const std::vector<DeviceTensor>& inputs);
-  /// Puts buffers that calls have changed back to their saved values.
+  /// Puts buffers that calls have changed back to their saved values, for all methods.
   void reset();
 
   /// The name of the GPU, or "cpu".
@@ -45,6 +56,8 @@ class Model {
   Plan plan() const;
 
  private:
+  explicit Model(Session session);
+
   std::shared_ptr<Session> session_;
 };
 

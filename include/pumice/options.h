@@ -26,7 +26,7 @@ enum class Weights : uint8_t {
 
 /// How a model is loaded. Set fields by name: later releases add more.
 struct Options {
-  /// An index or part of a name. Empty: the best hardware GPU, or else the CPU.
+  /// An index, part of a name, or "cpu". Empty: the best hardware GPU, or else the CPU.
   std::string device;
   ComputeUnits compute_units = ComputeUnits::All;
   Precision precision = Precision::Model;

@@ -1,3 +1,4 @@
+import copy
 import json
 import os
 import threading
@@ -48,7 +49,8 @@ def _warn_of_notes(unless: Callable[[str], Any] | None = None) -> None:
 
 def _options_here(options: dict[str, list[str]]) -> dict[str, list[str]]:
     """No driver survives a fork. With no device named, the CPU is used and a note says why."""
-    if _core.was_forked() and options.get("compute_units") != ["gpu_only"]:
+    is_settled = options.get("compute_units") == ["gpu_only"] or options.get("device") == ["cpu"]
+    if _core.was_forked() and not is_settled:
         return {name: value for name, value in options.items() if name != "device"}
     return options
 
@@ -66,24 +68,46 @@ def _source_of(file: ModelFile | _core.Source) -> _core.Source:
 class _Loaded:
     """A session, and what calls need to know of it."""
 
-    def __init__(
-        self,
-        source: _core.Source,
-        options: dict[str, list[str]],
-        is_moot: Callable[[str], Any] | None = None,
-    ) -> None:
+    def __init__(self, make: Callable[[], _core.Session], name: str) -> None:
         try:
-            self.session = _core.Session(source, options)
+            self.session = make()
         finally:
-            _warn_of_notes(unless=is_moot)
+            _warn_of_notes()
         try:
             self.convention = CallingConvention(self.session.calling_convention())
         except (KeyError, TypeError, ValueError) as error:
-            raise Error(f"{source.name()}: its description of the arguments is damaged") from error
+            raise Error(f"{name}: its description of the arguments is damaged") from error
+        self._name = name
+        self._methods: dict[str, _Loaded] = {}
         self.mutated = self.session.mutated_inputs()
         self.inputs = _described(self.session.inputs())
         self.outputs = _described(self.session.outputs())
         self.device = self.session.device()
+
+    @classmethod
+    def of(
+        cls,
+        source: _core.Source,
+        options: dict[str, list[str]],
+        is_moot: Callable[[str], Any] | None = None,
+    ) -> "_Loaded":
+        def make() -> _core.Session:
+            try:
+                return _core.Session(source, options)
+            finally:
+                _warn_of_notes(unless=is_moot)
+
+        return cls(make, str(source.name()))
+
+    def instance(self) -> "_Loaded":
+        other = _Loaded(self.session.instance, self._name)
+        other.convention = self.convention
+        return other
+
+    def method(self, name: str) -> "_Loaded":
+        if name not in self._methods:
+            self._methods[name] = _Loaded(lambda: self.session.method(name), self._name)
+        return self._methods[name]
 
     def run(
         self,
@@ -139,13 +163,14 @@ def _load_again(
     """From a pickle's contents, or from a session that a fork has left unusable."""
     if isinstance(held, dict):
         source = _core.Source.of([(held["name"], held["file"]), *held["weights_files"].items()])
-        states, version = held["states"], held["format_version"]
+        methods, states, version = held["methods"], held["states"], held["format_version"]
     else:
-        source = held.session.source()
-        states, version = held.session.states() if with_state else [], _PICKLE_VERSION
-    loaded = _Loaded(source, _options_here(options))
+        (source, methods, states), version = held.session.save(with_state), _PICKLE_VERSION
+    loaded = _Loaded.of(source, _options_here(options))
     if with_state:
-        loaded.session.set_states(states, version)
+        for name in methods[1:]:
+            loaded.method(name)
+        loaded.session.restore(states, version)
     if isinstance(held, _Loaded):
         loaded.convention = held.convention
     return loaded
@@ -174,7 +199,7 @@ class Model:
         source = _source_of(path)
         self._name = source.name().name
         # Or else a pickle's contents. A worker that failed while unpickling would hang its pool.
-        self._held: _Loaded | dict[str, Any] = _Loaded(source, self._options)
+        self._held: _Loaded | dict[str, Any] = _Loaded.of(source, self._options)
         self._files = OptionFiles.named_by(self._options)
 
     @property
@@ -217,12 +242,31 @@ class Model:
         """Runs the model, and leaves its results on the GPU as DeviceArrays for a later call."""
         return self._loaded.call(args, kwargs, True)
 
+    @property
+    def methods(self) -> tuple[str, ...]:
+        """The names of all the methods in its file."""
+        return tuple(self._loaded.session.methods())
+
+    def instance(self) -> "Model":
+        """A model with the same weights and pipelines, and state of its own.
+
+        That starts from the saved values. Different instances run at the same time.
+        """
+        other = Model.__new__(Model)
+        other.__dict__.update(self.__dict__, _held=self._loaded.instance())
+        return other
+
+    def method(self, name: str) -> "Model":
+        """Another method of the file, which shares the weights and this instance's state."""
+        self._loaded.method(name)
+        return _Method(self, name)
+
     def plan(self) -> Plan:
         """Where each op runs and why, read from the schedule that calls use."""
         return Plan(self._loaded.session.plan_json())
 
     def reset(self) -> None:
-        """Puts buffers that calls have changed back to their saved values."""
+        """Puts buffers that calls have changed back to their saved values, for all methods."""
         if self._needs_loading():
             self._load(with_state=False)
         self._loaded.session.reset()
@@ -233,7 +277,8 @@ class Model:
     def __getstate__(self) -> dict[str, Any]:
         if isinstance(self._held, dict):
             return self._held
-        (_, model), *others = self._held.session.source().contents()
+        source, methods, states = self._held.session.save(True)
+        (_, model), *others = source.contents()
         return {
             "format_version": _PICKLE_VERSION,
             "name": self._name,
@@ -241,16 +286,47 @@ class Model:
             "option_files": self._files.contents,
             "file": model,
             "weights_files": {path.name: contents for path, contents in others},
-            "states": self._held.session.states(),
+            "methods": methods,
+            "states": states,
         }
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         if saved["format_version"] > _PICKLE_VERSION:
             raise Error("this model was pickled by a later release of Pumice")
         self._name, self._options = os.path.basename(saved["name"]), saved["options"]
-        # Format 1 holds no file but the model's.
-        self._held = {"weights_files": {}, "option_files": {}, **saved, "name": self._name}
+        # Format 1 holds one method, and no file but the model's.
+        lacking: dict[str, Any] = {"weights_files": {}, "option_files": {}, "methods": []}
+        self._held = {**lacking, **saved, "name": self._name}
         self._files = OptionFiles(self._held["option_files"])
+
+
+class _Method(Model):
+    """A method of `owner`, which has the instance. Pickles hold this class's name."""
+
+    def __init__(self, owner: Model, name: str) -> None:
+        self._owner, self._method = owner, name
+
+    @property
+    def _loaded(self) -> _Loaded:
+        return self._owner._loaded.method(self._method)
+
+    def instance(self) -> Model:
+        return self._owner.instance().method(self._method)
+
+    def method(self, name: str) -> Model:
+        return self._owner.method(name)
+
+    def reset(self) -> None:
+        self._owner.reset()
+
+    def __repr__(self) -> str:
+        return f"<pumice.Model {self._owner._name}, method {self._method}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Method, (self._owner, self._method)
+
+    def __copy__(self) -> Model:
+        return _Method(copy.copy(self._owner), self._method)
 
 
 def load(path: ModelFile, **options: Option) -> Model:
@@ -261,7 +337,7 @@ def load(path: ModelFile, **options: Option) -> Model:
 
     Args:
         path: the file, or its bytes.
-        device: an index or part of a name. Default: the best hardware GPU, or else the CPU.
+        device: an index, part of a name, or "cpu". Default: the best hardware GPU, or else the CPU.
         compute_units: "all", "gpu_only" or "cpu_only".
         precision: "model" or "fp16".
         fp32_paths: globs on the paths of modules whose products keep float32 under "fp16".
@@ -270,7 +346,7 @@ def load(path: ModelFile, **options: Option) -> Model:
         weights_exempt_paths: globs on the paths of modules whose weights stay as they were saved.
         target: a built-in profile's name or a profile's JSON file, to keep the device within.
         tuning: a file from `pumice tune`. Default: the one in the cache folder.
-        method: which model to load, from an archive that holds several.
+        method: which method to load first, from a file that holds several.
         nn_module_blocklist, nn_module_allowlist: parts of module class names.
         module_path_blocklist, module_path_allowlist: globs such as "layer4.*.conv2".
         operator_blocklist, operator_allowlist: such as "aten.add.Tensor", or "aten.add".

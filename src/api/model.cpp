@@ -1,5 +1,6 @@
 #include "pumice/model.h"
 
+#include "frontends/program_file.h"
 #include "reports/plan.h"
 #include "runtime/devices.h"
 #include "runtime/session.h"
@@ -18,9 +19,25 @@ Tensor DeviceTensor::to_host() const { return array_->copy_to_host(); }
 Model::Model(const std::filesystem::path& path, const Options& options)
     : session_(std::make_shared<Session>(Source(path), options)) {}
 
-std::vector<TensorInfo> Model::inputs() const { return session_->blueprint().inputs(); }
+Model::Model(Session session) : session_(std::make_shared<Session>(std::move(session))) {}
 
-std::vector<TensorInfo> Model::outputs() const { return session_->blueprint().outputs(); }
+Model Model::from_bytes(std::span<const std::byte> contents, const Options& options) {
+  const Bytes own = Bytes::allocate(contents.size());
+  std::ranges::copy(contents, own.data.begin());
+  return Model(Session(Source({{"bytes", Blob(own)}}), options));
+}
+
+Model Model::instance() const { return Model(session_->instance()); }
+
+Model Model::method(const std::string& name) const { return Model(session_->method(name)); }
+
+std::vector<std::string> Model::methods() const {
+  return methods_in(*session_->executable().program->source);
+}
+
+std::vector<TensorInfo> Model::inputs() const { return session_->executable().inputs(); }
+
+std::vector<TensorInfo> Model::outputs() const { return session_->executable().outputs(); }
 
 std::vector<Tensor> Model::run(const std::vector<Tensor>& inputs) {
   std::vector<Array> arrays;
@@ -39,7 +56,7 @@ std::vector<DeviceTensor> Model::run_on_device(const std::vector<DeviceTensor>& 
 
 void Model::reset() { session_->reset(); }
 
-std::string Model::device() const { return session_->blueprint().device_name(); }
+std::string Model::device() const { return session_->executable().device_name(); }
 
 Plan Model::plan() const { return reports::plan_of(*session_); }
 

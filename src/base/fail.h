@@ -14,4 +14,14 @@ template <typename Failure = Error, typename... Args>
   throw Failure(fmt::format(message, std::forward<Args>(args)...));
 }
 
+/// Runs `step`, and puts the file's name before any error that it raises.
+template <typename Step>
+auto naming_file(const std::string& name, const Step& step) {
+  try {
+    return step();
+  } catch (const Error& error) {
+    fail("{}: {}", name, error.what());
+  }
+}
+
 }  // namespace pumice

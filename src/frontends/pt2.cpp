@@ -148,12 +148,15 @@ std::vector<std::string> pt2_model_names(const Blob& file) {
 SourceProgram read_pt2(const Blob& file, const std::string& name) {
   const Archive archive(require_zip(file));
   const auto [folder, models] = list_contents(archive);
-  if (name.empty() ? models.size() > 1 : std::ranges::count(models, name) == 0) {
+  std::string model = name.empty() && models.size() == 1 ? models[0] : name;
+  for (const char* usual : {"model", "forward"}) {
+    if (model.empty() && std::ranges::count(models, usual) != 0) model = usual;
+  }
+  if (std::ranges::count(models, model) == 0) {
     fail("the archive holds the models {}; choose one as the method", fmt::join(models, ", "));
   }
   if (archive.entry(folder + "byteorder").peek(0, 16).text() != "little")
     fail("its weights are big-endian");
-  const std::string& model = name.empty() ? models[0] : name;
   try {
     const Json document = read_json(archive, folder + "models/" + model + ".json");
     Payloads payloads(archive, folder, model);

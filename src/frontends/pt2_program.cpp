@@ -70,7 +70,9 @@ class SignatureReader {
         collect_references(given.argument, used);
     }
     for (const auto& [qualified, name] : input_of_payload_) {
-      if (used.contains(name)) program_.payloads[name] = payload(qualified);
+      if (!used.contains(name)) continue;
+      program_.payloads[name] = payload(qualified);
+      program_.payload_names[name] = qualified;
     }
   }
 

@@ -1,6 +1,7 @@
 // A model as its file gives it: ATen calls on named values, which may write in place.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -98,6 +99,8 @@ struct SourceProgram {
   std::vector<SourceOp> ops;
   /// Parameters, buffers and constants, by the name of the graph input that each feeds.
   std::unordered_map<std::string, StoredArray> payloads;
+  /// For the same inputs, the name in the module, as "layers.0.cache", where the file has it.
+  std::map<std::string, std::string> payload_names;
   std::vector<UserInput> inputs;
   /// For each output of the graph, the input that it is written back to; empty for the user's own.
   std::vector<std::string> output_targets;

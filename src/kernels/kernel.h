@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "device/commands.h"
 #include "device/profile.h"
 #include "ir/graph.h"
 #include "kernels/rejection.h"
@@ -13,18 +14,14 @@ namespace pumice {
 
 class Template;
 
-using BufferId = int;
 using ScalarId = int;
-
-/// Faults lie in the host's memory, so that a call with none pays nothing to clear or fetch them.
-enum class Arena : uint8_t { Weights, Activations, State, Faults };
 
 /// A tensor in device memory.
 struct Buffer {
   TensorType type;  // as stored
   Arena arena;
   NodeId node;
-  /// Where it lies, unless it is an activation. Weights may need several allocations.
+  /// Where it lies, unless it is an activation. Weights and state may have several allocations.
   int allocation = 0;
   int64_t offset = 0;
   /// The same values in half precision, for the products that read them.
@@ -151,5 +148,8 @@ struct Kernel {
   std::vector<BufferId> writes() const;
   int push_constant_bytes() const;
 };
+
+/// Its template and extents, then a line for each scalar, operand and store.
+std::string to_string(const Kernel& kernel);
 
 }  // namespace pumice

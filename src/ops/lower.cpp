@@ -434,15 +434,17 @@ void Lowerer::stand_in(int position, const std::vector<Bound>& arguments, std::s
   if (may_have_effects(op, program_)) result_.unsupported[position] = reason;
 }
 
-Lowered lower(const SourceProgram& program) {
+Lowered lower(const SourceProgram& program, const std::vector<StoredArray>& written_elsewhere) {
   // Nothing in the file says which payloads are written, so a first pass finds out.
   Lowerer stateless(program, {});
   stateless.run();
-  const std::vector<StoredArray> written = stateless.written_payloads();
-  if (written.empty()) return std::move(stateless).finish();
-  Lowerer stateful(program, written);
+  const std::vector<StoredArray> states = joined(stateless.written_payloads(), written_elsewhere);
+  if (states.empty()) return std::move(stateless).finish();
+  Lowerer stateful(program, states);
   stateful.run();
-  return std::move(stateful).finish();
+  Lowered lowered = std::move(stateful).finish();
+  lowered.written = stateless.written_payloads();
+  return lowered;
 }
 
 }  // namespace pumice::ops

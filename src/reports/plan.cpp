@@ -4,10 +4,12 @@
 #include <algorithm>
 
 #include "base/bytes.h"
-#include "kernels/building/wide_integers.h"
-#include "kernels/glsl/shader.h"
+#include "compiler/compile.h"
+#include "compiler/specialize.h"
+#include "frontends/program_file.h"
 #include "reports/json.h"
 #include "runtime/devices.h"
+#include "runtime/tuning_file.h"
 
 namespace pumice::reports {
 namespace {
@@ -44,18 +46,18 @@ struct Facts {
 
 class PlanWriter {
  public:
-  PlanWriter(const Blueprint& blueprint, std::string model, std::vector<Facts>& facts)
-      : blueprint_(blueprint),
+  PlanWriter(const Executable& executable, std::string model, std::vector<Facts>& facts)
+      : executable_(executable),
         model_(std::move(model)),
-        graph_(blueprint.compilation()->graph),
-        schedule_(blueprint.compilation()->schedule),
-        sizes_(blueprint.program().example_sizes()),
-        memory_(plan_memory(schedule_, blueprint.profile(), sizes_)),
+        graph_(executable.graph),
+        schedule_(executable.schedule),
+        sizes_(executable.program->example_sizes()),
+        memory_(commands_for(executable, tiles_for(executable, sizes_), sizes_)),
         facts_(facts) {}
 
   /// Adds this model to a document, which may hold others.
   void append_to(Json& document) {
-    read_signatures(blueprint_.program().graph);
+    read_signatures(executable_.program->graph);
     Json summary;
     for (const char* count :
          {"gpu", "cpu", "folded", "unsupported", "partitions", "dispatches", "transfer_bytes"})
@@ -68,7 +70,7 @@ class PlanWriter {
     for (const auto& [key, value] : summary.items())
       add(document["summary"][key], value.get<int64_t>());
     document["models"].push_back({{"name", model_}, {"summary", summary}});
-    if (const std::string& delegation = blueprint_.program().delegation; !delegation.empty())
+    if (const std::string& delegation = executable_.program->delegation; !delegation.empty())
       document["models"].back()["delegation"] = Json::parse(delegation);
   }
 
@@ -85,12 +87,12 @@ class PlanWriter {
     add(summary["dispatches"], static_cast<int64_t>(document["kernels"].size() - first_kernel));
     add_timeline(document["timeline"], summary, first_kernel);
     add_memory(summary);
-    for (const auto& [source, body] : blueprint_.bodies())
+    for (const auto& [source, body] : executable_.bodies)
       PlanWriter(*body, model_, facts_).add_graph(document, summary);
   }
 
   void read_lowered_graph() {
-    const Graph& lowered = blueprint_.lowered().graph;
+    const Graph& lowered = executable_.lowered->graph;
     const std::vector<bool> live = lowered.live();
     for (NodeId id = 0; id < lowered.size(); ++id) {
       const Node& node = lowered[id];
@@ -124,7 +126,7 @@ class PlanWriter {
         if (const auto* nested = argument.as<std::shared_ptr<const SourceGraph>>())
           read_signatures(**nested);
       };
-      const SourceOp& op = blueprint_.program().ops[position];
+      const SourceOp& op = executable_.program->ops[position];
       for (const NamedArgument& given : op.arguments) visit(given.argument);
       for (const std::string& output : op.outputs) note_tensor(output, facts.outputs);
     }
@@ -132,25 +134,24 @@ class PlanWriter {
 
   // In the order in which they run.
   void add_kernels(Json& kernels, size_t first_op) {
-    const std::vector<Tile> tiles = blueprint_.tiles_for(sizes_);
-    for (const std::vector<Dispatch>& dispatches : memory_.stages) {
-      for (const Dispatch& dispatch : dispatches) {
+    const std::vector<Tile> tiles = tiles_for(executable_, sizes_);
+    for (const CommandStage& stage : memory_.stages) {
+      for (const Dispatch& dispatch : stage.dispatches) {
         const Kernel& kernel = schedule_.kernels[dispatch.kernel];
         std::vector<size_t> ops;
         for (const int op : kernel.ops) {
           facts_[op].kernels.push_back(kernels.size());
           ops.push_back(first_op + op);
         }
-        kernels.push_back(
-            {{"id", kernels.size()},
-             {"variant", kernel.kind->variant(kernel, tiles[dispatch.kernel])},
-             {"rule", blueprint_.rule_for(kernel, tiles[dispatch.kernel], sizes_)},
-             {"problem", name_of(problem_of(kernel, sizes_))},
-             {"ops", ops},
-             {"workgroups", kernel.kind->grid(kernel, tiles[dispatch.kernel]).evaluate(sizes_)},
-             {"barrier", dispatch.needs_barrier},
-             {"flops", kernel.flops.evaluate(sizes_)},
-             {"bytes", bytes_moved(kernel, schedule_, sizes_)}});
+        kernels.push_back({{"id", kernels.size()},
+                           {"variant", kernel.kind->variant(kernel, tiles[dispatch.kernel])},
+                           {"rule", rule_for(executable_, kernel, tiles[dispatch.kernel], sizes_)},
+                           {"problem", name_of(problem_of(kernel, sizes_))},
+                           {"ops", ops},
+                           {"workgroups", dispatch.workgroups},
+                           {"barrier", dispatch.needs_barrier},
+                           {"flops", kernel.flops.evaluate(sizes_)},
+                           {"bytes", bytes_moved(kernel, schedule_, sizes_)}});
       }
     }
   }
@@ -172,7 +173,7 @@ class PlanWriter {
       pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
     }
     for (const int op : ops) {
-      if (blueprint_.fallbacks().contains(op)) facts_[op].fallback = blueprint_.fallbacks().at(op);
+      if (executable_.fallbacks.contains(op)) facts_[op].fallback = executable_.fallbacks.at(op);
     }
     return {{"kind", "cpu"}, {"model", model_}, {"ops", ops.size()}, {"flops", flops}};
   }
@@ -198,7 +199,8 @@ class PlanWriter {
       };
       if (cpu_work[i]["ops"] != 0) timeline.push_back(cpu_work[i]);
       add_transfer("upload", stage.uploads);
-      if (const std::vector<Dispatch>& dispatches = memory_.stages[i]; !dispatches.empty()) {
+      if (const std::vector<Dispatch>& dispatches = memory_.stages[i].dispatches;
+          !dispatches.empty()) {
         int64_t flops = 0;
         for (const Dispatch& dispatch : dispatches)
           flops += schedule_.kernels[dispatch.kernel].flops.hint();
@@ -216,11 +218,10 @@ class PlanWriter {
 
   // With no GPU, the weights that are read, and the most that one primitive holds at once.
   void add_memory(Json& summary) const {
-    int64_t weights = 0;
-    int64_t state = schedule_.state_bytes;
+    int64_t weights = total_of(schedule_.weight_allocations);
+    int64_t state = total_of(schedule_.state_allocations);
     int64_t activations = memory_.activation_bytes;
-    for (const int64_t bytes : schedule_.weight_allocations) weights += bytes;
-    for (const NodeId id : blueprint_.uses_gpu() ? std::set<NodeId>() : read_by_cpu_) {
+    for (const NodeId id : executable_.uses_gpu ? std::set<NodeId>() : read_by_cpu_) {
       const Node& node = graph_[id];
       int64_t bytes = node.is<prim::Literal, prim::Iota>() ? 0 : node.type.nbytes().hint();
       if (node.is<prim::State>() || node.is_constant) {
@@ -233,12 +234,13 @@ class PlanWriter {
       }
       activations = std::max(activations, bytes);
     }
-    add(summary["peak_bytes"], weights + state + schedule_.saved_state_bytes + activations);
+    add(summary["peak_bytes"],
+        weights + state + total_of(schedule_.saved_state_bytes) + activations);
     add(summary["weight_bytes"], weights);
     add(summary["state_bytes"], state);
-    add(summary["saved_state_bytes"], schedule_.saved_state_bytes);
+    add(summary["saved_state_bytes"], total_of(schedule_.saved_state_bytes));
     add(summary["activation_bytes"], activations);
-    add(summary["live_activation_bytes"], blueprint_.uses_gpu() ? memory_.live_bytes : activations);
+    add(summary["live_activation_bytes"], executable_.uses_gpu ? memory_.live_bytes : activations);
   }
 
   std::string why_folded(const SourceOp& op, const Facts& facts) const {
@@ -251,18 +253,18 @@ class PlanWriter {
   }
 
   Json describe_op(int position) const {
-    const SourceOp& op = blueprint_.program().ops[position];
+    const SourceOp& op = executable_.program->ops[position];
     const Facts& facts = facts_[position];
 
     std::string unit = "folded";
     std::string reason = why_folded(op, facts);
     std::vector<std::string> capable;
-    if (blueprint_.lowered().unsupported.contains(position)) {
+    if (executable_.lowered->unsupported.contains(position)) {
       unit = "unsupported";
-      reason = blueprint_.lowered().unsupported.at(position);
+      reason = executable_.lowered->unsupported.at(position);
     } else if (!facts.kernels.empty()) {
       unit = "gpu";
-      const auto& plainer = blueprint_.adjustments().restrictions.reasons;
+      const auto& plainer = executable_.adjustments.restrictions.reasons;
       reason = plainer.contains(position) ? "in a plainer kernel, because " + plainer.at(position)
                                           : "the GPU can run it";
       capable = {"gpu", "cpu"};
@@ -274,7 +276,7 @@ class PlanWriter {
     }
     std::string remedy = unit == "cpu" ? facts.fallback->remedy : "";
     if (unit == "unsupported" && op.refusal.empty())
-      remedy = blueprint_.program().delegation.empty()
+      remedy = executable_.program->delegation.empty()
                    ? "call run_decompositions() on the exported program before saving it, or "
                      "replace the op"
                    : "save the model with torch.export.save instead, or replace the op";
@@ -293,40 +295,28 @@ class PlanWriter {
     return entry;
   }
 
-  const Blueprint& blueprint_;
+  const Executable& executable_;
   std::string model_;
   const Graph& graph_;
   const Schedule& schedule_;
   Sizes sizes_;
-  MemoryPlan memory_;
+  CommandList memory_;
   std::vector<Facts>& facts_;
   std::set<NodeId> read_by_cpu_;  // or computed there
 };
 
-void for_each_shader(const Blueprint& blueprint, const std::function<void(const Shader&)>& visit) {
-  const Schedule& schedule = blueprint.compilation()->schedule;
-  const Sizes sizes = blueprint.program().example_sizes();
-  const std::vector<Tile> tiles = blueprint.tiles_for(sizes);
-  for (const int index : schedule.running_order(sizes)) {
-    const Kernel& kernel = schedule.kernels[index];
-    visit(generate_shader(kernel, tiles[index], schedule.buffers, blueprint.profile(),
-                          needs_wide_integers(kernel, sizes)));
-  }
-  for (const auto& [source, body] : blueprint.bodies()) for_each_shader(*body, visit);
+void append_model(const Executable& executable, Json& document) {
+  std::vector<Facts> facts(executable.program->ops.size());
+  PlanWriter(executable, executable.program->name, facts).append_to(document);
 }
 
-void append_model(const Blueprint& blueprint, Json& document) {
-  std::vector<Facts> facts(blueprint.program().ops.size());
-  PlanWriter(blueprint, blueprint.program().name, facts).append_to(document);
-}
-
-Json empty_document(const Blueprint& blueprint) {
+Json empty_document(const Executable& executable) {
   Json document = {
       {"format_version", kFormatVersion},
-      {"file", blueprint.name()},
-      {"device", blueprint.device_name()},
-      {"precision", blueprint.options().precision == Precision::Fp16 ? "fp16" : "model"},
-      {"dynamic", !blueprint.program().symbols.empty()},
+      {"file", executable.name},
+      {"device", executable.device_name()},
+      {"precision", executable.options.precision == Precision::Fp16 ? "fp16" : "model"},
+      {"dynamic", !executable.program->symbols.empty()},
       {"summary", Json::object()}};
   for (const char* list : {"models", "timeline", "kernels", "ops"}) document[list] = Json::array();
   return document;
@@ -354,15 +344,14 @@ int64_t bytes_moved(const Kernel& kernel, const Schedule& schedule, const Sizes&
 }
 
 Plan plan_of(const Session& session) {
-  const Session::Turn turn(session, Session::Turn::kToRead);
-  const Blueprint& blueprint = session.usual_blueprint();
-  Json document = empty_document(blueprint);
-  append_model(blueprint, document);
+  const std::shared_ptr<const Executable> usual = session.usual_executable();
+  const Executable& executable = *usual;
+  Json document = empty_document(executable);
+  append_model(executable, document);
   return Plan(dump(document));
 }
 
-FilePlan plan_file(const Source& source, const Options& options,
-                   const std::function<void(const Shader&)>& on_shader) {
+FilePlan plan_file(const Source& source, const Options& options, const PlanObserver& observer) {
   std::optional<DeviceProfile> profile;
   if (!options.target.empty() && options.device.empty() &&
       options.compute_units != ComputeUnits::CpuOnly) {
@@ -370,17 +359,21 @@ FilePlan plan_file(const Source& source, const Options& options,
   } else if (const vulkan::Adapter* adapter = choose_adapter(options)) {
     profile = profile_for(*adapter, options);
   }
+  const TunedTiles tuned = profile ? read_tuning(options, *profile) : TunedTiles();
   Json document;
   std::vector<std::string> obstacles;
   for (const std::string& method :
        options.method.empty() ? methods_in(source) : std::vector{options.method}) {
-    Options chosen = options;
-    chosen.method = method;
-    const Blueprint blueprint(source, chosen, profile);
-    if (document.is_null()) document = empty_document(blueprint);
-    if (on_shader) for_each_shader(blueprint, on_shader);
-    append_model(blueprint, document);
-    if (std::string obstacle = blueprint.obstacle(); !obstacle.empty())
+    const Executable executable = compile(read_program(source, method), profile,
+                                          {.name = source.model().path.string(),
+                                           .options = options,
+                                           .tuned = tuned,
+                                           .prints_stages = observer.wants_stages});
+    for (const std::string& text : executable.notes) note(options, text);
+    if (document.is_null()) document = empty_document(executable);
+    if (observer.on_method) observer.on_method(executable);
+    append_model(executable, document);
+    if (std::string obstacle = executable.obstacle(); !obstacle.empty())
       obstacles.push_back(std::move(obstacle));
   }
   return {Plan(dump(document)), fmt::format("{}", fmt::join(obstacles, "\n"))};

@@ -12,10 +12,14 @@ struct FilePlan {
   Plan plan;
   std::string obstacles;  // why it cannot run, if it cannot
 };
+struct PlanObserver {
+  /// Is handed each method, in the plan's order.
+  std::function<void(const Executable&)> on_method;
+  /// Whether those are to have `printed_stages`.
+  bool wants_stages = false;
+};
 /// Covers every model in the file, unless `options` name one.
-/// `on_shader` is handed each kernel's shader, in the plan's order.
-FilePlan plan_file(const Source& source, const Options& options,
-                   const std::function<void(const Shader&)>& on_shader = {});
+FilePlan plan_file(const Source& source, const Options& options, const PlanObserver& observer = {});
 
 /// What `Plan::text` and `Plan::html` give.
 std::string plan_text(const std::string& json, bool show_fallbacks, bool show_ops);

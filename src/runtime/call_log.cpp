@@ -6,7 +6,7 @@ namespace pumice {
 
 void CallLog::time(Work work, int id, const std::function<void()>& job) {
   const Clock::time_point start = Clock::now();
-  tracy_zone(blueprint, work, id, job);
+  tracy_zone(executable, work, id, job);
   entries.push_back({work, id, start, Clock::now()});
 }
 
@@ -14,7 +14,7 @@ std::vector<CallLog::Submission> CallLog::submissions() const {
   if (!recording) return {};
   const auto was_submitted = [&](const Entry& entry) {
     if (entry.work != Work::Stage) return false;
-    const Stage& stage = blueprint.compilation()->schedule.stages[entry.id];
+    const Stage& stage = executable.schedule.stages[entry.id];
     return !stage.levels.empty() || !stage.uploads.empty() || !stage.downloads.empty();
   };
   std::vector<Submission> all;

@@ -3,8 +3,8 @@
 #include <chrono>
 #include <functional>
 
-#include "backends/vulkan/executor.h"
-#include "runtime/blueprint.h"
+#include "backends/vulkan/recording.h"
+#include "compiler/executable.h"
 
 namespace pumice {
 
@@ -19,7 +19,7 @@ struct CallLog {
     Clock::time_point end;
   };
 
-  const Blueprint& blueprint;
+  const Executable& executable;
   const Sizes& sizes;
   const vulkan::Recording* recording;  // null if nothing ran on a GPU
   std::vector<Entry> entries;

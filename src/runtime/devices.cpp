@@ -71,9 +71,15 @@ std::vector<DeviceProfile> device_profiles(std::string* why_none) {
   return profiles;
 }
 
+bool asks_for_cpu(const Options& options) {
+  if (options.device == "cpu" && options.compute_units == ComputeUnits::GpuOnly)
+    fail("the device is cpu, but compute_units is gpu_only");
+  return options.device == "cpu" || options.compute_units == ComputeUnits::CpuOnly;
+}
+
 const Adapter* choose_adapter(const Options& options) {
   if (!options.target.empty()) load_target(options.target);  // A wrong one is an error on any unit.
-  if (options.compute_units == ComputeUnits::CpuOnly) return nullptr;
+  if (asks_for_cpu(options)) return nullptr;
   if (!options.device.empty()) return &find_named(options.device);
   try {
     return &find_best();

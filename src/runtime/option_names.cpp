@@ -47,7 +47,7 @@ Entry choice(const char* name, const char* help, Enum Options::* field, const Te
 
 const std::vector<Entry>& entries() {
   static const std::vector<Entry> all{
-      text("device", "An index or part of a name. Default: the best hardware GPU",
+      text("device", "An index, part of a name, or cpu. Default: the best hardware GPU",
            &Options::device),
       choice("compute_units", "all (default), gpu_only or cpu_only", &Options::compute_units,
              {"all", "gpu_only", "cpu_only"}),

@@ -8,14 +8,14 @@ namespace pumice {
 namespace {
 
 // Of the ops that were fused into a product, those that multiply.
-std::set<int> find_products(const Blueprint& blueprint) {
+std::set<int> find_products(const Executable& executable) {
   std::set<int> ops;
-  const Graph& graph = blueprint.lowered().graph;
+  const Graph& graph = executable.lowered->graph;
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (graph[id].is<prim::Matmul, prim::Convolution, prim::Attention>())
       ops.insert(graph[id].origin.ops.begin(), graph[id].origin.ops.end());
   }
-  for (const auto& [source, body] : blueprint.bodies()) ops.merge(find_products(*body));
+  for (const auto& [source, body] : executable.bodies) ops.merge(find_products(*body));
   return ops;
 }
 
@@ -32,17 +32,17 @@ std::string in_every_layer(const std::string& glob) {
 
 }  // namespace
 
-Adjustments Promotion::adding(const Blueprint& blueprint, const std::set<int>& products) {
+std::set<int> Promotion::adding(const Executable& executable, const std::set<int>& products) {
   // An overflow hides those after it, and each round loads the weights again. So after a few, the
   // same product of every layer goes along.
   constexpr int kMostExactRounds = 3;
   const bool widens = ++rounds_ > kMostExactRounds;
-  const std::vector<SourceOp>& ops = blueprint.program().ops;
-  const std::set<int> multiplying = find_products(blueprint);
-  Adjustments adjusted = blueprint.adjustments();
-  adjusted.float32_ops.insert(products.begin(), products.end());
-  if (adjusted.float32_ops == blueprint.adjustments().float32_ops)
-    fail("internal error: {} overflows half precision in no product", blueprint.name());
+  const std::vector<SourceOp>& ops = executable.program->ops;
+  const std::set<int> multiplying = find_products(executable);
+  std::set<int> promoted = executable.adjustments.float32_ops;
+  promoted.insert(products.begin(), products.end());
+  if (promoted == executable.adjustments.float32_ops)
+    fail("internal error: {} overflows half precision in no product", executable.name);
 
   for (const int op : products) {
     if (!multiplying.contains(op)) continue;
@@ -51,25 +51,25 @@ Adjustments Promotion::adding(const Blueprint& blueprint, const std::set<int>& p
     if (glob != own) {
       std::erase_if(globs_, [&](auto& earlier) { return matches_module_path(glob, earlier); });
       for (const int other : multiplying) {
-        if (is_under(glob, ops[other])) adjusted.float32_ops.insert(other);
+        if (is_under(glob, ops[other])) promoted.insert(other);
       }
     }
     glob.empty() ? void(in_no_module_.insert(op)) : void(globs_.insert(glob));
   }
-  return adjusted;
+  return promoted;
 }
 
-void Promotion::warn(const Blueprint& blueprint) {
+void Promotion::warn(const Executable& executable) {
   if (std::exchange(rounds_, 0) == 0) return;
   std::vector<std::string> places(globs_.begin(), globs_.end());
-  for (const int op : in_no_module_) places.push_back(describe(blueprint.program().ops[op]));
+  for (const int op : in_no_module_) places.push_back(describe(executable.program->ops[op]));
   std::set<std::string> paths = globs_;
   if (!in_no_module_.empty()) paths.insert(kOwnOps);
   note(
-      blueprint.options(),
+      executable.options,
       fmt::format("{}: a value beyond the range of float16 (65504) reached {}, which this model "
                   "now computes in float32. To have that from the start, load with --fp32-paths {}",
-                  blueprint.name(), fmt::join(places, ", "), as_flag_value(paths)));
+                  executable.name, fmt::join(places, ", "), as_flag_value(paths)));
 }
 
 }  // namespace pumice

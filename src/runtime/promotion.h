@@ -1,16 +1,16 @@
 #pragma once
 
-#include "runtime/blueprint.h"
+#include "compiler/executable.h"
 
 namespace pumice {
 
 /// The products that one call or load has moved from half precision to float32.
 class Promotion {
  public:
-  /// The adjustments of `blueprint`, with these products in float32 too.
-  Adjustments adding(const Blueprint& blueprint, const std::set<int>& products);
+  /// The source ops that `executable` is to have in float32, once these products have overflowed.
+  std::set<int> adding(const Executable& executable, const std::set<int>& products);
   /// Tells the user of all that were added, if any.
-  void warn(const Blueprint& blueprint);
+  void warn(const Executable& executable);
 
  private:
   int rounds_ = 0;

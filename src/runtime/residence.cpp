@@ -6,15 +6,16 @@ namespace pumice {
 namespace {
 
 // The nodes of which the host needs the elements, even in a call that keeps its results.
-std::set<NodeId> find_host_reads(const Blueprint& blueprint) {
-  const auto& [graph, schedule] = *blueprint.compilation();
+std::set<NodeId> find_host_reads(const Executable& executable) {
+  const Graph& graph = executable.graph;
+  const Schedule& schedule = executable.schedule;
   std::set<NodeId> downloads;
   for (const Stage& stage : schedule.stages) {
     for (const BufferId id : stage.downloads) downloads.insert(schedule.buffers[id].node);
   }
   std::vector<NodeId> roots = graph.measured;
   for (const Assertion& assertion : graph.assertions) roots.push_back(assertion.holds);
-  const size_t results = graph.outputs.size() - blueprint.lowered().mutated_inputs.size();
+  const size_t results = graph.outputs.size() - executable.lowered->mutated_inputs.size();
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
     if (i >= results || !downloads.contains(graph.outputs[i])) roots.push_back(graph.outputs[i]);
   }
@@ -36,10 +37,11 @@ std::set<NodeId> find_host_reads(const Blueprint& blueprint) {
 
 }  // namespace
 
-std::set<BufferId> find_resident_buffers(const Blueprint& blueprint, const Residence& residence) {
+std::set<BufferId> find_resident_buffers(const Executable& executable, const Residence& residence) {
   if (residence == Residence()) return {};
-  const auto& [graph, schedule] = *blueprint.compilation();
-  const std::set<NodeId> host_reads = find_host_reads(blueprint);
+  const Graph& graph = executable.graph;
+  const Schedule& schedule = executable.schedule;
+  const std::set<NodeId> host_reads = find_host_reads(executable);
   std::set<BufferId> resident;
   for (const Stage& stage : schedule.stages) {
     for (const BufferId id : joined(stage.uploads, stage.downloads)) {
@@ -58,13 +60,13 @@ std::set<BufferId> find_resident_buffers(const Blueprint& blueprint, const Resid
   return resident;
 }
 
-ResidentCall::ResidentCall(const Blueprint& blueprint, std::shared_ptr<ResultPool> pool,
+ResidentCall::ResidentCall(const Executable& executable, std::shared_ptr<ResultPool> pool,
                            DeviceArrays inputs, bool keeps_results)
     : pool_(std::move(pool)),
       device_(pool_ ? pool_->device() : nullptr),
       given_(std::move(inputs)),
       residence_{.keeps_results = keeps_results} {
-  const std::vector<UserInput>& expected = blueprint.program().inputs;
+  const std::vector<UserInput>& expected = executable.program->inputs;
   for (const auto& input : given_) {
     const int position = static_cast<int>(arrays_.size());
     const bool is_usable = input->memory_on(device_) && position < std::ssize(expected) &&
@@ -73,7 +75,7 @@ ResidentCall::ResidentCall(const Blueprint& blueprint, std::shared_ptr<ResultPoo
     if (is_usable) residence_.inputs.insert(position);
     arrays_.push_back(is_usable ? input->outline() : input->on_host());
   }
-  for (const int position : blueprint.lowered().mutated_inputs) {
+  for (const int position : executable.lowered->mutated_inputs) {
     if (position < std::ssize(given_) && given_[position]->is_result()) {
       fail("the model writes to its input {}, and a result that is kept cannot be changed",
            expected[position].name);
@@ -81,9 +83,10 @@ ResidentCall::ResidentCall(const Blueprint& blueprint, std::shared_ptr<ResultPoo
   }
 }
 
-void ResidentCall::attach(const Blueprint& blueprint, const vulkan::Recording* recording,
+void ResidentCall::attach(const Executable& executable, const vulkan::Recording* recording,
                           const Sizes& sizes) {
-  const auto& [graph, schedule] = *blueprint.compilation();
+  const Graph& graph = executable.graph;
+  const Schedule& schedule = executable.schedule;
   attachments_.clear();
   results_.clear();
   std::set<int> needed_on_host = residence_.inputs;

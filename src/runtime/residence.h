@@ -2,8 +2,8 @@
 // call's own submission, so that one recording serves whichever memory they lie in.
 #pragma once
 
-#include "backends/vulkan/executor.h"
-#include "runtime/blueprint.h"
+#include "backends/vulkan/recording.h"
+#include "compiler/executable.h"
 #include "runtime/device_array.h"
 
 namespace pumice {
@@ -17,13 +17,13 @@ struct Residence {
 };
 
 /// The buffers that would cross between the host and the GPU, and under `residence` do not.
-std::set<BufferId> find_resident_buffers(const Blueprint& blueprint, const Residence& residence);
+std::set<BufferId> find_resident_buffers(const Executable& executable, const Residence& residence);
 
 /// One call's inputs and results.
 class ResidentCall {
  public:
   /// `pool` is null for a model with no device.
-  ResidentCall(const Blueprint& blueprint, std::shared_ptr<ResultPool> pool, DeviceArrays inputs,
+  ResidentCall(const Executable& executable, std::shared_ptr<ResultPool> pool, DeviceArrays inputs,
                bool keeps_results);
 
   const Residence& residence() const { return residence_; }
@@ -31,7 +31,7 @@ class ResidentCall {
   const std::vector<Array>& inputs() const { return arrays_; }
 
   /// Gives each resident buffer of `recording`, if any, its memory, and downloads other inputs.
-  void attach(const Blueprint& blueprint, const vulkan::Recording* recording, const Sizes& sizes);
+  void attach(const Executable& executable, const vulkan::Recording* recording, const Sizes& sizes);
   const vulkan::Attachments& attachments() const { return attachments_; }
   /// Null unless the result that is this node stayed on the device.
   std::shared_ptr<const DeviceArray> result(NodeId id) const;

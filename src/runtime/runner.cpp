@@ -8,37 +8,30 @@
 
 namespace pumice {
 
-Runner::Runner(std::shared_ptr<const Blueprint> blueprint,
-               const std::shared_ptr<vulkan::Device>& device)
-    : blueprint_(std::move(blueprint)),
-      graph_(blueprint_->compilation()->graph),
-      state_nodes_(graph_.states.size()),
-      host_results_(graph_.answers()) {
-  for (const StateSlot& state : graph_.states) {
-    if (state.unit == Unit::Cpu) host_results_.push_back(state.next);
-  }
-
-  std::vector<NodeId> read_by_cpu = host_results_;
-  const std::vector<bool> live = graph_.live();
+Runner::Runner(std::shared_ptr<Form> form, const std::shared_ptr<vulkan::Device>& device,
+               States& states)
+    : form_(std::move(form)),
+      executable_(form_->executable()),
+      graph_(executable_.graph),
+      states_(states),
+      state_nodes_(graph_.states.size()) {
   for (NodeId id = 0; id < graph_.size(); ++id) {
-    const Node& node = graph_[id];
-    if (node.is<prim::Input>()) input_nodes_.push_back(id);
-    if (const auto* state = node.as<prim::State>()) state_nodes_[state->position] = id;
-    if (!live[id] || !node.computes() || node.is_constant || node.origin.unit != Unit::Cpu)
-      continue;
-    read_by_cpu.insert(read_by_cpu.end(), node.inputs.begin(), node.inputs.end());
+    if (graph_[id].is<prim::Input>()) input_nodes_.push_back(id);
+    if (const auto* state = graph_[id].as<prim::State>()) state_nodes_[state->position] = id;
   }
-  for (NodeId& id : read_by_cpu) id = graph_.base_of(id);
-  std::erase_if(read_by_cpu, [&](NodeId id) {
-    const Node& node = graph_[id];
-    return !node.is_constant || (node.inputs.empty() && !node.is<prim::Constant>());
-  });
-  evaluate(read_by_cpu, {}, constants_, {});
-
-  if (!blueprint_->compilation()->schedule.buffers.empty())
-    gpu_ = std::make_unique<GpuProgram>(*blueprint_, device);
-  for (const auto& [source, body] : blueprint_->bodies())
-    bodies_[source] = std::make_unique<Runner>(body, device);
+  std::vector<vulkan::SharedMemory> memories;
+  for (const auto& allocation : form_->states()) memories.push_back(states.memory_for(allocation));
+  for (const StateSlot& state : graph_.states)
+    places_.emplace_back(&states.slot_for(state.initial), States::Place());
+  for (const Buffer& buffer : executable_.schedule.buffers) {
+    if (buffer.arena == Arena::State)
+      places_[graph_[buffer.node].as<prim::State>()->position].second = {
+          memories[buffer.allocation], buffer.offset};
+  }
+  if (!executable_.schedule.buffers.empty())
+    gpu_ = std::make_unique<GpuRunner>(*form_, device, std::move(memories));
+  for (const auto& [source, body] : form_->bodies())
+    bodies_[source] = std::make_unique<Runner>(body, device, states);
 }
 
 void Runner::prepare(const Sizes& sizes) {
@@ -49,28 +42,28 @@ void Runner::prepare(const Sizes& sizes) {
 // Unless all of this is done, the state is neither the old one nor the new.
 void Runner::take_back(const std::function<void()>& afterwards) {
   const Watcher uninterrupted({});
-  has_lost_state_ = true;
+  const bool was_lost = states_.is_lost;
+  states_.is_lost = true;
   under_way_->roll_back();
   afterwards();
-  has_lost_state_ = false;
+  states_.is_lost = was_lost;
 }
 
-std::vector<Array> Runner::states() {
-  std::vector<Array> states = states_;
-  if (gpu_) gpu_->read_states(states);
-  if (!under_way_) return states;
-  std::vector<Array> before = states_;
+void Runner::look_back(const std::function<void()>& look) {
+  States::Wanted on_device = places_;
+  std::erase_if(on_device, [](const auto& entry) { return !entry.second.memory; });
+  std::vector<Array> now;
+  for (const auto& [slot, place] : on_device) now.push_back(states_.read(*slot));
   take_back([&] {
-    gpu_->read_states(before);
-    gpu_->take_states(states);
+    look();
+    states_.write_in_place(on_device, now);
   });
-  return before;
 }
 
-void Runner::set_states(const std::vector<Array>& states) {
-  states_ = states;
-  if (gpu_) gpu_->take_states(states_);
-  has_lost_state_ = false;
+void Runner::give_up_state() {
+  for (const auto& [slot, place] : places_) {
+    if (place.memory && slot->place == place) states_.move_to_host(*slot);
+  }
 }
 
 void Runner::evaluate(std::span<const NodeId> targets, const Sizes& sizes, cpu::Values& values,
@@ -84,24 +77,24 @@ void Runner::evaluate(std::span<const NodeId> targets, const Sizes& sizes, cpu::
   try {
     cpu::evaluate(graph_, targets, sizes, values, run_body, run_node);
   } catch (const cpu::NodeError& error) {
-    fail("{}: {}", describe_ops(blueprint_->program(), graph_[error.node].origin.ops),
-         error.what());
+    fail("{}: {}", describe_ops(*executable_.program, graph_[error.node].origin.ops), error.what());
   }
 }
 
 cpu::Values Runner::starting_values(std::span<const Array> inputs) const {
-  cpu::Values values = constants_;
+  cpu::Values values = form_->constants();
   for (size_t i = 0; i < inputs.size(); ++i) {
     const DType dtype = graph_[input_nodes_[i]].type.dtype;
     values[input_nodes_[i]] = inputs[i].dtype == dtype ? inputs[i] : cpu::dense(inputs[i], dtype);
   }
   // What the call changes in these is told by comparing, while others may write to the original.
-  for (const int position : blueprint_->lowered().mutated_inputs) {
+  for (const int position : executable_.lowered->mutated_inputs) {
     Array& value = values.at(input_nodes_[position]);
     if (value.data == inputs[position].data) value = Array::of(cpu::copy_of(value));
   }
-  for (size_t i = 0; i < states_.size(); ++i) {
-    if (graph_.states[i].unit == Unit::Cpu) values[state_nodes_[i]] = states_[i];
+  for (size_t i = 0; i < places_.size(); ++i) {
+    if (graph_.states[i].unit == Unit::Cpu)
+      values[state_nodes_[i]] = places_[i].first->value.value();
   }
   return values;
 }
@@ -109,13 +102,13 @@ cpu::Values Runner::starting_values(std::span<const Array> inputs) const {
 void Runner::run_stages(const Call& call, vulkan::Recording* recording, cpu::Values& values) {
   const Sizes& sizes = call.sizes;
   const bool is_logged = static_cast<bool>(call.observer.on_call);
-  CallLog log{*blueprint_, sizes, recording};
+  CallLog log{executable_, sizes, recording};
   const auto time_node = [&](NodeId id, const auto& job) {
     log.time(CallLog::Work::Node, id, job);
   };
   const cpu::NodeRunner run_node = is_logged ? cpu::NodeRunner(time_node) : nullptr;
   const vulkan::Attachments none;
-  const std::vector<Stage>& stages = blueprint_->compilation()->schedule.stages;
+  const std::vector<Stage>& stages = executable_.schedule.stages;
   for (int stage = 0; stage < std::ssize(stages); ++stage) {
     evaluate(stages[stage].cpu_results, sizes, values, call.observer, run_node);
     if (!recording) continue;
@@ -125,10 +118,10 @@ void Runner::run_stages(const Call& call, vulkan::Recording* recording, cpu::Val
     };
     is_logged ? log.time(CallLog::Work::Stage, stage, run_stage) : run_stage();
   }
-  evaluate(host_results_, sizes, values, call.observer, run_node);
+  evaluate(form_->host_results(), sizes, values, call.observer, run_node);
   for (const Assertion& assertion : graph_.assertions) {
     if (*values.at(assertion.holds).as<uint8_t>() == 0)
-      fail("{}: {}", describe_ops(blueprint_->program(), assertion.ops), assertion.failure);
+      fail("{}: {}", describe_ops(*executable_.program, assertion.ops), assertion.failure);
   }
   if (is_logged) call.observer.on_call(log);
 }
@@ -136,10 +129,10 @@ void Runner::run_stages(const Call& call, vulkan::Recording* recording, cpu::Val
 std::vector<Tensor> Runner::run_and_commit(const Call& call, vulkan::Recording* recording) {
   cpu::Values values = starting_values(call.inputs);
   run_stages(call, recording, values);
-  if (call.inspect) call.inspect({*blueprint_, call.sizes, gpu_.get(), recording});
+  if (call.inspect) call.inspect({executable_, call.sizes, gpu_.get(), recording});
 
   // Copies, since a result may be a view of an input, of a weight or of staging memory.
-  const std::vector<int>& written = blueprint_->lowered().mutated_inputs;
+  const std::vector<int>& written = executable_.lowered->mutated_inputs;
   const size_t results = graph_.outputs.size() - written.size();
   std::vector<Tensor> outputs;
   for (const NodeId id : std::span(graph_.outputs).first(results)) {
@@ -153,15 +146,15 @@ std::vector<Tensor> Runner::run_and_commit(const Call& call, vulkan::Recording* 
                         values.at(graph_.outputs[results + writes.size()]));
   }
   std::vector<std::pair<size_t, Array>> next_states;
-  for (size_t i = 0; i < states_.size(); ++i) {
-    if (graph_.states[i].unit == Unit::Cpu)
+  for (size_t i = 0; i < places_.size(); ++i) {
+    if (graph_.states[i].unit == Unit::Cpu && graph_.states[i].next != state_nodes_[i])
       next_states.emplace_back(i, Array::of(cpu::copy_of(values.at(graph_.states[i].next))));
   }
   if (call.deliver) call.deliver(outputs);
-  if (has_lost_state_) fail<DeviceError>("the device failed while the state was being read");
+  if (states_.is_lost) fail<DeviceError>("the device failed while the state was being read");
 
   // The commit: nothing from here on can fail. The state on the GPU has moved on already.
-  for (auto& [position, next] : next_states) states_[position] = std::move(next);
+  for (auto& [position, next] : next_states) places_[position].first->value = std::move(next);
   for (WriteBack& write : writes) write.apply();
   return outputs;
 }
@@ -170,7 +163,8 @@ std::vector<Tensor> Runner::run(const Call& call) {
   Instrumentation how = call.instrumentation;
   if (how.timing == vulkan::Timing::None) how.timing = call.observer.timing;
   vulkan::Recording* recording = gpu_ ? &gpu_->recording_for(call.sizes, how) : nullptr;
-  if (call.resident) call.resident->attach(*blueprint_, recording, call.sizes);
+  take_state();
+  if (call.resident) call.resident->attach(executable_, recording, call.sizes);
   if (!recording) return run_and_commit(call, nullptr);
   recording->begin_call();
   under_way_ = recording;

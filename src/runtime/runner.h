@@ -1,15 +1,16 @@
 #pragma once
 
 #include "runtime/call_log.h"
-#include "runtime/gpu_program.h"
+#include "runtime/gpu_runner.h"
+#include "runtime/states.h"
 
 namespace pumice {
 
 /// What a tool sees of a call before its values are dropped.
 struct Inspection {
-  const Blueprint& blueprint;
+  const Executable& executable;
   const Sizes& sizes;
-  const GpuProgram* gpu;  // null if nothing ran there
+  const GpuRunner* gpu;  // null if nothing ran there
   const vulkan::Recording* recording;
 };
 using Inspector = std::function<void(const Inspection&)>;
@@ -18,11 +19,11 @@ using Inspector = std::function<void(const Inspection&)>;
 template <typename Results>
 using Delivery = std::function<void(const Results&)>;
 
-/// One blueprint, ready to run: its weights, pipelines and state.
+/// Makes one instance's calls of one form.
 class Runner {
  public:
-  /// `device` is null for the CPU. It has no state until `set_states`.
-  Runner(std::shared_ptr<const Blueprint> blueprint, const std::shared_ptr<vulkan::Device>& device);
+  /// `device` is null for the CPU.
+  Runner(std::shared_ptr<Form> form, const std::shared_ptr<vulkan::Device>& device, States& states);
 
   struct Call {
     std::span<const Array> inputs;
@@ -34,19 +35,23 @@ class Runner {
     Delivery<std::vector<Tensor>> deliver;
   };
   /// Runs the stages, checks and delivers their results, and only then commits. Whatever it throws,
-  /// the state and the inputs are as before, unless `has_lost_state`. After KernelsRejected or
-  /// HalfOverflow, another blueprint can make the call.
+  /// the state and the inputs are as before, unless the state is lost. After KernelsRejected or
+  /// HalfOverflow, another executable can make the call.
   std::vector<Tensor> run(const Call& call);
-  /// Does what the first call at these sizes would, short of running.
+  /// Does what the first call at these sizes would, short of running and of moving the state.
   void prepare(const Sizes& sizes);
 
-  /// From within a call, as they were before it.
-  std::vector<Array> states();
-  void set_states(const std::vector<Array>& states);
-  /// The device failed while a call was being taken back.
-  bool has_lost_state() const { return has_lost_state_; }
+  /// Brings the state to where this form keeps it.
+  void take_state() { states_.arrange(places_); }
+  /// Moves what it has on the device to the host, so that its memory can go.
+  void give_up_state();
+  bool is_in_call() const { return under_way_ != nullptr; }
+  /// From within a call: runs `look` while the state is as it was before the call.
+  void look_back(const std::function<void()>& look);
 
-  const GpuProgram* gpu() const { return gpu_.get(); }
+  const Form& form() const { return *form_; }
+  const Executable& executable() const { return executable_; }
+  const GpuRunner* gpu() const { return gpu_.get(); }
 
  private:
   cpu::Values starting_values(std::span<const Array> inputs) const;
@@ -56,17 +61,16 @@ class Runner {
   std::vector<Tensor> run_and_commit(const Call& call, vulkan::Recording* recording);
   void take_back(const std::function<void()>& afterwards);
 
-  std::shared_ptr<const Blueprint> blueprint_;
+  std::shared_ptr<Form> form_;
+  const Executable& executable_;
   const Graph& graph_;
-  std::unique_ptr<GpuProgram> gpu_;
+  States& states_;
+  States::Wanted places_;  // of each of the graph's states
+  std::unique_ptr<GpuRunner> gpu_;
   std::map<const Graph*, std::unique_ptr<Runner>> bodies_;
   std::vector<NodeId> input_nodes_;
   std::vector<NodeId> state_nodes_;
-  std::vector<NodeId> host_results_;  // the answers, and the next values of states on the CPU
-  cpu::Values constants_;             // all that the CPU needs of the file
-  std::vector<Array> states_;         // empty for those on the GPU
   vulkan::Recording* under_way_ = nullptr;
-  bool has_lost_state_ = false;
 };
 
 }  // namespace pumice

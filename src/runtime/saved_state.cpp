@@ -65,26 +65,22 @@ std::vector<Array> read_format_1(const SourceProgram& program,
   return states;
 }
 
-std::vector<StoredArray> stored_states(const Blueprint& blueprint) {
-  std::vector<StoredArray> states;
-  for (const StateSlot& state : blueprint.lowered().graph.states) states.push_back(state.initial);
-  return states;
-}
-
 }  // namespace
 
-std::vector<Array> initial_states(const Blueprint& blueprint) {
-  std::vector<Array> states;
-  for (const StoredArray& state : stored_states(blueprint)) states.push_back(state.read());
+std::vector<StoredArray> stored_states(const Executable& executable) {
+  std::vector<StoredArray> states;
+  for (const StateSlot& state : executable.lowered->graph.states) states.push_back(state.initial);
   return states;
 }
 
-std::vector<Array> read_saved_states(const Blueprint& blueprint,
+std::vector<Array> read_saved_states(const SourceProgram& first,
+                                     const std::vector<StoredArray>& initial,
                                      std::span<const std::string_view> saved, int format_version) {
-  const std::vector<StoredArray> initial = stored_states(blueprint);
   if (format_version > 1) return read_as(initial, saved);
-  return saved.empty() ? initial_states(blueprint)
-                       : read_format_1(blueprint.program(), initial, saved);
+  if (!saved.empty()) return read_format_1(first, initial, saved);
+  std::vector<Array> values;
+  for (const StoredArray& state : initial) values.push_back(state.read());
+  return values;
 }
 
 }  // namespace pumice

@@ -10,8 +10,8 @@
 namespace pumice {
 namespace {
 
-std::string name_of_ops(const Blueprint& blueprint, const std::vector<int>& ops) {
-  return ops.empty() ? "copy" : describe(blueprint.program().ops[ops[0]]);
+std::string name_of_ops(const Executable& executable, const std::vector<int>& ops) {
+  return ops.empty() ? "copy" : describe(executable.program->ops[ops[0]]);
 }
 
 int64_t nanoseconds(CallLog::Clock::time_point time) {
@@ -36,8 +36,8 @@ class GpuContext {
       };
       begin(fmt::format("partition {}", entry.id), on_host(whole.start));
       for (const auto& [kernel, start, stop] : kernels) {
-        const std::vector<int>& ops = call.blueprint.compilation()->schedule.kernels[kernel].ops;
-        begin(name_of_ops(call.blueprint, ops), on_host(start));
+        const std::vector<int>& ops = call.executable.schedule.kernels[kernel].ops;
+        begin(name_of_ops(call.executable, ops), on_host(start));
         end(on_host(stop));
       }
       end(on_host(whole.end));
@@ -70,12 +70,11 @@ void tracy_zone(const char* name, const std::function<void()>& job) {
   job();
 }
 
-void tracy_zone(const Blueprint& blueprint, CallLog::Work work, int id,
+void tracy_zone(const Executable& executable, CallLog::Work work, int id,
                 const std::function<void()>& job) {
-  const std::string name =
-      work == CallLog::Work::Stage
-          ? fmt::format("partition {}", id)
-          : name_of_ops(blueprint, blueprint.compilation()->graph[id].origin.ops);
+  const std::string name = work == CallLog::Work::Stage
+                               ? fmt::format("partition {}", id)
+                               : name_of_ops(executable, executable.graph[id].origin.ops);
   tracy_zone(name.c_str(), job);
 }
 
@@ -93,7 +92,7 @@ namespace pumice {
 
 bool has_tracy() { return false; }
 void tracy_zone(const char*, const std::function<void()>& job) { job(); }
-void tracy_zone(const Blueprint&, CallLog::Work, int, const std::function<void()>& job) { job(); }
+void tracy_zone(const Executable&, CallLog::Work, int, const std::function<void()>& job) { job(); }
 Observer tracy_observer(const vulkan::Adapter*) { return {}; }
 
 }  // namespace pumice

@@ -9,7 +9,7 @@ bool has_tracy();
 
 /// Does `job` inside a zone of the host.
 void tracy_zone(const char* name, const std::function<void()>& job);
-void tracy_zone(const Blueprint& blueprint, CallLog::Work work, int id,
+void tracy_zone(const Executable& executable, CallLog::Work work, int id,
                 const std::function<void()>& job);
 
 /// Gives each kernel a zone on the device's timeline. `adapter` is null for the CPU.

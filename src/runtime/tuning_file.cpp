@@ -53,14 +53,6 @@ nlohmann::json document_to_add_to(const Options& options) {
 
 }  // namespace
 
-std::optional<Tile> tuned_tile(const TunedTiles& tiles, const Problem& problem) {
-  const std::string name = name_of(problem);
-  for (const std::string& key : {name, name.substr(0, name.find(';'))}) {
-    if (tiles.contains(key)) return tiles.at(key);
-  }
-  return std::nullopt;
-}
-
 std::filesystem::path tuning_path(const Options& options) {
   return options.tuning.empty() ? os::cache_directory() / "tuning.json"
                                 : std::filesystem::path(options.tuning);

@@ -3,16 +3,10 @@
 #include <filesystem>
 #include <map>
 
-#include "kernels/template.h"
+#include "compiler/executable.h"
 #include "pumice/options.h"
 
 namespace pumice {
-
-/// By the name of a problem, or the short form of that.
-using TunedTiles = std::map<std::string, Tile>;
-
-/// It may be wrong for the problem: files are edited, and a short name stands for many.
-std::optional<Tile> tuned_tile(const TunedTiles& tiles, const Problem& problem);
 
 std::filesystem::path tuning_path(const Options& options);
 

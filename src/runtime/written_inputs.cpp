@@ -80,9 +80,9 @@ bool share_memory(const Array& a, const Array& b) {
 
 }  // namespace
 
-void check_written_inputs(const Blueprint& blueprint, std::span<const Array> inputs) {
-  const std::vector<UserInput>& expected = blueprint.program().inputs;
-  for (const int written : blueprint.lowered().mutated_inputs) {
+void check_written_inputs(const Executable& executable, std::span<const Array> inputs) {
+  const std::vector<UserInput>& expected = executable.program->inputs;
+  for (const int written : executable.lowered->mutated_inputs) {
     if (inputs[written].size() == 0) continue;
     for (int other = 0; other < std::ssize(inputs); ++other) {
       if (other == written ? overlaps_itself(inputs[written])

@@ -3,13 +3,13 @@
 
 #include <span>
 
-#include "runtime/blueprint.h"
+#include "compiler/executable.h"
 
 namespace pumice {
 
 /// Refuses a call in which a written input shares memory with another input or with itself, since
 /// the model was exported for tensors that are apart.
-void check_written_inputs(const Blueprint& blueprint, std::span<const Array> inputs);
+void check_written_inputs(const Executable& executable, std::span<const Array> inputs);
 
 /// What a call has made of one input.
 class WriteBack {

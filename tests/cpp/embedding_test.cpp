@@ -48,7 +48,7 @@ class Accumulator {
   std::vector<std::string> notes;
 
   bool has_plainer_kernels() const {
-    return !session_.latest_blueprint().adjustments().restrictions.reasons.empty();
+    return !session_.latest_executable().adjustments.restrictions.reasons.empty();
   }
   void reset() { session_.reset(); }
 
@@ -75,7 +75,7 @@ class Accumulator {
   static Session load(DType ids, const Options& options) {
     const vulkan::Adapter* adapter = choose_adapter(options);
     const auto profile = adapter ? std::optional(adapter->profile) : std::nullopt;
-    return {std::make_shared<Blueprint>("small", small_program(ids), options, profile), adapter};
+    return {"small", small_program(ids), options, adapter, profile};
   }
 
   DType ids_;
@@ -238,7 +238,7 @@ TEST_F(Embedding, AStridedInputIsWrittenBackUnlessItIsShared) {
   program.graph = {.inputs = {"total", "x"}, .ops = {0}};
   program.ops = {
       {"sum", "aten.add_.Tensor", {{"", {Reference{"total"}}}, {"", {Reference{"x"}}}}, {"sum"}}};
-  Session session(std::make_shared<Blueprint>("add", program, Options(), std::nullopt), nullptr);
+  Session session("add", program, Options(), nullptr, std::nullopt);
   std::vector<float> both{1, 10, 2, 20, 3, 30};
   const auto from = [&](int first, int64_t stride) {
     return Array{DType::Float32, {3}, {stride}, reinterpret_cast<std::byte*>(&both[first])};

@@ -1,23 +1,26 @@
 // The memory plan against a plain replay, which notes what each byte range holds.
+#include "compiler/schedule/memory.h"
+
 #include <gtest/gtest.h>
 
 #include <algorithm>
 
-#include "runtime/blueprint.h"
+#include "compiler/compile.h"
+#include "frontends/program_file.h"
 
 namespace pumice {
 namespace {
 
 class Replay {
  public:
-  Replay(const Schedule& schedule, const MemoryPlan& plan) : schedule_(schedule), plan_(plan) {}
+  Replay(const Schedule& schedule, const CommandList& plan) : schedule_(schedule), plan_(plan) {}
 
   void run() {
     for (size_t index = 0; index < schedule_.stages.size(); ++index) {
       const Stage& stage = schedule_.stages[index];
       for (const BufferId id : stage.uploads) write(id);
       unordered_.clear();
-      for (const Dispatch& dispatch : plan_.stages[index]) run(dispatch);
+      for (const Dispatch& dispatch : plan_.stages[index].dispatches) run(dispatch);
       for (const BufferId id : stage.downloads) read(id);
     }
     for (const Stage& stage : schedule_.stages) {
@@ -55,7 +58,7 @@ class Replay {
   }
 
   const Schedule& schedule_;
-  const MemoryPlan& plan_;
+  const CommandList& plan_;
   std::set<BufferId> intact_;
   std::vector<const Kernel*> unordered_;  // since the last barrier
 };
@@ -64,12 +67,13 @@ TEST(MemoryPlan, NothingIsOverwrittenBeforeItIsReadOrWithoutABarrier) {
   for (const char* name : {"convnet", "encoder", "llama", "llama_hf", "assorted", "ragged"}) {
     for (const char* target : {"nvidia-hopper", "android-baseline"}) {
       SCOPED_TRACE(fmt::format("{} on {}", name, target));
-      const Blueprint blueprint(Source(fmt::format("{}/{}-plain.pte", PUMICE_TEST_PROGRAMS, name)),
-                                {.precision = Precision::Fp16}, load_target(target));
-      const Schedule& schedule = blueprint.compilation()->schedule;
+      const Executable executable = compile(
+          read_program(Source(fmt::format("{}/{}-plain.pte", PUMICE_TEST_PROGRAMS, name)), ""),
+          load_target(target), {.options = {.precision = Precision::Fp16}});
+      const Schedule& schedule = executable.schedule;
       ASSERT_FALSE(schedule.kernels.empty());
-      const MemoryPlan plan =
-          plan_memory(schedule, blueprint.profile(), blueprint.program().example_sizes());
+      const CommandList plan =
+          plan_memory(schedule, executable.profile, executable.program->example_sizes());
       Replay(schedule, plan).run();
     }
   }

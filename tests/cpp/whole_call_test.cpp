@@ -121,7 +121,7 @@ class Busy {
   static Session load(const Options& options) {
     const vulkan::Adapter* adapter = choose_adapter(options);
     const auto profile = adapter ? std::optional(adapter->profile) : std::nullopt;
-    return {std::make_shared<Blueprint>("busy", busy_program(), options, profile), adapter};
+    return {"busy", busy_program(), options, adapter, profile};
   }
 
   bool keeps_results_;
@@ -208,7 +208,8 @@ TEST_P(WholeCall, TheModelHasAllThatCanGoWrong) {
   for (size_t i = 0; i < before.size(); ++i)
     EXPECT_EQ(before[i] == after[i], i == 4 || i == 5) << i;
   if (!is_on_gpu) return;
-  const auto& [graph, schedule] = *model.session.blueprint().compilation();
+  const Graph& graph = model.session.executable().graph;
+  const Schedule& schedule = model.session.executable().schedule;
   ASSERT_GE(schedule.stages.size(), 2);
   EXPECT_EQ(schedule.stages[0].undo_logs.size(), 1);
   EXPECT_FALSE(schedule.stages[0].saved_states.empty());

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
+#include <iterator>
 #include <source_location>
 
 namespace {
@@ -47,6 +49,12 @@ int main(int /*count*/, char** arguments) {
   const pumice::DeviceTensor kept = model.run_on_device({pumice::DeviceTensor(image)}).at(0);
   require(kept.dtype() == DType::Float32 && kept.shape() == scores.shape());
   require(*kept.to_host().data<float>() == *scores.data<float>());
+
+  std::ifstream file(digits, std::ios::binary);
+  const std::vector<char> contents(std::istreambuf_iterator<char>(file), {});
+  const pumice::Model copy = pumice::Model::from_bytes(std::as_bytes(std::span(contents)), on_cpu);
+  pumice::Model other = copy.instance().method(copy.methods().at(0));
+  require(*other.run({image}).at(0).data<float>() == *scores.data<float>());
 
   const pumice::Plan plan(model.plan().json());
   require(has(plan.text(true, true), "aten.linear") && has(plan.html(), "<script"));

@@ -4,8 +4,10 @@
 //
 // It covers each built-in target, precision, weight format and size bucket. A plan or a shader is
 // printed as its hash.
+#include "compiler/compile.h"
+#include "compiler/specialize.h"
 #include "device/targets.h"
-#include "kernels/glsl/shader.h"
+#include "frontends/program_file.h"
 #include "reports/plan.h"
 #include "runtime/option_names.h"
 
@@ -15,31 +17,29 @@ namespace {
 size_t hash_of(const std::string& text) { return std::hash<std::string>()(text); }
 
 // The example's sizes, and those that stand for each other bucket.
-std::set<Sizes> buckets_of(const Blueprint& blueprint) {
-  std::set<Sizes> buckets{blueprint.program().example_sizes()};
+std::set<Sizes> buckets_of(const Executable& executable) {
+  std::set<Sizes> buckets{executable.program->example_sizes()};
   for (const int64_t size : {1, 16, 128, 512}) {
     Sizes sizes(buckets.begin()->size(), 1);
     if (!sizes.empty()) sizes[0] = size;
-    buckets.insert(blueprint.bucket_of(sizes));
+    buckets.insert(bucket_of(executable, sizes));
   }
   return buckets;
 }
 
-void print_kernels(const Blueprint& blueprint, const Sizes& sizes) {
-  const Schedule& schedule = blueprint.compilation()->schedule;
-  const MemoryPlan memory = plan_memory(schedule, blueprint.profile(), sizes);
-  const std::vector<Tile> tiles = blueprint.tiles_for(sizes);
-  fmt::print("  at {}: {} bytes\n", sizes, memory.activation_bytes);
-  for (const std::vector<Dispatch>& dispatches : memory.stages) {
-    for (const Dispatch& dispatch : dispatches) {
-      const Kernel& kernel = schedule.kernels[dispatch.kernel];
+void print_kernels(const Executable& executable, const Sizes& sizes) {
+  const std::vector<Tile> tiles = tiles_for(executable, sizes);
+  const CommandList commands = commands_for(executable, tiles, sizes);
+  const std::vector<Shader> shaders = shaders_for(executable, tiles, commands);
+  auto shader = shaders.begin();
+  fmt::print("  at {}: {} bytes\n", sizes, commands.activation_bytes);
+  for (const CommandStage& stage : commands.stages) {
+    for (const Dispatch& dispatch : stage.dispatches) {
+      const Kernel& kernel = executable.schedule.kernels[dispatch.kernel];
       const Tile& tile = tiles[dispatch.kernel];
-      const Shader shader =
-          generate_shader(kernel, tile, schedule.buffers, blueprint.profile(), dispatch.is_wide);
       fmt::print("    {}{}, {} workgroups, shader {:x}, constants {}, bindings",
                  dispatch.needs_barrier ? "barrier, " : "", kernel.kind->variant(kernel, tile),
-                 kernel.kind->grid(kernel, tile).evaluate(sizes), hash_of(shader.source),
-                 dispatch.push_constants);
+                 dispatch.workgroups, hash_of(shader++->source), dispatch.push_constants);
       for (const Range& range : dispatch.bindings) {
         fmt::print(" {}.{}@{}+{}", static_cast<int>(range.arena), range.allocation, range.offset,
                    range.bytes);
@@ -47,13 +47,14 @@ void print_kernels(const Blueprint& blueprint, const Sizes& sizes) {
       fmt::print("\n");
     }
   }
-  for (const auto& [source, body] : blueprint.bodies()) print_kernels(*body, sizes);
+  for (const auto& [source, body] : executable.bodies) print_kernels(*body, sizes);
 }
 
 void print_plan(const Source& source, const Options& options) try {
   fmt::print("  plan {:x}\n", hash_of(reports::plan_file(source, options).plan.json()));
-  const Blueprint blueprint(source, options, load_target(options.target));
-  for (const Sizes& sizes : buckets_of(blueprint)) print_kernels(blueprint, sizes);
+  const Executable executable = compile(read_program(source, ""), load_target(options.target),
+                                        {source.model().path.string(), options});
+  for (const Sizes& sizes : buckets_of(executable)) print_kernels(executable, sizes);
 } catch (const std::exception& error) {
   fmt::print("  refused: {}\n", error.what());
 }

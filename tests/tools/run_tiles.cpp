@@ -10,6 +10,7 @@
 
 #include "device/targets.h"
 #include "frontends/npy.h"
+#include "frontends/program_file.h"
 #include "runtime/devices.h"
 #include "runtime/option_names.h"
 #include "runtime/session.h"
@@ -96,13 +97,13 @@ void run(const std::vector<std::string>& words) {
   const vulkan::Adapter* adapter = choose_adapter(options);
   DeviceProfile profile = profile_for(*adapter, options);
   profile.tuning.emulate_matrix_registers |= profile.tuning.slow_compiler;  // for its short code
-  Session session(std::make_shared<Blueprint>(Source(words.at(0)), options, profile), adapter);
+  Session session(words.at(0), read_program(Source(words[0]), ""), options, adapter, profile);
   const std::filesystem::path folder = words.at(1);
-  const Blueprint& blueprint = session.usual_blueprint();
-  const Schedule& schedule = blueprint.compilation()->schedule;
-  const Sizes sizes = blueprint.program().example_sizes();
+  const Executable& executable = session.latest_executable();
+  const Schedule& schedule = executable.schedule;
+  const Sizes sizes = executable.program->example_sizes();
   std::vector<Array> inputs;
-  for (size_t i = 0; i < blueprint.inputs().size(); ++i)
+  for (size_t i = 0; i < executable.inputs().size(); ++i)
     inputs.push_back(read_npy(read_file(folder / fmt::format("input_{}.npy", i))));
 
   // NOLINTNEXTLINE(bugprone-random-generator-seed): the sample is meant to repeat
@@ -112,8 +113,8 @@ void run(const std::vector<std::string>& words) {
   for (const Kernel& kernel : schedule.kernels) {
     const Problem own = problem_of(kernel, sizes);
     candidates.push_back(words.at(2) == "targets"
-                             ? choices_of_targets(own, blueprint.profile())
-                             : sample(own, blueprint.profile(), std::stoi(words[2]), generator));
+                             ? choices_of_targets(own, executable.profile)
+                             : sample(own, executable.profile, std::stoi(words[2]), generator));
     rounds = std::max(rounds, candidates.back().size());
   }
   for (size_t round = 0; round < rounds; ++round) {

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "backends/cpu/blocks.h"
+#include "compiler/specialize.h"
 #include "reports/json.h"
 #include "reports/table.h"
 #include "tools/check/effects.h"
@@ -26,9 +27,10 @@ struct Boundary {
   NodeId lowered;
 };
 
-std::vector<Boundary> find_boundaries(const Blueprint& blueprint, const Sizes& sizes) {
-  const auto& [graph, schedule] = *blueprint.compilation();
-  const Graph& lowered = blueprint.lowered().graph;
+std::vector<Boundary> find_boundaries(const Executable& executable, const Sizes& sizes) {
+  const Graph& graph = executable.graph;
+  const Schedule& schedule = executable.schedule;
+  const Graph& lowered = executable.lowered->graph;
   std::multimap<NodeId, std::pair<NodeId, NodeId>> counterparts;
   for (NodeId id = 0; id < lowered.size(); ++id) {
     const NodeId rewritten = graph.descendants[id];
@@ -87,12 +89,13 @@ Json first_mismatch(Session& session, std::span<const Array> inputs, double tole
   Json result;
   session.reset();
   call_on_copies(session, inputs, {.keep_all = true}, [&](const Inspection& call) {
-    const Blueprint& blueprint = call.blueprint;
-    const auto& [graph, schedule] = *blueprint.compilation();
-    const std::vector<Boundary> boundaries = find_boundaries(blueprint, call.sizes);
+    const Executable& executable = call.executable;
+    const Graph& graph = executable.graph;
+    const Schedule& schedule = executable.schedule;
+    const std::vector<Boundary> boundaries = find_boundaries(executable, call.sizes);
     std::vector<NodeId> wanted;
     for (const Boundary& boundary : boundaries) wanted.push_back(boundary.lowered);
-    const cpu::Values reference = Reference(blueprint, inputs).values_of(wanted);
+    const cpu::Values reference = Reference(executable, inputs).values_of(wanted);
     for (const Boundary& at : boundaries) {
       cpu::Values values{
           {at.stored,
@@ -104,20 +107,20 @@ Json first_mismatch(Session& session, std::span<const Array> inputs, double tole
       result = describe({found.error, found.fault, false});
       result["kernel"] = at.position;
       result["variant"] = kernel.kind->variant(
-          kernel, blueprint.tiles_for(blueprint.bucket_of(call.sizes))[at.kernel]);
+          kernel, tiles_for(executable, bucket_of(executable, call.sizes))[at.kernel]);
       result["ops"] = Json::array();
       for (const int op : kernel.ops)
-        result["ops"].push_back(identity_of(blueprint.program().ops[op]));
-      result["option"] = option_to_move(blueprint.program(), kernel.ops);
+        result["ops"].push_back(identity_of(executable.program->ops[op]));
+      result["option"] = option_to_move(*executable.program, kernel.ops);
       return;
     }
   });
   return result;
 }
 
-bool has_kernels(const Blueprint& blueprint) {
-  return !blueprint.compilation()->schedule.kernels.empty() ||
-         std::ranges::any_of(blueprint.bodies(),
+bool has_kernels(const Executable& executable) {
+  return !executable.schedule.kernels.empty() ||
+         std::ranges::any_of(executable.bodies,
                              [](const auto& body) { return has_kernels(*body.second); });
 }
 
@@ -190,12 +193,12 @@ std::string as_text(const Json& report) {
 }  // namespace
 
 CheckReport check(Session& session, const CheckRequest& request) {
-  const Blueprint& blueprint = session.blueprint();
-  const Effects expected = expected_effects(blueprint, request.expected);
-  const double tolerance = tolerance_of(blueprint);
+  const Executable& executable = session.executable();
+  const Effects expected = expected_effects(executable, request.expected);
+  const double tolerance = tolerance_of(executable);
   Json report = {{"format_version", kFormatVersion},
-                 {"file", blueprint.name()},
-                 {"device", blueprint.device_name()},
+                 {"file", executable.name},
+                 {"device", executable.device_name()},
                  {"tolerance", tolerance},
                  {"passed", false}};
   for (const auto& [list, prefix] : kLists) report[list] = Json::array();
@@ -203,7 +206,7 @@ CheckReport check(Session& session, const CheckRequest& request) {
   Examiner examiner(tolerance);
   int varying = 0;
   const auto examine = [&](int call, const Effects& ours, const Effects& theirs) {
-    if (expected.empty() && !has_kernels(session.latest_blueprint())) {
+    if (expected.empty() && !has_kernels(session.latest_executable())) {
       fail(
           "nothing runs on a GPU, so the CPU could only be compared with itself. Give your own "
           "outputs with --expected");

@@ -120,9 +120,9 @@ Difference difference(const Array& result, const Array& reference,
                                                                    : exact_difference(pairs);
 }
 
-double tolerance_of(const Blueprint& blueprint) {
-  const Graph& graph = blueprint.lowered().graph;
-  bool has_halves = blueprint.uses_gpu() && blueprint.options().precision == Precision::Fp16;
+double tolerance_of(const Executable& executable) {
+  const Graph& graph = executable.lowered->graph;
+  bool has_halves = executable.uses_gpu && executable.options.precision == Precision::Fp16;
   for (NodeId id = 0; id < graph.size(); ++id) has_halves |= is_half(graph[id].type.dtype);
   return has_halves ? kHalfTolerance : kFloatTolerance;
 }

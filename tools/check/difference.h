@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "runtime/blueprint.h"
+#include "compiler/executable.h"
 
 namespace pumice::reports {
 
@@ -33,6 +33,6 @@ Difference difference(const Array& result, const Array& reference,
                       const std::optional<Array>& original = {});
 
 /// 1e-4, or 1e-2 wherever half precision is in use.
-double tolerance_of(const Blueprint& blueprint);
+double tolerance_of(const Executable& executable);
 
 }  // namespace pumice::reports

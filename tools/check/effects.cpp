@@ -30,25 +30,25 @@ std::vector<Array> arrays_of(const std::vector<Tensor>& tensors) {
   return arrays;
 }
 
-size_t count_outputs(const Blueprint& blueprint) {
-  return blueprint.lowered().graph.outputs.size() - blueprint.lowered().mutated_inputs.size();
+size_t count_outputs(const Executable& executable) {
+  return executable.lowered->graph.outputs.size() - executable.lowered->mutated_inputs.size();
 }
 
 }  // namespace
 
-Effects effects_of(const Blueprint& blueprint, std::span<const Array> inputs,
+Effects effects_of(const Executable& executable, std::span<const Array> inputs,
                    const std::vector<Array>& values) {
-  const SourceProgram& program = blueprint.program();
+  const SourceProgram& program = *executable.program;
   Effects effects;
   const auto wants_more = [&] { return effects.size() < values.size(); };
-  for (size_t i = 0; i < count_outputs(blueprint) && wants_more(); ++i)
+  for (size_t i = 0; i < count_outputs(executable) && wants_more(); ++i)
     effects.push_back({Effect::Kind::Output, program.output_names.at(i), values[i]});
-  for (const int position : blueprint.lowered().mutated_inputs) {
+  for (const int position : executable.lowered->mutated_inputs) {
     if (!wants_more()) break;
     effects.push_back({Effect::Kind::WrittenInput, program.inputs[position].name,
                        values[effects.size()], inputs[position]});
   }
-  const std::vector<StateSlot>& states = blueprint.lowered().graph.states;
+  const std::vector<StateSlot>& states = executable.lowered->graph.states;
   for (size_t i = 0; i < states.size() && wants_more(); ++i) {
     effects.push_back({Effect::Kind::State, name_of_state(program, states[i].initial, i),
                        values[effects.size()], states[i].initial.read()});
@@ -56,17 +56,17 @@ Effects effects_of(const Blueprint& blueprint, std::span<const Array> inputs,
   return effects;
 }
 
-Effects outputs_as_effects(const Blueprint& blueprint, const std::vector<Tensor>& outputs) {
-  return effects_of(blueprint, {}, arrays_of(outputs));
+Effects outputs_as_effects(const Executable& executable, const std::vector<Tensor>& outputs) {
+  return effects_of(executable, {}, arrays_of(outputs));
 }
 
-Effects expected_effects(const Blueprint& blueprint, const std::vector<Array>& expected) {
-  const size_t outputs = count_outputs(blueprint);
+Effects expected_effects(const Executable& executable, const std::vector<Array>& expected) {
+  const size_t outputs = count_outputs(executable);
   if (!expected.empty() && expected.size() != outputs) {
     fail("the model has {} output{}, but got {} expected file{}. Give one for each, in order",
          outputs, outputs == 1 ? "" : "s", expected.size(), expected.size() == 1 ? "" : "s");
   }
-  return effects_of(blueprint, {}, expected);
+  return effects_of(executable, {}, expected);
 }
 
 Effects call_on_copies(Session& session, std::span<const Array> inputs,
@@ -74,18 +74,19 @@ Effects call_on_copies(Session& session, std::span<const Array> inputs,
   std::vector<Array> copies;
   for (const Array& input : inputs) copies.push_back(Array::of(cpu::copy_of(input)));
   std::vector<Array> values = arrays_of(session.run(copies, instrumentation, inspect));
-  for (const int position : session.blueprint().lowered().mutated_inputs)
+  for (const int position : session.executable().lowered->mutated_inputs)
     values.push_back(copies[position]);
   for (const Array& state : session.states()) values.push_back(state);
-  return effects_of(session.blueprint(), inputs, values);
+  return effects_of(session.executable(), inputs, values);
 }
 
-Reference::Reference(const Blueprint& blueprint, std::span<const Array> inputs)
-    : blueprint_(blueprint),
+Reference::Reference(const Executable& executable, std::span<const Array> inputs)
+    : executable_(executable),
       inputs_(inputs),
-      graph_(passes::quantize_weights(blueprint.lowered().graph, blueprint.storage(), false)),
-      sizes_(check_inputs(blueprint.program(), graph_, inputs)),
-      states_(initial_states(blueprint)) {}
+      graph_(passes::quantize_weights(executable.lowered->graph, executable.storage, false)),
+      sizes_(check_inputs(*executable.program, graph_, inputs)) {
+  for (const StoredArray& state : stored_states(executable)) states_.push_back(state.read());
+}
 
 cpu::Values Reference::evaluate(std::span<const NodeId> targets) const {
   cpu::Values values;
@@ -104,13 +105,13 @@ Effects Reference::call() {
   const cpu::Values values = evaluate(targets);
   for (const Assertion& assertion : graph_.assertions) {
     if (*values.at(assertion.holds).as<uint8_t>() == 0)
-      fail("{}: {}", describe_ops(blueprint_.program(), assertion.ops), assertion.failure);
+      fail("{}: {}", describe_ops(*executable_.program, assertion.ops), assertion.failure);
   }
   std::vector<Array> results;
   for (const NodeId id : graph_.outputs) results.push_back(values.at(id));
   for (size_t i = 0; i < states_.size(); ++i)
     results.push_back(states_[i] = values.at(graph_.states[i].next));
-  return effects_of(blueprint_, inputs_, results);
+  return effects_of(executable_, inputs_, results);
 }
 
 cpu::Values Reference::values_of(std::span<const NodeId> wanted) const {
@@ -127,9 +128,9 @@ void call_side_by_side(
     const std::function<void(int call, const Effects& ours, const Effects& theirs)>& visit) {
   session.reset();
   const Effects first = call_on_copies(session, inputs);  // whose errors say most, so it leads
-  Reference reference(session.blueprint(), inputs);
+  Reference reference(session.executable(), inputs);
   visit(1, first, reference.call());
-  if (session.blueprint().lowered().graph.states.empty()) return;
+  if (session.executable().lowered->graph.states.empty()) return;
   for (int call = 2; call <= kCallsWithState; ++call) {
     Effects theirs;
     try {

@@ -19,11 +19,11 @@ struct Effect {
 using Effects = std::vector<Effect>;
 
 /// Names `values`, which are in the order of effects and may stop short.
-Effects effects_of(const Blueprint& blueprint, std::span<const Array> inputs,
+Effects effects_of(const Executable& executable, std::span<const Array> inputs,
                    const std::vector<Array>& values);
-Effects outputs_as_effects(const Blueprint& blueprint, const std::vector<Tensor>& outputs);
+Effects outputs_as_effects(const Executable& executable, const std::vector<Tensor>& outputs);
 /// The user's own values. Throws unless there are none, or one for each output.
-Effects expected_effects(const Blueprint& blueprint, const std::vector<Array>& expected);
+Effects expected_effects(const Executable& executable, const std::vector<Array>& expected);
 
 /// Calls from the session's present state, on copies of `inputs`.
 Effects call_on_copies(Session& session, std::span<const Array> inputs,
@@ -32,7 +32,7 @@ Effects call_on_copies(Session& session, std::span<const Array> inputs,
 /// A model on the CPU, with no fusion and no rewrite. It starts from the saved state.
 class Reference {
  public:
-  Reference(const Blueprint& blueprint, std::span<const Array> inputs);
+  Reference(const Executable& executable, std::span<const Array> inputs);
 
   /// Advances the state. Throws if the model refuses the call.
   Effects call();
@@ -42,7 +42,7 @@ class Reference {
  private:
   cpu::Values evaluate(std::span<const NodeId> targets) const;
 
-  const Blueprint& blueprint_;
+  const Executable& executable_;
   std::span<const Array> inputs_;
   Graph graph_;
   Sizes sizes_;

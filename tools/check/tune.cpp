@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "compiler/specialize.h"
 #include "runtime/inputs.h"
 #include "tools/check/effects.h"
 
@@ -33,23 +34,23 @@ struct Search {
 class Tuner {
  public:
   Tuner(Session& session, std::span<const Array> inputs)
-      : session_(session), inputs_(inputs), tolerance_(tolerance_of(session.blueprint())) {
+      : session_(session), inputs_(inputs), tolerance_(tolerance_of(session.executable())) {
     const Effects first =
         call_afresh();  // so that any kernel that these sizes reject is replaced first
-    const Blueprint& blueprint = session.latest_blueprint();
+    const Executable& executable = session.latest_executable();
     if (!session.gpu()) fail("nothing runs on a GPU, so there is nothing to tune");
-    reference_ = Reference(blueprint, inputs).call();
+    reference_ = Reference(executable, inputs).call();
     if (const Verdict verdict = judge(first); !verdict.passed())
       fail("even before tuning, {}. See `pumice check`", verdict.objections()[0]);
-    const Sizes sizes = check_inputs(blueprint.program(), blueprint.lowered().graph, inputs);
-    const Sizes bucket = blueprint.bucket_of(sizes);
-    initial_ = blueprint.tiles_for(bucket);
-    for (const int index : blueprint.compilation()->schedule.running_order(sizes)) {
-      const Kernel& kernel = blueprint.compilation()->schedule.kernels[index];
+    const Sizes sizes = check_inputs(*executable.program, executable.lowered->graph, inputs);
+    const Sizes bucket = bucket_of(executable, sizes);
+    initial_ = tiles_for(executable, bucket);
+    for (const int index : executable.schedule.running_order(sizes)) {
+      const Kernel& kernel = executable.schedule.kernels[index];
       const Problem problem = problem_of(kernel, bucket);
       Search& search = searches_[problem];
       if (search.kernels.empty())
-        search.candidates = problem.kind->tiles(problem, blueprint.profile());
+        search.candidates = problem.kind->tiles(problem, executable.profile);
       search.kernels.push_back(index);
       search.best = initial_[index];
       std::erase(search.candidates, search.best);

@@ -125,7 +125,7 @@ Json measurement_of(const Arguments& given) {
       .model = arguments.model,
       .options = arguments.options,
       .read_inputs =
-          [&](const Blueprint& model) { return read_or_invent_inputs(arguments, model); },
+          [&](const Executable& model) { return read_or_invent_inputs(arguments, model); },
       .has_given_inputs = !arguments.inputs.empty(),
       .seconds = arguments.bench.seconds,
       .verifies = arguments.first,

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/blueprint.h"
+#include "compiler/executable.h"
 #include "tools/cli/files.h"
 #include "tools/gate/bench_request.h"
 #include "tools/images/image.h"
@@ -27,6 +27,7 @@ struct Arguments {
 
   std::string html;
   std::string shaders;
+  std::string dump_ir;
   bool show_fallbacks = false;
   bool show_ops = false;
 
@@ -70,9 +71,9 @@ ExitStatus tune_command(const Arguments& arguments);
 ExitStatus devices_command(const Arguments& arguments);
 
 /// The files given with -i, in the order of the model's inputs.
-std::vector<Array> read_inputs(const Arguments& arguments, const Blueprint& blueprint);
+std::vector<Array> read_inputs(const Arguments& arguments, const Executable& executable);
 /// The same, or if none were given, random ones and a note that says so.
-std::vector<Array> read_or_invent_inputs(const Arguments& arguments, const Blueprint& blueprint);
+std::vector<Array> read_or_invent_inputs(const Arguments& arguments, const Executable& executable);
 Array read_npy_file(const std::string& path);
 
 }  // namespace pumice::cli

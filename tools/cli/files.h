@@ -13,6 +13,7 @@ namespace pumice::cli {
 /// The names that a command gives its files in a folder, as regular expressions.
 constexpr const char* kOutputNames = R"(output_(0|[1-9][0-9]*)\.npy)";
 constexpr const char* kShaderNames = R"((0|[1-9][0-9]*)\.(comp|spv))";
+constexpr const char* kStageNames = R"([0-9]{3,}-[a-z_]+\.txt)";
 
 struct Destination {
   std::string flag;

@@ -68,10 +68,10 @@ void refuse_idle_flags(const Preprocessing& settings, const std::map<size_t, Pic
   }
 }
 
-bool accepts(const Blueprint& blueprint, const std::vector<Array>& inputs) {
-  if (blueprint.program().sizes_are_bounds) return false;  // Nothing says that it does.
+bool accepts(const Executable& executable, const std::vector<Array>& inputs) {
+  if (executable.program->sizes_are_bounds) return false;  // Nothing says that it does.
   try {
-    check_inputs(blueprint.program(), blueprint.lowered().graph, inputs);
+    check_inputs(*executable.program, executable.lowered->graph, inputs);
     return true;
   } catch (const Error&) {
     return false;
@@ -82,8 +82,8 @@ bool accepts(const Blueprint& blueprint, const std::vector<Array>& inputs) {
 
 Array read_npy_file(const std::string& path) { return read_as(path, read_npy); }
 
-std::vector<Array> read_inputs(const Arguments& arguments, const Blueprint& blueprint) {
-  const std::vector<UserInput>& inputs = blueprint.program().inputs;
+std::vector<Array> read_inputs(const Arguments& arguments, const Executable& executable) {
+  const std::vector<UserInput>& inputs = executable.program->inputs;
   const std::vector<std::string> paths = match_files(arguments.inputs, inputs);
   std::vector<Array> arrays;
   std::map<size_t, Picture> pictures;  // Their arrays have only a shape at first.
@@ -99,7 +99,7 @@ std::vector<Array> read_inputs(const Arguments& arguments, const Blueprint& blue
   }
   refuse_idle_flags(arguments.preprocessing, pictures, inputs);
 
-  const bool takes_own_sizes = !pictures.empty() && accepts(blueprint, arrays);
+  const bool takes_own_sizes = !pictures.empty() && accepts(executable, arrays);
   for (const auto& [i, picture] : pictures) {
     const PreparedImage image = naming_file(paths[i], [&] {
       return prepare_image(picture, inputs[i], arguments.preprocessing, takes_own_sizes);
@@ -110,13 +110,13 @@ std::vector<Array> read_inputs(const Arguments& arguments, const Blueprint& blue
   return arrays;
 }
 
-std::vector<Array> read_or_invent_inputs(const Arguments& arguments, const Blueprint& blueprint) {
-  if (!arguments.inputs.empty() || blueprint.program().inputs.empty())
-    return read_inputs(arguments, blueprint);
+std::vector<Array> read_or_invent_inputs(const Arguments& arguments, const Executable& executable) {
+  if (!arguments.inputs.empty() || executable.program->inputs.empty())
+    return read_inputs(arguments, executable);
   refuse_idle_flags(arguments.preprocessing, {}, {});
   note(arguments.options,
        "no inputs were given, so seeded random ones are used, at the example's sizes");
-  return random_inputs(blueprint.program(), blueprint.lowered().graph);
+  return random_inputs(*executable.program, executable.lowered->graph);
 }
 
 }  // namespace pumice::cli

@@ -1,5 +1,6 @@
 // The commands that report on a model or a machine.
 #include "backends/vulkan/spirv.h"
+#include "compiler/specialize.h"
 #include "reports/plan.h"
 #include "reports/table.h"
 #include "runtime/devices.h"
@@ -39,6 +40,24 @@ std::string describe_device(const DeviceProfile& device, size_t index) {
   return fmt::format("{}: {}\n{}", index, device.name, reports::format_table(rows, "ll", 3));
 }
 
+// With the bodies of its loops after it, as in the plan.
+void for_each_part(const Executable& executable,
+                   const std::function<void(const Executable&)>& visit) {
+  visit(executable);
+  for (const auto& [source, body] : executable.bodies) for_each_part(*body, visit);
+}
+
+void add_shaders(const Executable& executable, OutputFolder& folder, int& count) {
+  const CommandList commands =
+      commands_for(executable, executable.tiles, executable.program->example_sizes());
+  for (const Shader& shader : shaders_for(executable, executable.tiles, commands)) {
+    const std::vector<uint32_t> words = vulkan::compile_to_spirv(shader);
+    folder.add(fmt::format("{}.comp", count)).write({shader.source});
+    folder.add(fmt::format("{}.spv", count++))
+        .write({{reinterpret_cast<const char*>(words.data()), sizeof(uint32_t) * words.size()}});
+  }
+}
+
 }  // namespace
 
 ExitStatus devices_command(const Arguments& arguments) {
@@ -58,16 +77,20 @@ ExitStatus devices_command(const Arguments& arguments) {
 
 ExitStatus plan_command(const Arguments& arguments) {
   OutputFolder shaders(arguments.shaders, kShaderNames);
-  int count = 0;
-  const std::function add_shader = [&](const Shader& shader) {
-    const std::vector<uint32_t> words = vulkan::compile_to_spirv(shader);
-    shaders.add(fmt::format("{}.comp", count)).write({shader.source});
-    shaders.add(fmt::format("{}.spv", count++))
-        .write({{reinterpret_cast<const char*>(words.data()), sizeof(uint32_t) * words.size()}});
+  OutputFolder stages(arguments.dump_ir, kStageNames);
+  int shader_count = 0;
+  int stage_count = 0;
+  const auto write_part = [&](const Executable& part) {
+    if (!arguments.shaders.empty()) add_shaders(part, shaders, shader_count);
+    for (const auto& [name, text] : part.printed_stages)
+      stages.add(fmt::format("{:03}-{}.txt", stage_count++, name)).write({text});
   };
-  const auto [plan, obstacles] = reports::plan_file(
-      Source(arguments.model), arguments.options, arguments.shaders.empty() ? nullptr : add_shader);
+  const auto [plan, obstacles] =
+      reports::plan_file(Source(arguments.model), arguments.options,
+                         {[&](const Executable& method) { for_each_part(method, write_part); },
+                          !arguments.dump_ir.empty()});
   if (!arguments.shaders.empty()) shaders.commit();
+  if (!arguments.dump_ir.empty()) stages.commit();
   if (!arguments.html.empty()) os::write_file(arguments.html, {plan.html()});
   fmt::print("{}", arguments.json ? plan.json() + "\n"
                                   : plan.text(arguments.show_fallbacks, arguments.show_ops));
@@ -79,7 +102,7 @@ ExitStatus check_command(const Arguments& arguments) {
   reports::adapter_under_test(arguments.options, arguments.model);
   Session session(Source(arguments.model), arguments.options);
   reports::CheckRequest request{
-      read_or_invent_inputs(arguments, session.blueprint()), {}, arguments.repeats};
+      read_or_invent_inputs(arguments, session.executable()), {}, arguments.repeats};
   for (const std::string& path : arguments.expected)
     request.expected.push_back(read_npy_file(path));
   const reports::CheckReport report = reports::check(session, request);
@@ -91,7 +114,7 @@ ExitStatus profile_command(const Arguments& arguments) {
   reports::adapter_under_test(arguments.options, arguments.model);
   Session session(Source(arguments.model), arguments.options);
   const auto [document, trace, plan] =
-      perf::profile(session, read_or_invent_inputs(arguments, session.blueprint()),
+      perf::profile(session, read_or_invent_inputs(arguments, session.executable()),
                     arguments.seconds, arguments.remeasure);
   fmt::print("{}", arguments.json ? reports::dump(document) + "\n"
                                   : perf::profile_text(document, arguments.top));

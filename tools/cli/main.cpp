@@ -4,6 +4,7 @@
 #include "base/os/process.h"
 #include "base/progress.h"
 #include "runtime/option_names.h"
+#include "runtime/tuning_file.h"
 #include "tools/cli/commands.h"
 
 namespace pumice::cli {
@@ -38,6 +39,8 @@ class Parser {
     add_output(plan, "--html", arguments_.html, "Also write a self-contained page");
     add_folder(plan, "--shaders", arguments_.shaders, kShaderNames,
                "Also write each kernel's GLSL and SPIR-V here");
+    add_folder(plan, "--dump-ir", arguments_.dump_ir, kStageNames,
+               "Also write the graph after each pass here, and the kernels");
     plan.add_flag("--show-fallbacks", arguments_.show_fallbacks,
                   "Group what is off the GPU by reason and op type");
     plan.add_flag("--show-ops", arguments_.show_ops, "List every op");
@@ -101,7 +104,8 @@ class Parser {
     require_apart(read_, arguments_.written);
     for (const std::filesystem::path path : replaced_) {
       // Its folder may be one that this command is about to make.
-      if (arguments_.shaders.empty() || std::filesystem::exists(path.parent_path() / "."))
+      if ((arguments_.shaders.empty() && arguments_.dump_ir.empty()) ||
+          std::filesystem::exists(path.parent_path() / "."))
         os::require_writable(path);
     }
   }

@@ -46,14 +46,14 @@ ExitStatus run_command(const Arguments& arguments) {
   std::optional<Labels> labels;
   if (!arguments.labels.empty()) labels.emplace(arguments.labels);
   Session session(Source(arguments.model), arguments.options);
-  const std::vector<Tensor> outputs = session.run(read_inputs(arguments, session.blueprint()));
-  const std::string ranking = labels ? labels->top_five(session.blueprint(), outputs) : "";
+  const std::vector<Tensor> outputs = session.run(read_inputs(arguments, session.executable()));
+  const std::string ranking = labels ? labels->top_five(session.executable(), outputs) : "";
   if (!arguments.output.empty()) write_outputs(outputs, arguments);
   if (labels) {
     fmt::print("{}", ranking);
   } else if (arguments.output.empty()) {
     for (size_t i = 0; i < outputs.size(); ++i)
-      fmt::print("{}", preview(session.blueprint().program().output_names[i], outputs[i]));
+      fmt::print("{}", preview(session.executable().program->output_names[i], outputs[i]));
   }
   return kDone;
 }

@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "base/os/system.h"
+#include "runtime/tuning_file.h"
 #include "tools/check/verdict.h"
 #include "tools/cli/commands.h"
 
@@ -13,7 +14,7 @@ ExitStatus tune_command(const Arguments& arguments) {
   reports::adapter_under_test(arguments.options, arguments.model);
   const std::filesystem::path path = tuning_path(arguments.options);
   Session session(Source(arguments.model), prepare_tuning(arguments.options));
-  const std::vector<Array> inputs = read_or_invent_inputs(arguments, session.blueprint());
+  const std::vector<Array> inputs = read_or_invent_inputs(arguments, session.executable());
 
   const bool is_terminal = os::is_terminal(stderr);
   const auto start = Clock::now();
@@ -28,9 +29,9 @@ ExitStatus tune_command(const Arguments& arguments) {
       });
   if (is_terminal) fmt::print(stderr, "\n");
 
-  save_tuning(arguments.options, session.blueprint().profile(), result.winners);
+  save_tuning(arguments.options, session.executable().profile, result.winners);
   fmt::print("Tried {} tiles on {}, and kept {} in {}.\n", result.tried,
-             session.blueprint().device_name(), result.winners.size(), path.string());
+             session.executable().device_name(), result.winners.size(), path.string());
   if (result.rounds_discarded > 0)
     fmt::print("{} rounds gave a wrong result or did not compile, and were discarded.\n",
                result.rounds_discarded);

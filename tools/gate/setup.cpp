@@ -69,6 +69,8 @@ Setup setup_of(const OptionTexts& options) {
 
 std::string units_of_plan(const OptionTexts& options) {
   const auto units = options.find("compute_units");
+  const auto device = options.find("device");
+  if (device != options.end() && device->second == Texts{"cpu"}) return "cpu_only";
   return units != options.end() && units->second == Texts{"cpu_only"} ? "cpu_only" : "all";
 }
 

@@ -89,7 +89,8 @@ Labels::Labels(std::string path) : path_(std::move(path)) {
   while (!names_.empty() && names_.back().empty()) names_.pop_back();
 }
 
-std::string Labels::top_five(const Blueprint& blueprint, const std::vector<Tensor>& outputs) const {
+std::string Labels::top_five(const Executable& executable,
+                             const std::vector<Tensor>& outputs) const {
   const auto classes = std::ssize(names_);
   const auto output = std::ranges::find_if(outputs, [&](const Tensor& tensor) {
     return tensor.size() > 0 && !tensor.shape().empty() && tensor.shape().back() == classes;
@@ -106,9 +107,9 @@ std::string Labels::top_five(const Blueprint& blueprint, const std::vector<Tenso
     rows.emplace_back(values.as<double>() + start, values.as<double>() + start + classes);
 
   const Scores scores =
-      judge(scores_of(blueprint, output - outputs.begin()), rows, output->dtype());
+      judge(scores_of(executable, output - outputs.begin()), rows, output->dtype());
   if (scores == Scores::Logits)
-    note(blueprint.options(), "the model gives logits, and the percentages are their softmax");
+    note(executable.options, "the model gives logits, and the percentages are their softmax");
   std::string text;
   for (size_t row = 0; row < rows.size(); ++row) {
     if (rows.size() > 1) text += fmt::format("row {}\n", row);

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/blueprint.h"
+#include "compiler/executable.h"
 
 namespace pumice::cli {
 
@@ -15,7 +15,7 @@ class Labels {
 
   /// For each row of the first output that has a score for each label. They are percentages only
   /// if the model's graph or the numbers themselves show what the probabilities are.
-  std::string top_five(const Blueprint& blueprint, const std::vector<Tensor>& outputs) const;
+  std::string top_five(const Executable& executable, const std::vector<Tensor>& outputs) const;
 
  private:
   std::string path_;

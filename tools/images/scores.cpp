@@ -9,8 +9,8 @@ namespace {
 // changes, such as a bias, which takes the meaning of whatever it meets.
 class Reader {
  public:
-  explicit Reader(const Blueprint& blueprint)
-      : program_(blueprint.program()), graph_(blueprint.lowered().graph) {
+  explicit Reader(const Executable& executable)
+      : program_(*executable.program), graph_(executable.lowered->graph) {
     for (NodeId id = 0; id < graph_.size(); ++id) meanings_.push_back(meaning_of(graph_[id]));
   }
 
@@ -89,8 +89,8 @@ class Reader {
 
 }  // namespace
 
-Scores scores_of(const Blueprint& blueprint, size_t output) {
-  return Reader(blueprint).output(output);
+Scores scores_of(const Executable& executable, size_t output) {
+  return Reader(executable).output(output);
 }
 
 }  // namespace pumice::cli

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "runtime/blueprint.h"
+#include "compiler/executable.h"
 
 namespace pumice::cli {
 
@@ -19,6 +19,6 @@ enum class Scores : uint8_t {
   UnitVectors,
 };
 
-Scores scores_of(const Blueprint& blueprint, size_t output);
+Scores scores_of(const Executable& executable, size_t output);
 
 }  // namespace pumice::cli

@@ -1,5 +1,6 @@
 #include "tools/timing/breakdown.h"
 
+#include "compiler/specialize.h"
 #include "reports/plan.h"
 
 namespace pumice::perf {
@@ -9,18 +10,17 @@ using Kind = Step::Kind;
 Breakdown::Breakdown(const Session& session, const TimedCall& call, const Sizes& sizes)
     : plan_(Json::parse(reports::plan_of(session).json())), sizes_(sizes) {
   int next = 0;
-  number_kernels(session.latest_blueprint(), next);
-  std::map<std::tuple<Kind, const Blueprint*, std::vector<int>>, size_t> positions;
+  number_kernels(session.latest_executable(), next);
+  std::map<std::tuple<Kind, const Executable*, std::vector<int>>, size_t> positions;
   for (size_t i = 0; i < call.steps.size(); ++i) {
     const Step& step = call.steps[i];
     if (step.kind == Kind::Submission || step.kind == Kind::Partition) continue;
     Step owner = step;
     if (step.kind == Kind::Gap) owner.kind = Kind::Kernel;
-    const std::vector<int> key = step.kind == Kind::Cpu
-                                     ? step.blueprint->compilation()->graph[step.id].origin.ops
-                                     : std::vector{step.id};
+    const std::vector<int> key =
+        step.kind == Kind::Cpu ? step.executable->graph[step.id].origin.ops : std::vector{step.id};
     const auto [at, is_new] =
-        positions.try_emplace({owner.kind, step.blueprint, key}, items_.size());
+        positions.try_emplace({owner.kind, step.executable, key}, items_.size());
     if (is_new) items_.push_back(new_item(owner));
     add(items_[at->second], step);
     if (step.kind != Kind::Gap) item_of_step_[i] = at->second;
@@ -28,17 +28,18 @@ Breakdown::Breakdown(const Session& session, const TimedCall& call, const Sizes&
 }
 
 // As the plan numbers them.
-void Breakdown::number_kernels(const Blueprint& blueprint, int& next) {
-  const Schedule& schedule = blueprint.compilation()->schedule;
-  const std::vector<Tile> tiles = blueprint.tiles_for(blueprint.bucket_of(sizes_));
+void Breakdown::number_kernels(const Executable& executable, int& next) {
+  const Schedule& schedule = executable.schedule;
+  const std::vector<Tile> tiles = tiles_for(executable, bucket_of(executable, sizes_));
   for (const int index : schedule.running_order(sizes_))
-    kernels_[{&blueprint, index}] = {
+    kernels_[{&executable, index}] = {
         next++, schedule.kernels[index].kind->variant(schedule.kernels[index], tiles[index])};
-  for (const auto& [source, body] : blueprint.bodies()) number_kernels(*body, next);
+  for (const auto& [source, body] : executable.bodies) number_kernels(*body, next);
 }
 
 Breakdown::Item Breakdown::new_item(const Step& step) const {
-  const auto& [graph, schedule] = *step.blueprint->compilation();
+  const Graph& graph = step.executable->graph;
+  const Schedule& schedule = step.executable->schedule;
   if (step.kind == Kind::Upload) return {step.kind, fmt::format("upload {}", step.id), "upload"};
   if (step.kind == Kind::Download)
     return {step.kind, fmt::format("download {}", step.id), "download"};
@@ -46,7 +47,7 @@ Breakdown::Item Breakdown::new_item(const Step& step) const {
   if (step.kind == Kind::Cpu) {
     item.ops = graph[step.id].origin.ops;
   } else {
-    const KernelFacts& facts = kernels_.at({step.blueprint, step.id});
+    const KernelFacts& facts = kernels_.at({step.executable, step.id});
     item.ops = schedule.kernels[step.id].ops;
     item.kernel = facts.id;
     item.variant = facts.variant;
@@ -58,7 +59,7 @@ Breakdown::Item Breakdown::new_item(const Step& step) const {
 }
 
 void Breakdown::add(Item& item, const Step& step) const {
-  const Schedule& schedule = step.blueprint->compilation()->schedule;
+  const Schedule& schedule = step.executable->schedule;
   if (step.kind == Kind::Gap) {
     item.gap += step.duration;
     return;

@@ -40,7 +40,7 @@ class Breakdown {
   std::vector<double> op_times() const;
 
  private:
-  void number_kernels(const Blueprint& blueprint, int& next);
+  void number_kernels(const Executable& executable, int& next);
   Item new_item(const Step& step) const;
   void add(Item& item, const Step& step) const;
   double flops_of(int op) const { return plan_["ops"][op]["flops"].get<double>(); }
@@ -52,7 +52,7 @@ class Breakdown {
 
   Json plan_;
   Sizes sizes_;
-  std::map<std::pair<const Blueprint*, int>, KernelFacts> kernels_;
+  std::map<std::pair<const Executable*, int>, KernelFacts> kernels_;
   std::vector<Item> items_;
   std::map<size_t, size_t> item_of_step_;
 };

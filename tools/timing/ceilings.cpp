@@ -72,12 +72,10 @@ class Probe {
     program_.output_targets = {""};
     program_.output_names = {last_};
     const Options options{.compute_units = ComputeUnits::GpuOnly};
-    Session session(
-        std::make_shared<Blueprint>("a probe", program_, options, profile_for(adapter, options)),
-        &adapter);
-    const std::vector<Array> inputs = random_inputs(program_, session.blueprint().lowered().graph);
+    Session session("a probe", program_, options, &adapter, profile_for(adapter, options));
+    const std::vector<Array> inputs = random_inputs(program_, session.executable().lowered->graph);
     std::vector<KernelTime> kernels;
-    for (const Kernel& kernel : session.blueprint().compilation()->schedule.kernels)
+    for (const Kernel& kernel : session.executable().schedule.kernels)
       kernels.push_back({static_cast<double>(kernel.flops.hint())});
     session.observe({vulkan::Timing::Kernels, [&](const CallLog& log) {
                        for (const auto& [kernel, start, end] : log.recording->times()) {

@@ -6,13 +6,13 @@
 
 namespace pumice::perf {
 
-Json device_identity(const Blueprint& blueprint) {
-  if (!blueprint.uses_gpu()) {
+Json device_identity(const Executable& executable) {
+  if (!executable.uses_gpu) {
     return {{"name", fmt::format("{}, {} threads", os::processor_name(), thread_count())},
             {"architecture", kCpuArchitecture},
             {"type", "cpu"}};
   }
-  const DeviceProfile& device = blueprint.profile();
+  const DeviceProfile& device = executable.profile;
   return {{"name", device.name},
           {"architecture", architecture_of(device)},
           {"type", device.type},

@@ -1,6 +1,7 @@
 #include "tools/timing/measure.h"
 
 #include "backends/cpu/blocks.h"
+#include "frontends/program_file.h"
 #include "reports/plan.h"
 #include "runtime/devices.h"
 #include "tools/check/effects.h"
@@ -62,11 +63,11 @@ class Verifier {
  public:
   /// Checks the first calls.
   Verifier(Session& session, std::span<const Array> inputs, const MeasureRequest& request)
-      : blueprint_(session.blueprint()),
-        examiner_(request.tolerance > 0 ? request.tolerance : reports::tolerance_of(blueprint_)),
-        outputs_(reports::expected_effects(blueprint_, request.expected)),
+      : executable_(session.executable()),
+        examiner_(request.tolerance > 0 ? request.tolerance : reports::tolerance_of(executable_)),
+        outputs_(reports::expected_effects(executable_, request.expected)),
         whose_(outputs_.empty() ? kOfTheCpu : "its expected file") {
-    const ops::Lowered& lowered = blueprint_.lowered();
+    const ops::Lowered& lowered = *executable_.lowered;
     if (!outputs_.empty() && lowered.graph.states.empty() && lowered.mutated_inputs.empty()) return;
     reports::call_side_by_side(
         session, inputs, [&](int call, const auto& ours, const auto& theirs) {
@@ -81,7 +82,7 @@ class Verifier {
 
   /// Throws unless these outputs of a first call, and all that was checked before, are right.
   void verify(const std::vector<Tensor>& outputs) {
-    examiner_.compare(reports::outputs_as_effects(blueprint_, outputs), outputs_, whose_);
+    examiner_.compare(reports::outputs_as_effects(executable_, outputs), outputs_, whose_);
     if (const reports::Verdict verdict = examiner_.verdict(); !verdict.passed())
       throw WrongOutput(verdict.objections()[0]);
   }
@@ -90,7 +91,7 @@ class Verifier {
  private:
   static constexpr const char* kOfTheCpu = "the CPU's (see `pumice check`)";
 
-  const Blueprint& blueprint_;
+  const Executable& executable_;
   reports::Examiner examiner_;
   reports::Effects outputs_;
   const char* whose_;
@@ -113,14 +114,11 @@ Json measure(const MeasureRequest& request) {
   const vulkan::Adapter* adapter = reports::adapter_under_test(request.options, request.model);
   const auto device = adapter ? vulkan::Device::open(*adapter) : nullptr;  // No part of loading.
   const Clock::time_point start = Clock::now();
-  const auto profile =
-      adapter ? std::optional(profile_for(*adapter, request.options)) : std::nullopt;
-  Session session(std::make_shared<Blueprint>(Source(request.model), request.options, profile),
-                  adapter);
+  Session session(Source(request.model), request.options, adapter);
   const std::chrono::duration<double, std::milli> loading = Clock::now() - start;
 
-  const Blueprint& blueprint = session.blueprint();
-  const std::vector<Array> inputs = request.read_inputs(blueprint);
+  const Executable& executable = session.executable();
+  const std::vector<Array> inputs = request.read_inputs(executable);
   const bool has_clock = !adapter || adapter->timestamp_bits > 0;
   const Timing whole = has_clock ? Timing::Stages : Timing::None;
   const Timing apart = has_clock ? Timing::Kernels : Timing::None;
@@ -138,7 +136,7 @@ Json measure(const MeasureRequest& request) {
       session, median_steps(stopwatch.sample(apart, 0.2 * request.seconds, kLeastSamples)),
       stopwatch.sizes());
 
-  Json result{{"device", device_identity(blueprint)},
+  Json result{{"device", device_identity(executable)},
               {"inputs", describe_inputs(inputs, request.has_given_inputs)},
               {"counters", counters_of(breakdown.plan())},
               {"load_ms", rounded(loading.count())},

@@ -17,7 +17,7 @@ class WrongOutput : public Error {
 struct MeasureRequest {
   std::string model;
   Options options;
-  std::function<std::vector<Array>(const Blueprint&)> read_inputs;
+  std::function<std::vector<Array>(const Executable&)> read_inputs;
   /// False if `read_inputs` makes them up.
   bool has_given_inputs;
   double seconds;

@@ -156,7 +156,7 @@ Json trace_of(const TimedCall& call, const Breakdown& breakdown, const Json& doc
 Profile profile(Session& session, std::span<const Array> inputs, double seconds,
                 bool measure_ceilings_again) {
   constexpr size_t kLeastCalls = 3;
-  const Blueprint& blueprint = session.blueprint();
+  const Executable& executable = session.executable();
   Stopwatch stopwatch(session, inputs);
   stopwatch.warm_up(Timing::Stages, seconds / 3);
   const TimedCall plain = median_steps(stopwatch.sample(Timing::Stages, seconds / 3, kLeastCalls));
@@ -166,15 +166,15 @@ Profile profile(Session& session, std::span<const Array> inputs, double seconds,
   const Breakdown breakdown(session, detailed, stopwatch.sizes());
 
   Json document{{"format_version", kProfileVersion},
-                {"file", blueprint.name()},
-                {"device", device_identity(blueprint)},
+                {"file", executable.name},
+                {"device", device_identity(executable)},
                 {"precision", breakdown.plan()["precision"]},
                 {"calls", calls.size()},
                 {"summary", summary_of(plain, detailed)},
                 {"ceilings", nullptr}};
   Ceilings ceilings;
-  if (blueprint.uses_gpu()) {
-    const Options& options = blueprint.options();
+  if (executable.uses_gpu) {
+    const Options& options = executable.options;
     ceilings = ceilings_of(*choose_adapter(options), options, measure_ceilings_again);
     document["ceilings"] = {{"gb_per_s", rounded(ceilings.gb_per_s)},
                             {"gflop_per_s", rounded(ceilings.gflop_per_s)},
@@ -184,7 +184,7 @@ Profile profile(Session& session, std::span<const Array> inputs, double seconds,
   add_items(breakdown, ceilings, document);
   Json plan = breakdown.plan();
   plan["measured"] = document["summary"];
-  add_roll_ups(blueprint.program(), breakdown.op_times(), plan, document);
+  add_roll_ups(*executable.program, breakdown.op_times(), plan, document);
 
   // A real call, since medians of steps would not line up.
   std::erase_if(calls, [&](auto& call) { return call.steps.size() != detailed.steps.size(); });

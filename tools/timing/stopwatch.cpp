@@ -15,11 +15,11 @@ double microseconds(Clock::duration span) {
 
 void add_steps(const CallLog& log, Clock::time_point origin, std::vector<Step>& steps) {
   const auto add = [&](Kind kind, int id, double start, double end) {
-    steps.push_back({kind, &log.blueprint, id, start, std::max(0.0, end - start)});
+    steps.push_back({kind, &log.executable, id, start, std::max(0.0, end - start)});
   };
   for (const auto& [work, id, start, end] : log.entries) {
     if (work != CallLog::Work::Node) continue;
-    const Node& node = log.blueprint.compilation()->graph[id];
+    const Node& node = log.executable.graph[id];
     // The body of a loop has a log of its own.
     if (node.origin.unit == Unit::Cpu && !node.origin.ops.empty() && !node.is<prim::Loop>())
       add(Kind::Cpu, id, microseconds(start - origin), microseconds(end - origin));
@@ -53,7 +53,7 @@ Stopwatch::Stopwatch(Session& session, std::span<const Array> inputs)
     : session_(session), inputs_(inputs) {}
 
 TimedCall Stopwatch::call(vulkan::Timing timing) {
-  const ops::Lowered& lowered = session_.blueprint().lowered();
+  const ops::Lowered& lowered = *session_.executable().lowered;
   if (!lowered.graph.states.empty()) session_.reset();
   std::vector<Array> inputs(inputs_.begin(), inputs_.end());
   for (const int position : lowered.mutated_inputs)

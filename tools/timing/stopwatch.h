@@ -16,8 +16,8 @@ struct Step {
     Download,
   };
   Kind kind;
-  const Blueprint* blueprint;  // the model's, or that of the body of a loop
-  int id;                      // a node, a kernel (for a gap, the next) or a stage
+  const Executable* executable;  // the model's, or that of the body of a loop
+  int id;                        // a node, a kernel (for a gap, the next) or a stage
   double start;
   double duration;
 };

@@ -140,7 +140,7 @@ class Part:
                 fingerprint(inputs[position])  # Writing them out took their marks away.
             try:
                 source, options = _files.source_of(file, "graph"), _options_here(self._options)
-                self._models[key] = prints, _Loaded(source, options, _IS_ABOUT_A_MODULE)
+                self._models[key] = prints, _Loaded.of(source, options, _IS_ABOUT_A_MODULE)
             except Error as error:
                 self._can_load = isinstance(error, DeviceError)
                 raise

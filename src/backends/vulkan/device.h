@@ -59,6 +59,20 @@ class Memory {
   bool coherent_ = true;
 };
 
+using SharedMemory = std::shared_ptr<const Memory>;
+
+/// A `T` that keeps its device open.
+template <typename T, typename... Arguments>
+std::shared_ptr<const T> make_shared_on(const std::shared_ptr<Device>& device,
+                                        const Arguments&... arguments) {
+  struct Holder {
+    std::shared_ptr<Device> device;
+    T object;
+  };
+  const std::shared_ptr<Holder> holder(new Holder{device, T(*device, arguments...)});
+  return {holder, &holder->object};
+}
+
 /// Command buffers that are recorded in turn and freed together.
 class Commands {
  public:

@@ -1,32 +1,37 @@
+#include "backends/vulkan/recording.h"
+
 #include <algorithm>
 #include <cmath>
 
 #include "backends/vulkan/descriptors.h"
-#include "backends/vulkan/executor.h"
+#include "base/fail.h"
 
 namespace pumice::vulkan {
 
-Staging::Staging(const Schedule& schedule, const MemoryPlan& plan) {
-  for (const Stage& stage : schedule.stages) {
-    for (const BufferId id : joined(stage.uploads, stage.downloads))
-      offsets[id] = std::exchange(bytes, bytes + plan.buffers[id].bytes);
+Staging::Staging(const CommandList& plan) {
+  for (const CommandStage& stage : plan.stages) {
+    for (const auto* transfers : {&stage.uploads, &stage.downloads}) {
+      for (const Transfer& transfer : *transfers)
+        offsets[transfer.buffer] =
+            std::exchange(bytes, bytes + plan.buffers[transfer.buffer].bytes);
+    }
   }
 }
 
-Recording::Recording(const Arenas& arenas, MemoryPlan plan, const Request& request)
+Recording::Recording(const Arenas& arenas, CommandList plan, const Request& request)
     : arenas_(arenas),
-      schedule_(request.schedule),
-      sizes_(request.sizes),
       plan_(std::move(plan)),
-      staging_(request.schedule, plan_),
-      variants_(request.variants),
+      staging_(plan_),
+      pipelines_(request.pipelines),
       commands_(arenas.device()),
       resident_(request.resident),
-      last_submission_(request.schedule.kernels.size()) {
+      last_submission_(pipelines_.size()) {
   VkDevice device = *arenas.device();
-  const auto kernels = static_cast<uint32_t>(request.schedule.kernels.size());
+  const auto kernels = static_cast<uint32_t>(pipelines_.size());
   uint32_t bindings = 1;
-  for (const Kernel& kernel : request.schedule.kernels) bindings += kernel.bindings.size();
+  for (const CommandStage& stage : plan_.stages) {
+    for (const Dispatch& dispatch : stage.dispatches) bindings += dispatch.bindings.size();
+  }
   descriptors_ = make_descriptor_pool(arenas.device(), kernels + 1, bindings);
   if (request.timing != Timing::None) {
     if (arenas.device().adapter().timestamp_bits == 0)
@@ -52,15 +57,11 @@ uint32_t Recording::write_timestamp() {
 }
 
 void Recording::record_stage(int index, const Request& request) {
-  const Stage& stage = request.schedule.stages[index];
-  const std::vector<Dispatch>& dispatches = plan_.stages[index];
+  const CommandStage& stage = plan_.stages[index];
+  const std::vector<Dispatch>& dispatches = stage.dispatches;
   if (dispatches.empty() && stage.uploads.empty() && stage.downloads.empty()) return;
-  const auto bytes_of = [&](BufferId id) {
-    return request.schedule.buffers[id].type.nbytes().evaluate(request.sizes);
-  };
-
-  const auto is_deferred = [&](BufferId id, bool is_upload) {
-    if (resident_.contains(id)) resident_copies_.push_back({index, is_upload, id, bytes_of(id)});
+  const auto is_deferred = [&](BufferId id, int64_t bytes, bool is_upload) {
+    if (resident_.contains(id)) resident_copies_.push_back({index, is_upload, id, bytes});
     return resident_.contains(id);
   };
 
@@ -72,11 +73,11 @@ void Recording::record_stage(int index, const Request& request) {
                            static_cast<uint32_t>(count));
     whole.start = write_timestamp();
   }
-  for (const BufferId id : stage.uploads) {
-    if (is_deferred(id, true)) continue;
+  for (const auto& [id, bytes] : stage.uploads) {
+    if (is_deferred(id, bytes, true)) continue;
     const Range& range = plan_.buffers[id];
     commands_.copy(arenas_.staging(), staging_.offsets.at(id), arenas_.memory_of(range),
-                   range.offset, bytes_of(id));
+                   range.offset, bytes);
   }
   copy_saved_states(commands_, stage, false);
   commands_.barrier(kTransfer, kCompute);
@@ -93,11 +94,11 @@ void Recording::record_stage(int index, const Request& request) {
   }
 
   commands_.barrier(kCompute, kTransfer);
-  for (const BufferId id : stage.downloads) {
-    if (is_deferred(id, false)) continue;
+  for (const auto& [id, bytes] : stage.downloads) {
+    if (is_deferred(id, bytes, false)) continue;
     const Range& range = plan_.buffers[id];
     commands_.copy(arenas_.memory_of(range), range.offset, arenas_.staging(),
-                   staging_.offsets.at(id), bytes_of(id));
+                   staging_.offsets.at(id), bytes);
   }
   commands_.barrier(kCompute | kTransfer, kHost);
   if (request.timing != Timing::None) {
@@ -119,13 +120,11 @@ VkDescriptorSet Recording::describe(const Dispatch& dispatch, const Pipeline& pi
 // A grid is cut where it exceeds the device's limit, or what one submission may hold.
 void Recording::record_dispatch(const Dispatch& dispatch, const Request& request,
                                 double& pending_flops) {
-  const Kernel& kernel = request.schedule.kernels[dispatch.kernel];
-  const auto& [tile, pipeline] = request.variants[dispatch.kernel];
-  const int64_t groups = kernel.kind->grid(kernel, tile).evaluate(request.sizes);
+  const Pipeline* pipeline = pipelines_[dispatch.kernel].get();
+  const int64_t groups = dispatch.workgroups;
   if (groups == 0) return;
   const double budget = request.profile.tuning.flops_per_submission;
-  const double group_flops = std::max(
-      1.0, static_cast<double>(kernel.flops.evaluate(request.sizes)) / static_cast<double>(groups));
+  const double group_flops = std::max(1.0, dispatch.flops / static_cast<double>(groups));
   const int64_t most = std::clamp<int64_t>(std::llround(budget / group_flops), 1,
                                            request.profile.limits.workgroups_per_axis);
 

@@ -3,31 +3,37 @@
 #include <numeric>
 #include <ranges>
 
-#include "backends/vulkan/executor.h"
+#include "backends/vulkan/recording.h"
+#include "base/fail.h"
 
 namespace pumice::vulkan {
 
-void Recording::copy_saved_states(const Commands& commands, const Stage& stage, bool back) const {
+void Recording::copy_saved_states(const Commands& commands, const CommandStage& stage,
+                                  bool back) const {
   std::vector<Range> ranges;
   for (const BufferId id : stage.saved_states) ranges.push_back(plan_.buffers[id]);
-  std::ranges::sort(ranges, {}, &Range::offset);
+  std::ranges::sort(ranges, {},
+                    [](const Range& range) { return std::pair(range.allocation, range.offset); });
   for (auto next = ranges.begin(); next != ranges.end();) {
     // Neighbours go in one command, as the counters of a decoder's layers do.
+    const int allocation = next->allocation;
     const int64_t begin = next->offset;
     int64_t end = begin;
-    for (; next != ranges.end() && next->offset == end; ++next) end += next->bytes;
-    const Memory& state = arenas_.memory_of({Arena::State});
-    const Memory& saved = arenas_.saved_states();
+    for (; next != ranges.end() && next->allocation == allocation && next->offset == end; ++next)
+      end += next->bytes;
+    const Memory& state = arenas_.memory_of({Arena::State, allocation});
+    const Memory& saved = arenas_.saved_states(allocation);
     commands.copy(back ? saved : state, begin, back ? state : saved, begin,
                   std::min(end, saved.bytes()) - begin);
   }
 }
 
-void Recording::undo(const Commands& commands, const UndoLog& log) const {
-  std::vector<int32_t> positions(schedule_.buffers[log.positions].type.size().evaluate(sizes_));
-  Range stored = plan_.buffers[log.positions];
-  stored.bytes = std::ssize(positions) * int64_t{sizeof(int32_t)};
-  arenas_.download(stored, reinterpret_cast<std::byte*>(positions.data()));
+void Recording::undo(const Commands& commands, const CommandStage::Undo& log) const {
+  std::vector<int32_t> positions(log.entries);
+  const Range& stored = plan_.buffers[log.positions];
+  download(arenas_.device(),
+           {&arenas_.memory_of(stored), stored.offset, log.entries * int64_t{sizeof(int32_t)}},
+           reinterpret_cast<std::byte*>(positions.data()));
 
   // A position that was written twice is put back once.
   std::vector<int64_t> entries(positions.size());
@@ -36,10 +42,9 @@ void Recording::undo(const Commands& commands, const UndoLog& log) const {
   std::ranges::stable_sort(entries, {}, position_of);
   entries.erase(std::ranges::unique(entries, {}, position_of).begin(), entries.end());
 
-  const TensorType& type = schedule_.buffers[log.state].type;
-  if (position_of(entries.front()) < 0 || position_of(entries.back()) >= type.size().offset())
+  if (position_of(entries.front()) < 0 || position_of(entries.back()) >= log.state_elements)
     fail<DeviceError>("the device logged a position outside the state");
-  const auto width = static_cast<int64_t>(size_of(type.dtype));
+  const int64_t width = log.element_bytes;
   const Range& values = plan_.buffers[log.values];
   const Range& state = plan_.buffers[log.state];
   for (auto next = entries.begin(); next != entries.end();) {
@@ -57,14 +62,17 @@ void Recording::undo(const Commands& commands, const UndoLog& log) const {
 
 void Recording::roll_back() {
   const int finished = finished_submissions_;
-  if (finished == 0 || schedule_.state_bytes == 0) return;
+  const auto writes_state = [](const CommandStage& stage) {
+    return !stage.saved_states.empty() || !stage.undos.empty();
+  };
+  if (finished == 0 || std::ranges::none_of(plan_.stages, writes_state)) return;
   Commands commands(arenas_.device());
   commands.begin();
   // From the last write to the first, so that the oldest values win.
-  for (int index = static_cast<int>(schedule_.stages.size()) - 1; index >= 0; --index) {
+  for (int index = static_cast<int>(plan_.stages.size()) - 1; index >= 0; --index) {
     if (first_submission_[index] >= finished) continue;
-    const Stage& stage = schedule_.stages[index];
-    for (const UndoLog& log : std::views::reverse(stage.undo_logs)) {
+    const CommandStage& stage = plan_.stages[index];
+    for (const CommandStage::Undo& log : std::views::reverse(stage.undos)) {
       if (last_submission_[log.kernel] >= finished) continue;
       undo(commands, log);
       commands.barrier(kTransfer, kTransfer);

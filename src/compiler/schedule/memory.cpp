@@ -48,7 +48,7 @@ std::vector<Lifetime> find_lifetimes(const Schedule& schedule, const Sizes& size
 }
 
 // Largest first, each at the lowest offset that is free for its whole life.
-void place_activations(const Schedule& schedule, const Sizes& sizes, MemoryPlan& plan,
+void place_activations(const Schedule& schedule, const Sizes& sizes, CommandList& plan,
                        bool keep_all) {
   int end = 0;
   std::vector<Lifetime> lifetimes = find_lifetimes(schedule, sizes, end);
@@ -78,7 +78,7 @@ void place_activations(const Schedule& schedule, const Sizes& sizes, MemoryPlan&
   }
 }
 
-Range window_of(const Binding& binding, const MemoryPlan& plan) {
+Range window_of(const Binding& binding, const CommandList& plan) {
   Range window = plan.buffers[binding.buffers[0]];
   for (const BufferId id : binding.buffers) {
     const Range& range = plan.buffers[id];
@@ -113,7 +113,7 @@ class Hazards {
   std::vector<std::pair<Range, bool>> pending_;
 };
 
-Dispatch make_dispatch(const Schedule& schedule, int index, const MemoryPlan& plan,
+Dispatch make_dispatch(const Schedule& schedule, int index, const CommandList& plan,
                        const DeviceProfile& profile, const Sizes& sizes) {
   constexpr int64_t kOffsetUnit = 16;
   constexpr int64_t kMostElements = std::numeric_limits<int32_t>::max() - (1 << 16);
@@ -147,11 +147,26 @@ Dispatch make_dispatch(const Schedule& schedule, int index, const MemoryPlan& pl
   return dispatch;
 }
 
+CommandStage without_dispatches(const Schedule& schedule, const Stage& stage, const Sizes& sizes) {
+  const auto type_of = [&](BufferId id) -> const TensorType& { return schedule.buffers[id].type; };
+  CommandStage commands{.saved_states = stage.saved_states};
+  for (const BufferId id : stage.uploads)
+    commands.uploads.push_back({id, type_of(id).nbytes().evaluate(sizes)});
+  for (const BufferId id : stage.downloads)
+    commands.downloads.push_back({id, type_of(id).nbytes().evaluate(sizes)});
+  for (const UndoLog& log : stage.undo_logs) {
+    const TensorType& state = type_of(log.state);
+    commands.undos.push_back({log, type_of(log.positions).size().evaluate(sizes),
+                              static_cast<int64_t>(size_of(state.dtype)), state.size().offset()});
+  }
+  return commands;
+}
+
 }  // namespace
 
-MemoryPlan plan_memory(const Schedule& schedule, const DeviceProfile& profile, const Sizes& sizes,
-                       bool keep_all) {
-  MemoryPlan plan;
+CommandList plan_memory(const Schedule& schedule, const DeviceProfile& profile, const Sizes& sizes,
+                        bool keep_all) {
+  CommandList plan;
   for (const Buffer& buffer : schedule.buffers) {
     const int64_t bytes = std::max<int64_t>(buffer.type.nbytes().evaluate(sizes), 1);
     plan.buffers.push_back({buffer.arena, buffer.allocation, buffer.offset,
@@ -161,7 +176,8 @@ MemoryPlan plan_memory(const Schedule& schedule, const DeviceProfile& profile, c
 
   std::vector<Rejection> rejections;
   for (const Stage& stage : schedule.stages) {
-    std::vector<Dispatch>& dispatches = plan.stages.emplace_back();
+    std::vector<Dispatch>& dispatches =
+        plan.stages.emplace_back(without_dispatches(schedule, stage, sizes)).dispatches;
     Hazards hazards;
     for (const std::vector<int>& level : stage.levels) {
       for (const int index : level) {

@@ -13,12 +13,18 @@ namespace {
 
 class Scheduler {
  public:
-  Scheduler(const Graph& graph, const DeviceProfile& profile, const Restrictions& restrictions)
+  Scheduler(const Graph& graph, const DeviceProfile& profile, const Restrictions& restrictions,
+            const Layout& placed)
       : graph_(graph),
         profile_(profile),
         restrictions_(restrictions),
+        placed_(placed),
         live_(graph.live()),
-        stage_(graph.size()) {}
+        stage_(graph.size()) {
+    schedule_.uses_layout = !placed.empty();
+    schedule_.weight_allocations.resize(placed.weight_allocations.size());
+    schedule_.state_allocations.resize(placed.state_allocations.size());
+  }
 
   Schedule run() && {
     find_stages();
@@ -119,21 +125,31 @@ class Scheduler {
     exports_[root].insert(output);
   }
 
+  // Where it lies already, or else after the others. An allocation that exists cannot grow.
+  void allocate(Buffer& buffer, int64_t bytes, const std::vector<int64_t>& existing,
+                std::vector<int64_t>& sizes) const {
+    if (const Buffer* same = placed_.find(graph_, buffer)) {
+      buffer.allocation = same->allocation;
+      buffer.offset = same->offset;
+      sizes[same->allocation] = existing[same->allocation];
+      return;
+    }
+    if (sizes.size() == existing.size() || sizes.back() + bytes > profile_.limits.allocation_bytes)
+      sizes.push_back(0);
+    buffer.allocation = static_cast<int>(sizes.size()) - 1;
+    buffer.offset = std::exchange(sizes.back(), sizes.back() + bytes);
+  }
+
   BufferId add_buffer(TensorType type, Arena arena, NodeId node) {
     Buffer buffer{std::move(type), arena, node};
     const int64_t bytes =
         round_up(std::max<int64_t>(buffer.type.nbytes().hint(), 1), buffer_alignment(profile_));
-    if (arena == Arena::State) {
-      buffer.offset = std::exchange(schedule_.state_bytes, schedule_.state_bytes + bytes);
-    } else if (arena == Arena::Faults) {
+    if (arena == Arena::Faults)
       buffer.offset = std::exchange(schedule_.fault_bytes, schedule_.fault_bytes + bytes);
-    } else if (arena == Arena::Weights) {
-      std::vector<int64_t>& sizes = schedule_.weight_allocations;
-      if (sizes.empty() || sizes.back() + bytes > profile_.limits.allocation_bytes)
-        sizes.push_back(0);
-      buffer.allocation = static_cast<int>(sizes.size()) - 1;
-      buffer.offset = std::exchange(sizes.back(), sizes.back() + bytes);
-    }
+    if (arena == Arena::State)
+      allocate(buffer, bytes, placed_.state_allocations, schedule_.state_allocations);
+    if (arena == Arena::Weights)
+      allocate(buffer, bytes, placed_.weight_allocations, schedule_.weight_allocations);
     schedule_.buffers.push_back(std::move(buffer));
     return static_cast<BufferId>(schedule_.buffers.size()) - 1;
   }
@@ -176,14 +192,15 @@ class Scheduler {
       buffer_of_[id] = add_buffer(stored_type(id), Arena::State, id);
       if (exports_.contains(id)) attempt(id, [&] { add_exports_by_copy(id); });
     }
+    schedule_.saved_state_bytes.resize(schedule_.state_allocations.size());
   }
 
   void save_state(BufferId state, int stage) {
     if (!saved_states_.insert(state).second) return;
     const Buffer& buffer = schedule_.buffers[state];
     schedule_.stages[stage].saved_states.push_back(state);
-    schedule_.saved_state_bytes =
-        std::max(schedule_.saved_state_bytes, buffer.offset + buffer.type.nbytes().offset());
+    int64_t& saved = schedule_.saved_state_bytes[buffer.allocation];
+    saved = std::max(saved, buffer.offset + buffer.type.nbytes().offset());
   }
 
   // Says whether the scatter into `target` now has one.
@@ -389,6 +406,7 @@ class Scheduler {
   const Graph& graph_;
   const DeviceProfile& profile_;
   const Restrictions& restrictions_;
+  const Layout& placed_;
   const std::vector<bool> live_;
   std::vector<int> stage_;
   int last_stage_ = 0;
@@ -427,8 +445,8 @@ int64_t buffer_alignment(const DeviceProfile& profile) {
 }
 
 Schedule make_schedule(const Graph& graph, const DeviceProfile& profile,
-                       const Restrictions& restrictions) {
-  return Scheduler(graph, profile, restrictions).run();
+                       const Restrictions& restrictions, const Layout& placed) {
+  return Scheduler(graph, profile, restrictions, placed).run();
 }
 
 }  // namespace pumice

@@ -1,20 +1,13 @@
 #pragma once
 
 #include <map>
+#include <numeric>
 #include <set>
 #include <vector>
 
-#include "kernels/kernel.h"
+#include "compiler/schedule/layout.h"
 
 namespace pumice {
-
-/// The elements of a state that a scatter overwrites, kept until the call is known to be good.
-struct UndoLog {
-  int kernel;  // which fills it
-  BufferId state;
-  BufferId values;
-  BufferId positions;  // int32 offsets into the state
-};
 
 /// Work on the CPU, then one partition of work on the GPU.
 struct Stage {
@@ -35,10 +28,14 @@ struct Schedule {
   std::vector<Buffer> buffers;
   std::vector<Kernel> kernels;
   std::vector<Stage> stages;
-  std::vector<int64_t> weight_allocations;  // their sizes
-  int64_t state_bytes = 0;
-  int64_t saved_state_bytes = 0;  // Each is saved at its own offset.
+  /// The size of each allocation. Those of a Layout come first, and are 0 unless they are used.
+  std::vector<int64_t> weight_allocations;
+  std::vector<int64_t> state_allocations;
+  /// For each of the state's allocations, the bytes from its start that may be copied aside.
+  std::vector<int64_t> saved_state_bytes;
   int64_t fault_bytes = 0;
+  /// Whether it was made for a Layout that has any allocation.
+  bool uses_layout = false;
 
   /// The kernels that run at `sizes`.
   std::vector<int> running_order(const Sizes& sizes) const;
@@ -53,7 +50,14 @@ struct Restrictions {
 
 /// Throws KernelsRejected.
 Schedule make_schedule(const Graph& graph, const DeviceProfile& profile,
-                       const Restrictions& restrictions);
+                       const Restrictions& restrictions, const Layout& placed);
+
+inline int64_t total_of(const std::vector<int64_t>& bytes) {
+  return std::reduce(bytes.begin(), bytes.end());
+}
+
+/// Its buffers, and its stages with the kernels in each.
+std::string to_string(const Schedule& schedule);
 
 /// Buffers start at multiples of this and are padded to it.
 int64_t buffer_alignment(const DeviceProfile& profile);

@@ -80,12 +80,14 @@ Argument Builder::constant(const StoredArray& array) {
 }
 
 // Equal bytes are saved once, and states are told apart by their place, so each needs its own.
-Argument Builder::state(StoredArray initial) {
+Argument Builder::state(StoredArray initial, const std::string& name) {
   const Bytes own = Bytes::allocate(initial.bytes.size());
   const Bytes saved = initial.bytes.read();
   std::ranges::copy(saved.data, own.data.begin());
   initial.bytes = Blob(own);
-  return payload(initial);
+  Argument input = payload(initial);
+  if (!name.empty()) program.payload_names[input.as<Reference>()->name] = name;
+  return input;
 }
 
 void Builder::write_back(const Argument& target, const Argument& value) {

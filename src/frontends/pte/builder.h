@@ -29,7 +29,7 @@ class Builder {
   /// Elements that are never written.
   Argument constant(const StoredArray& array);
   /// Elements that may be written, and then outlive a call.
-  Argument state(StoredArray initial);
+  Argument state(StoredArray initial, const std::string& name = {});
   /// Makes `value` what the input or state `target` holds once a call ends.
   void write_back(const Argument& target, const Argument& value);
   size_t write_backs() const { return write_backs_.size(); }

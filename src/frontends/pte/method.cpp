@@ -201,7 +201,8 @@ class MethodReader {
     if (!address && !tensor.naming()) fail("it is damaged: value {} is read but never set", index);
     // One that is first used inside a branch is met again after it.
     const Address key = address.value_or(Address{UINT32_MAX, index});
-    if (!states_.contains(key)) states_[key] = builder_.state(initial_value(type, data));
+    const std::string name = tensor.naming() ? name_of(tensor.naming()->name()) : "";
+    if (!states_.contains(key)) states_[key] = builder_.state(initial_value(type, data), name);
     place(index, {states_.at(key), states_.at(key), true});
   }
 

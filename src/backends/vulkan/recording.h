@@ -1,60 +1,21 @@
 #pragma once
 
-#include <functional>
-#include <memory>
+#include <map>
+#include <set>
 
+#include "backends/vulkan/arenas.h"
 #include "backends/vulkan/pipeline.h"
-#include "compiler/schedule/memory.h"
-#include "kernels/template.h"
 
 namespace pumice::vulkan {
 
-/// A kernel as it will be dispatched.
-struct Variant {
-  Tile tile;
-  std::shared_ptr<const Pipeline> pipeline;
-};
+/// By kernel. Null for those that do not run.
+using Pipelines = std::vector<std::shared_ptr<const Pipeline>>;
 
 enum class Timing : uint8_t { None, Stages, Kernels };
 
-/// The memory of one schedule on a device.
-class Arenas {
- public:
-  Arenas(std::shared_ptr<Device> device, const Schedule& schedule);
-
-  /// Has `fill` write each of `buffers`, which are weights or state, and sends them to the device.
-  void upload(const std::vector<BufferId>& buffers,
-              const std::function<void(BufferId, std::byte*)>& fill) const;
-  void download(const Range& range, std::byte* out) const;
-
-  /// Grows the activations and the staging memory. If either grew, older recordings are void.
-  bool reserve(int64_t activation_bytes, int64_t staging_bytes);
-  const Memory& memory_of(const Range& range) const;
-  const Memory& staging() const { return *staging_; }
-  /// Where states are copied aside. There is none unless the schedule saves one.
-  const Memory& saved_states() const { return saved_states_.value(); }
-  /// What a kernel has reported since `clear_faults`.
-  FaultRecord fault_in(BufferId buffer) const;
-  void clear_faults() const;
-  void fetch_faults() const;
-  Device& device() const { return *device_; }
-  /// Weights, state with its saved copies, and activations.
-  int64_t device_bytes() const;
-
- private:
-  std::shared_ptr<Device> device_;
-  const Schedule& schedule_;
-  std::vector<Memory> weights_;
-  Memory state_;
-  std::optional<Memory> saved_states_;
-  std::optional<Memory> faults_;
-  std::unique_ptr<Memory> activations_;
-  std::unique_ptr<Memory> staging_;
-};
-
 /// Where each buffer that crosses lies in the staging memory.
 struct Staging {
-  Staging(const Schedule& schedule, const MemoryPlan& plan);
+  explicit Staging(const CommandList& plan);
   std::map<BufferId, int64_t> offsets;
   int64_t bytes = 0;
 };
@@ -66,18 +27,16 @@ using Attachments = std::map<BufferId, const Memory*>;
 class Recording {
  public:
   struct Request {
-    const Schedule& schedule;
     const DeviceProfile& profile;
-    const std::vector<Variant>& variants;
-    const Sizes& sizes;
+    const Pipelines& pipelines;
     Timing timing;
     /// Uploads and downloads that do not cross to the host, but have memory attached.
     std::set<BufferId> resident;
   };
   /// `arenas` must have room for `plan`.
-  Recording(const Arenas& arenas, MemoryPlan plan, const Request& request);
+  Recording(const Arenas& arenas, CommandList plan, const Request& request);
 
-  const MemoryPlan& plan() const { return plan_; }
+  const CommandList& plan() const { return plan_; }
   /// Where the host writes an upload, or reads a download.
   std::byte* host_memory(BufferId buffer) const {
     return arenas_.staging().data() + staging_.offsets.at(buffer);
@@ -103,8 +62,8 @@ class Recording {
   VkDescriptorSet describe(const Dispatch& dispatch, const Pipeline& pipeline);
   uint32_t write_timestamp();
   void record_attachments(int stage, const Attachments& attachments);
-  void copy_saved_states(const Commands& commands, const Stage& stage, bool back) const;
-  void undo(const Commands& commands, const UndoLog& log) const;
+  void copy_saved_states(const Commands& commands, const CommandStage& stage, bool back) const;
+  void undo(const Commands& commands, const CommandStage::Undo& log) const;
 
   struct Measurement {
     int kernel;
@@ -113,11 +72,9 @@ class Recording {
   };
 
   const Arenas& arenas_;
-  const Schedule& schedule_;
-  Sizes sizes_;
-  MemoryPlan plan_;
+  CommandList plan_;
   Staging staging_;
-  std::vector<Variant> variants_;  // to keep their pipelines alive
+  Pipelines pipelines_;
   Owned<VkDescriptorPool> descriptors_;
   Owned<VkQueryPool> queries_;
   uint32_t query_count_ = 0;

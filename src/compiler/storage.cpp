@@ -1,9 +1,8 @@
-#include "runtime/storage.h"
+#include "compiler/storage.h"
 
 #include <algorithm>
 
 #include "compiler/placement.h"
-#include "runtime/devices.h"
 
 namespace pumice {
 namespace {
@@ -19,7 +18,8 @@ bool has_layer_weights(const SourceOp& op) {
 
 }  // namespace
 
-passes::Settings storage_for(const std::vector<SourceOp>& ops, const Options& options) {
+passes::Settings storage_for(const std::vector<SourceOp>& ops, const Options& options,
+                             std::vector<std::string>& notes) {
   constexpr int kLargestGroup = 4096;
   const int group = options.weight_group_size;
   if (group < kVectorHalves || group > kLargestGroup || group % kVectorHalves != 0)
@@ -33,7 +33,7 @@ passes::Settings storage_for(const std::vector<SourceOp>& ops, const Options& op
       settings.float32_ops.insert(op);
       is_used = true;
     }
-    if (!is_used) note(options, fmt::format("\"{}\" in fp32_paths matches no op", glob));
+    if (!is_used) notes.push_back(fmt::format("\"{}\" in fp32_paths matches no op", glob));
   }
   if (options.weights == Weights::Model) return settings;
   settings.weight_bits = options.weights == Weights::Int8 ? 8 : 4;
@@ -50,8 +50,8 @@ passes::Settings storage_for(const std::vector<SourceOp>& ops, const Options& op
       is_used = true;
     }
     if (!is_used)
-      note(options,
-           fmt::format("weights_exempt_paths: {} matches no linear or embedding layer", glob));
+      notes.push_back(
+          fmt::format("weights_exempt_paths: {} matches no linear or embedding layer", glob));
   }
   return settings;
 }

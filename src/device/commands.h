@@ -1,0 +1,78 @@
+// What a back end is told to do. It is all numbers, so a back end knows no graph and no tile.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace pumice {
+
+using BufferId = int;
+
+/// Faults lie in the host's memory, so that a call with none pays nothing to clear or fetch them.
+enum class Arena : uint8_t { Weights, Activations, State, Faults };
+
+/// Bytes within one allocation of an arena.
+struct Range {
+  Arena arena;
+  int allocation;
+  int64_t offset;
+  int64_t bytes;
+
+  bool overlaps(const Range& other) const {
+    return arena == other.arena && allocation == other.allocation &&
+           offset < other.offset + other.bytes && other.offset < offset + bytes;
+  }
+};
+
+struct Dispatch {
+  int kernel;
+  std::vector<Range> bindings;
+  std::vector<int32_t> push_constants;
+  /// Whether it touches memory that dispatches since the last barrier conflict with.
+  bool needs_barrier;
+  /// Whether its shader must compute with sizes in 64 bits.
+  bool is_wide;
+  int64_t workgroups = 0;
+  double flops = 0;
+};
+
+/// A buffer that crosses between the host and the device, without its padding.
+struct Transfer {
+  BufferId buffer;
+  int64_t bytes;
+};
+
+/// The elements of a state that a scatter overwrites, kept until the call is known to be good.
+struct UndoLog {
+  int kernel;  // which fills it
+  BufferId state;
+  BufferId values;
+  BufferId positions;  // int32 offsets into the state
+};
+
+/// One partition of work on the device.
+struct CommandStage {
+  struct Undo : UndoLog {
+    int64_t entries;
+    int64_t element_bytes;
+    int64_t state_elements;
+  };
+
+  std::vector<Transfer> uploads;
+  /// Copied aside before the dispatches, each to its own offset.
+  std::vector<BufferId> saved_states;
+  std::vector<Dispatch> dispatches;
+  std::vector<Undo> undos;
+  std::vector<Transfer> downloads;
+};
+
+/// Where everything lies, what runs and where the barriers go, for the sizes of one call.
+struct CommandList {
+  std::vector<Range> buffers;
+  std::vector<CommandStage> stages;
+  int64_t activation_bytes = 0;
+  /// The most that is alive at once, which no arrangement can beat.
+  int64_t live_bytes = 0;
+};
+
+}  // namespace pumice

@@ -1,0 +1,115 @@
+#include "runtime/form.h"
+
+#include <algorithm>
+
+#include "compiler/specialize.h"
+
+namespace pumice {
+namespace {
+
+Allocations allocations_of(const std::vector<int64_t>& sizes, const Allocations& placed) {
+  Allocations all(sizes.size());
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    if (sizes[i] == 0) continue;
+    all[i] = i < placed.size() ? placed[i] : std::make_shared<Allocation>(sizes[i]);
+  }
+  return all;
+}
+
+std::vector<NodeId> constants_read_by_cpu(const Graph& graph, std::vector<NodeId> read) {
+  const std::vector<bool> live = graph.live();
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (live[id] && graph[id].computes() && graph[id].origin.unit == Unit::Cpu)
+      read.insert(read.end(), graph[id].inputs.begin(), graph[id].inputs.end());
+  }
+  for (NodeId& id : read) id = graph.base_of(id);
+  std::erase_if(read, [&](NodeId id) {
+    const Node& node = graph[id];
+    return !node.is_constant || (node.inputs.empty() && !node.is<prim::Constant>());
+  });
+  return read;
+}
+
+}  // namespace
+
+LoadingTurn::LoadingTurn(Turns& turns, const std::string& name) : turn_(turns) {
+  if (turn_.answer() == Turns::Answer::Abandoned)
+    fail("{}: this process was forked while another thread was compiling the model. Load it again",
+         name);
+  if (turn_.answer() == Turns::Answer::Nested)
+    fail("{}: it cannot be compiled from within its own compiling, as by a signal's handler", name);
+}
+
+Placed::Placed(const std::vector<std::shared_ptr<Form>>& forms) {
+  const auto number = [](const std::shared_ptr<Allocation>& allocation, Allocations& all,
+                         std::vector<int64_t>& sizes) {
+    const auto position = std::ranges::find(all, allocation) - all.begin();
+    if (position == std::ssize(all)) {
+      all.push_back(allocation);
+      sizes.push_back(allocation->bytes);
+    }
+    return static_cast<int>(position);
+  };
+  for (const std::shared_ptr<Form>& form : forms) {
+    if (!form) continue;
+    for (Buffer buffer : form->executable().schedule.buffers) {
+      if (buffer.arena != Arena::Weights && buffer.arena != Arena::State) continue;
+      buffer.allocation =
+          buffer.arena == Arena::Weights
+              ? number(form->weights()[buffer.allocation], weights, layout.weight_allocations)
+              : number(form->states()[buffer.allocation], states, layout.state_allocations);
+      layout.add(form->executable().graph, buffer);
+    }
+  }
+}
+
+Form::Form(std::shared_ptr<const Executable> executable, const Placed& placed,
+           const std::shared_ptr<Loader>& loader)
+    : executable_(std::move(executable)),
+      loader_(loader),
+      weights_(allocations_of(executable_->schedule.weight_allocations,
+                              executable_->schedule.uses_layout ? placed.weights : Allocations())),
+      states_(allocations_of(executable_->schedule.state_allocations,
+                             executable_->schedule.uses_layout ? placed.states : Allocations())),
+      host_results_(executable_->graph.answers()) {
+  const Graph& graph = executable_->graph;
+  for (const StateSlot& state : graph.states) {
+    if (state.unit == Unit::Cpu) host_results_.push_back(state.next);
+  }
+  try {
+    cpu::evaluate(graph, constants_read_by_cpu(graph, host_results_), {}, constants_);
+  } catch (const cpu::NodeError& error) {
+    fail("{}: {}", describe_ops(*executable_->program, graph[error.node].origin.ops), error.what());
+  }
+  for (const auto& [source, body] : executable_->bodies)
+    bodies_[source] = std::make_shared<Form>(body, Placed(), loader);
+}
+
+Form::Specialization Form::specialize(const std::shared_ptr<vulkan::Device>& device,
+                                      const Sizes& sizes, const std::vector<Tile>& tiles,
+                                      bool keep_all) {
+  const Executable& executable = *executable_;
+  const LoadingTurn turn(loader_->turns, executable.name);
+  if (device->is_lost())
+    fail<DeviceError>("the device was lost. Reset the model, which opens it again");
+  if (std::exchange(device_, device) != device) pipelines_.clear();
+  std::pair<Sizes, Running> key{bucket_of(executable, sizes), {}};
+  auto& [bucket, running] = key;
+  if (!tiles_.contains(bucket)) tiles_.emplace(bucket, tiles_for(executable, bucket));
+  Specialization result{
+      commands_for(executable, tiles.empty() ? tiles_.at(bucket) : tiles, sizes, keep_all)};
+  for (const CommandStage& stage : result.commands.stages) {
+    for (const Dispatch& dispatch : stage.dispatches)
+      running.emplace_back(dispatch.kernel, dispatch.is_wide);
+  }
+  const auto compile_with = [&](const std::vector<Tile>& chosen) {
+    return loader_->pipelines.get(device, executable, chosen, result.commands);
+  };
+  if (!pipelines_.contains(key)) pipelines_.emplace(key, compile_with(tiles_.at(bucket)));
+  result.pipelines = tiles.empty() ? pipelines_.at(key) : compile_with(tiles);
+  // Only now, so that an executable whose kernels are rejected never packs its weights.
+  result.weights = load_weights(device, executable, weights_);
+  return result;
+}
+
+}  // namespace pumice

@@ -1,0 +1,84 @@
+#pragma once
+
+#include "backends/cpu/evaluate.h"
+#include "base/turns.h"
+#include "runtime/pipeline_cache.h"
+#include "runtime/weights.h"
+
+namespace pumice {
+
+/// What the forms of a program share, and the lock under which any of them is loaded.
+struct Loader {
+  Turns turns;
+  PipelineCache pipelines;
+};
+
+/// Takes the turn, or fails where waiting would hang. `name` is the model's.
+class LoadingTurn {
+ public:
+  LoadingTurn(Turns& turns, const std::string& name);
+
+ private:
+  Turns::Turn turn_;
+};
+
+class Form;
+
+/// The weights and state of some forms, for a new one to share.
+struct Placed {
+  Placed() = default;
+  /// They must outlive it. Null ones are skipped.
+  explicit Placed(const std::vector<std::shared_ptr<Form>>& forms);
+
+  Layout layout;
+  Allocations weights;
+  Allocations states;
+};
+
+/// An executable with all that instances share: its weights, on the host or the device, and its
+/// pipelines. Any thread may use it.
+class Form {
+ public:
+  /// `executable` was compiled for `placed`. The weights of its part on the CPU are read now.
+  Form(std::shared_ptr<const Executable> executable, const Placed& placed,
+       const std::shared_ptr<Loader>& loader);
+
+  struct Specialization {
+    CommandList commands;
+    vulkan::Pipelines pipelines;
+    std::vector<vulkan::SharedMemory> weights;
+  };
+  /// Compiles and loads on first use. `tiles`, if any, replace the executable's own. Throws
+  /// KernelsRejected, or HalfOverflow for a weight.
+  Specialization specialize(const std::shared_ptr<vulkan::Device>& device, const Sizes& sizes,
+                            const std::vector<Tile>& tiles, bool keep_all);
+
+  const Executable& executable() const { return *executable_; }
+  const std::shared_ptr<const Executable>& shared_executable() const { return executable_; }
+  const Allocations& weights() const { return weights_; }
+  const Allocations& states() const { return states_; }
+  const std::map<const Graph*, std::shared_ptr<Form>>& bodies() const { return bodies_; }
+  /// All that the CPU needs of the file.
+  const cpu::Values& constants() const { return constants_; }
+  /// The answers, and the next values of the states that change on the CPU.
+  const std::vector<NodeId>& host_results() const { return host_results_; }
+
+ private:
+  /// The kernels that run, each with whether it needs a wide shader.
+  using Running = std::vector<std::pair<int, bool>>;
+
+  const std::shared_ptr<const Executable> executable_;
+  const std::shared_ptr<Loader> loader_;
+  const Allocations weights_;
+  const Allocations states_;
+  std::map<const Graph*, std::shared_ptr<Form>> bodies_;
+  std::vector<NodeId> host_results_;
+  cpu::Values constants_;
+
+  // Under the loader's lock.
+  std::shared_ptr<vulkan::Device> device_;
+  std::map<Sizes, std::vector<Tile>> tiles_;  // by bucket
+  std::map<std::pair<Sizes, Running>, vulkan::Pipelines> pipelines_;
+};
+
+}  // namespace pumice

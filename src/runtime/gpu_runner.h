@@ -1,0 +1,62 @@
+#pragma once
+
+#include <list>
+
+#include "backends/cpu/evaluate.h"
+#include "backends/vulkan/recording.h"
+#include "compiler/executable.h"
+#include "runtime/form.h"
+#include "runtime/residence.h"
+
+namespace pumice {
+
+/// How a call is recorded, for the tools that look inside one.
+struct Instrumentation {
+  vulkan::Timing timing = vulkan::Timing::None;
+  /// No activation is overwritten, so that each can be read after the call.
+  bool keep_all = false;
+  /// In place of the executable's tiles.
+  std::vector<Tile> tiles;
+  Residence residence;
+
+  bool operator==(const Instrumentation&) const = default;
+};
+
+/// One instance's use of a form on the device: its activations and its recordings.
+class GpuRunner {
+ public:
+  /// `states` has the memory of each of the form's allocations of state.
+  GpuRunner(Form& form, const std::shared_ptr<vulkan::Device>& device,
+            std::vector<vulkan::SharedMemory> states);
+
+  /// Compiles and records on first use. Throws KernelsRejected, or HalfOverflow for a weight.
+  vulkan::Recording& recording_for(const Sizes& sizes, const Instrumentation& instrumentation);
+  /// Sends the stage's uploads from `values`, runs it, and adds its downloads, which last until the
+  /// next call. Throws HalfOverflow.
+  void run_stage(vulkan::Recording& recording, int index, const Sizes& sizes, cpu::Values& values,
+                 const vulkan::Attachments& attachments);
+
+  /// A copy of what a buffer holds, in its stored dtype.
+  Array read(BufferId buffer, const Range& range, const Sizes& sizes) const;
+
+  int64_t device_bytes() const { return arenas_.device_bytes(); }
+
+ private:
+  void check_faults(const vulkan::Recording& recording, int stage) const;
+
+  struct Cached {
+    Sizes sizes;
+    Instrumentation instrumentation;
+    std::unique_ptr<vulkan::Recording> recording;
+  };
+
+  Form& form_;
+  const Executable& executable_;
+  const Schedule& schedule_;
+  std::shared_ptr<vulkan::Device> device_;
+  vulkan::Arenas arenas_;
+  bool may_hold_faults_ = false;
+  std::list<Cached> recordings_;  // latest first
+};
+
+}  // namespace pumice

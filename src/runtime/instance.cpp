@@ -1,0 +1,83 @@
+#include "runtime/instance.h"
+
+#include "runtime/tracy_zones.h"
+
+namespace pumice {
+
+Instance::Turn::Turn(const Instance& instance, Intent intent) : turn_(instance.turns_) {
+  if (turn_.answer() == Turns::Answer::Abandoned) {
+    fail(
+        "{}: this process was forked while another thread was in a call of the model, so its state "
+        "is unknown. Load it again, or fork between calls",
+        instance.program_->name());
+  }
+  if (turn_.answer() == Turns::Answer::Nested && intent == kToChange) {
+    fail("{}: it cannot be called or reset from within its own call, as by a signal's handler",
+         instance.program_->name());
+  }
+}
+
+Instance::Instance(std::shared_ptr<Program> program)
+    : observer(tracy_observer(program->adapter())),
+      program_(std::move(program)),
+      device_(program_->adapter() ? vulkan::Device::open(*program_->adapter()) : nullptr),
+      states_(device_) {}
+
+void Instance::catch_up() {
+  const uint64_t version = program_->version();
+  if (version == version_) return;
+  const std::vector<Method> current = program_->methods();
+  std::set<const Form*> forms;
+  for (const Method& method : current)
+    forms.insert({method.usual.get(), method.plainer.get(), method.for_empty_sizes.get()});
+  for (auto& [form, runner] : runners_) {
+    if (!forms.contains(form)) runner.give_up_state();
+  }
+  methods_.resize(current.size());
+  for (size_t id = 0; id < current.size(); ++id) {
+    Use& use = methods_[id];
+    static_cast<Method&>(use) = current[id];
+    if (use.latest && !forms.contains(&use.latest->form())) use.latest = nullptr;
+  }
+  std::erase_if(runners_, [&](const auto& entry) { return !forms.contains(entry.first); });
+  version_ = version;
+}
+
+Runner& Instance::runner_of(const std::shared_ptr<Form>& form) {
+  return runners_.try_emplace(form.get(), form, device_, states_).first->second;
+}
+
+std::vector<Array> Instance::read_states(const std::vector<StoredArray>& initial) {
+  if (initial.empty()) return {};
+  states_.require_intact();
+  std::vector<Array> values;
+  const auto read = [&] {
+    for (const StoredArray& array : initial)
+      values.push_back(states_.read(states_.slot_for(array)));
+  };
+  const auto calling =
+      std::ranges::find_if(runners_, [](const auto& entry) { return entry.second.is_in_call(); });
+  calling == runners_.end() ? read() : calling->second.look_back(read);
+  return values;
+}
+
+// After a loss, the next call loads the weights again.
+void Instance::reset() {
+  if (device_ && device_->is_lost()) {
+    device_ = vulkan::Device::open(device_->adapter());
+    for (Use& use : methods_) {
+      use.latest = nullptr;
+      use.result_pool.reset();
+    }
+    runners_.clear();
+  }
+  states_.reset(device_);
+}
+
+void Instance::set_state(const StoredArray& initial, Array value) {
+  States::Slot& slot = states_.slot_for(initial);
+  slot.place = {};
+  slot.value = std::move(value);
+}
+
+}  // namespace pumice

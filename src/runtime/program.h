@@ -1,0 +1,75 @@
+#pragma once
+
+#include "frontends/source.h"
+#include "runtime/form.h"
+#include "runtime/shared_payloads.h"
+
+namespace pumice {
+
+/// A position among a program's methods.
+using MethodId = size_t;
+
+/// The ways in which one method has been compiled.
+struct Method {
+  /// As it was first compiled, for what no adjustment changes: its source, inputs and options.
+  std::shared_ptr<const Executable> given;
+  /// What runs at the example's sizes, and at any others that it fits.
+  std::shared_ptr<Form> usual;
+  /// For the last sizes at which some kernels of `usual` were rejected: those of `plainer_ops`.
+  std::shared_ptr<Form> plainer;
+  std::set<int> plainer_ops;
+  /// Kernels are simplified on the promise that no size is 0, so such a call runs on the CPU.
+  std::shared_ptr<Form> for_empty_sizes;
+};
+
+/// The methods of a model, with their weights and pipelines. Any thread may use it. A step that
+/// replaces a form does nothing if another thread has replaced that one already.
+class Program {
+ public:
+  /// `profile` is that of `adapter`, or within it. Neither is there for the CPU.
+  Program(std::string name, Options options, const vulkan::Adapter* adapter,
+          std::optional<DeviceProfile> profile);
+
+  /// It shares the parameters and buffers that earlier methods have under the same names. If it
+  /// writes to one that they only read, they are compiled again. All or nothing.
+  MethodId add(SourceProgram program);
+  /// Adds it from the files of the earlier ones, unless it is there.
+  MethodId find_or_read(const std::string& name);
+
+  /// It grows whenever `methods` changes.
+  uint64_t version() const { return version_; }
+  std::vector<Method> methods() const;
+
+  /// After `form` rejected kernels. What fails only at other sizes than the example's is demoted
+  /// only for those.
+  void demote(MethodId id, const Form& form, const KernelsRejected& rejected, const Sizes& sizes);
+  /// `usual` gets these source ops in float32. Says whether it was this call that did it.
+  bool promote(MethodId id, const Form& usual, std::set<int> float32_ops);
+  void prepare_for_empty_sizes(MethodId id);
+
+  const std::string& name() const { return name_; }
+  const vulkan::Adapter* adapter() const { return adapter_; }
+  /// This process is a fork, made while another thread was changing it.
+  bool is_abandoned() const { return turns_.is_abandoned(); }
+
+ private:
+  MethodId add_in_turn(SourceProgram program);
+  std::shared_ptr<Form> load(Executable executable, const Placed& placed) const;
+  Placed placed_beside(MethodId id) const;
+  void replace_usual(MethodId id, std::shared_ptr<Form> form);
+
+  const std::string name_;
+  const Options options_;
+  const vulkan::Adapter* const adapter_;
+  const std::optional<DeviceProfile> profile_;
+  const TunedTiles tuned_;
+  const std::shared_ptr<Loader> loader_ = std::make_shared<Loader>();
+
+  mutable Turns turns_;
+  std::atomic<uint64_t> version_ = 0;
+  std::vector<Method> methods_;
+  std::vector<StoredArray> written_;  // by any method
+  std::vector<Rivals> rivals_;
+};
+
+}  // namespace pumice

@@ -1,0 +1,76 @@
+#include "runtime/weights.h"
+
+#include "backends/cpu/blocks.h"
+#include "backends/cpu/evaluate.h"
+#include "backends/vulkan/transfers.h"
+#include "compiler/passes/half_precision.h"
+
+namespace pumice {
+namespace {
+
+bool decodes_beyond_half(const Array& value, const passes::Settings& storage) {
+  const bool holds_lines = storage.half_precision && storage.weight_bits != 0 &&
+                           value.dtype == DType::BFloat16 && value.rank() == 3 &&
+                           value.shape[2] == 2;
+  return holds_lines && passes::largest_low_bit_weight(value, storage) > passes::kLargestHalf;
+}
+
+vulkan::SharedMemory memory_on(const std::shared_ptr<vulkan::Device>& device,
+                               Allocation& allocation) {
+  if (allocation.device != device.get()) {
+    allocation.memory = vulkan::make_shared_on<vulkan::Memory>(device, allocation.bytes,
+                                                               vulkan::Memory::Place::Device);
+    allocation.device = device.get();
+    allocation.loaded.clear();
+  }
+  return allocation.memory;
+}
+
+}  // namespace
+
+bool write_as(DType stored, const Array& value, std::byte* out) {
+  if (value.dtype == DType::Float32 && stored == DType::Float16)
+    return cpu::round_to_half(value, out);
+  cpu::convert_into(value, stored, out);
+  return true;
+}
+
+std::vector<vulkan::SharedMemory> load_weights(const std::shared_ptr<vulkan::Device>& device,
+                                               const Executable& executable,
+                                               const Allocations& allocations) {
+  std::vector<vulkan::SharedMemory> memories;
+  for (const auto& allocation : allocations)
+    memories.push_back(allocation ? memory_on(device, *allocation) : nullptr);
+
+  std::vector<const Buffer*> missing;
+  std::vector<vulkan::Span> spans;
+  for (const Buffer& buffer : executable.schedule.buffers) {
+    if (buffer.arena != Arena::Weights ||
+        allocations[buffer.allocation]->loaded.contains(buffer.offset))
+      continue;
+    missing.push_back(&buffer);
+    spans.push_back(
+        {memories[buffer.allocation].get(), buffer.offset, buffer.type.nbytes().offset()});
+  }
+  std::vector<bool> fit(missing.size(), true);
+  cpu::SlicedWeights sliced;
+  vulkan::upload(*device, spans, [&](size_t i, std::byte* out) {
+    const Array value = cpu::evaluate_constant(executable.graph, missing[i]->node, &sliced);
+    fit[i] = write_as(missing[i]->type.dtype, value, out) &&
+             !decodes_beyond_half(value, executable.storage);
+  });
+  for (size_t i = 0; i < missing.size(); ++i)
+    allocations[missing[i]->allocation]->loaded[missing[i]->offset] = fit[i];
+
+  std::vector<NodeId> too_large;
+  for (const Buffer& buffer : executable.schedule.buffers) {
+    if (buffer.arena == Arena::Weights && !allocations[buffer.allocation]->loaded.at(buffer.offset))
+      too_large.push_back(buffer.node);
+  }
+  if (too_large.empty()) return memories;
+  if (std::set<int> ops = passes::products_that_round(executable.graph, too_large); !ops.empty())
+    throw HalfOverflow(std::move(ops));
+  return memories;
+}
+
+}  // namespace pumice

@@ -9,6 +9,7 @@
 #include <chrono>
 #include <thread>
 
+#include "arrays.h"
 #include "backends/cpu/blocks.h"
 #include "base/os/system.h"
 #include "base/progress.h"
@@ -24,7 +25,6 @@ namespace nb = nanobind;
 namespace pumice {
 namespace {
 
-using HostArray = nb::ndarray<nb::ro, nb::device::cpu>;
 using OptionTexts = std::map<std::string, std::vector<std::string>>;
 using Clock = std::chrono::steady_clock;
 
@@ -83,40 +83,6 @@ nb::handle define_error(nb::module_& module, const char* name, const char* doc, 
   return type;
 }
 
-nb::dlpack::dtype dlpack_type(DType dtype) {
-  using Code = nb::dlpack::dtype_code;
-  Code code = is_floating(dtype) ? Code::Float : Code::Int;
-  if (dtype == DType::Bool) code = Code::Bool;
-  if (dtype == DType::UInt8) code = Code::UInt;
-  if (dtype == DType::BFloat16) code = Code::Bfloat;
-  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
-}
-
-Array borrow(const HostArray& array) {
-  for (int code = 0; code <= static_cast<int>(DType::Float64); ++code) {
-    if (dlpack_type(static_cast<DType>(code)) != array.dtype()) continue;
-    return {static_cast<DType>(code), Extents(array.shape_ptr(), array.shape_ptr() + array.ndim()),
-            Extents(array.stride_ptr(), array.stride_ptr() + array.ndim()),
-            const_cast<std::byte*>(static_cast<const std::byte*>(array.data()))};
-  }
-  fail(
-      "an input has a dtype that is not supported; accepted are bool, uint8, signed integers and "
-      "floats");
-}
-
-// NumPy has no bfloat16, so those come as their bits.
-nb::ndarray<nb::numpy> to_numpy(const Tensor& tensor) {
-  const nb::capsule owner(new Tensor(tensor),
-                          [](void* held) noexcept { delete static_cast<Tensor*>(held); });
-  const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
-  return {tensor.data(),
-          shape.size(),
-          shape.data(),
-          owner,
-          nullptr,
-          dlpack_type(tensor.dtype() == DType::BFloat16 ? DType::Int16 : tensor.dtype())};
-}
-
 // Notes are collected, to become warnings once the interpreter's lock is held again.
 thread_local std::vector<std::string> notes;
 
@@ -159,44 +125,47 @@ nb::object run(Session& session, const std::vector<HostArray>& inputs, nb::handl
   const auto call = [&](const auto& deliver) { return session.run(arrays, {}, {}, deliver); };
   return finished<std::vector<Tensor>>(session, call, [&](const std::vector<Tensor>& outputs) {
     nb::list results;
-    for (const Tensor& output : outputs) results.append(to_numpy(output));
+    for (const Tensor& output : outputs) results.append(to_numpy(Array::of(output)));
     return finish(results);
   });
 }
-
-struct Kept {
-  std::shared_ptr<const DeviceArray> array;
-};
 
 // `finish` gets Kept results if `keeps_results`, and otherwise NumPy arrays.
 nb::object run_resident(Session& session, const nb::list& inputs, bool keeps_results,
                         nb::handle finish) {
-  std::vector<HostArray> borrowed;
-  DeviceArrays arrays;
-  for (const nb::handle input : inputs) {
-    if (nb::isinstance<Kept>(input)) {
-      arrays.push_back(nb::cast<Kept>(input).array);
-    } else {
-      borrowed.push_back(nb::cast<HostArray>(input));
-      arrays.push_back(std::make_shared<DeviceArray>(borrow(borrowed.back()), false));
-    }
-  }
-  const auto call = [&](const auto& deliver) {
-    return session.run_resident(arrays, keeps_results, deliver);
-  };
+  Borrowed borrowed;
+  ResidentCall::Request request{.keeps_results = keeps_results};
+  for (const nb::handle input : inputs) request.inputs.push_back(borrowed.add(input));
+  const auto call = [&](const auto& deliver) { return session.run_resident(request, deliver); };
   return finished<DeviceArrays>(session, call, [&](const DeviceArrays& outputs) {
     nb::list results;
-    for (const auto& array : outputs) {
-      const Array& own = array->outline();
-      results.append(keeps_results
-                         ? nb::cast(Kept{array})
-                         : nb::cast(to_numpy({own.dtype, own.shape, own.data, own.owner})));
-    }
+    for (const auto& array : outputs)
+      results.append(keeps_results ? nb::cast(Kept{array}) : nb::cast(to_numpy(array->outline())));
     return finish(results);
   });
 }
 
-// Its source, the names of its methods and its states.
+// Gives `work` the arrays, while other threads run.
+void with_arrays(const nb::dict& values, const auto& work) {
+  Borrowed borrowed;
+  const NamedArrays arrays = borrowed.add_all(values);
+  const Engine unlocked;
+  work(arrays);
+}
+
+// Each with the name of its dtype.
+nb::dict named_states(const Session& session) {
+  const NamedArrays states = [&] {
+    const Engine unlocked;
+    return session.named_states();
+  }();
+  nb::dict all;
+  for (const auto& [name, array] : states)
+    all[readable(name)] = nb::make_tuple(to_numpy(array), std::string(name_of(array.dtype)));
+  return all;
+}
+
+// Its source, the names of its methods, its states, and the weights that were given to it.
 nb::tuple save(const Session& session, bool with_states) {
   const Session::Saved saved = [&] {
     const Engine unlocked;
@@ -205,7 +174,9 @@ nb::tuple save(const Session& session, bool with_states) {
   nb::list states;
   for (const Array& state : saved.states)
     states.append(nb::bytes(cpu::dense(state).data, state.nbytes()));
-  return nb::make_tuple(Source(saved.source), saved.methods, states);
+  nb::dict weights;
+  for (const auto& [name, weight] : saved.weights) weights[name.c_str()] = pickled(weight.read());
+  return nb::make_tuple(Source(saved.source), saved.methods, states, weights);
 }
 
 void restore(Session& session, const std::vector<nb::bytes>& saved, int format_version) {
@@ -276,26 +247,49 @@ void define_module(nb::module_& module) {
   module.def("plan_html", reports::plan_page);
 
   nb::class_<Kept>(module, "Kept")
+      .def("dtype",
+           [](const Kept& self) { return std::string(name_of(self.array->outline().dtype)); })
       .def("shape", [](const Kept& self) { return self.array->outline().shape; })
       .def("download", [](const Kept& self) {
         return to_numpy([&] {
           const Engine unlocked;
-          return self.array->copy_to_host();
+          return Array::of(self.array->copy_to_host());
         }());
       });
 
   nb::class_<Session>(module, "Session")
       .def("__init__",
-           [](Session* self, const Source& source, const OptionTexts& options) {
-             const Engine unlocked;
-             new (self) Session(source, options_from(options));
+           [](Session* self, const Source& source, const OptionTexts& options,
+              const nb::dict& weights) {
+             with_arrays(weights, [&](const NamedArrays& arrays) {
+               new (self) Session(source, options_from(options), as_weights(arrays, Holding::Copy));
+             });
            })
       .def("run", run)
       .def("run_resident", run_resident)
       .def("instance", &Session::instance, Unlocked())
       .def("method", &Session::method, Unlocked())
-      .def("methods",
-           [](const Session& self) { return methods_in(*self.executable().program->source); })
+      .def("methods", &Session::methods)
+      .def("to_device",
+           [](Session& self, nb::handle value) {
+             Borrowed borrowed;
+             const std::shared_ptr<const DeviceArray> array = borrowed.add(value);
+             const Engine unlocked;
+             return Kept{self.to_device(array->on_host())};
+           })
+      .def(
+          "weights", [](const Session& self) { return described(self.weights()); }, Unlocked())
+      .def("set_weights",
+           [](Session& self, const nb::dict& weights) {
+             with_arrays(weights, [&](const NamedArrays& arrays) {
+               self.set_weights(as_weights(arrays, Holding::Copy));
+             });
+           })
+      .def("state", named_states)
+      .def("set_state",
+           [](Session& self, const nb::dict& state) {
+             with_arrays(state, [&](const NamedArrays& arrays) { self.set_states(arrays); });
+           })
       .def("save", save)
       .def("restore", restore)
       .def("is_stranded", &Session::is_stranded)

@@ -5,7 +5,8 @@ pumice_embed(${CMAKE_CURRENT_BINARY_DIR}/embedded_plan_page.h ${CMAKE_CURRENT_SO
 # The library, the command and the tests share one set of objects.
 add_library(pumice_core STATIC)
 pumice_add_folders(pumice_core
-  ops frontends compiler kernels runtime reports ir backends/vulkan backends/cpu device base api)
+  ops frontends compiler kernels runtime reports ir backends/vulkan backends/cpu device base)
+target_sources(pumice_core PRIVATE api/model.cpp)
 target_include_directories(pumice_core PUBLIC . ../include)
 target_include_directories(pumice_core SYSTEM PUBLIC ${VULKAN_INCLUDE_DIR} ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(pumice_core PUBLIC
@@ -31,10 +32,16 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   pumice_add_simd_loops(Avx512 -mavx512f -mavx512dq -mfma -mf16c)
 endif()
 
+add_library(pumice_c_api OBJECT)
+pumice_add_folders(pumice_c_api api/c)
+target_link_libraries(pumice_c_api PUBLIC pumice_core)
+
 # What outside projects link: it exports only what the public headers declare.
-add_library(pumice SHARED api/model.cpp)
+add_library(pumice SHARED $<TARGET_OBJECTS:pumice_c_api>)
 add_library(pumice::pumice ALIAS pumice)
 target_link_libraries(pumice PRIVATE pumice_core)
+target_link_options(pumice PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
+set_property(TARGET pumice PROPERTY LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
 target_include_directories(pumice INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_features(pumice INTERFACE cxx_std_20)

@@ -10,7 +10,8 @@ class DeviceArray;
 
 #pragma GCC visibility push(default)
 
-/// A tensor that may lie in a GPU's memory, where it never changes. Copies share its elements.
+/// A tensor that may lie in a GPU's memory, where it changes only if it is the input of a model
+/// that writes to that. Copies share its elements.
 class DeviceTensor {
  public:
   /// One that lies on the host, so that both kinds can be given to a call.

@@ -18,5 +18,11 @@ class DeviceError : public Error {
   using Error::Error;
 };
 
+/// The caller's `should_stop` said so. Nothing has changed. It is no Error, since nothing failed.
+class Cancelled : public std::runtime_error {
+ public:
+  Cancelled() : std::runtime_error("it was cancelled") {}
+};
+
 }  // namespace pumice
 #pragma GCC visibility pop

@@ -60,6 +60,10 @@ struct Options {
 
   /// Globs on the paths of modules whose products keep float32 under `Precision::Fp16`.
   std::vector<std::string> fp32_paths;
+
+  /// Is asked often, on the thread that waits, while the model loads or runs. True throws
+  /// Cancelled.
+  std::function<bool()> should_stop;
 };
 
 }  // namespace pumice

@@ -1,6 +1,7 @@
 """Conversions between the caller's arrays and those of the engine."""
 
 import sys
+from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,15 +14,16 @@ _DLPACK_CPU = 1
 
 
 class DeviceArray:
-    """A result of `Model.on_device`, which stays on the GPU and never changes.
+    """An array on the GPU, from `Model.on_device` or `Model.to_device`.
 
-    Any model takes it as an input. `numpy.asarray` downloads it.
+    Any model takes it as an input, and only one that writes to that input changes it.
+    `numpy.asarray` downloads it.
     """
 
-    def __init__(self, kept: Kept, dtype: str) -> None:
+    def __init__(self, kept: Kept) -> None:
         self._kept = kept
         self.shape = tuple(kept.shape())
-        self.dtype = dtype
+        self.dtype = kept.dtype()
         self._history: Any = None  # a tensor that leads autograd to what it was computed from
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
@@ -86,6 +88,12 @@ def as_input(value: Any, name: str) -> Any:
     if not array.dtype.isnative or not array.flags.aligned:
         return array.astype(array.dtype.newbyteorder("="))
     return array
+
+
+def as_named_inputs(values: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
+        raise Error("tensors must be given by name, as in a state_dict")
+    return {name: as_input(value, name) for name, value in values.items()}
 
 
 def _memory_of(value: Any) -> NDArray[Any] | None:

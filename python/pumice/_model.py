@@ -2,7 +2,7 @@ import copy
 import json
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from pumice import _arrays, _core, _modes
@@ -89,11 +89,12 @@ class _Loaded:
         cls,
         source: _core.Source,
         options: dict[str, list[str]],
+        weights: dict[str, Any],
         is_moot: Callable[[str], Any] | None = None,
     ) -> "_Loaded":
         def make() -> _core.Session:
             try:
-                return _core.Session(source, options)
+                return _core.Session(source, options, weights)
             finally:
                 _warn_of_notes(unless=is_moot)
 
@@ -125,10 +126,10 @@ class _Loaded:
         def finish(outputs: list[Any]) -> Any:
             """The call is committed only once this has returned."""
             _warn_of_notes()
-            pairs = zip(outputs, self.outputs, strict=True)
             if keep:
-                results = nest([_arrays.DeviceArray(y, info.dtype) for y, info in pairs])
+                results = nest([_arrays.DeviceArray(y) for y in outputs])
             else:
+                pairs = zip(outputs, self.outputs, strict=True)
                 results = nest([_arrays.as_output(y, info.dtype, for_torch) for y, info in pairs])
             for position in self.mutated:
                 _arrays.note_written(given[position])
@@ -164,9 +165,10 @@ def _load_again(
     if isinstance(held, dict):
         source = _core.Source.of([(held["name"], held["file"]), *held["weights_files"].items()])
         methods, states, version = held["methods"], held["states"], held["format_version"]
+        weights = held["weights"]
     else:
-        (source, methods, states), version = held.session.save(with_state), _PICKLE_VERSION
-    loaded = _Loaded.of(source, _options_here(options))
+        (source, methods, states, weights), version = held.session.save(with_state), _PICKLE_VERSION
+    loaded = _Loaded.of(source, _options_here(options), weights)
     if with_state:
         for name in methods[1:]:
             loaded.method(name)
@@ -190,16 +192,23 @@ class Model:
     """A loaded model, called as the original was. `pumice.load` and `pumice.compile` make one.
 
     NumPy arrays give NumPy arrays, and PyTorch tensors give tensors. Results own their memory.
-    Calls may come from any thread, and take turns. A pickle holds the files, the options and the
-    state, and is loaded on first use.
+    Calls may come from any thread, and take turns. A pickle holds the files, the options, any
+    weights that were given and the state, and is loaded on first use.
     """
 
-    def __init__(self, path: ModelFile | _core.Source, **options: Option) -> None:
+    def __init__(
+        self,
+        path: ModelFile | _core.Source,
+        *,
+        with_weights: Mapping[str, Any] | None = None,
+        **options: Option,
+    ) -> None:
         self._options = _option_texts(options)
         source = _source_of(path)
         self._name = source.name().name
+        weights = _arrays.as_named_inputs({} if with_weights is None else with_weights)
         # Or else a pickle's contents. A worker that failed while unpickling would hang its pool.
-        self._held: _Loaded | dict[str, Any] = _Loaded.of(source, self._options)
+        self._held: _Loaded | dict[str, Any] = _Loaded.of(source, self._options, weights)
         self._files = OptionFiles.named_by(self._options)
 
     @property
@@ -242,6 +251,38 @@ class Model:
         """Runs the model, and leaves its results on the GPU as DeviceArrays for a later call."""
         return self._loaded.call(args, kwargs, True)
 
+    def to_device(self, array: Any) -> _arrays.DeviceArray:
+        """A copy on the model's device, which calls read and write there."""
+        kept = self._loaded.session.to_device(_arrays.as_input(array, "of to_device"))
+        moved = _arrays.DeviceArray(kept)
+        if sources := _modes.examine([array])[1]:
+            _modes.block_gradients([moved], sources)
+        return moved
+
+    @property
+    def weights(self) -> tuple[TensorInfo, ...]:
+        """The parameters, and the buffers that no call changes, by their names in the module."""
+        return _described(self._loaded.session.weights())
+
+    def set_weights(self, weights: Mapping[str, Any]) -> None:
+        """Copies arrays in place of any of those, with no new compile.
+
+        All instances and methods have them from their next calls on.
+        """
+        try:
+            self._loaded.session.set_weights(_arrays.as_named_inputs(weights))
+        finally:
+            _warn_of_notes()
+
+    def state(self) -> dict[str, Any]:
+        """Copies of this method's buffers that calls change, as NumPy arrays."""
+        named = self._loaded.session.state()
+        return {name: _arrays.as_output(*value, False) for name, value in named.items()}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        """Replaces any of those."""
+        self._loaded.session.set_state(_arrays.as_named_inputs(state))
+
     @property
     def methods(self) -> tuple[str, ...]:
         """The names of all the methods in its file."""
@@ -277,7 +318,7 @@ class Model:
     def __getstate__(self) -> dict[str, Any]:
         if isinstance(self._held, dict):
             return self._held
-        source, methods, states = self._held.session.save(True)
+        source, methods, states, weights = self._held.session.save(True)
         (_, model), *others = source.contents()
         return {
             "format_version": _PICKLE_VERSION,
@@ -288,6 +329,7 @@ class Model:
             "weights_files": {path.name: contents for path, contents in others},
             "methods": methods,
             "states": states,
+            "weights": weights,
         }
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
@@ -295,7 +337,12 @@ class Model:
             raise Error("this model was pickled by a later release of Pumice")
         self._name, self._options = os.path.basename(saved["name"]), saved["options"]
         # Format 1 holds one method, and no file but the model's.
-        lacking: dict[str, Any] = {"weights_files": {}, "option_files": {}, "methods": []}
+        lacking: dict[str, Any] = {
+            "weights_files": {},
+            "option_files": {},
+            "methods": [],
+            "weights": {},
+        }
         self._held = {**lacking, **saved, "name": self._name}
         self._files = OptionFiles(self._held["option_files"])
 
@@ -329,7 +376,9 @@ class _Method(Model):
         return _Method(copy.copy(self._owner), self._method)
 
 
-def load(path: ModelFile, **options: Option) -> Model:
+def load(
+    path: ModelFile, *, with_weights: Mapping[str, Any] | None = None, **options: Option
+) -> Model:
     """Opens a file written by `torch.export.save`, or an ExecuTorch .pte, and compiles it.
 
     The model is what its files held when it was loaded. They may be removed, or replaced by a
@@ -337,6 +386,7 @@ def load(path: ModelFile, **options: Option) -> Model:
 
     Args:
         path: the file, or its bytes.
+        with_weights: arrays by name, as in a `state_dict`. Copies stand in for the file's own.
         device: an index, part of a name, or "cpu". Default: the best hardware GPU, or else the CPU.
         compute_units: "all", "gpu_only" or "cpu_only".
         precision: "model" or "fp16".
@@ -355,7 +405,7 @@ def load(path: ModelFile, **options: Option) -> Model:
         Error: the file or an option is bad, or an op cannot run.
         DeviceError: the device failed or is missing.
     """
-    return Model(path, **options)
+    return Model(path, with_weights=with_weights, **options)
 
 
 def plan(path: ModelFile, **options: Option) -> Plan:

@@ -13,6 +13,12 @@ Blob::Blob(os::InputFile file) : size_(file.size()) {
   if (!stays_open) memory_ = std::exchange(file_, nullptr)->read(0, size_);
 }
 
+Blob Blob::distinct(Bytes memory) {
+  Blob blob(std::move(memory));
+  blob.identity_ = std::make_shared<char>();
+  return blob;
+}
+
 Blob Blob::part(uint64_t offset, uint64_t size) const {
   Blob part = *this;
   part.offset_ += offset;
@@ -39,9 +45,10 @@ void Blob::settle() const {
 }
 
 Blob::Place Blob::place() const {
-  return {file_ ? reinterpret_cast<uintptr_t>(file_.get())
-                : reinterpret_cast<uintptr_t>(memory_.data.data()),
-          offset_};
+  const void* whole = memory_.data.data();
+  if (file_) whole = file_.get();
+  if (identity_) whole = identity_.get();
+  return {reinterpret_cast<uintptr_t>(whole), offset_};
 }
 
 }  // namespace pumice

@@ -18,6 +18,8 @@ class Blob {
   /// Nobody may write to `memory` from now on.
   explicit Blob(Bytes memory) : memory_(std::move(memory)), size_(memory_.data.size()) {}
   explicit Blob(os::InputFile file);
+  /// A whole of its own, even where another blob has the same memory.
+  static Blob distinct(Bytes memory);
 
   uint64_t size() const { return size_; }
   /// Where it starts in the whole that it is a part of.
@@ -40,6 +42,7 @@ class Blob {
  private:
   std::shared_ptr<FrozenFile> file_;
   Bytes memory_;
+  std::shared_ptr<const char> identity_;  // only if it is distinct
   uint64_t offset_ = 0;
   uint64_t size_ = 0;
 };

@@ -64,12 +64,22 @@ std::string list_source_ops(const SourceProgram& program) {
   return text;
 }
 
+std::set<int> find_rounded_inputs(const Graph& graph) {
+  std::set<int> positions;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const auto* input = graph[id].as<prim::Input>();
+    if (input && graph[id].stored_as_half) positions.insert(input->position);
+  }
+  return positions;
+}
+
 // Throws KernelsRejected.
 void compile_as_adjusted(Executable& model, const Sizes& sizes, const Layout& placed) {
   choose_units(model);
   passes::Settings settings = model.storage;
   settings.float32_ops.insert(model.adjustments.float32_ops.begin(),
                               model.adjustments.float32_ops.end());
+  settings.float32_inputs = model.adjustments.float32_inputs;
   settings.sizes = sizes;
   Graph graph = model.lowered->graph;
   assign_units(graph, model.fallbacks);
@@ -85,6 +95,7 @@ void compile_as_adjusted(Executable& model, const Sizes& sizes, const Layout& pl
   model.schedule =
       make_schedule(model.graph, model.profile, model.adjustments.restrictions, placed);
   print("kernels", model.schedule);
+  model.rounded_inputs = find_rounded_inputs(model.graph);
   // These find the kernels that do not fit the device.
   plan_memory(model.schedule, model.profile, sizes);
   model.bucket = bucket_of(model, sizes);
@@ -113,6 +124,7 @@ void compile_bodies(Executable& model, const Sizes& sizes) {
         (!model.bodies.empty() && model.bodies.back().first == loop->body.get()))
       continue;
     Executable body = inputs_of(model);
+    body.adjustments.float32_inputs.clear();
     body.lowered = std::make_shared<ops::Lowered>(
         ops::Lowered{.graph = *loop->body, .unsupported = model.lowered->unsupported});
     model.bodies.emplace_back(loop->body.get(),
@@ -171,6 +183,12 @@ Executable demote(const Executable& other, const KernelsRejected& rejected, cons
 Executable promote(const Executable& other, std::set<int> float32_ops, const Layout& placed) {
   Executable model = inputs_of(other);
   model.adjustments.float32_ops.merge(float32_ops);
+  return finish(std::move(model), other.program->example_sizes(), placed);
+}
+
+Executable unround_inputs(const Executable& other, std::set<int> positions, const Layout& placed) {
+  Executable model = inputs_of(other);
+  model.adjustments.float32_inputs.merge(positions);
   return finish(std::move(model), other.program->example_sizes(), placed);
 }
 

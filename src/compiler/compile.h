@@ -20,5 +20,7 @@ Executable demote(const Executable& other, const KernelsRejected& rejected, cons
 
 /// `other`, with these source ops in float32.
 Executable promote(const Executable& other, std::set<int> float32_ops, const Layout& placed);
+/// `other`, with these inputs stored as they are given.
+Executable unround_inputs(const Executable& other, std::set<int> positions, const Layout& placed);
 
 }  // namespace pumice

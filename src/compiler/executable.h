@@ -22,6 +22,8 @@ struct Adjustments {
   Fallbacks on_cpu;
   /// Products whose operands overflowed half precision.
   std::set<int> float32_ops;
+  /// Inputs that calls have given on the device.
+  std::set<int> float32_inputs;
 };
 
 struct CompileOptions {
@@ -55,6 +57,8 @@ struct Executable : CompileOptions {
   /// The bucket of the sizes that it was compiled for, and each kernel's tile in that.
   Sizes bucket;
   std::vector<Tile> tiles;
+  /// The positions of the inputs that the host rounds to half precision as it sends them.
+  std::set<int> rounded_inputs;
   /// The body of each loop, which is a model of its own.
   std::vector<std::pair<const Graph*, std::shared_ptr<const Executable>>> bodies;
 

@@ -61,7 +61,7 @@ class SignatureReader {
   }
 
  private:
-  // Those that the model never uses are left alone, so they may be of any kind.
+  // Those that the model never uses may be of any kind.
   void read_payloads(const PayloadLookup& payload) {
     std::set<std::string> used(program_.output_targets.begin(), program_.output_targets.end());
     collect_references({program_.graph.outputs}, used);
@@ -70,9 +70,16 @@ class SignatureReader {
         collect_references(given.argument, used);
     }
     for (const auto& [qualified, name] : input_of_payload_) {
-      if (!used.contains(name)) continue;
-      program_.payloads[name] = payload(qualified);
-      program_.payload_names[name] = qualified;
+      if (used.contains(name)) {
+        program_.payloads[name] = payload(qualified);
+        program_.payload_names[name] = qualified;
+        continue;
+      }
+      try {
+        program_.unused_payloads[qualified] = payload(qualified);
+      } catch (const Error&) {
+        program_.unused_payloads[qualified] = std::nullopt;
+      }
     }
   }
 

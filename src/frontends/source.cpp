@@ -6,6 +6,12 @@ namespace pumice {
 
 Source::Source(const std::filesystem::path& model) { add(model); }
 
+Source Source::copy_of(std::span<const std::byte> contents) {
+  const Bytes own = Bytes::allocate(contents.size());
+  std::ranges::copy(contents, own.data.begin());
+  return Source({{"bytes", Blob(own)}});
+}
+
 std::vector<std::filesystem::path> Source::neighbours(std::string_view extension) const {
   std::vector<std::filesystem::path> paths;
   if (has_folder_) {

@@ -21,6 +21,9 @@ class Source {
   /// A model that lies in no folder, followed by its weights files. Their paths are only names.
   explicit Source(std::vector<File> files) : files_(std::move(files)), has_folder_(false) {}
 
+  /// From a copy of a model's file.
+  static Source copy_of(std::span<const std::byte> contents);
+
   /// The model comes first.
   const std::vector<File>& files() const { return files_; }
   const File& model() const { return files_.front(); }

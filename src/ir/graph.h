@@ -72,6 +72,16 @@ struct StateSlot {
   Unit unit = Unit::Cpu;  // where it stays between calls
 };
 
+class Graph;
+
+/// What a rewrite took for granted of a constant. Other weights may need another rewrite.
+struct Premise {
+  /// Its one output is that constant.
+  std::shared_ptr<const Graph> graph;
+  /// The constant's one value. With none, it is a vector of moderate scales.
+  std::optional<double> number;
+};
+
 /// A functional graph of primitives. Each node comes after its inputs.
 class Graph {
  public:
@@ -100,6 +110,7 @@ class Graph {
   std::vector<StateSlot> states;
   std::vector<Requirement> requirements;
   std::vector<Assertion> assertions;
+  std::vector<Premise> premises;
   /// For each node of the graph as first lowered, the node here with the same value, if any.
   std::vector<NodeId> descendants;
   /// Sizes that depend on data: symbol `first_measured_symbol + i` is the value of `measured[i]`,

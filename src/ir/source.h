@@ -101,6 +101,8 @@ struct SourceProgram {
   std::unordered_map<std::string, StoredArray> payloads;
   /// For the same inputs, the name in the module, as "layers.0.cache", where the file has it.
   std::map<std::string, std::string> payload_names;
+  /// The module's other tensors, by its names. One may be tied to a payload, or be unreadable.
+  std::map<std::string, std::optional<StoredArray>> unused_payloads;
   std::vector<UserInput> inputs;
   /// For each output of the graph, the input that it is written back to; empty for the user's own.
   std::vector<std::string> output_targets;

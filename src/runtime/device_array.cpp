@@ -11,10 +11,18 @@ namespace pumice {
 
 using vulkan::Memory;
 
-std::shared_ptr<const Memory> ResultPool::take(int64_t bytes) {
-  // Eight sizes for each doubling, so that results of changing shapes find memory that fits.
+namespace {
+
+// Eight sizes for each doubling, so that results of changing shapes find memory that fits.
+int64_t size_class_of(int64_t bytes) {
   const auto step = static_cast<int64_t>(std::bit_floor(std::max<uint64_t>(bytes / 8, 256)));
-  bytes = round_up(std::max<int64_t>(bytes, 1), step);
+  return round_up(std::max<int64_t>(bytes, 1), step);
+}
+
+}  // namespace
+
+vulkan::SharedMemory ResultPool::take(int64_t bytes) {
+  bytes = size_class_of(bytes);
   using Memories = decltype(spare_);
   // It keeps the list's own node, so that giving it back allocates nothing and cannot fail.
   const std::shared_ptr<Memories> lent(new Memories, [pool = shared_from_this()](Memories* list) {
@@ -33,21 +41,52 @@ std::shared_ptr<const Memory> ResultPool::take(int64_t bytes) {
   return {lent, lent->front().get()};
 }
 
-void ResultPool::download(const Memory& memory, const Array& out) {
-  const Watcher uninterrupted({});  // A handler that dropped a result would wait for the lock.
-  const auto bytes = static_cast<int64_t>(out.nbytes());
-  vulkan::vk();  // which fails in a fork
-  const std::scoped_lock lock(mutex_);
+const Memory& ResultPool::staging_for(int64_t bytes) {
   if (!staging_ || staging_->bytes() < bytes)
-    staging_.emplace(*device_, memory.bytes(), Memory::Place::Host);
+    staging_.emplace(*device_, size_class_of(bytes), Memory::Place::Host);
+  return *staging_;
+}
+
+void ResultPool::download(const vulkan::Span& span, std::byte* out) {
+  const Watcher uninterrupted({});  // A handler that dropped a result would wait for the lock.
+  vulkan::require_no_fork();
+  const std::scoped_lock lock(mutex_);
+  const Memory& staging = staging_for(span.bytes);
   commands_.reset();
   commands_.begin();
-  commands_.copy(memory, 0, *staging_, 0, bytes);
+  commands_.copy(*span.memory, span.offset, staging, 0, span.bytes);
   commands_.barrier(vulkan::kTransfer, vulkan::kHost);
   commands_.end();
   commands_.execute(0);
-  staging_->invalidate();
-  std::copy_n(staging_->data(), bytes, out.data);
+  staging.invalidate();
+  std::copy_n(staging.data(), span.bytes, out);
+}
+
+void ResultPool::write(const std::vector<Write>& writes) {
+  constexpr int64_t kAlignment = 64;
+  const Watcher uninterrupted({});
+  int64_t staged = 0;
+  for (const auto& [from, to] : writes) {
+    if (std::holds_alternative<Array>(from)) staged += round_up(to.bytes, kAlignment);
+  }
+  const std::scoped_lock lock(mutex_);
+  const Memory* staging = staged > 0 ? &staging_for(staged) : nullptr;
+  commands_.reset();
+  commands_.begin();
+  int64_t offset = 0;
+  for (const auto& [from, to] : writes) {
+    if (const auto* span = std::get_if<vulkan::Span>(&from)) {
+      commands_.copy(*span->memory, span->offset, *to.memory, to.offset, to.bytes);
+    } else if (staging) {
+      const auto& array = std::get<Array>(from);
+      cpu::convert_into(array, array.dtype, staging->data() + offset);
+      commands_.copy(*staging, offset, *to.memory, to.offset, to.bytes);
+      offset += round_up(to.bytes, kAlignment);
+    }
+  }
+  commands_.end();
+  if (staging) staging->flush();
+  commands_.execute(0);
 }
 
 DeviceArray::DeviceArray(DType dtype, const Extents& shape, std::shared_ptr<ResultPool> pool)
@@ -55,22 +94,36 @@ DeviceArray::DeviceArray(DType dtype, const Extents& shape, std::shared_ptr<Resu
       pool_(std::move(pool)),
       memory_(pool_->take(static_cast<int64_t>(array_.nbytes()))) {}
 
-const Memory* DeviceArray::memory_on(const vulkan::Device* device) const {
-  return pool_ && pool_->device() == device ? memory_.get() : nullptr;
-}
+DeviceArray::DeviceArray(DType dtype, const Extents& shape, std::shared_ptr<ResultPool> pool,
+                         VkBuffer buffer, int64_t offset, std::shared_ptr<void> owner)
+    : array_{dtype, shape, row_major_strides(shape), nullptr, std::move(owner)},
+      pool_(std::move(pool)),
+      memory_(std::make_shared<Memory>(*pool_->device(), buffer,
+                                       offset + static_cast<int64_t>(array_.nbytes()))),
+      offset_(offset),
+      is_callers_(true) {}
 
-const Array& DeviceArray::on_host() const {
+Array DeviceArray::on_host() const {
   if (!memory_) return array_;
-  vulkan::vk();  // which fails in a fork
+  if (is_callers_) return Array::of(copy_to_host());
+  vulkan::require_no_fork();
   const std::scoped_lock lock(mutex_);
   if (!downloaded_) downloaded_ = Array::of(copy_to_host());
   return *downloaded_;
 }
 
+void DeviceArray::forget_download() const noexcept {
+  const std::scoped_lock lock(mutex_);
+  downloaded_.reset();
+}
+
+void DeviceArray::read_into(std::byte* out) const {
+  memory_ ? pool_->download(span(), out) : cpu::convert_into(array_, array_.dtype, out);
+}
+
 Tensor DeviceArray::copy_to_host() const {
-  if (!memory_) return cpu::copy_of(array_);
   Tensor copy(array_.dtype, array_.shape);
-  pool_->download(*memory_, Array::of(copy));
+  read_into(copy.data<std::byte>());
   return copy;
 }
 

@@ -3,8 +3,9 @@
 #include <list>
 #include <mutex>
 #include <optional>
+#include <variant>
 
-#include "backends/vulkan/device.h"
+#include "backends/vulkan/transfers.h"
 #include "ir/array.h"
 
 namespace pumice {
@@ -16,11 +17,21 @@ class ResultPool : public std::enable_shared_from_this<ResultPool> {
       : device_(std::move(device)), most_spare_(most_spare), commands_(*device_) {}
 
   /// It comes back when the last pointer to it is dropped.
-  std::shared_ptr<const vulkan::Memory> take(int64_t bytes);
-  void download(const vulkan::Memory& memory, const Array& out);
-  const vulkan::Device* device() const { return device_.get(); }
+  vulkan::SharedMemory take(int64_t bytes);
+  void download(const vulkan::Span& span, std::byte* out);
+
+  struct Write {
+    std::variant<vulkan::Span, Array> from;
+    vulkan::Span to;
+  };
+  /// In one submission, so that all are made or, unless the device is lost, none.
+  void write(const std::vector<Write>& writes);
+
+  const std::shared_ptr<vulkan::Device>& device() const { return device_; }
 
  private:
+  const vulkan::Memory& staging_for(int64_t bytes);
+
   std::shared_ptr<vulkan::Device> device_;
   size_t most_spare_;
   std::mutex mutex_;
@@ -29,28 +40,39 @@ class ResultPool : public std::enable_shared_from_this<ResultPool> {
   vulkan::Commands commands_;
 };
 
-/// An input or result of a call that keeps them on the GPU. It lies there or on the host.
+/// An input or result of a call that may keep them on the GPU. It lies there, row-major, or on the
+/// host. Its elements change only if a call writes to it, or if they are the caller's.
 class DeviceArray {
  public:
-  DeviceArray(Array on_host, bool is_result) : array_(std::move(on_host)), is_result_(is_result) {}
-  /// Row-major and uninitialised.
+  explicit DeviceArray(Array on_host) : array_(std::move(on_host)) {}
+  /// Uninitialised.
   DeviceArray(DType dtype, const Extents& shape, std::shared_ptr<ResultPool> pool);
+  /// In a buffer of the caller's, on the pool's device. It keeps `owner` alive.
+  DeviceArray(DType dtype, const Extents& shape, std::shared_ptr<ResultPool> pool, VkBuffer buffer,
+              int64_t offset, std::shared_ptr<void> owner);
 
   /// Its dtype and shape. It has elements only if it lies on the host.
   const Array& outline() const { return array_; }
-  /// Whether a call made it. Then nothing may write to it, wherever it lies.
-  bool is_result() const { return is_result_; }
-  /// Null unless it lies on `device`.
-  const vulkan::Memory* memory_on(const vulkan::Device* device) const;
-  /// Its elements on the host. They are downloaded once, and kept.
-  const Array& on_host() const;
+  /// Null for the host.
+  const vulkan::Device* device() const { return pool_ ? pool_->device().get() : nullptr; }
+  /// Where it lies on that device.
+  vulkan::Span span() const {
+    return {memory_.get(), offset_, static_cast<int64_t>(array_.nbytes())};
+  }
+  /// Its elements on the host. Those of a result are downloaded once, and kept.
+  Array on_host() const;
   Tensor copy_to_host() const;
+  /// Row-major.
+  void read_into(std::byte* out) const;
+  /// After a write on the device.
+  void forget_download() const noexcept;
 
  private:
   Array array_;
-  bool is_result_ = true;
   std::shared_ptr<ResultPool> pool_;
-  std::shared_ptr<const vulkan::Memory> memory_;
+  vulkan::SharedMemory memory_;
+  int64_t offset_ = 0;
+  bool is_callers_ = false;
   mutable std::mutex mutex_;
   mutable std::optional<Array> downloaded_;
 };

@@ -18,7 +18,7 @@ std::string lower_case(std::string text) {
 }
 
 const std::vector<Adapter>& usable_adapters() {
-  vulkan::vk();  // which fails in a fork, where the list is still there
+  vulkan::require_no_fork();  // where the list is still there
   return vulkan::adapters();
 }
 

@@ -76,13 +76,63 @@ Form::Form(std::shared_ptr<const Executable> executable, const Placed& placed,
   for (const StateSlot& state : graph.states) {
     if (state.unit == Unit::Cpu) host_results_.push_back(state.next);
   }
+  read_constants();
+  for (const auto& [source, body] : executable_->bodies)
+    bodies_[source] = std::make_shared<Form>(body, Placed(), loader);
+}
+
+Form::Form(const Form& other, std::shared_ptr<const Executable> executable, Allocations weights,
+           const std::vector<bool>& changed)
+    : executable_(std::move(executable)),
+      loader_(other.loader_),
+      weights_(std::move(weights)),
+      states_(other.states_),
+      bodies_(other.bodies_),
+      host_results_(other.host_results_),
+      constants_(other.constants_),
+      device_(other.device_),
+      tiles_(other.tiles_),
+      pipelines_(other.pipelines_) {
+  std::erase_if(constants_, [&](const auto& entry) { return changed[entry.first]; });
+  read_constants();
+}
+
+void Form::read_constants() {
+  const Graph& graph = executable_->graph;
   try {
     cpu::evaluate(graph, constants_read_by_cpu(graph, host_results_), {}, constants_);
   } catch (const cpu::NodeError& error) {
     fail("{}: {}", describe_ops(*executable_->program, graph[error.node].origin.ops), error.what());
   }
-  for (const auto& [source, body] : executable_->bodies)
-    bodies_[source] = std::make_shared<Form>(body, Placed(), loader);
+}
+
+std::vector<std::shared_ptr<Form>> replace_weights(const std::vector<std::shared_ptr<Form>>& forms,
+                                                   const Replacements& replacements) {
+  std::vector<std::vector<bool>> changed;
+  std::map<std::shared_ptr<Allocation>, std::set<int64_t>> stale;
+  for (const std::shared_ptr<Form>& form : forms) {
+    changed.push_back(find_changed_constants(form->executable().graph, replacements));
+    for (const Buffer& buffer : form->executable().schedule.buffers) {
+      if (buffer.arena == Arena::Weights && changed.back()[buffer.node])
+        stale[form->weights()[buffer.allocation]].insert(buffer.offset);
+    }
+  }
+  std::map<std::shared_ptr<Allocation>, std::shared_ptr<Allocation>> successors;
+  for (const auto& [old, offsets] : stale) successors[old] = successor_of(old, offsets);
+
+  std::vector<std::shared_ptr<Form>> all;
+  for (const std::shared_ptr<Form>& form : forms) {
+    std::optional<Executable> next = replace_weights(form->executable(), replacements);
+    Allocations weights = form->weights();
+    for (std::shared_ptr<Allocation>& allocation : weights) {
+      if (successors.contains(allocation)) allocation = successors.at(allocation);
+    }
+    all.push_back(next ? std::make_shared<Form>(*form,
+                                                std::make_shared<Executable>(std::move(*next)),
+                                                std::move(weights), changed[all.size()])
+                       : nullptr);
+  }
+  return all;
 }
 
 Form::Specialization Form::specialize(const std::shared_ptr<vulkan::Device>& device,

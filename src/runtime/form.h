@@ -2,6 +2,7 @@
 
 #include "backends/cpu/evaluate.h"
 #include "base/turns.h"
+#include "compiler/replace_weights.h"
 #include "runtime/pipeline_cache.h"
 #include "runtime/weights.h"
 
@@ -43,6 +44,11 @@ class Form {
   Form(std::shared_ptr<const Executable> executable, const Placed& placed,
        const std::shared_ptr<Loader>& loader);
 
+  /// `other` with other weights, of which `changed` marks the nodes. It has the same pipelines.
+  /// Needs the loader's lock.
+  Form(const Form& other, std::shared_ptr<const Executable> executable, Allocations weights,
+       const std::vector<bool>& changed);
+
   struct Specialization {
     CommandList commands;
     vulkan::Pipelines pipelines;
@@ -64,6 +70,8 @@ class Form {
   const std::vector<NodeId>& host_results() const { return host_results_; }
 
  private:
+  void read_constants();
+
   /// The kernels that run, each with whether it needs a wide shader.
   using Running = std::vector<std::pair<int, bool>>;
 
@@ -80,5 +88,10 @@ class Form {
   std::map<Sizes, std::vector<Tile>> tiles_;  // by bucket
   std::map<std::pair<Sizes, Running>, vulkan::Pipelines> pipelines_;
 };
+
+/// Each of `forms` with other weights, or null where it has to be compiled again. They share what
+/// they did. Needs their loader's lock.
+std::vector<std::shared_ptr<Form>> replace_weights(const std::vector<std::shared_ptr<Form>>& forms,
+                                                   const Replacements& replacements);
 
 }  // namespace pumice

@@ -74,10 +74,14 @@ void Instance::reset() {
   states_.reset(device_);
 }
 
-void Instance::set_state(const StoredArray& initial, Array value) {
-  States::Slot& slot = states_.slot_for(initial);
-  slot.place = {};
-  slot.value = std::move(value);
+void Instance::set_states(std::vector<std::pair<StoredArray, Array>> values) {
+  states_.require_intact();
+  for (const auto& [initial, value] : values) states_.slot_for(initial);  // which may allocate
+  for (auto& [initial, value] : values) {
+    States::Slot& slot = states_.slot_for(initial);
+    slot.place = {};
+    slot.value = std::move(value);
+  }
 }
 
 }  // namespace pumice

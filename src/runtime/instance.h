@@ -51,7 +51,8 @@ class Instance {
   std::vector<Array> read_states(const std::vector<StoredArray>& initial);
   /// Every state has its initial value again. Also opens the device again, if it was lost.
   void reset();
-  void set_state(const StoredArray& initial, Array value);
+  /// Each is known by its initial value. All or nothing.
+  void set_states(std::vector<std::pair<StoredArray, Array>> values);
 
   Observer observer;
 

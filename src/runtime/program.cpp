@@ -1,6 +1,7 @@
 #include "runtime/program.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "compiler/compile.h"
 #include "frontends/program_file.h"
@@ -16,6 +17,9 @@ std::vector<std::shared_ptr<Form>> usual_forms(const std::vector<Method>& method
   for (const Method& method : methods) forms.push_back(method.usual);
   return forms;
 }
+
+// With the weights that it has now.
+const SourceProgram& source_of(const Method& method) { return *method.usual->executable().program; }
 
 // Those of `written` that it has.
 std::vector<StoredArray> held_by(const SourceProgram& program, std::vector<StoredArray> written) {
@@ -41,6 +45,7 @@ Program::Program(std::string name, Options options, const vulkan::Adapter* adapt
     : name_(std::move(name)),
       options_(std::move(options)),
       adapter_(adapter),
+      borrowed_(adapter && adapter->borrowed ? adapter->borrowed->shared_from_this() : nullptr),
       profile_(std::move(profile)),
       tuned_(profile_ ? read_tuning(options_, *profile_) : TunedTiles()) {}
 
@@ -51,39 +56,120 @@ std::shared_ptr<Form> Program::load(Executable executable, const Placed& placed)
                                 loader_);
 }
 
-MethodId Program::add(SourceProgram program) {
-  const LoadingTurn turn(turns_, name_);
-  return add_in_turn(std::move(program));
+// With `earlier`, the method has been compiled before, and has given its notes.
+std::shared_ptr<Form> Program::compile_beside(const std::vector<Method>& methods,
+                                              SourceProgram program, const Adjustments* earlier,
+                                              const std::vector<StoredArray>& written) const {
+  const Placed placed(usual_forms(methods));
+  CompileOptions options{name_, options_, tuned_, earlier ? *earlier : Adjustments(),
+                         held_by(program, written)};
+  Executable executable = compile(std::move(program), profile_, std::move(options), placed.layout);
+  if (earlier) executable.notes.clear();
+  return load(std::move(executable), placed);
 }
 
-MethodId Program::add_in_turn(SourceProgram program) {
+MethodId Program::add(SourceProgram program, NamedWeights weights) {
+  const LoadingTurn turn(turns_, name_);
+  require_known(weights, {&program});
+  return add_in_turn(std::move(program), std::move(weights));
+}
+
+MethodId Program::add_in_turn(SourceProgram program, NamedWeights weights) {
+  weights.insert(given_weights_.begin(), given_weights_.end());
+  Replacements replacements;
+  naming_file(name_, [&] { find_replacements(program, weights, replacements); });
+  program = replace_weights(std::move(program), replacements);
+
   std::vector<Rivals> rivals = rivals_;
   for (const Method& method : methods_)
-    rivals = joined(rivals, share_payloads(program, *method.given->program));
+    rivals = joined(rivals, share_payloads(program, source_of(method)));
   std::vector<Method> methods = methods_;
-  const auto compile_beside = [&](SourceProgram source, Adjustments adjustments,
-                                  const std::vector<StoredArray>& written, bool has_news) {
-    const Placed placed(usual_forms(methods));
-    CompileOptions options{name_, options_, tuned_, std::move(adjustments),
-                           held_by(source, written)};
-    Executable executable = compile(std::move(source), profile_, std::move(options), placed.layout);
-    if (!has_news) executable.notes.clear();
-    const std::shared_ptr<Form> form = load(std::move(executable), placed);
+  const auto method_of = [](const std::shared_ptr<Form>& form) {
     return Method{form->shared_executable(), form};
   };
-  methods.push_back(compile_beside(std::move(program), {}, written_, true));
+  methods.push_back(method_of(compile_beside(methods, std::move(program), nullptr, written_)));
   std::vector<StoredArray> written = joined(written_, methods.back().given->lowered->written);
   naming_file(name_, [&] { require_unwritten(rivals, written); });
   for (Method& method : methods) {
-    if (!takes_any_for_constant(*method.given, written)) continue;
-    method = compile_beside(*method.given->program, method.usual->executable().adjustments, written,
-                            false);
+    const Executable& usual = method.usual->executable();
+    if (takes_any_for_constant(usual, written))
+      method = method_of(compile_beside(methods, *usual.program, &usual.adjustments, written));
   }
   methods_ = std::move(methods);
   written_ = std::move(written);
   rivals_ = std::move(rivals);
+  given_weights_ = std::move(weights);
   ++version_;
   return methods_.size() - 1;
+}
+
+// A name may be that of a weight which only a method that is not loaded has.
+void Program::require_known(const NamedWeights& weights,
+                            const std::vector<const SourceProgram*>& programs) const {
+  NamedWeights unknown = weights;
+  const auto strike_out = [&](const SourceProgram& program) {
+    std::erase_if(unknown, [&](const auto& entry) { return has_tensor(program, entry.first); });
+  };
+  for (const SourceProgram* program : programs) strike_out(*program);
+  if (const std::shared_ptr<const Source>& source = programs.back()->source;
+      source && !unknown.empty()) {
+    for (const std::string& method : methods_in(*source)) {
+      const SourceProgram program = read_program(*source, method);
+      NamedWeights tried = unknown;
+      Replacements unused;
+      naming_file(name_, [&] { find_replacements(program, tried, unused); });
+      strike_out(program);
+    }
+  }
+  if (unknown.empty()) return;
+  std::vector<std::string> examples;
+  for (const auto& [input, name] : programs.front()->payload_names | std::views::take(3))
+    examples.push_back(name);
+  if (examples.empty()) fail("{} names none of its weights, so none can be replaced", name_);
+  fail("{} has no weight {}. Its names are those of the module, such as {}", name_,
+       unknown.begin()->first, fmt::join(examples, ", "));
+}
+
+void Program::set_weights(NamedWeights weights) {
+  const LoadingTurn turn(turns_, name_);
+  std::vector<const SourceProgram*> programs;
+  for (const Method& method : methods_) programs.push_back(&source_of(method));
+  require_known(weights, programs);
+  Replacements replacements;
+  naming_file(name_, [&] {
+    // Twice, since only a later method may show that two names are tied.
+    for (const SourceProgram* program : joined(programs, programs))
+      find_replacements(*program, weights, replacements);
+    for (const SourceProgram* program : programs) {
+      for (const auto& [input, name] : program->payload_names) {
+        const StoredArray& old = program->payloads.at(input);
+        if (replacements.find(old) && std::ranges::count(written_, old) != 0)
+          fail("{} is no weight, since calls write to it. Set it as state", name);
+      }
+    }
+  });
+
+  std::vector<Method> methods;
+  {
+    const LoadingTurn loading(loader_->turns, name_);
+    for (std::shared_ptr<Form>& form : replace_weights(usual_forms(methods_), replacements))
+      methods.push_back({methods_[methods.size()].given, std::move(form)});
+  }
+  for (MethodId id = 0; id < methods.size(); ++id) {
+    if (methods[id].usual) continue;
+    const Executable& old = methods_[id].usual->executable();
+    methods[id].usual = compile_beside(methods, replace_weights(*old.program, replacements),
+                                       &old.adjustments, written_);
+  }
+  weights.insert(given_weights_.begin(), given_weights_.end());
+  methods_ = std::move(methods);
+  given_weights_ = std::move(weights);
+  ++version_;
+}
+
+NamedWeights Program::given_weights() const {
+  const LoadingTurn turn(turns_, name_);
+  return given_weights_;
 }
 
 MethodId Program::find_or_read(const std::string& name) {
@@ -95,7 +181,7 @@ MethodId Program::find_or_read(const std::string& name) {
   if (const std::vector<std::string> names = methods_in(source);
       std::ranges::count(names, name) == 0)
     fail("{} has no method \"{}\". It has {}", name_, name, fmt::join(names, ", "));
-  return add_in_turn(read_program(source, name));
+  return add_in_turn(read_program(source, name), {});
 }
 
 std::vector<Method> Program::methods() const {
@@ -148,6 +234,15 @@ bool Program::promote(MethodId id, const Form& usual, std::set<int> float32_ops)
   return true;
 }
 
+void Program::unround_inputs(MethodId id, const Form& usual, std::set<int> positions) {
+  const LoadingTurn turn(turns_, name_);
+  if (&usual != methods_[id].usual.get()) return;
+  const Placed placed(usual_forms(methods_));
+  replace_usual(
+      id, load(pumice::unround_inputs(usual.executable(), std::move(positions), placed.layout),
+               placed));
+}
+
 void Program::prepare_for_empty_sizes(MethodId id) {
   const LoadingTurn turn(turns_, name_);
   Method& method = methods_[id];
@@ -157,7 +252,7 @@ void Program::prepare_for_empty_sizes(MethodId id) {
                          .written_elsewhere = method.given->written_elsewhere};
   options.options.compute_units = ComputeUnits::CpuOnly;
   Executable executable =
-      compile(allowing_empty_sizes(*method.given->program), std::nullopt, std::move(options));
+      compile(allowing_empty_sizes(source_of(method)), std::nullopt, std::move(options));
   executable.notes.clear();  // The load gave them.
   method.for_empty_sizes = load(std::move(executable), {});
   ++version_;

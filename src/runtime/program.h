@@ -2,6 +2,7 @@
 
 #include "frontends/source.h"
 #include "runtime/form.h"
+#include "runtime/named_tensors.h"
 #include "runtime/shared_payloads.h"
 
 namespace pumice {
@@ -11,7 +12,7 @@ using MethodId = size_t;
 
 /// The ways in which one method has been compiled.
 struct Method {
-  /// As it was first compiled, for what no adjustment changes: its source, inputs and options.
+  /// As it was first compiled, for what no adjustment changes: its ops, inputs and options.
   std::shared_ptr<const Executable> given;
   /// What runs at the example's sizes, and at any others that it fits.
   std::shared_ptr<Form> usual;
@@ -31,10 +32,16 @@ class Program {
           std::optional<DeviceProfile> profile);
 
   /// It shares the parameters and buffers that earlier methods have under the same names. If it
-  /// writes to one that they only read, they are compiled again. All or nothing.
-  MethodId add(SourceProgram program);
+  /// writes to one that they only read, they are compiled again. `weights`, which only the first
+  /// method may bring, stand in for those of its file. All or nothing.
+  MethodId add(SourceProgram program, NamedWeights weights = {});
   /// Adds it from the files of the earlier ones, unless it is there.
   MethodId find_or_read(const std::string& name);
+
+  /// For all methods, those added later too. All or nothing.
+  void set_weights(NamedWeights weights);
+  /// All that have been given so far.
+  NamedWeights given_weights() const;
 
   /// It grows whenever `methods` changes.
   uint64_t version() const { return version_; }
@@ -45,6 +52,8 @@ class Program {
   void demote(MethodId id, const Form& form, const KernelsRejected& rejected, const Sizes& sizes);
   /// `usual` gets these source ops in float32. Says whether it was this call that did it.
   bool promote(MethodId id, const Form& usual, std::set<int> float32_ops);
+  /// `usual` stores these inputs as they are given.
+  void unround_inputs(MethodId id, const Form& usual, std::set<int> positions);
   void prepare_for_empty_sizes(MethodId id);
 
   const std::string& name() const { return name_; }
@@ -53,7 +62,12 @@ class Program {
   bool is_abandoned() const { return turns_.is_abandoned(); }
 
  private:
-  MethodId add_in_turn(SourceProgram program);
+  MethodId add_in_turn(SourceProgram program, NamedWeights weights);
+  std::shared_ptr<Form> compile_beside(const std::vector<Method>& methods, SourceProgram program,
+                                       const Adjustments* earlier,
+                                       const std::vector<StoredArray>& written) const;
+  void require_known(const NamedWeights& weights,
+                     const std::vector<const SourceProgram*>& programs) const;
   std::shared_ptr<Form> load(Executable executable, const Placed& placed) const;
   Placed placed_beside(MethodId id) const;
   void replace_usual(MethodId id, std::shared_ptr<Form> form);
@@ -61,6 +75,7 @@ class Program {
   const std::string name_;
   const Options options_;
   const vulkan::Adapter* const adapter_;
+  const std::shared_ptr<vulkan::Device> borrowed_;  // which owns the adapter
   const std::optional<DeviceProfile> profile_;
   const TunedTiles tuned_;
   const std::shared_ptr<Loader> loader_ = std::make_shared<Loader>();
@@ -70,6 +85,7 @@ class Program {
   std::vector<Method> methods_;
   std::vector<StoredArray> written_;  // by any method
   std::vector<Rivals> rivals_;
+  NamedWeights given_weights_;
 };
 
 }  // namespace pumice

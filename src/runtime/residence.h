@@ -1,17 +1,19 @@
 // Inputs and results that stay on the GPU. They are copied into and out of the arena within the
-// call's own submission, so that one recording serves whichever memory they lie in.
+// call's own submission, so that one recording serves whichever memory they lie in. What the call
+// writes to the caller's tensors is copied once more, when it is known to be good.
 #pragma once
 
 #include "backends/vulkan/recording.h"
 #include "compiler/executable.h"
 #include "runtime/device_array.h"
+#include "runtime/written_inputs.h"
 
 namespace pumice {
 
-/// Which of a call's inputs lie on its device, and whether its results are to stay there.
+/// The positions of a call's inputs that lie on its device, and of the graph's outputs that are to.
 struct Residence {
   std::set<int> inputs;
-  bool keeps_results = false;
+  std::set<int> outputs;
 
   bool operator==(const Residence&) const = default;
 };
@@ -22,28 +24,53 @@ std::set<BufferId> find_resident_buffers(const Executable& executable, const Res
 /// One call's inputs and results.
 class ResidentCall {
  public:
+  struct Request {
+    DeviceArrays inputs;
+    /// Whether the results that have no target stay on the device.
+    bool keeps_results = false;
+    /// None, or one for each result: where it goes, or null.
+    DeviceArrays targets;
+  };
   /// `pool` is null for a model with no device.
-  ResidentCall(const Executable& executable, std::shared_ptr<ResultPool> pool, DeviceArrays inputs,
-               bool keeps_results);
+  ResidentCall(const Executable& executable, std::shared_ptr<ResultPool> pool, Request request);
 
   const Residence& residence() const { return residence_; }
   /// Those that lie on the device have no elements, unless `attach` gives them some.
   const std::vector<Array>& inputs() const { return arrays_; }
 
-  /// Gives each resident buffer of `recording`, if any, its memory, and downloads other inputs.
+  /// Begins an attempt. Gives each resident buffer of `recording`, if any, its memory, and
+  /// downloads the other inputs.
   void attach(const Executable& executable, const vulkan::Recording* recording, const Sizes& sizes);
   const vulkan::Attachments& attachments() const { return attachments_; }
-  /// Null unless the result that is this node stayed on the device.
-  std::shared_ptr<const DeviceArray> result(NodeId id) const;
+
+  // Once the stages have run. `value` has no elements if the node `id` stayed on the device.
+
+  void add_result(NodeId id, const Array& value);
+  /// For an input that lies on the device.
+  void add_write(int input, NodeId id, const Array& value);
+  const DeviceArrays& results() const { return results_; }
+
+  /// The first step of a commit, and the only one that can fail.
+  void write_on_device();
+  void write_on_host() noexcept;
 
  private:
+  void check_targets(const Executable& executable) const;
+  void write_later(const std::shared_ptr<const DeviceArray>& target, NodeId id, const Array& value);
+
   std::shared_ptr<ResultPool> pool_;
   const vulkan::Device* device_;
-  DeviceArrays given_;
+  Request request_;
+  const std::vector<std::string>& result_names_;
   Residence residence_;
   std::vector<Array> arrays_;
+
   vulkan::Attachments attachments_;
-  std::map<NodeId, std::shared_ptr<const DeviceArray>> results_;
+  std::map<NodeId, std::shared_ptr<const DeviceArray>> kept_;
+  DeviceArrays results_;
+  DeviceArrays written_;
+  std::vector<ResultPool::Write> device_writes_;
+  std::vector<WriteBack> host_writes_;
 };
 
 }  // namespace pumice

@@ -81,7 +81,8 @@ void Runner::evaluate(std::span<const NodeId> targets, const Sizes& sizes, cpu::
   }
 }
 
-cpu::Values Runner::starting_values(std::span<const Array> inputs) const {
+cpu::Values Runner::starting_values(const Call& call) const {
+  const std::span<const Array> inputs = call.inputs;
   cpu::Values values = form_->constants();
   for (size_t i = 0; i < inputs.size(); ++i) {
     const DType dtype = graph_[input_nodes_[i]].type.dtype;
@@ -90,7 +91,8 @@ cpu::Values Runner::starting_values(std::span<const Array> inputs) const {
   // What the call changes in these is told by comparing, while others may write to the original.
   for (const int position : executable_.lowered->mutated_inputs) {
     Array& value = values.at(input_nodes_[position]);
-    if (value.data == inputs[position].data) value = Array::of(cpu::copy_of(value));
+    if (!call.has_on_device(position) && value.data == inputs[position].data)
+      value = Array::of(cpu::copy_of(value));
   }
   for (size_t i = 0; i < places_.size(); ++i) {
     if (graph_.states[i].unit == Unit::Cpu)
@@ -127,7 +129,7 @@ void Runner::run_stages(const Call& call, vulkan::Recording* recording, cpu::Val
 }
 
 std::vector<Tensor> Runner::run_and_commit(const Call& call, vulkan::Recording* recording) {
-  cpu::Values values = starting_values(call.inputs);
+  cpu::Values values = starting_values(call);
   run_stages(call, recording, values);
   if (call.inspect) call.inspect({executable_, call.sizes, gpu_.get(), recording});
 
@@ -136,14 +138,19 @@ std::vector<Tensor> Runner::run_and_commit(const Call& call, vulkan::Recording* 
   const size_t results = graph_.outputs.size() - written.size();
   std::vector<Tensor> outputs;
   for (const NodeId id : std::span(graph_.outputs).first(results)) {
-    const Array& value = values.at(id);
-    const bool is_kept = call.resident && call.resident->result(id);
-    outputs.push_back(is_kept ? Tensor(value.dtype, value.shape, nullptr) : cpu::copy_of(value));
+    call.resident ? call.resident->add_result(id, values.at(id))
+                  : outputs.push_back(cpu::copy_of(values.at(id)));
   }
   std::vector<WriteBack> writes;
-  for (const int position : written) {
-    writes.emplace_back(call.inputs[position], values.at(input_nodes_[position]),
-                        values.at(graph_.outputs[results + writes.size()]));
+  for (size_t i = 0; i < written.size(); ++i) {
+    const int position = written[i];
+    const NodeId next = graph_.outputs[results + i];
+    if (call.has_on_device(position)) {
+      call.resident->add_write(position, next, values.at(next));
+    } else {
+      writes.emplace_back(call.inputs[position], values.at(input_nodes_[position]),
+                          values.at(next));
+    }
   }
   std::vector<std::pair<size_t, Array>> next_states;
   for (size_t i = 0; i < places_.size(); ++i) {
@@ -152,10 +159,12 @@ std::vector<Tensor> Runner::run_and_commit(const Call& call, vulkan::Recording* 
   }
   if (call.deliver) call.deliver(outputs);
   if (states_.is_lost) fail<DeviceError>("the device failed while the state was being read");
+  if (call.resident) call.resident->write_on_device();
 
   // The commit: nothing from here on can fail. The state on the GPU has moved on already.
   for (auto& [position, next] : next_states) places_[position].first->value = std::move(next);
   for (WriteBack& write : writes) write.apply();
+  if (call.resident) call.resident->write_on_host();
   return outputs;
 }
 

@@ -31,8 +31,13 @@ class Runner {
     const Instrumentation& instrumentation;
     const Observer& observer;
     Inspector inspect;
+    /// If there is one, it gets the results.
     ResidentCall* resident = nullptr;
     Delivery<std::vector<Tensor>> deliver;
+
+    bool has_on_device(int input) const {
+      return resident && resident->residence().inputs.contains(input);
+    }
   };
   /// Runs the stages, checks and delivers their results, and only then commits. Whatever it throws,
   /// the state and the inputs are as before, unless the state is lost. After KernelsRejected or
@@ -54,7 +59,7 @@ class Runner {
   const GpuRunner* gpu() const { return gpu_.get(); }
 
  private:
-  cpu::Values starting_values(std::span<const Array> inputs) const;
+  cpu::Values starting_values(const Call& call) const;
   void evaluate(std::span<const NodeId> targets, const Sizes& sizes, cpu::Values& values,
                 const Observer& observer, const cpu::NodeRunner& run_node = {}) const;
   void run_stages(const Call& call, vulkan::Recording* recording, cpu::Values& values);

@@ -59,13 +59,13 @@ constexpr auto kSelfTests = std::to_array<SelfTest>({
 
 DeviceProfile proven_profile(const Adapter& adapter,
                              const std::function<void(const std::string&)>& warn) {
-  static std::map<std::pair<const Adapter*, const SelfTest*>, bool> verdicts;
+  static std::map<std::pair<std::string, const SelfTest*>, bool> verdicts;
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   DeviceProfile profile = adapter.profile;
   for (const SelfTest& test : kSelfTests) {
     if (!(profile.features.*test.feature)) continue;
-    const std::pair key{&adapter, &test};
+    const std::pair key{profile.uuid + profile.driver + profile.name, &test};
     try {
       if (!verdicts.contains(key)) verdicts.emplace(key, test.passes(adapter));
       if (verdicts.at(key)) continue;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/blocks.h"
 #include "base/progress.h"
 #include "frontends/program_file.h"
 #include "runtime/devices.h"
@@ -14,8 +15,8 @@ namespace pumice {
 namespace {
 
 std::shared_ptr<Instance> first_instance(const std::shared_ptr<Program>& program,
-                                         SourceProgram method) {
-  program->add(std::move(method));
+                                         SourceProgram method, NamedWeights weights) {
+  program->add(std::move(method), std::move(weights));
   return std::make_shared<Instance>(program);
 }
 
@@ -29,23 +30,33 @@ std::vector<StoredArray> states_of(const auto& methods) {
   return all;
 }
 
+const StoredArray& find_state(const NamedWeights& states, const std::string& name) {
+  if (states.contains(name)) return states.at(name);
+  if (states.empty()) fail("there is no state {}: calls of this method change no buffer", name);
+  fail("there is no state {}. Its names are those of the module, such as {}", name,
+       states.begin()->first);
+}
+
 }  // namespace
 
-Session::Session(const Source& source, const Options& options) try
-    : Session(source, options, choose_adapter(options)) {
+Session::Session(const Source& source, const Options& options, NamedWeights weights) try
+    : Session(source, options, choose_adapter(options), std::move(weights)) {
 } catch (const std::bad_alloc&) {
   fail("{}: out of host memory", source.model().path.string());
 }
 
-Session::Session(const Source& source, const Options& options, const vulkan::Adapter* adapter)
+Session::Session(const Source& source, const Options& options, const vulkan::Adapter* adapter,
+                 NamedWeights weights)
     : Session(source.model().path.string(), read_program(source, options.method), options, adapter,
-              adapter ? std::optional(profile_for(*adapter, options)) : std::nullopt) {}
+              adapter ? std::optional(profile_for(*adapter, options)) : std::nullopt,
+              std::move(weights)) {}
 
 Session::Session(std::string name, SourceProgram program, const Options& options,
-                 const vulkan::Adapter* adapter, std::optional<DeviceProfile> profile)
+                 const vulkan::Adapter* adapter, std::optional<DeviceProfile> profile,
+                 NamedWeights weights)
     : Session(first_instance(
                   std::make_shared<Program>(std::move(name), options, adapter, std::move(profile)),
-                  std::move(program)),
+                  std::move(program), std::move(weights)),
               0) {}
 
 Session::Session(std::shared_ptr<Instance> instance, MethodId method)
@@ -60,7 +71,7 @@ Session::Session(std::shared_ptr<Instance> instance, MethodId method)
 void Session::prepare() {
   const Sizes sizes = given_->program->example_sizes();
   Promotion promotion;
-  until_it_fits(sizes, promotion, [&](Runner& runner) {
+  until_it_fits(sizes, {}, promotion, [&](Runner& runner) {
     runner.prepare(sizes);
     runner.take_state();
   });
@@ -79,16 +90,23 @@ Session Session::method(const std::string& name) const try {
   fail("{}: out of host memory", given_->name);
 }
 
+std::vector<std::string> Session::methods() const { return methods_in(*given_->program->source); }
+
 Session Session::add_method(SourceProgram program) const {
   return {instance_, instance_->program().add(std::move(program))};
 }
 
-void Session::until_it_fits(const Sizes& sizes, Promotion& promotion,
+void Session::until_it_fits(const Sizes& sizes, const Residence& residence, Promotion& promotion,
                             const std::function<void(Runner&)>& attempt) {
   Program& program = instance_->program();
   Instance::Use& own = use();
   try {
     for (bool is_plainer = own.plainer && sizes == own.plainer_sizes;; instance_->catch_up()) {
+      const std::set<int>& rounded = own.usual->executable().rounded_inputs;
+      if (std::ranges::find_first_of(residence.inputs, rounded) != residence.inputs.end()) {
+        program.unround_inputs(method_, *own.usual, residence.inputs);
+        continue;
+      }
       const std::shared_ptr<Form> form = is_plainer && own.plainer ? own.plainer : own.usual;
       try {
         own.latest = &instance_->runner_of(form);
@@ -161,7 +179,7 @@ std::vector<Tensor> Session::call(std::span<const Array> inputs,
                 ? *use().latest
                 : instance_->runner_of(use().usual));  // for whose kernels they were chosen
   } else {
-    until_it_fits(sizes, promotion, attempt);
+    until_it_fits(sizes, instrumentation.residence, promotion, attempt);
   }
   return outputs;
 }
@@ -175,20 +193,33 @@ std::vector<Tensor> Session::run(std::span<const Array> inputs,
   fail("{}: out of host memory", given_->name);
 }
 
-DeviceArrays Session::run_resident(const DeviceArrays& inputs, bool keeps_results,
+// It has enough for a call's results to be made while those of the one before are still held.
+const std::shared_ptr<ResultPool>& Session::result_pool() {
+  if (instance_->device() && !use().result_pool) {
+    use().result_pool = std::make_shared<ResultPool>(instance_->device(),
+                                                     2 * given_->lowered->graph.outputs.size());
+  }
+  return use().result_pool;
+}
+
+std::shared_ptr<const DeviceArray> Session::to_device(const Array& array) try {
+  const Turn turn(*instance_, Turn::kToChange);
+  if (!result_pool()) return std::make_shared<DeviceArray>(Array::of(cpu::copy_of(array)));
+  const auto copy = std::make_shared<DeviceArray>(array.dtype, array.shape, result_pool());
+  vulkan::upload(*instance_->device(), {copy->span()},
+                 [&](size_t, std::byte* out) { cpu::convert_into(array, array.dtype, out); });
+  return copy;
+} catch (const std::bad_alloc&) {
+  fail("{}: out of host memory", given_->name);
+}
+
+DeviceArrays Session::run_resident(ResidentCall::Request request,
                                    const Delivery<DeviceArrays>& deliver) try {
   const Turn turn(*instance_, Turn::kToChange);
-  // Enough for a call's results to be made while those of the one before are still held.
-  if (instance_->device() && !use().result_pool)
-    use().result_pool =
-        std::make_shared<ResultPool>(instance_->device(), 2 * given_->outputs().size());
-  ResidentCall resident(*given_, use().result_pool, inputs, keeps_results);
+  ResidentCall resident(*given_, result_pool(), std::move(request));
   DeviceArrays results;
-  const auto gather = [&](const std::vector<Tensor>& outputs) {
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      const auto kept = resident.result(latest_executable().graph.outputs[i]);
-      results.push_back(kept ? kept : std::make_shared<DeviceArray>(Array::of(outputs[i]), true));
-    }
+  const auto gather = [&](const std::vector<Tensor>&) {
+    results = resident.results();
     if (deliver) deliver(results);
   };
   call(resident.inputs(), {.residence = resident.residence()}, {}, &resident, gather);
@@ -209,7 +240,7 @@ void Session::reset() {
   const std::vector<StoredArray> initial = states_of(instance_->methods());
   std::vector<Array> values;
   for (const StoredArray& state : initial) values.push_back(state.read());
-  set_states(initial, values);
+  start_over(initial, values);
 }
 
 void Session::restore(std::span<const std::string_view> states, int format_version) {
@@ -217,28 +248,58 @@ void Session::restore(std::span<const std::string_view> states, int format_versi
   const Watcher uninterrupted({});
   instance_->catch_up();
   const std::vector<StoredArray> initial = states_of(instance_->methods());
-  set_states(initial, read_saved_states(*instance_->methods()[0].given->program, initial, states,
+  start_over(initial, read_saved_states(*instance_->methods()[0].given->program, initial, states,
                                         format_version));
 }
 
 // If the device fails half way, the next call starts over from the host's copies.
-void Session::set_states(const std::vector<StoredArray>& initial,
+void Session::start_over(const std::vector<StoredArray>& initial,
                          const std::vector<Array>& values) {
+  std::vector<std::pair<StoredArray, Array>> changes;
+  for (size_t i = 0; i < initial.size(); ++i) changes.emplace_back(initial[i], values[i]);
   instance_->reset();
-  for (size_t i = 0; i < initial.size(); ++i) instance_->set_state(initial[i], values[i]);
+  instance_->set_states(std::move(changes));
   if (use().latest) use().latest->take_state();
 }
 
 std::vector<Array> Session::states() const {
-  if (given_->lowered->graph.states.empty()) return {};
   const Turn turn(*instance_, Turn::kToRead);
-  return instance_->read_states(stored_states(*given_));
+  return instance_->read_states(stored_states(*usual_executable()));
+}
+
+NamedArrays Session::named_states(const std::optional<std::string>& only) const try {
+  const Turn turn(*instance_, Turn::kToRead);
+  NamedWeights wanted = states_by_name(*usual_executable());
+  if (only) wanted = {{*only, find_state(wanted, *only)}};
+  std::vector<StoredArray> initial;
+  for (const auto& [name, state] : wanted) initial.push_back(state);
+  const std::vector<Array> values = instance_->read_states(initial);
+  NamedArrays named;
+  for (const auto& [name, state] : wanted)
+    named.emplace(name, Array::of(cpu::copy_of(values[named.size()])));
+  return named;
+} catch (const std::bad_alloc&) {
+  fail("{}: out of host memory", given_->name);
+}
+
+void Session::set_states(const NamedArrays& values) try {
+  const Turn turn(*instance_, Turn::kToChange);
+  const NamedWeights known = states_by_name(*usual_executable());
+  std::vector<std::pair<StoredArray, Array>> changes;
+  for (const auto& [name, value] : values) {
+    const StoredArray& state = find_state(known, name);
+    changes.emplace_back(state, Array::of(cpu::copy_of(fitted(name, value, state))));
+  }
+  instance_->set_states(std::move(changes));
+} catch (const std::bad_alloc&) {
+  fail("{}: out of host memory", given_->name);
 }
 
 Session::Saved Session::save(bool with_states) const {
   const std::vector<Method> methods = instance_->program().methods();
   Saved saved{Source(methods.back().given->program->source->files())};
   for (const Method& method : methods) saved.methods.push_back(method.given->program->name);
+  saved.weights = instance_->program().given_weights();
   const std::vector<StoredArray> initial = states_of(methods);
   // With no state, it can be copied even in a fork that has stranded it.
   if (!with_states || initial.empty()) return saved;

@@ -9,19 +9,24 @@ namespace pumice {
 /// form that can make it. Its copies are the same session.
 class Session {
  public:
-  /// The method that `options` name, on the device that they choose.
-  Session(const Source& source, const Options& options);
+  /// The method that `options` name, on the device that they choose. `weights` stand in for those
+  /// of its file.
+  Session(const Source& source, const Options& options, NamedWeights weights = {});
   /// The same, on an adapter that has been chosen. Null for the CPU.
-  Session(const Source& source, const Options& options, const vulkan::Adapter* adapter);
+  Session(const Source& source, const Options& options, const vulkan::Adapter* adapter,
+          NamedWeights weights = {});
   /// The first method of a new program. `profile` is that of `adapter`, or within it.
   Session(std::string name, SourceProgram program, const Options& options,
-          const vulkan::Adapter* adapter, std::optional<DeviceProfile> profile);
+          const vulkan::Adapter* adapter, std::optional<DeviceProfile> profile,
+          NamedWeights weights = {});
 
   /// The same method of a new instance, whose state starts from the saved values.
   Session instance() const;
   /// Another method of this instance, from the same files.
   Session method(const std::string& name) const;
-  /// The same, for a method that is given.
+  /// The names of all that those hold.
+  std::vector<std::string> methods() const;
+  /// Adds a method that is given.
   Session add_method(SourceProgram program) const;
 
   /// Inputs that the model writes in place are updated, as in PyTorch. A call that is refused or
@@ -30,9 +35,12 @@ class Session {
                           const Instrumentation& instrumentation = {},
                           const Inspector& inspect = {},
                           const Delivery<std::vector<Tensor>>& deliver = {});
-  /// The same, with inputs that may lie on the GPU. If `keeps_results`, those may too.
-  DeviceArrays run_resident(const DeviceArrays& inputs, bool keeps_results,
+  /// The same, with inputs and results that may lie on the GPU. Results that are delivered may get
+  /// their elements only with the commit.
+  DeviceArrays run_resident(ResidentCall::Request request,
                             const Delivery<DeviceArrays>& deliver = {});
+  /// A copy on the model's device.
+  std::shared_ptr<const DeviceArray> to_device(const Array& array);
   /// Whether calls change anything: state, or inputs.
   bool has_effects() const {
     return executable().lowered->written.size() + executable().lowered->mutated_inputs.size() > 0;
@@ -43,12 +51,21 @@ class Session {
   void observe(const Observer& observer);
   /// This method's states, in its order. From within a call they are as before it.
   std::vector<Array> states() const;
+  /// The same, by name, or only one of them. They are copies.
+  NamedArrays named_states(const std::optional<std::string>& only = {}) const;
+  /// Any of those. All or nothing.
+  void set_states(const NamedArrays& values);
+  /// For all instances and methods, from their next calls on. All or nothing.
+  void set_weights(NamedWeights weights) { instance_->program().set_weights(std::move(weights)); }
+  /// This method's, which `set_weights` can replace.
+  std::vector<TensorInfo> weights() const { return describe_weights(*usual_executable()); }
 
   /// All that a copy of the instance needs.
   struct Saved {
     Source source;
     std::vector<std::string> methods;  // in the order in which they were added
     std::vector<Array> states;         // of each method in turn, each only once
+    NamedWeights weights;              // that stand in for the file's
   };
   Saved save(bool with_states) const;
   /// From the row-major bytes of `Saved::states`, once the same methods have been added.
@@ -72,9 +89,10 @@ class Session {
   std::vector<Tensor> call(std::span<const Array> inputs, const Instrumentation& instrumentation,
                            const Inspector& inspect, ResidentCall* resident,
                            const Delivery<std::vector<Tensor>>& deliver);
-  void until_it_fits(const Sizes& sizes, Promotion& promotion,
+  void until_it_fits(const Sizes& sizes, const Residence& residence, Promotion& promotion,
                      const std::function<void(Runner&)>& attempt);
-  void set_states(const std::vector<StoredArray>& initial, const std::vector<Array>& values);
+  const std::shared_ptr<ResultPool>& result_pool();
+  void start_over(const std::vector<StoredArray>& initial, const std::vector<Array>& values);
   void note_conversions(std::span<const Array> inputs);
 
   std::shared_ptr<Instance> instance_;

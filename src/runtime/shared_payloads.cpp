@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/progress.h"
+#include "runtime/named_tensors.h"
 
 namespace pumice {
 namespace {
@@ -11,16 +12,6 @@ bool have_same_values(const StoredArray& a, const StoredArray& b) {
   checkpoint();
   return a.dtype == b.dtype && a.shape == b.shape && a.strides == b.strides &&
          a.bytes.read().text() == b.bytes.read().text();
-}
-
-// Whether it overlaps another payload, as a view of a larger buffer does.
-bool is_entangled(const SourceProgram& program, const StoredArray& array) {
-  return std::ranges::any_of(program.payloads, [&](const auto& entry) {
-    const Blob& own = array.bytes;
-    const Blob& other = entry.second.bytes;
-    return other.place().first == own.place().first && other.offset() < own.offset() + own.size() &&
-           own.offset() < other.offset() + other.size() && entry.second != array;
-  });
 }
 
 }  // namespace
@@ -44,6 +35,9 @@ std::vector<Rivals> share_payloads(SourceProgram& program, const SourceProgram& 
       continue;
     }
     for (auto& [tied, array] : program.payloads) {
+      if (array == own) array = theirs;
+    }
+    for (auto& [tied, array] : program.unused_payloads) {
       if (array == own) array = theirs;
     }
   }

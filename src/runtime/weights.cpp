@@ -15,18 +15,38 @@ bool decodes_beyond_half(const Array& value, const passes::Settings& storage) {
   return holds_lines && passes::largest_low_bit_weight(value, storage) > passes::kLargestHalf;
 }
 
+// The predecessor's own memory is taken unless an instance may still be reading it.
 vulkan::SharedMemory memory_on(const std::shared_ptr<vulkan::Device>& device,
                                Allocation& allocation) {
-  if (allocation.device != device.get()) {
+  if (allocation.device == device.get()) return allocation.memory;
+  const std::shared_ptr<Allocation>& old = allocation.predecessor;
+  const bool inherits = old && old->device == device.get();
+  std::map<int64_t, bool> loaded = inherits ? old->loaded : std::map<int64_t, bool>();
+  for (const int64_t offset : allocation.replaced) loaded.erase(offset);
+  if (inherits && old.use_count() == 1 && old->memory.use_count() == 1) {
+    allocation.memory = old->memory;
+  } else {
     allocation.memory = vulkan::make_shared_on<vulkan::Memory>(device, allocation.bytes,
                                                                vulkan::Memory::Place::Device);
-    allocation.device = device.get();
-    allocation.loaded.clear();
+    if (!loaded.empty()) vulkan::duplicate(*device, *old->memory, *allocation.memory);
   }
+  allocation.device = device.get();
+  allocation.loaded = std::move(loaded);
+  allocation.predecessor = nullptr;
+  allocation.replaced.clear();
   return allocation.memory;
 }
 
 }  // namespace
+
+std::shared_ptr<Allocation> successor_of(const std::shared_ptr<Allocation>& old,
+                                         std::set<int64_t> replaced) {
+  const auto next = std::make_shared<Allocation>(old->bytes);
+  next->predecessor = old->predecessor ? old->predecessor : old;
+  next->replaced = old->replaced;
+  next->replaced.merge(replaced);
+  return next;
+}
 
 bool write_as(DType stored, const Array& value, std::byte* out) {
   if (value.dtype == DType::Float32 && stored == DType::Float16)

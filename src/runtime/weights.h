@@ -24,7 +24,14 @@ struct Allocation {
   vulkan::SharedMemory memory;
   /// The offsets of the weights that are there, each with whether it was within its dtype's range.
   std::map<int64_t, bool> loaded;
+  /// Until it is first loaded: the one with the same weights, but for those at `replaced`.
+  std::shared_ptr<Allocation> predecessor;
+  std::set<int64_t> replaced;
 };
+
+/// To hold what `old` does, but for other weights at these offsets.
+std::shared_ptr<Allocation> successor_of(const std::shared_ptr<Allocation>& old,
+                                         std::set<int64_t> replaced);
 
 /// Null for those that a schedule does not use.
 using Allocations = std::vector<std::shared_ptr<Allocation>>;

@@ -40,20 +40,15 @@ std::vector<Span> spans_of(const Array& array) {
   return spans;
 }
 
-bool overlaps_itself(const Array& array) {
-  if (is_nested(array.shape, array.strides)) return false;
-  const std::vector<Span> spans = spans_of(array);
-  return std::ranges::adjacent_find(spans) != spans.end();
-}
-
 template <typename Word>
 void write_changes(const Array& input, Extents& position, const Word* before, const Word* after) {
   if (!input.is_contiguous()) {
     for_each_element(input, position, [&](int64_t i, std::byte* at) {
-      if (before[i] != after[i]) std::memcpy(at, after + i, sizeof(Word));
+      if (!before || before[i] != after[i]) std::memcpy(at, after + i, sizeof(Word));
     });
     return;
   }
+  if (!before) return void(std::copy_n(after, input.size(), input.as<Word>()));
   for (int64_t start = 0, size = input.size(); start < size; start += cpu::kBlock) {
     const int64_t end = std::min<int64_t>(start + cpu::kBlock, size);
     if (std::equal(before + start, before + end, after + start)) continue;
@@ -63,12 +58,21 @@ void write_changes(const Array& input, Extents& position, const Word* before, co
   }
 }
 
+}  // namespace
+
+bool overlaps_itself(const Array& array) {
+  if (array.size() == 0 || is_nested(array.shape, array.strides)) return false;
+  const std::vector<Span> spans = spans_of(array);
+  return std::ranges::adjacent_find(spans) != spans.end();
+}
+
 // The columns of one matrix interleave without sharing anything.
 bool share_memory(const Array& a, const Array& b) {
   const auto meet = [](const Span& x, const Span& y) {
     return std::less()(x.first, y.second) && std::less()(y.first, x.second);
   };
-  if (!b.data || b.size() == 0 || !meet(bounds_of(a), bounds_of(b))) return false;
+  if (!a.data || !b.data || a.size() == 0 || b.size() == 0 || !meet(bounds_of(a), bounds_of(b)))
+    return false;
   const std::vector<Span> first = spans_of(a);
   const std::vector<Span> second = spans_of(b);
   for (auto x = first.begin(), y = second.begin(); x != first.end() && y != second.end();) {
@@ -77,8 +81,6 @@ bool share_memory(const Array& a, const Array& b) {
   }
   return false;
 }
-
-}  // namespace
 
 void check_written_inputs(const Executable& executable, std::span<const Array> inputs) {
   const std::vector<UserInput>& expected = executable.program->inputs;
@@ -95,16 +97,19 @@ void check_written_inputs(const Executable& executable, std::span<const Array> i
 }
 
 WriteBack::WriteBack(const Array& input, const Array& before, const Array& after)
-    : input_(input),
+    : target_(input),
       before_(cpu::dense(before, input.dtype)),
       after_(cpu::dense(after, input.dtype)),
       position_(input.rank()) {}
 
+WriteBack::WriteBack(const Array& output, const Array& value)
+    : target_(output), after_(cpu::dense(value, output.dtype)), position_(output.rank()) {}
+
 void WriteBack::apply() noexcept {
   const auto write = [&]<typename Word>(Word) {
-    write_changes(input_, position_, before_.as<Word>(), after_.as<Word>());
+    write_changes(target_, position_, before_.as<Word>(), after_.as<Word>());
   };
-  switch (size_of(input_.dtype)) {
+  switch (size_of(target_.dtype)) {
     case 1: return write(uint8_t());
     case 2: return write(uint16_t());
     case 4: return write(uint32_t());

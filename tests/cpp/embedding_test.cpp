@@ -58,14 +58,14 @@ class Accumulator {
     return *session_.run({&rows, 1}).at(0).data<float>();
   }
 
-  DeviceArrays add(const DeviceArrays& ids) { return session_.run_resident(ids, false); }
+  DeviceArrays add(const DeviceArrays& ids) { return session_.run_resident({ids}); }
 
   DeviceArrays zeros_on_device(int64_t count) const {
     const auto device = vulkan::Device::open(vulkan::adapters().at(0));
     const auto zeros = std::make_shared<DeviceArray>(ids_, Extents{count},
                                                      std::make_shared<ResultPool>(device, 0));
     vulkan::Commands commands(*device);
-    vk().CmdFillBuffer(commands.begin(), **zeros->memory_on(device.get()), 0, VK_WHOLE_SIZE, 0);
+    vk().CmdFillBuffer(commands.begin(), **zeros->span().memory, 0, VK_WHOLE_SIZE, 0);
     commands.end();
     commands.execute(0);
     return {zeros};

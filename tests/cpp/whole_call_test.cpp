@@ -109,10 +109,10 @@ class Busy {
   // Its injection ends as soon as the session has returned.
   void call(Injection injected = {}) {
     DeviceArrays arrays;
-    for (const Array& input : inputs) arrays.push_back(std::make_shared<DeviceArray>(input, false));
+    for (const Array& input : inputs) arrays.push_back(std::make_shared<DeviceArray>(input));
     const auto disarm = [](Injection* armed) { armed->step = Step::None; };
     const std::unique_ptr<Injection, decltype(disarm)> armed(&(injection = injected));
-    keeps_results_ ? void(session.run_resident(arrays, true)) : void(session.run(inputs));
+    keeps_results_ ? void(session.run_resident({arrays, true})) : void(session.run(inputs));
   }
 
   Contents everything() { return joined(contents_of(session.states()), contents_of(inputs)); }

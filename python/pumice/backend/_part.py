@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from pumice import _core, _files
+from pumice import _arrays, _core, _files
 from pumice._core import DeviceError, Error
 from pumice._model import Option, _Loaded, _option_texts, _options_here
 from pumice._warn import warn
@@ -16,8 +16,8 @@ from pumice.backend import _pt2
 from pumice.backend._report import GraphReport
 from pumice.backend._weights import fingerprint
 
-# After this many loads for weights that are gone, those that change are sent with each call.
-_MOST_RELOADS = 2
+# After this many changes of weights, those that change are sent with each call.
+_MOST_CHANGES = 2
 # A module that is not in this part may be in another.
 _IS_ABOUT_A_MODULE = re.compile(r"(_paths|module\w*list)\b.* matches no ").search
 
@@ -63,9 +63,10 @@ class Part:
         self._models: weakref.WeakKeyDictionary[Any, tuple[dict[int, Any], _Loaded]] = (
             weakref.WeakKeyDictionary()
         )
-        self._loads = 0
+        self._uploads = 0  # of weights, whether by a load or not
         self._has_failed = False
         self._can_load = True
+        self._quantizes = self._options.get("weights", ["model"]) != ["model"]
         self._is_gpu_only = self._options.get("compute_units") == ["gpu_only"]
 
     def within(self, modules: dict[str, list[tuple[str, str]]]) -> "Part":
@@ -123,16 +124,24 @@ class Part:
         prints = {position: fingerprint(inputs[position]) for position in self._weights}
         key = inputs[self._weights[0]].untyped_storage() if self._weights else self
         known = self._models.get(key)
+        if known and known[1].device != "cpu" and _core.was_forked():
+            known, self._uploads = None, self._uploads - 1  # The weights are not to blame.
         if known and known[0] == prints:
-            if known[1].device == "cpu" or not _core.was_forked():
-                return known
-            self._loads -= 1  # The weights are not to blame.
+            return known
         self._models.pop(key, None)
-        if self._weights and self._loads - len(self._models) > _MOST_RELOADS:
-            self._weights = [i for i in self._weights if known and known[0].get(i) == prints[i]]
-            self._models.clear()
-            self._loads = _MOST_RELOADS
-            return self._model_for(inputs)
+        changed = [i for i in prints if not known or known[0].get(i) != prints[i]]
+        if self._uploads - len(self._models) > _MOST_CHANGES:
+            # Only a weight is quantised, so a matrix must then stay one.
+            sent = [i for i in changed if not (self._quantizes and inputs[i].dim() > 1)]
+            if sent:
+                self._weights = [i for i in self._weights if i not in sent]
+                self._models.clear()
+                self._uploads = _MOST_CHANGES
+                return self._model_for(inputs)
+        if known and self._replace_weights(known[1], {str(i): inputs[i] for i in changed}):
+            self._models[key] = prints, known[1]
+            self._uploads += 1
+            return self._models[key]
         del known  # so that two copies are never on the device at once
         with _files.scratch() as file:
             _pt2.write(file, self._module.graph, {i: inputs[i] for i in prints})
@@ -140,9 +149,20 @@ class Part:
                 fingerprint(inputs[position])  # Writing them out took their marks away.
             try:
                 source, options = _files.source_of(file, "graph"), _options_here(self._options)
-                self._models[key] = prints, _Loaded.of(source, options, _IS_ABOUT_A_MODULE)
+                self._models[key] = prints, _Loaded.of(source, options, {}, _IS_ABOUT_A_MODULE)
             except Error as error:
                 self._can_load = isinstance(error, DeviceError)
                 raise
-        self._loads += 1
+        self._uploads += 1
         return self._models[key]
+
+    @staticmethod
+    def _replace_weights(model: _Loaded, weights: dict[str, Any]) -> bool:
+        """False if they do not fit it, since their shapes are dynamic."""
+        shapes = {name: tuple(shape) for name, _, shape in model.session.weights()}
+        if any(shapes.get(name, w.shape) != w.shape for name, w in weights.items()):
+            return False
+        model.session.set_weights(_arrays.as_named_inputs(weights))
+        for weight in weights.values():
+            fingerprint(weight)  # Reading it took its mark away.
+        return True

@@ -7,27 +7,12 @@
 #include <set>
 #include <span>
 
+#include "backends/vulkan/features.h"
 #include "base/fail.h"
 #include "device/identify.h"
 
 namespace pumice::vulkan {
 namespace {
-
-template <typename Struct>
-Struct properties_of(VkPhysicalDevice device, bool available, VkStructureType type) {
-  Struct answer{type};
-  VkPhysicalDeviceProperties2 query{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &answer};
-  if (available) vk().GetPhysicalDeviceProperties2(device, &query);
-  return answer;
-}
-
-template <typename Struct>
-Struct features_of(VkPhysicalDevice device, bool available, VkStructureType type) {
-  Struct answer{type};
-  VkPhysicalDeviceFeatures2 query{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &answer};
-  if (available) vk().GetPhysicalDeviceFeatures2(device, &query);
-  return answer;
-}
 
 #define PUMICE_TYPE(name) VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_##name
 
@@ -43,8 +28,11 @@ const char* type_name(VkPhysicalDeviceType type) {
 
 class Prober {
  public:
-  explicit Prober(VkPhysicalDevice device) : device_(device) {
+  /// With no `creation`, the device is yet to be made, and may have all that the driver offers.
+  Prober(std::shared_ptr<const Api> api, VkPhysicalDevice device, const Creation* creation)
+      : api_(std::move(api)), device_(device), creation_(creation) {
     vk().GetPhysicalDeviceProperties(device, &basic_);
+    if (creation) basic_.apiVersion = std::min(basic_.apiVersion, creation->api_version);
     for (const auto& extension : list_of<VkExtensionProperties>([&](auto... out) {
            vk().EnumerateDeviceExtensionProperties(device, nullptr, out...);
          })) {
@@ -56,20 +44,23 @@ class Prober {
     const auto families = list_of<VkQueueFamilyProperties>(
         [&](auto... out) { vk().GetPhysicalDeviceQueueFamilyProperties(device_, out...); });
     // A queue with no graphics leaves the display free, and has the cheaper barriers.
-    const auto best =
-        std::ranges::max_element(families, {}, [](const VkQueueFamilyProperties& family) {
-          return std::tuple((family.queueFlags & VK_QUEUE_COMPUTE_BIT) != 0,
-                            family.timestampValidBits != 0,
-                            (family.queueFlags & VK_QUEUE_GRAPHICS_BIT) == 0);
-        });
+    auto best = std::ranges::max_element(families, {}, [](const VkQueueFamilyProperties& family) {
+      return std::tuple((family.queueFlags & VK_QUEUE_COMPUTE_BIT) != 0,
+                        family.timestampValidBits != 0,
+                        (family.queueFlags & VK_QUEUE_GRAPHICS_BIT) == 0);
+    });
+    if (creation_)
+      best = families.begin() + std::min<int64_t>(creation_->queue_family, std::ssize(families));
     if (!has_version(1) || best == families.end() || !(best->queueFlags & VK_QUEUE_COMPUTE_BIT))
       return std::nullopt;
     read_identity();
     read_limits();
-    read_features();
-    read_matrix_shapes();
+    const DeviceFeatures features = creation_ ? enabled_features() : offered_features();
+    read_tiers(features);
+    read_matrix_shapes(features);
     identify(report_, profile_);
-    return Adapter{device_,
+    return Adapter{api_,
+                   device_,
                    profile_,
                    static_cast<uint32_t>(best - families.begin()),
                    best->timestampValidBits,
@@ -78,29 +69,38 @@ class Prober {
   }
 
  private:
+  const Api& vk() const { return *api_; }
+
+  template <typename Struct>
+  Struct properties_of(bool available, VkStructureType type) const {
+    Struct answer{type};
+    VkPhysicalDeviceProperties2 query{PUMICE_TYPE(PROPERTIES_2), &answer};
+    if (available) vk().GetPhysicalDeviceProperties2(device_, &query);
+    return answer;
+  }
+
   bool has_version(uint32_t minor) const {
     return basic_.apiVersion >= VK_MAKE_API_VERSION(0, 1, minor, 0);
   }
 
   void read_identity() {
     const auto driver = properties_of<VkPhysicalDeviceDriverProperties>(
-        device_, has_version(2) || extensions_.contains("VK_KHR_driver_properties"),
+        has_version(2) || extensions_.contains("VK_KHR_driver_properties"),
         PUMICE_TYPE(DRIVER_PROPERTIES));
-    const auto ids =
-        properties_of<VkPhysicalDeviceIDProperties>(device_, true, PUMICE_TYPE(ID_PROPERTIES));
+    const auto ids = properties_of<VkPhysicalDeviceIDProperties>(true, PUMICE_TYPE(ID_PROPERTIES));
     const auto dot = properties_of<VkPhysicalDeviceShaderIntegerDotProductProperties>(
-        device_, has_version(3), PUMICE_TYPE(SHADER_INTEGER_DOT_PRODUCT_PROPERTIES));
+        has_version(3), PUMICE_TYPE(SHADER_INTEGER_DOT_PRODUCT_PROPERTIES));
     const auto nvidia = properties_of<VkPhysicalDeviceShaderSMBuiltinsPropertiesNV>(
-        device_, extensions_.contains("VK_NV_shader_sm_builtins"),
+        extensions_.contains("VK_NV_shader_sm_builtins"),
         PUMICE_TYPE(SHADER_SM_BUILTINS_PROPERTIES_NV));
     const auto amd = properties_of<VkPhysicalDeviceShaderCorePropertiesAMD>(
-        device_, extensions_.contains("VK_AMD_shader_core_properties"),
+        extensions_.contains("VK_AMD_shader_core_properties"),
         PUMICE_TYPE(SHADER_CORE_PROPERTIES_AMD));
     const auto amd_active = properties_of<VkPhysicalDeviceShaderCoreProperties2AMD>(
-        device_, extensions_.contains("VK_AMD_shader_core_properties2"),
+        extensions_.contains("VK_AMD_shader_core_properties2"),
         PUMICE_TYPE(SHADER_CORE_PROPERTIES_2_AMD));
     const auto arm = properties_of<VkPhysicalDeviceShaderCoreBuiltinsPropertiesARM>(
-        device_, extensions_.contains("VK_ARM_shader_core_builtins"),
+        extensions_.contains("VK_ARM_shader_core_builtins"),
         PUMICE_TYPE(SHADER_CORE_BUILTINS_PROPERTIES_ARM));
     report_ = {
         .vendor_id = basic_.vendorID,
@@ -124,7 +124,7 @@ class Prober {
   void read_limits() {
     const VkPhysicalDeviceLimits& limits = basic_.limits;
     const auto maintenance = properties_of<VkPhysicalDeviceMaintenance3Properties>(
-        device_, true, PUMICE_TYPE(MAINTENANCE_3_PROPERTIES));
+        true, PUMICE_TYPE(MAINTENANCE_3_PROPERTIES));
     profile_.limits = {
         .workgroup_invocations =
             std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]),
@@ -145,19 +145,43 @@ class Prober {
     }
   }
 
-  void read_features() {
-    const auto subgroup = properties_of<VkPhysicalDeviceSubgroupProperties>(
-        device_, true, PUMICE_TYPE(SUBGROUP_PROPERTIES));
+  DeviceFeatures offered_features() const {
+    VkPhysicalDeviceFeatures2 all{PUMICE_TYPE(FEATURES_2)};
+    VkPhysicalDeviceVulkan11Features v11{PUMICE_TYPE(VULKAN_1_1_FEATURES)};
+    VkPhysicalDeviceVulkan12Features v12{PUMICE_TYPE(VULKAN_1_2_FEATURES)};
+    VkPhysicalDeviceVulkan13Features v13{PUMICE_TYPE(VULKAN_1_3_FEATURES)};
+    if (has_version(2)) chain(all, v11);
+    if (has_version(2)) chain(all, v12);
+    if (has_version(3)) chain(all, v13);
+#if PUMICE_COOPERATIVE_MATRIX
+    VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix{
+        PUMICE_TYPE(COOPERATIVE_MATRIX_FEATURES_KHR)};
+    if (extensions_.contains("VK_KHR_cooperative_matrix")) chain(all, matrix);
+#endif
+    vk().GetPhysicalDeviceFeatures2(device_, &all);
+    return features_in(all.pNext);
+  }
+
+  // The shaders of a tier need its version of Vulkan, whatever extensions an older one has.
+  DeviceFeatures enabled_features() const {
+    const VkDeviceCreateInfo& info = creation_->info;
+    DeviceFeatures features = features_in(info.pNext);
+    features.storage_8_bit &= has_version(2);
+    features.full_subgroups_of_fixed_size &= has_version(3);
+    features.cooperative_matrix &=
+        has_version(3) &&
+        std::ranges::count(std::span(info.ppEnabledExtensionNames, info.enabledExtensionCount),
+                           std::string_view("VK_KHR_cooperative_matrix")) != 0;
+    return features;
+  }
+
+  void read_tiers(const DeviceFeatures& features) {
+    const auto subgroup =
+        properties_of<VkPhysicalDeviceSubgroupProperties>(true, PUMICE_TYPE(SUBGROUP_PROPERTIES));
     const auto sizes = properties_of<VkPhysicalDeviceVulkan13Properties>(
-        device_, has_version(3), PUMICE_TYPE(VULKAN_1_3_PROPERTIES));
+        has_version(3), PUMICE_TYPE(VULKAN_1_3_PROPERTIES));
     const auto floats = properties_of<VkPhysicalDeviceVulkan12Properties>(
-        device_, has_version(2), PUMICE_TYPE(VULKAN_1_2_PROPERTIES));
-    const auto v11 = features_of<VkPhysicalDeviceVulkan11Features>(
-        device_, has_version(2), PUMICE_TYPE(VULKAN_1_1_FEATURES));
-    const auto v12 = features_of<VkPhysicalDeviceVulkan12Features>(
-        device_, has_version(2), PUMICE_TYPE(VULKAN_1_2_FEATURES));
-    const auto v13 = features_of<VkPhysicalDeviceVulkan13Features>(
-        device_, has_version(3), PUMICE_TYPE(VULKAN_1_3_FEATURES));
+        has_version(2), PUMICE_TYPE(VULKAN_1_2_PROPERTIES));
     // Some drivers report a size of 0.
     const auto valid_size = [&](uint32_t size) {
       return static_cast<int>(
@@ -172,11 +196,11 @@ class Prober {
       if (!available) profile_.notes.emplace_back(otherwise);
     };
     offer(&Features::subgroups,
-          v13.subgroupSizeControl && v13.computeFullSubgroups &&
+          features.full_subgroups_of_fixed_size &&
               (sizes.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) &&
               (subgroup.supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT),
           "subgroups is off: it needs Vulkan 1.3, shuffles and a subgroup size that can be fixed");
-    offer(&Features::narrow_storage, v11.storageBuffer16BitAccess && v12.storageBuffer8BitAccess,
+    offer(&Features::narrow_storage, features.storage_16_bit && features.storage_8_bit,
           "narrow_storage is off: it needs Vulkan 1.2 with 8- and 16-bit storage buffers");
     offer(&Features::float_controls, floats.shaderSignedZeroInfNanPreserveFloat32,
           "float_controls is off: it needs Vulkan 1.2 with infinities and NaN preserved");
@@ -186,20 +210,16 @@ class Prober {
       profile_.limits.workgroup_invocations =
           std::min(profile_.limits.workgroup_invocations, std::max<int64_t>(most, 128));
     }
-    can_use_half_matrices_ = v12.shaderFloat16 && v12.vulkanMemoryModel &&
-                             v12.vulkanMemoryModelDeviceScope && v13.maintenance4;
   }
 
-  void read_matrix_shapes() {
+  void read_matrix_shapes([[maybe_unused]] const DeviceFeatures& features) {
 #if PUMICE_COOPERATIVE_MATRIX
-    const auto matrix = features_of<VkPhysicalDeviceCooperativeMatrixFeaturesKHR>(
-        device_, extensions_.contains("VK_KHR_cooperative_matrix"),
-        PUMICE_TYPE(COOPERATIVE_MATRIX_FEATURES_KHR));
     const auto list_shapes =
         reinterpret_cast<PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR>(
             vk().GetInstanceProcAddr(vk().instance,
                                      "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"));
-    if (matrix.cooperativeMatrix && can_use_half_matrices_ && list_shapes) {
+    if (features.cooperative_matrix && features.float16 && features.memory_model &&
+        features.maintenance4 && list_shapes) {
       for (const auto& shape : list_of<VkCooperativeMatrixPropertiesKHR>(
                [&](auto... out) { list_shapes(device_, out...); },
                {VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR})) {
@@ -216,34 +236,44 @@ class Prober {
     }
     profile_.features.cooperative_matrix = !profile_.matrix_shapes.empty();
     if (profile_.features.cooperative_matrix) return;
-    profile_.notes.emplace_back(
-        "cooperative_matrix is off: the driver has none with half operands and float sums");
+    profile_.notes.push_back(
+        fmt::format("cooperative_matrix is off: the {} has none with half operands and float sums",
+                    creation_ ? "device, as it was made," : "driver"));
 #else
     profile_.notes.emplace_back(
         "cooperative_matrix is off: this build's glslang or Vulkan headers predate it");
 #endif
   }
 
+  std::shared_ptr<const Api> api_;
   VkPhysicalDevice device_;
+  const Creation* creation_;
   VkPhysicalDeviceProperties basic_{};
   std::set<std::string> extensions_;
   DriverReport report_;
   DeviceProfile profile_;
-  bool can_use_half_matrices_ = false;
 };
 
 }  // namespace
 
 const std::vector<Adapter>& adapters() {
   static const std::vector<Adapter> all = [] {
+    const std::shared_ptr<const Api> own(std::shared_ptr<void>(), &vk());
     std::vector<Adapter> found;
     for (VkPhysicalDevice device : list_of<VkPhysicalDevice>(
              [](auto... out) { vk().EnumeratePhysicalDevices(vk().instance, out...); })) {
-      if (auto adapter = Prober(device).adapter()) found.push_back(std::move(*adapter));
+      if (auto adapter = Prober(own, device, nullptr).adapter())
+        found.push_back(std::move(*adapter));
     }
     return found;
   }();
   return all;
+}
+
+Adapter adapter_within(const Api& api, VkPhysicalDevice handle, const Creation& creation) {
+  std::optional<Adapter> adapter = Prober(std::make_shared<Api>(api), handle, &creation).adapter();
+  if (!adapter) fail<DeviceError>("the device must have Vulkan 1.1, and its queue must compute");
+  return std::move(*adapter);
 }
 
 }  // namespace pumice::vulkan

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -8,17 +9,37 @@
 
 namespace pumice::vulkan {
 
+class Device;
+
 /// A physical device that Pumice can use.
 struct Adapter {
+  std::shared_ptr<const Api> api;
   VkPhysicalDevice handle;
   DeviceProfile profile;
   uint32_t queue_family;
   uint32_t timestamp_bits;
   double nanoseconds_per_tick;
   bool is_portability_subset;
+  /// The caller's device, if this is the adapter of one. No other may then be opened.
+  Device* borrowed = nullptr;
+
+  /// Throws DeviceError in a fork.
+  const Api& vk() const {
+    require_no_fork();
+    return *api;
+  }
 };
 
 /// In the driver's order. Throws DeviceError if Vulkan cannot start.
 const std::vector<Adapter>& adapters();
+
+/// How the caller made a device. Pumice uses nothing that this did not enable.
+struct Creation {
+  uint32_t api_version;  // of the instance
+  uint32_t queue_family;
+  const VkDeviceCreateInfo& info;
+};
+/// Throws DeviceError if Pumice cannot use it.
+Adapter adapter_within(const Api& api, VkPhysicalDevice handle, const Creation& creation);
 
 }  // namespace pumice::vulkan

@@ -24,6 +24,25 @@ std::string describe(VkResult result) {
 constexpr int kNotStarted = -1;
 std::atomic<int> starting_depth = kNotStarted;  // of the process that started Vulkan
 
+void note_start() {
+  require_no_fork();
+  if (starting_depth == kNotStarted) starting_depth = os::fork_depth();
+}
+
+template <typename Function>
+void find_function(const Api& api, Function& function, const char* name) {
+  if (api.GetInstanceProcAddr)
+    function = reinterpret_cast<Function>(api.GetInstanceProcAddr(api.instance, name));
+  if (!function) fail<DeviceError>("the Vulkan loader lacks {}; Vulkan 1.1 is needed", name);
+}
+
+Api with_functions(Api api) {
+#define PUMICE_FIND(name) find_function(api, api.name, "vk" #name);
+  PUMICE_VULKAN_FUNCTIONS(PUMICE_FIND)
+#undef PUMICE_FIND
+  return api;
+}
+
 }  // namespace
 
 Api load_api(const char* loader) {
@@ -34,15 +53,10 @@ Api load_api(const char* loader) {
   Api api;
   api.GetInstanceProcAddr = reinterpret_cast<PFN_vkGetInstanceProcAddr>(
       os::find_symbol(library, "vkGetInstanceProcAddr"));
-  const auto find = [&]<typename Function>(Function& function, const char* name) {
-    if (api.GetInstanceProcAddr)
-      function = reinterpret_cast<Function>(api.GetInstanceProcAddr(api.instance, name));
-    if (!function) fail<DeviceError>("the Vulkan loader lacks {}; Vulkan 1.1 is needed", name);
-  };
   PFN_vkCreateInstance create = nullptr;
   PFN_vkEnumerateInstanceExtensionProperties list_extensions = nullptr;
-  find(create, "vkCreateInstance");
-  find(list_extensions, "vkEnumerateInstanceExtensionProperties");
+  find_function(api, create, "vkCreateInstance");
+  find_function(api, list_extensions, "vkEnumerateInstanceExtensionProperties");
 
   const VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
                                       .pEngineName = "Pumice",
@@ -59,21 +73,25 @@ Api load_api(const char* loader) {
     info.ppEnabledExtensionNames = &portability;
   }
   check(create(&info, nullptr, &api.instance), "start Vulkan");
-#define PUMICE_FIND(name) find(api.name, "vk" #name);
-  PUMICE_VULKAN_FUNCTIONS(PUMICE_FIND)
-#undef PUMICE_FIND
-  return api;
+  return with_functions(api);
+}
+
+Api borrow_api(PFN_vkGetInstanceProcAddr find, VkInstance instance) {
+  note_start();
+  return with_functions({instance, find});
 }
 
 Api& vk() {
-  if (was_forked()) {
-    fail<DeviceError>(
-        "this process was forked after Vulkan had started. Start workers with \"spawn\" or "
-        "\"forkserver\" for them to use the GPU");
-  }
-  if (starting_depth == kNotStarted) starting_depth = os::fork_depth();
+  note_start();
   static Api api = load_api("libvulkan.so.1");
   return api;
+}
+
+void require_no_fork() {
+  if (!was_forked()) return;
+  fail<DeviceError>(
+      "this process was forked after Vulkan had started. Start workers with \"spawn\" or "
+      "\"forkserver\" for them to use the GPU");
 }
 
 bool was_forked() { return starting_depth != kNotStarted && starting_depth != os::fork_depth(); }

@@ -19,7 +19,7 @@ namespace pumice::vulkan {
   X(CreatePipelineCache) X(CreatePipelineLayout) X(CreateQueryPool) X(CreateShaderModule)          \
   X(DestroyBuffer) X(DestroyCommandPool) X(DestroyDescriptorPool) X(DestroyDescriptorSetLayout)    \
   X(DestroyDevice) X(DestroyFence) X(DestroyPipeline) X(DestroyPipelineCache)                      \
-  X(DestroyPipelineLayout) X(DestroyQueryPool) X(DestroyShaderModule) X(DeviceWaitIdle)            \
+  X(DestroyPipelineLayout) X(DestroyQueryPool) X(DestroyShaderModule) X(QueueWaitIdle)             \
   X(EndCommandBuffer) X(ResetCommandPool)                                                          \
   X(EnumerateDeviceExtensionProperties) X(EnumeratePhysicalDevices) X(FlushMappedMemoryRanges)     \
   X(FreeMemory) X(GetBufferMemoryRequirements) X(GetDeviceQueue) X(GetFenceStatus)                 \
@@ -39,11 +39,15 @@ struct Api {
 
 /// Starts an instance. Throws DeviceError if there is no loader or no driver.
 Api load_api(const char* loader);
-/// The process's one instance. Throws DeviceError as `load_api` does, and if `was_forked`.
+/// The functions of an instance that is someone else's.
+Api borrow_api(PFN_vkGetInstanceProcAddr find, VkInstance instance);
+/// Pumice's own instance. Throws DeviceError as `load_api` does, and if `was_forked`.
 Api& vk();
 /// Whether this process is a fork of one that had started Vulkan. A driver's threads do not
 /// survive that and its objects are still the parent's, so none may be used or even destroyed.
 bool was_forked();
+/// Throws DeviceError if `was_forked`.
+void require_no_fork();
 
 /// Throws DeviceError unless `result` is a success.
 void check(VkResult result, const char* action);

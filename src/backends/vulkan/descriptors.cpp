@@ -5,7 +5,7 @@ namespace pumice::vulkan {
 Owned<VkDescriptorPool> make_descriptor_pool(const Device& device, uint32_t sets,
                                              uint32_t bindings) {
   const VkDescriptorPoolSize size{VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, bindings};
-  return {*device, vk().CreateDescriptorPool, vk().DestroyDescriptorPool,
+  return {*device, device.vk().CreateDescriptorPool, device.vk().DestroyDescriptorPool,
           VkDescriptorPoolCreateInfo{VK_STRUCTURE_TYPE_DESCRIPTOR_POOL_CREATE_INFO, nullptr, 0,
                                      sets, 1, &size},
           "create a descriptor pool"};
@@ -16,7 +16,7 @@ VkDescriptorSet describe(const Device& device, VkDescriptorPool pool, const Pipe
   const VkDescriptorSetAllocateInfo info{VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO, nullptr,
                                          pool, 1, &*pipeline.set_layout};
   VkDescriptorSet set = VK_NULL_HANDLE;
-  check(vk().AllocateDescriptorSets(*device, &info, &set), "allocate descriptors");
+  check(device.vk().AllocateDescriptorSets(*device, &info, &set), "allocate descriptors");
   for (uint32_t binding = 0; binding < windows.size(); ++binding) {
     const VkWriteDescriptorSet write{.sType = VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
                                      .dstSet = set,
@@ -24,7 +24,7 @@ VkDescriptorSet describe(const Device& device, VkDescriptorPool pool, const Pipe
                                      .descriptorCount = 1,
                                      .descriptorType = VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
                                      .pBufferInfo = &windows[binding]};
-    vk().UpdateDescriptorSets(*device, 1, &write, 0, nullptr);
+    device.vk().UpdateDescriptorSets(*device, 1, &write, 0, nullptr);
   }
   return set;
 }

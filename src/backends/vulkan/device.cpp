@@ -16,6 +16,8 @@ VkAccessFlags access_of(VkPipelineStageFlags stages, bool with_reads) {
     access |= VK_ACCESS_SHADER_WRITE_BIT | (with_reads ? VK_ACCESS_SHADER_READ_BIT : 0);
   if (stages & kTransfer)
     access |= VK_ACCESS_TRANSFER_WRITE_BIT | (with_reads ? VK_ACCESS_TRANSFER_READ_BIT : 0);
+  if (stages & kAnyWork)
+    access |= VK_ACCESS_MEMORY_WRITE_BIT | (with_reads ? VK_ACCESS_MEMORY_READ_BIT : 0);
   if (stages & kHost) access |= VK_ACCESS_HOST_READ_BIT;
   return access;
 }
@@ -45,6 +47,11 @@ uint32_t choose_memory_type(const VkPhysicalDeviceMemoryProperties& memory, uint
 }  // namespace
 
 std::shared_ptr<Device> Device::open(const Adapter& adapter) {
+  if (adapter.borrowed) {
+    if (adapter.borrowed->lost_)
+      fail<DeviceError>("the device was lost. Make another, and load the model on that");
+    return adapter.borrowed->shared_from_this();
+  }
   // Never destroyed: by the time static destructors run, the driver may be gone.
   static auto& devices = *new std::map<VkPhysicalDevice, std::shared_ptr<Device>>;
   static std::mutex mutex;
@@ -92,8 +99,24 @@ Device::Device(const Adapter& adapter) : adapter_(adapter) {
   vk().GetDeviceQueue(handle_, adapter.queue_family, 0, &queue_);
 }
 
+Device::Device(Adapter adapter, Loan loan)
+    : adapter_(std::move(adapter)),
+      handle_(loan.device),
+      queue_(loan.queue),
+      lock_queue_(std::move(loan.lock_queue)) {
+  adapter_.borrowed = this;
+}
+
 Device::~Device() {
-  if (!was_forked()) vk().DestroyDevice(handle_, nullptr);
+  if (!is_borrowed() && !was_forked()) vk().DestroyDevice(handle_, nullptr);
+}
+
+VkResult Device::with_queue(const auto& call) {
+  const std::scoped_lock lock(queue_mutex_);
+  if (lock_queue_) lock_queue_(true);
+  const VkResult result = call();
+  if (lock_queue_) lock_queue_(false);
+  return result;
 }
 
 VkResult Device::wait(VkFence fence) const {
@@ -114,24 +137,21 @@ void Device::execute(std::span<const VkCommandBuffer> commands, VkFence fence) {
                             .pCommandBuffers = commands.data()};
   checkpoint();
   VkResult result = lost_ ? VK_ERROR_DEVICE_LOST : vk().ResetFences(handle_, 1, &fence);
-  if (result == VK_SUCCESS) {
-    const std::scoped_lock lock(queue_mutex_);
-    result = vk().QueueSubmit(queue_, 1, &submit, fence);
-  }
+  if (result == VK_SUCCESS)
+    result = with_queue([&] { return vk().QueueSubmit(queue_, 1, &submit, fence); });
   if (result == VK_SUCCESS) {
     result = wait(fence);
     if (result != VK_SUCCESS) {
       // Nobody knows how much of the work was done, and it must end before its memory is freed.
       lost_ = true;
-      const std::scoped_lock lock(queue_mutex_);
-      vk().DeviceWaitIdle(handle_);
+      with_queue([&] { return vk().QueueWaitIdle(queue_); });
     }
   }
   if (result == VK_ERROR_DEVICE_LOST) lost_ = true;
   check(result, "run on the device");
 }
 
-Memory::Memory(const Device& device, int64_t bytes, Place place) : device_(*device), bytes_(bytes) {
+Memory::Memory(const Device& device, int64_t bytes, Place place) : device_(device), bytes_(bytes) {
   const std::string action = fmt::format("allocate {:.1f} MB", static_cast<double>(bytes) / 1e6);
   if (bytes > device.adapter().profile.limits.allocation_bytes) {
     fail<DeviceError>("cannot {}: the device's largest allocation is smaller", action);
@@ -141,34 +161,38 @@ Memory::Memory(const Device& device, int64_t bytes, Place place) : device_(*devi
                                 .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
                                          VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
                                          VK_BUFFER_USAGE_TRANSFER_DST_BIT};
-  buffer_ = {device_, vk().CreateBuffer, vk().DestroyBuffer, info, action.c_str()};
+  buffer_ = {*device_, device_.vk().CreateBuffer, device_.vk().DestroyBuffer, info, action.c_str()};
+  handle_ = *buffer_;
   VkMemoryRequirements needs;
-  vk().GetBufferMemoryRequirements(device_, *buffer_, &needs);
+  device_.vk().GetBufferMemoryRequirements(*device_, *buffer_, &needs);
   VkPhysicalDeviceMemoryProperties memory;
-  vk().GetPhysicalDeviceMemoryProperties(device.adapter().handle, &memory);
+  device_.vk().GetPhysicalDeviceMemoryProperties(device.adapter().handle, &memory);
   const VkMemoryAllocateInfo allocation{
       .sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
       .allocationSize = needs.size,
       .memoryTypeIndex = choose_memory_type(memory, needs.memoryTypeBits, place)};
-  memory_ = {device_, vk().AllocateMemory, vk().FreeMemory, allocation, action.c_str()};
-  check(vk().BindBufferMemory(device_, *buffer_, *memory_, 0), action.c_str());
+  memory_ = {*device_, device_.vk().AllocateMemory, device_.vk().FreeMemory, allocation,
+             action.c_str()};
+  check(device_.vk().BindBufferMemory(*device_, *buffer_, *memory_, 0), action.c_str());
   if (place == Place::Device) return;
   coherent_ = memory.memoryTypes[allocation.memoryTypeIndex].propertyFlags &
               VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
-  check(vk().MapMemory(device_, *memory_, 0, VK_WHOLE_SIZE, 0, reinterpret_cast<void**>(&data_)),
+  check(device_.vk().MapMemory(*device_, *memory_, 0, VK_WHOLE_SIZE, 0,
+                               reinterpret_cast<void**>(&data_)),
         "map memory");
 }
 
 void Memory::flush() const {
   const VkMappedMemoryRange all{VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE, nullptr, *memory_, 0,
                                 VK_WHOLE_SIZE};
-  if (!coherent_) check(vk().FlushMappedMemoryRanges(device_, 1, &all), "flush memory");
+  if (!coherent_) check(device_.vk().FlushMappedMemoryRanges(*device_, 1, &all), "flush memory");
 }
 
 void Memory::invalidate() const {
   const VkMappedMemoryRange all{VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE, nullptr, *memory_, 0,
                                 VK_WHOLE_SIZE};
-  if (!coherent_) check(vk().InvalidateMappedMemoryRanges(device_, 1, &all), "read memory back");
+  if (!coherent_)
+    check(device_.vk().InvalidateMappedMemoryRanges(*device_, 1, &all), "read memory back");
 }
 
 Commands::Commands(Device& device)
@@ -195,7 +219,7 @@ VkCommandBuffer Commands::begin() {
   check(vk().BeginCommandBuffer(current(), &start), "record commands");
   recording_ = true;
   // The fence orders submissions, but does not make one's writes visible to the next.
-  barrier(kCompute | kTransfer, kCompute | kTransfer);
+  barrier(device_.is_borrowed() ? kAnyWork : kCompute | kTransfer, kCompute | kTransfer);
   return current();
 }
 
@@ -206,7 +230,10 @@ void Commands::reset() {
 }
 
 void Commands::end() {
-  if (std::exchange(recording_, false)) check(vk().EndCommandBuffer(current()), "record commands");
+  if (!std::exchange(recording_, false)) return;
+  // So that the lender needs no barrier of its own. Only copies touch its buffers.
+  if (device_.is_borrowed()) barrier(kTransfer, kAnyWork | kHost);
+  check(vk().EndCommandBuffer(current()), "record commands");
 }
 
 // Always a memory barrier: some Adreno drivers ignore one that only orders execution.

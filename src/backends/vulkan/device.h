@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -10,18 +11,28 @@
 namespace pumice::vulkan {
 
 /// A logical device and its one queue, shared by all models on an adapter.
-class Device {
+class Device : public std::enable_shared_from_this<Device> {
  public:
-  /// The same device each time, until it is lost.
+  /// The same device each time, until it is lost. One that is borrowed is never opened again.
   static std::shared_ptr<Device> open(const Adapter& adapter);
 
+  /// What a caller lends. It must outlast the Device.
+  struct Loan {
+    VkDevice device;
+    VkQueue queue;
+    /// Is told to take the caller's lock on the queue, and then to release it. It may be empty.
+    std::function<void(bool is_taking)> lock_queue;
+  };
   explicit Device(const Adapter& adapter);
+  Device(Adapter adapter, Loan loan);
   ~Device();
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
 
   const Adapter& adapter() const { return adapter_; }
+  const Api& vk() const { return adapter_.vk(); }
   VkDevice operator*() const { return handle_; }
+  bool is_borrowed() const { return adapter_.borrowed != nullptr; }
   bool is_lost() const { return lost_; }
 
   /// Submits `commands` and waits for them.
@@ -29,21 +40,26 @@ class Device {
 
  private:
   VkResult wait(VkFence fence) const;
+  VkResult with_queue(const auto& call);
 
-  const Adapter& adapter_;
+  Adapter adapter_;
   VkDevice handle_ = VK_NULL_HANDLE;
   VkQueue queue_ = VK_NULL_HANDLE;
+  std::function<void(bool)> lock_queue_;
   std::mutex queue_mutex_;
   std::atomic<bool> lost_ = false;
 };
 
-/// A buffer with an allocation of its own.
+/// A buffer with an allocation of its own, or a caller's buffer.
 class Memory {
  public:
   enum class Place : uint8_t { Device, Host };
   Memory(const Device& device, int64_t bytes, Place place);
+  /// Only copies may use it, and only within its first `bytes`.
+  Memory(const Device& device, VkBuffer borrowed, int64_t bytes)
+      : device_(device), bytes_(bytes), handle_(borrowed) {}
 
-  VkBuffer operator*() const { return *buffer_; }
+  VkBuffer operator*() const { return handle_; }
   int64_t bytes() const { return bytes_; }
   /// For memory on the host. Flush after writing, and invalidate before reading.
   std::byte* data() const { return data_; }
@@ -51,8 +67,9 @@ class Memory {
   void invalidate() const;
 
  private:
-  VkDevice device_;
+  const Device& device_;
   int64_t bytes_;
+  VkBuffer handle_ = VK_NULL_HANDLE;
   Owned<VkDeviceMemory> memory_;
   Owned<VkBuffer> buffer_;
   std::byte* data_ = nullptr;
@@ -96,6 +113,8 @@ class Commands {
             int64_t bytes) const;
 
  private:
+  const Api& vk() const { return device_.vk(); }
+
   Device& device_;
   Owned<VkCommandPool> pool_;
   Owned<VkFence> fence_;
@@ -107,5 +126,6 @@ class Commands {
 constexpr VkPipelineStageFlags kCompute = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT;
 constexpr VkPipelineStageFlags kTransfer = VK_PIPELINE_STAGE_TRANSFER_BIT;
 constexpr VkPipelineStageFlags kHost = VK_PIPELINE_STAGE_HOST_BIT;
+constexpr VkPipelineStageFlags kAnyWork = VK_PIPELINE_STAGE_ALL_COMMANDS_BIT;
 
 }  // namespace pumice::vulkan

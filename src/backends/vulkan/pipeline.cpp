@@ -6,6 +6,7 @@
 namespace pumice::vulkan {
 
 Pipeline::Pipeline(const Device& device, const Shader& shader) {
+  const Api& vk = device.vk();
   std::vector<VkDescriptorSetLayoutBinding> bindings;
   bindings.reserve(shader.bindings);
   for (int i = 0; i < shader.bindings; ++i) {
@@ -13,14 +14,14 @@ Pipeline::Pipeline(const Device& device, const Shader& shader) {
         {uint32_t(i), VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1, VK_SHADER_STAGE_COMPUTE_BIT});
   }
   set_layout = {
-      *device, vk().CreateDescriptorSetLayout, vk().DestroyDescriptorSetLayout,
+      *device, vk.CreateDescriptorSetLayout, vk.DestroyDescriptorSetLayout,
       VkDescriptorSetLayoutCreateInfo{.sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
                                       .bindingCount = uint32_t(bindings.size()),
                                       .pBindings = bindings.data()},
       "create a descriptor layout"};
   const VkPushConstantRange push{VK_SHADER_STAGE_COMPUTE_BIT, 0,
                                  uint32_t(shader.push_constant_bytes)};
-  layout = {*device, vk().CreatePipelineLayout, vk().DestroyPipelineLayout,
+  layout = {*device, vk.CreatePipelineLayout, vk.DestroyPipelineLayout,
             VkPipelineLayoutCreateInfo{VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO, nullptr, 0, 1,
                                        &*set_layout, 1, &push},
             "create a pipeline layout"};
@@ -32,13 +33,13 @@ Pipeline::Pipeline(const Device& device, const Shader& shader) {
   was_cached = cached.has_value();
   CachedShader compiled = cached ? *cached : CachedShader{compile_to_spirv(shader)};
   const Owned<VkShaderModule> module(
-      *device, vk().CreateShaderModule, vk().DestroyShaderModule,
+      *device, vk.CreateShaderModule, vk.DestroyShaderModule,
       VkShaderModuleCreateInfo{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                .codeSize = compiled.spirv.size() * sizeof(uint32_t),
                                .pCode = compiled.spirv.data()},
       "create a shader module");
   const Owned<VkPipelineCache> cache(
-      *device, vk().CreatePipelineCache, vk().DestroyPipelineCache,
+      *device, vk.CreatePipelineCache, vk.DestroyPipelineCache,
       VkPipelineCacheCreateInfo{.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
                                 .initialDataSize = compiled.pipeline.size(),
                                 .pInitialData = compiled.pipeline.data()},
@@ -59,15 +60,15 @@ Pipeline::Pipeline(const Device& device, const Shader& shader) {
     chain(info.stage, size);
   }
   const auto create = [&](VkDevice owner, const auto* settings, auto allocator, VkPipeline* out) {
-    return vk().CreateComputePipelines(owner, *cache, 1, settings, allocator, out);
+    return vk.CreateComputePipelines(owner, *cache, 1, settings, allocator, out);
   };
-  handle = {*device, create, vk().DestroyPipeline, info, "create its pipeline"};
+  handle = {*device, create, vk.DestroyPipeline, info, "create its pipeline"};
 
   if (was_cached) return;
   size_t bytes = 0;
-  vk().GetPipelineCacheData(*device, *cache, &bytes, nullptr);
+  vk.GetPipelineCacheData(*device, *cache, &bytes, nullptr);
   compiled.pipeline.resize(bytes);
-  if (vk().GetPipelineCacheData(*device, *cache, &bytes, compiled.pipeline.data()) == VK_SUCCESS) {
+  if (vk.GetPipelineCacheData(*device, *cache, &bytes, compiled.pipeline.data()) == VK_SUCCESS) {
     compiled.pipeline.resize(bytes);
     write_cached_shader(key, compiled);
   }

@@ -161,9 +161,9 @@ void Recording::record_attachments(int stage, const Attachments& attachments) {
       if (copy.stage != stage || copy.is_upload != is_upload) continue;
       const Range& range = plan_.buffers[copy.buffer];
       const Memory& arena = arenas_.memory_of(range);
-      const Memory& attached = *attachments.at(copy.buffer);
-      is_upload ? attaching_->copy(attached, 0, arena, range.offset, copy.bytes)
-                : attaching_->copy(arena, range.offset, attached, 0, copy.bytes);
+      const auto& [attached, offset, bytes] = attachments.at(copy.buffer);
+      is_upload ? attaching_->copy(*attached, offset, arena, range.offset, copy.bytes)
+                : attaching_->copy(arena, range.offset, *attached, offset, copy.bytes);
     }
   }
   attaching_->end();

@@ -21,7 +21,7 @@ struct Staging {
 };
 
 /// For each resident buffer, the memory that it is copied from or to in one run.
-using Attachments = std::map<BufferId, const Memory*>;
+using Attachments = std::map<BufferId, Span>;
 
 /// The commands for one set of sizes, recorded once and replayed.
 class Recording {
@@ -57,6 +57,7 @@ class Recording {
   std::vector<Interval> times() const;
 
  private:
+  const Api& vk() const { return arenas_.device().vk(); }
   void record_stage(int index, const Request& request);
   void record_dispatch(const Dispatch& dispatch, const Request& request, double& pending_flops);
   VkDescriptorSet describe(const Dispatch& dispatch, const Pipeline& pipeline);

@@ -17,15 +17,16 @@ Words run_once(const Adapter& adapter, const Shader& shader, size_t workgroups, 
   const Owned<VkDescriptorPool> pool = make_descriptor_pool(*device, 1, 1);
   VkDescriptorSet set = describe(*device, *pool, pipeline, {{*memory, 0, VK_WHOLE_SIZE}});
 
+  const Api& vk = device->vk();
   Commands commands(*device);
   VkCommandBuffer buffer = commands.begin();
-  vk().CmdBindPipeline(buffer, VK_PIPELINE_BIND_POINT_COMPUTE, *pipeline.handle);
-  vk().CmdBindDescriptorSets(buffer, VK_PIPELINE_BIND_POINT_COMPUTE, *pipeline.layout, 0, 1, &set,
-                             0, nullptr);
+  vk.CmdBindPipeline(buffer, VK_PIPELINE_BIND_POINT_COMPUTE, *pipeline.handle);
+  vk.CmdBindDescriptorSets(buffer, VK_PIPELINE_BIND_POINT_COMPUTE, *pipeline.layout, 0, 1, &set, 0,
+                           nullptr);
   const uint32_t first_group = 0;
-  vk().CmdPushConstants(buffer, *pipeline.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
-                        sizeof(first_group), &first_group);
-  vk().CmdDispatch(buffer, static_cast<uint32_t>(workgroups), 1, 1);
+  vk.CmdPushConstants(buffer, *pipeline.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(first_group),
+                      &first_group);
+  vk.CmdDispatch(buffer, static_cast<uint32_t>(workgroups), 1, 1);
   commands.barrier(kCompute, kHost);
   commands.end();
   commands.execute(0);

@@ -52,4 +52,12 @@ void download(Device& device, const Span& span, std::byte* out) {
   std::memcpy(out, staging.data(), span.bytes);
 }
 
+void duplicate(Device& device, const Memory& from, const Memory& to) {
+  Commands commands(device);
+  commands.begin();
+  commands.copy(from, 0, to, 0, from.bytes());
+  commands.end();
+  commands.execute(0);
+}
+
 }  // namespace pumice::vulkan

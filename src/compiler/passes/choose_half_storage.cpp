@@ -105,8 +105,10 @@ class Chooser {
         harm_[id] = std::min(harm_[id], is_lookup ? Harm::None : harm_through(reader, id));
       }
       const bool is_short_stream = sums_[id] >= 0 && sums_[id] <= kMostRoundedSums;
+      const auto* input = node.as<prim::Input>();
       node.stored_as_half =
           !node.is<prim::View, prim::State, prim::Scatter>() &&
+          !(input && settings_.float32_inputs.contains(input->position)) &&
           (harm_[id] == Harm::None || (harm_[id] == Harm::Slight && is_short_stream));
     }
   }

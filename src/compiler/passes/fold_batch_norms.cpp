@@ -1,9 +1,7 @@
-#include <algorithm>
 #include <map>
 
-#include "backends/cpu/blocks.h"
-#include "backends/cpu/evaluate.h"
-#include "compiler/passes/half_precision.h"
+#include "compiler/passes/passes.h"
+#include "compiler/passes/premises.h"
 #include "compiler/passes/rewrite.h"
 
 namespace pumice::passes {
@@ -30,11 +28,6 @@ struct Layer {
     if (bias) bias = *bias * scale;
   }
 };
-
-bool are_moderate(Value scales) {
-  const Array values = cpu::dense(cpu::evaluate_constant(*scales.graph, scales.id), DType::Float32);
-  return std::all_of(values.as<float>(), values.as<float>() + values.size(), is_moderate);
-}
 
 }  // namespace
 
@@ -67,7 +60,8 @@ Graph fold_batch_norms(const Graph& graph, const Settings& settings) {
     }
     const std::optional<Value> channels = constant_along(site.inputs[1], 1);
     const bool has_half_weights = settings.half_precision || node.type.dtype == DType::Float16;
-    if (!channels || (scales && has_half_weights && !are_moderate(*channels)))
+    if (!channels || (scales && has_half_weights &&
+                      !are_moderate(site.graph, channels->id, site.graph.premises)))
       return site.unchanged();
 
     Layer& layer = layers[site.id] = layers.at(node.inputs[0]);

@@ -14,6 +14,8 @@ struct Settings {
   /// Whether float32 products round their operands to half precision, those of `float32_ops` aside.
   bool half_precision = false;
   std::set<int> float32_ops;
+  /// The positions of the inputs that lie on the device, where the host cannot round them.
+  std::set<int> float32_inputs;
   /// The source ops whose weights are stored in `weight_bits`, with a scale for each group.
   std::set<int> quantized_ops;
   int weight_bits = 0;

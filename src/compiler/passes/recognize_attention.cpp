@@ -3,9 +3,8 @@
 #include <cmath>
 #include <map>
 
-#include "backends/cpu/blocks.h"
-#include "backends/cpu/evaluate.h"
 #include "compiler/passes/half_precision.h"
+#include "compiler/passes/premises.h"
 #include "compiler/passes/rewrite.h"
 
 namespace pumice::passes {
@@ -28,27 +27,28 @@ struct Match {
   Origin origin;
 };
 
-std::optional<double> number_in(const Graph& graph, NodeId id) {
+std::optional<double> number_in(const Graph& graph, NodeId id, std::vector<Premise>& premises) {
   const NodeId base = graph.base_of(id);
   const Node& node = graph[base];
   if (graph.view_of_base(id).valid != 1) return std::nullopt;
   if (const auto* literal = node.as<prim::Literal>()) return as_double(literal->value);
   if (!node.is_constant) return std::nullopt;
   if (node.is(MapOp::Cast) && is_floating(node.type.dtype)) {
-    const auto number = number_in(graph, node.inputs[0]);
+    const auto number = number_in(graph, node.inputs[0], premises);
     return number ? std::optional(as_double(convert(*number, node.type.dtype))) : std::nullopt;
   }
   if (node.type.size() != 1) return std::nullopt;
-  const Array number = cpu::dense(cpu::evaluate_constant(graph, base), DType::Float64);
-  return *reinterpret_cast<const double*>(number.data);
+  return number_of(graph, base, premises);
 }
 
 // The operand of a product with a positive number, and that number.
-std::optional<std::pair<NodeId, double>> as_scaled(const Graph& graph, const Node& node) {
+std::optional<std::pair<NodeId, double>> as_scaled(const Graph& graph, const Node& node,
+                                                   std::vector<Premise>& premises) {
   const bool divides = node.is(MapOp::Div);
   if (!divides && !node.is(MapOp::Mul)) return std::nullopt;
   for (const int side : {1, 0}) {
-    const auto number = divides && side == 0 ? std::nullopt : number_in(graph, node.inputs[side]);
+    const auto number =
+        divides && side == 0 ? std::nullopt : number_in(graph, node.inputs[side], premises);
     if (number && *number > 0 && std::isfinite(*number))
       return std::pair{node.inputs[1 - side], divides ? 1 / *number : *number};
   }
@@ -57,13 +57,14 @@ std::optional<std::pair<NodeId, double>> as_scaled(const Graph& graph, const Nod
 
 class Matcher {
  public:
-  Matcher(const Graph& graph, const std::vector<std::vector<NodeId>>& consumers)
-      : graph_(graph), consumers_(consumers) {}
+  Matcher(const Graph& graph, const std::vector<std::vector<NodeId>>& consumers,
+          std::vector<Premise>& premises)
+      : graph_(graph), consumers_(consumers), premises_(premises) {}
 
   std::optional<Match> match(NodeId weights) && {
     NodeId id = skip(weights);
     NodeId guard = kNoNode;
-    if (graph_[id].is(MapOp::Where) && number_in(graph_, graph_[id].inputs[1]) == 0.0) {
+    if (graph_[id].is(MapOp::Where) && number_in(graph_, graph_[id].inputs[1], premises_) == 0.0) {
       guard = graph_[id].inputs[0];
       id = input(id, 2);
     }
@@ -142,7 +143,7 @@ class Matcher {
     const Node& node = graph_[id];
     if (depth > kMostSteps) return kUnknown;
     if (node.is(MapOp::Not)) return meaning_of(node.inputs[0], depth + 1) ^ kMasked;
-    if (node.is(MapOp::Equal) && number_in(graph_, node.inputs[1]) == -INFINITY) {
+    if (node.is(MapOp::Equal) && number_in(graph_, node.inputs[1], premises_) == -INFINITY) {
       if (input(id, 0) == scores_) return kMasked;
       return reduces(input(id, 0), ReduceOp::Max, scores_) ? kRow + kMasked : kUnknown;
     }
@@ -163,7 +164,7 @@ class Matcher {
       return true;
     };
     const auto fills = [&](int fill, Step::Kind kind) {
-      const auto number = number_in(graph_, node.inputs[fill]);
+      const auto number = number_in(graph_, node.inputs[fill], premises_);
       return number && then(node.inputs[3 - fill], {kind, node.inputs[0], *number});
     };
     bool found = false;
@@ -172,7 +173,7 @@ class Matcher {
     } else if (node.is<prim::Matmul>()) {
       match_.product = id;
       found = true;
-    } else if (const auto scaled = as_scaled(graph_, node)) {
+    } else if (const auto scaled = as_scaled(graph_, node, premises_)) {
       found = then(scaled->first, {Step::Kind::Scale, kNoNode, scaled->second});
     } else if (node.is(MapOp::Add)) {
       found = then(node.inputs[0], {Step::Kind::Add, node.inputs[1]}) ||
@@ -186,6 +187,7 @@ class Matcher {
 
   const Graph& graph_;
   const std::vector<std::vector<NodeId>>& consumers_;
+  std::vector<Premise>& premises_;
   std::vector<NodeId> visited_;
   NodeId scores_ = kNoNode;
   Match match_;
@@ -247,9 +249,11 @@ class Recognizer {
 
   Value operator()(const Site& site) {
     std::optional<Match> match;
+    std::vector<Premise> premises;
     if (site.node.is<prim::Matmul>() && site.on_gpu() && is_floating(site.node.type.dtype))
-      match = Matcher(old_, consumers_).match(site.node.inputs[0]);
+      match = Matcher(old_, consumers_, premises).match(site.node.inputs[0]);
     const bool is_usable = match && old_[match->product].type.dtype == site.node.type.dtype;
+    if (is_usable) site.graph.premises = joined(site.graph.premises, premises);
     return renamed_[site.id] = is_usable ? build(site, *match) : site.unchanged();
   }
 
@@ -259,7 +263,8 @@ class Recognizer {
     const Node& base = old_[old_.base_of(id)];
     const IndexMap map = old_.view_of_base(id);
     const bool is_ours = base.computes() && base.origin.unit == Unit::Gpu && map.valid == 1;
-    const auto scaled = is_ours ? as_scaled(old_, base) : std::nullopt;
+    const auto scaled =
+        is_ours ? as_scaled(old_, base, renamed_[id].graph->premises) : std::nullopt;
     if (!scaled || !is_moderate(scaled->second)) return renamed_[id];
     scale *= scaled->second;
     origin.include(base.origin);

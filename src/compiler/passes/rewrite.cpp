@@ -13,6 +13,7 @@ Value Site::unchanged() const {
 Graph rewrite(const Graph& old, const std::function<Value(const Site&)>& rule) {
   Graph graph;
   graph.requirements = old.requirements;
+  graph.premises = old.premises;
   graph.first_measured_symbol = old.first_measured_symbol;
   std::vector<bool> keep = old.live();
   // An unread view of a kept value costs nothing, and may be all that is left of a lowered node.

@@ -1,0 +1,82 @@
+#include "arrays.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "backends/cpu/blocks.h"
+
+namespace nb = nanobind;
+
+namespace pumice {
+namespace {
+
+nb::dlpack::dtype dlpack_type(DType dtype) {
+  using Code = nb::dlpack::dtype_code;
+  Code code = is_floating(dtype) ? Code::Float : Code::Int;
+  if (dtype == DType::Bool) code = Code::Bool;
+  if (dtype == DType::UInt8) code = Code::UInt;
+  if (dtype == DType::BFloat16) code = Code::Bfloat;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
+}
+
+Array unpickled(nb::handle saved) {
+  const auto [name, shape, bytes] = nb::cast<std::tuple<std::string, Extents, nb::bytes>>(saved);
+  for (int code = 0; code <= static_cast<int>(DType::Float64); ++code) {
+    const auto dtype = static_cast<DType>(code);
+    if (name_of(dtype) != name || element_count(shape) * size_of(dtype) != bytes.size()) continue;
+    const Array array = Array::allocate(dtype, shape);
+    std::copy_n(bytes.c_str(), bytes.size(), array.as<char>());
+    return array;
+  }
+  fail("a saved weight is damaged");
+}
+
+}  // namespace
+
+Array borrow(const HostArray& array) {
+  for (int code = 0; code <= static_cast<int>(DType::Float64); ++code) {
+    if (dlpack_type(static_cast<DType>(code)) != array.dtype()) continue;
+    return {static_cast<DType>(code), Extents(array.shape_ptr(), array.shape_ptr() + array.ndim()),
+            Extents(array.stride_ptr(), array.stride_ptr() + array.ndim()),
+            const_cast<std::byte*>(static_cast<const std::byte*>(array.data()))};
+  }
+  fail(
+      "an input has a dtype that is not supported; accepted are bool, uint8, signed integers and "
+      "floats");
+}
+
+nb::ndarray<nb::numpy> to_numpy(const Array& array) {
+  const nb::capsule owner(new std::shared_ptr<void>(array.owner), [](void* held) noexcept {
+    delete static_cast<std::shared_ptr<void>*>(held);
+  });
+  const std::vector<size_t> shape(array.shape.begin(), array.shape.end());
+  return {array.data,   shape.size(),
+          shape.data(), owner,
+          nullptr,      dlpack_type(array.dtype == DType::BFloat16 ? DType::Int16 : array.dtype)};
+}
+
+std::shared_ptr<const DeviceArray> Borrowed::add(nb::handle value) {
+  if (nb::isinstance<Kept>(value)) return nb::cast<Kept>(value).array;
+  if (nb::isinstance<nb::tuple>(value)) return std::make_shared<DeviceArray>(unpickled(value));
+  return std::make_shared<DeviceArray>(borrow(held_.emplace_back(nb::cast<HostArray>(value))));
+}
+
+NamedArrays Borrowed::add_all(const nb::dict& values) {
+  NamedArrays arrays;
+  for (const auto& [name, value] : values) {
+    const std::shared_ptr<const DeviceArray> array = add(value);
+    Array& own = arrays[nb::cast<std::string>(name)];
+    const nb::gil_scoped_release unlocked;
+    own = array->on_host();
+  }
+  return arrays;
+}
+
+nb::tuple pickled(const Array& array) {
+  return nb::make_tuple(name_of(array.dtype), array.shape,
+                        nb::bytes(cpu::dense(array).data, array.nbytes()));
+}
+
+}  // namespace pumice

@@ -1,0 +1,36 @@
+// A model's weights and state, under the names that they have in its module.
+#pragma once
+
+#include "compiler/replace_weights.h"
+
+namespace pumice {
+
+using NamedArrays = std::map<std::string, Array>;
+using NamedWeights = std::map<std::string, StoredArray>;
+
+/// Whether the caller's memory is copied, or is kept and never written to again.
+enum class Holding : uint8_t { Copy, Borrow };
+
+/// Each of `arrays` as a weight with an identity of its own.
+NamedWeights as_weights(const NamedArrays& arrays, Holding holding);
+
+/// The named payloads that are not state in this method.
+std::vector<TensorInfo> describe_weights(const Executable& executable);
+/// The initial value of each of the method's states.
+NamedWeights states_by_name(const Executable& executable);
+std::vector<TensorInfo> describe_states(const Executable& executable);
+
+/// `value` in the dtype of `outline`. Fails unless the shapes are equal, and the dtypes are equal
+/// or both floating.
+Array fitted(const std::string& name, const Array& value, const StoredArray& outline);
+
+/// Adds what `weights` replace in `program`. Each also gets an entry under any name that is tied to
+/// its own.
+void find_replacements(const SourceProgram& program, NamedWeights& weights,
+                       Replacements& replacements);
+bool has_tensor(const SourceProgram& program, const std::string& name);
+
+/// Whether it overlaps another payload, as a view of a larger buffer does.
+bool is_entangled(const SourceProgram& program, const StoredArray& array);
+
+}  // namespace pumice

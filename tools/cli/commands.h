@@ -68,6 +68,7 @@ ExitStatus measure_command(const Arguments& arguments);
 ExitStatus compare_command(const Arguments& arguments);
 ExitStatus history_command(const Arguments& arguments);
 ExitStatus tune_command(const Arguments& arguments);
+ExitStatus tiles_command(const Arguments& arguments);
 ExitStatus devices_command(const Arguments& arguments);
 
 /// The files given with -i, in the order of the model's inputs.

@@ -70,6 +70,10 @@ class Parser {
     add_inputs(tune);
     tune.add_option("--budget", arguments_.budget, "Seconds to search for. Default: 30")
         ->check(CLI::Range(0.0, 1e6).description(""));
+    add_inputs(*add_model_command("tiles", tiles_command,
+                                  "Rank and time tiles for benchmarks/fit_costs.py",
+                                  "pumice tiles model.pt2 < requests.jsonl")
+                    .group(""));
 
     add_json(add_command("devices", devices_command, "List the Vulkan devices and the tiers in use",
                          "pumice devices --json > phone.json"));

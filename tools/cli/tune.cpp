@@ -1,9 +1,12 @@
 #include "tools/check/tune.h"
 
 #include <chrono>
+#include <iostream>
 
 #include "base/os/system.h"
+#include "reports/plan.h"
 #include "runtime/tuning_file.h"
+#include "tools/check/tile_server.h"
 #include "tools/check/verdict.h"
 #include "tools/cli/commands.h"
 
@@ -37,6 +40,23 @@ ExitStatus tune_command(const Arguments& arguments) {
                result.rounds_discarded);
   fmt::print("Device time: {:.1f} us before, {:.1f} us after.\n", result.microseconds_before,
              result.microseconds_after);
+  return kDone;
+}
+
+ExitStatus tiles_command(const Arguments& arguments) {
+  // As for `plan`, a target alone needs no device.
+  if (!arguments.options.target.empty() && arguments.options.device.empty()) {
+    std::vector<Executable> methods;
+    reports::plan_file(Source(arguments.model), arguments.options,
+                       {.on_method = [&](const Executable& each) { methods.push_back(each); }});
+    reports::serve_tiles(methods.at(0), std::cin, std::cout);
+    return kDone;
+  }
+  reports::adapter_under_test(arguments.options, arguments.model);
+  Session session(Source(arguments.model), arguments.options);
+  const std::vector<Array> inputs = read_or_invent_inputs(arguments, session.executable());
+  reports::TileTimer timer(session, inputs);
+  reports::serve_tiles(timer, std::cin, std::cout);
   return kDone;
 }
 

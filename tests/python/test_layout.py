@@ -3,7 +3,28 @@
 import re
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
+
+# What each folder of src/ may include: these, all that these may, and the public headers.
+# tools/ and python/ may include anything.
+MAY_USE = {
+    "base": [],
+    "ir": ["base"],
+    "device": ["base"],
+    "frontends": ["ir"],
+    "ops": ["ir"],
+    "kernels": ["ir", "device"],
+    "backends/cpu": ["ir"],
+    "backends/vulkan": ["device"],
+    "compiler": ["ops", "kernels", "backends/cpu"],
+    "runtime": ["frontends", "compiler", "backends/vulkan"],
+    "reports": ["runtime"],
+    "api": ["reports"],
+}
+# These only compute, so that a plan is the same on any machine.
+PURE = ["ir", "ops", "kernels", "compiler"]
 
 
 def product_files(*patterns):
@@ -14,6 +35,77 @@ def product_files(*patterns):
 def having(pattern, paths):
     found = [path for path in paths if re.search(pattern, path.read_text())]
     return {path.relative_to(ROOT).as_posix() for path in found}
+
+
+def sources_in(folder):
+    paths = [path for path in (ROOT / folder).rglob("*") if path.suffix in (".cpp", ".h")]
+    assert paths, folder
+    return paths
+
+
+def includes_in(folder):
+    """Pairs of a file and a header that it includes."""
+    return {
+        (path.relative_to(ROOT).as_posix(), header)
+        for path in sources_in(folder)
+        for header in re.findall(r'(?m)^\s*#\s*include\s*["<](.+?)[">]', path.read_text())
+    }
+
+
+def is_private(header):
+    """Whether it is the project's, and neither public nor generated."""
+    return ".." in header or any((ROOT / base / header).is_file() for base in (".", "src"))
+
+
+def usable_by(folder):
+    return {folder}.union(*map(usable_by, MAY_USE[folder]))
+
+
+def test_every_source_is_in_a_folder_of_the_table():
+    listed = {path for folder in MAY_USE for path in sources_in(f"src/{folder}")}
+    assert set(sources_in("src")) == listed
+
+
+@pytest.mark.parametrize("folder", MAY_USE)
+def test_a_folder_includes_only_what_it_may_use(folder):
+    allowed = tuple(f"{each}/" for each in usable_by(folder))
+    assert not {
+        (file, header)
+        for file, header in includes_in(f"src/{folder}")
+        if is_private(header) and (".." in header or not header.startswith(allowed))
+    }
+
+
+def test_public_headers_include_nothing_private():
+    assert not {(file, header) for file, header in includes_in("include") if is_private(header)}
+
+
+@pytest.mark.parametrize("folder", PURE)
+def test_the_compiler_includes_neither_the_operating_system_nor_vulkan(folder):
+    found = {
+        (file, header)
+        for file, header in includes_in(f"src/{folder}")
+        if re.match(r"base/os/|vulkan/|volk|vk_|glslang/|fstream", header)
+    }
+    # For `matches_glob`, which compares two strings.
+    assert found <= {("src/compiler/placement.cpp", "base/os/system.h")}
+
+
+def test_a_template_is_named_only_in_its_folder_and_in_the_list():
+    the_list = ROOT / "src/kernels/templates.cpp"
+    templates = re.findall(r"(?m)^const Template& (\w+)_template\(\);", the_list.read_text())
+    assert {"rows", "matmul", "sort"} <= set(templates)
+    found = set()
+    for template in templates:
+        own = sources_in(f"src/kernels/{template}")
+        text = "".join(path.read_text() for path in own)
+        (name,) = re.findall(r'name\(\) const override { return "(.+?)"', text)
+        # A bare "rows" or "matmul" may be a field or a primitive, so only comparisons count.
+        naming = rf'\b{template}_template\b|kernels/{template}/|([=!]= |_with\()"{name}[" ]'
+        others = set(product_files("*.cpp", "*.h")) - {the_list, *own}
+        found |= {(template, file) for file in having(naming, others)}
+    # The schedule has kernels of its own, such as copies of state, which belong to no group.
+    assert found <= {("rows", "src/compiler/schedule/schedule.cpp")}
 
 
 def test_the_operating_system_is_called_from_one_folder():

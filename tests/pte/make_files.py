@@ -37,6 +37,7 @@ from modules import (
     Nested,
     QuantizedLinear,
     Stateful,
+    Tally,
     VulkanOps,
 )
 from torch import nn, randn
@@ -216,6 +217,17 @@ def methods():
     save("signatures/methods", programs, vulkan(), {"get_max_length": 16, "get_scale": 0.1})
 
 
+def shared_buffers():
+    x = (randn(2, 4),)
+    for name, has_names in (("tally", True), ("tally_unnamed", False)):
+        save(
+            f"signatures/{name}",
+            {"add": export(Tally(True), x), "read": export(Tally(False), x)},
+            memory_planning_pass=MemoryPlanningPass(share_mutable_buffers=True),
+            emit_mutable_buffer_names=has_names,
+        )
+
+
 def refusals():
     save("refused/quantized", export(QuantizedLinear(), (randn(2, 8),)), vulkan())
     mapped = Function(lambda x: torch._higher_order_ops.map(torch.sin, x))
@@ -242,7 +254,7 @@ def coreml():
 
 GROUPS = [
     convnet, dynamic, assorted, buffers, lookalikes, merged, numbers, decoders, own_ops, methods,
-    refusals, coreml,
+    shared_buffers, refusals, coreml,
 ]  # fmt: skip
 
 if __name__ == "__main__":

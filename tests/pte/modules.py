@@ -128,6 +128,18 @@ class Stateful(nn.Module):
         return self.step(self, x)
 
 
+class Tally(nn.Module):
+    """With `adds`, it writes to its buffer. Otherwise it only reads it."""
+
+    def __init__(self, adds):
+        super().__init__()
+        self.adds = adds
+        self.register_buffer("total", torch.zeros(2, 4))
+
+    def forward(self, x):
+        return self.total.add_(x) * 2 if self.adds else self.total * x
+
+
 class Clamped(nn.Module):
     """Arithmetic and a clamp, which ExecuTorch 1.0 makes one op of."""
 

@@ -52,6 +52,20 @@ std::optional<Address> address_of(const schema::Tensor* tensor) {
   return Address{address.arena(), uint64_t{address.high()} << 32 | address.low()};
 }
 
+constexpr uint32_t kSharedArena = 2;
+
+// `share_mutable_buffers` gives all methods one more arena, with each buffer at the same address.
+bool has_shared_arena(const File& file) {
+  std::set<int64_t> sizes;
+  for (const schema::Method* method : file.methods()) {
+    const auto* arenas = method->arena_bytes();
+    if (!arenas || arenas->size() <= 1) continue;  // It gives a constant.
+    if (arenas->size() != kSharedArena + 1) return false;
+    sizes.insert(arenas->Get(kSharedArena));
+  }
+  return sizes.size() == 1;
+}
+
 // What a stretch of memory holds, from when a tensor is put there until another is.
 struct Memory {
   Argument content;
@@ -201,7 +215,9 @@ class MethodReader {
     if (!address && !tensor.naming()) fail("it is damaged: value {} is read but never set", index);
     // One that is first used inside a branch is met again after it.
     const Address key = address.value_or(Address{UINT32_MAX, index});
-    const std::string name = tensor.naming() ? name_of(tensor.naming()->name()) : "";
+    std::string name = tensor.naming() ? name_of(tensor.naming()->name()) : "";
+    if (name.empty() && key.first == kSharedArena && has_shared_arena(file_))
+      name = fmt::format("at byte {} of the shared arena", key.second);
     if (!states_.contains(key)) states_[key] = builder_.state(initial_value(type, data), name);
     place(index, {states_.at(key), states_.at(key), true});
   }

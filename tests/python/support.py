@@ -2,7 +2,9 @@
 
 import copy
 import json
+import os
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -115,6 +117,29 @@ def check(function, *args, units=(GPU, BASE_TIER, CPU), tolerance=None, **export
             error.add_note(f"with {options}")
             raise
     return path
+
+
+_GROWTH = """
+import re, numpy, pumice
+def resident():
+    return 1024 * int(re.search(r"VmRSS:\\s*(\\d+)", open("/proc/self/status").read())[1])
+for step in {}:
+    before = resident()
+    exec(step)
+    print(resident() - before)
+"""
+
+
+def memory_growth(*steps):
+    """The bytes that each statement adds to a new process, which has no freed memory to reuse.
+
+    They include the device's memory only where that is the host's, as on a software driver.
+    """
+    environment = os.environ | {"MALLOC_MMAP_THRESHOLD_": "131072"}  # so that freeing gives back
+    words = [sys.executable, "-c", _GROWTH.format(steps)]
+    done = subprocess.run(words, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0 and "Validation Error" not in done.stdout + done.stderr, done
+    return [int(line) for line in done.stdout.split()]
 
 
 def command(*arguments, status=0, **options):

@@ -27,6 +27,10 @@ def main(build: Path) -> int:
         is_own = path.is_relative_to(ROOT) and path.relative_to(ROOT).parts[0] not in GENERATED
         if is_own or path.parent.name == "Unity":
             sources.setdefault(path, flags_of(entry["command"]))
+    # These are projects of their own, built against the installed library.
+    outside = [f"-I{ROOT / 'include'}", f"-idirafter{sys.prefix}/include"]
+    for path in [*ROOT.glob("examples/*/*.c*"), *ROOT.glob("tests/installed/*.cpp")]:
+        sources[path] = [*outside, "-std=c99" if path.suffix == ".c" else "-std=c++20"]
 
     def tidy(path: Path) -> bool:
         command = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", path]

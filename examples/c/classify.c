@@ -29,12 +29,17 @@ int main(int argc, char** argv) {
   check(pumice_tensor_wrap(&memory, &input));
 
   pumice_tensor* output = NULL;
-  const pumice_call call = {.size = sizeof call, .inputs = &input, .input_count = 1, .outputs = &output, .output_count = 1};
+  const pumice_call call = {.size = sizeof call,
+                            .inputs = &input,
+                            .input_count = 1,
+                            .outputs = &output,
+                            .output_count = 1};
   check(pumice_model_run(model, &call));
 
   const float* scores = pumice_tensor_data(output);
   int digit = 0;
-  for (int i = 1; i < pumice_tensor_shape(output)[1]; ++i) digit = scores[i] > scores[digit] ? i : digit;
+  for (int i = 1; i < pumice_tensor_shape(output)[1]; ++i)
+    digit = scores[i] > scores[digit] ? i : digit;
   printf("a %d, says %s\n", digit, pumice_model_device(model));
 
   pumice_tensor_free(output);

@@ -13,9 +13,16 @@ static void check(pumice_error* error) {
   exit(1);
 }
 
-static pumice_tensor* in_frame(pumice_context* context, const Renderer* renderer, uint64_t offset, size_t rank, const int64_t* shape) {
-  const pumice_memory memory = {.size = sizeof memory, .dtype = PUMICE_FLOAT32, .rank = rank, .shape = shape,
-      .context = context, .buffer = renderer->frame, .offset = offset, .range = FRAME_BYTES - offset};
+static pumice_tensor* in_frame(pumice_context* context, const Renderer* renderer, uint64_t offset,
+                               size_t rank, const int64_t* shape) {
+  const pumice_memory memory = {.size = sizeof memory,
+                                .dtype = PUMICE_FLOAT32,
+                                .rank = rank,
+                                .shape = shape,
+                                .context = context,
+                                .buffer = renderer->frame,
+                                .offset = offset,
+                                .range = FRAME_BYTES - offset};
   pumice_tensor* tensor;
   check(pumice_tensor_wrap(&memory, &tensor));
   return tensor;
@@ -44,7 +51,11 @@ int main(int argc, char** argv) {
   pumice_tensor* result = in_frame(context, &renderer, SCORES_OFFSET, 2, (const int64_t[]){1, 10});
 
   draw(&renderer);
-  const pumice_call call = {.size = sizeof call, .inputs = &image, .input_count = 1, .outputs = &result, .output_count = 1};
+  const pumice_call call = {.size = sizeof call,
+                            .inputs = &image,
+                            .input_count = 1,
+                            .outputs = &result,
+                            .output_count = 1};
   check(pumice_model_run(model, &call));
   const float* scores = (const float*)present(&renderer) + SCORES_OFFSET / sizeof(float);
 

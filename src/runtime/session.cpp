@@ -90,7 +90,10 @@ Session Session::method(const std::string& name) const try {
   fail("{}: out of host memory", given_->name);
 }
 
-std::vector<std::string> Session::methods() const { return methods_in(*given_->program->source); }
+std::vector<std::string> Session::methods() const {
+  const SourceProgram& program = *given_->program;
+  return program.source ? methods_in(*program.source) : std::vector{program.name};
+}
 
 Session Session::add_method(SourceProgram program) const {
   return {instance_, instance_->program().add(std::move(program))};

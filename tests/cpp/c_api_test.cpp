@@ -37,7 +37,8 @@ std::string taken(const auto& function, const auto&... arguments) {
 
 TEST_P(CApi, LoadsDescribesPlansAndRunsAsCppDoes) {
   const Bytes file = read_file(kDigits.path);
-  const ModelHandle model = load({sizeof(pumice_source), nullptr, file.data.data(), file.data.size()});
+  const ModelHandle model =
+      load({sizeof(pumice_source), nullptr, file.data.data(), file.data.size()});
   Model expected(kDigits.path, {.device = GetParam()});
   EXPECT_EQ(pumice_model_device(model.get()), expected.device());
   EXPECT_STREQ(pumice_model_method_name(model.get(), 0), "model");
@@ -56,7 +57,8 @@ TEST_P(CApi, LoadsDescribesPlansAndRunsAsCppDoes) {
                                                                {PUMICE_PLAN_OPS, "aten.linear"},
                                                                {PUMICE_PLAN_HTML, "<script"}}) {
     EXPECT_PRED_FORMAT2(testing::IsSubstring, part, taken(pumice_model_plan, model.get(), format));
-    EXPECT_PRED_FORMAT2(testing::IsSubstring, part, taken(pumice_plan, &kDigits, options.get(), format));
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, part,
+                        taken(pumice_plan, &kDigits, options.get(), format));
   }
   EXPECT_EQ(taken(pumice_devices_json), devices_json());
   EXPECT_STREQ(pumice_version(), PUMICE_VERSION);
@@ -71,7 +73,8 @@ TEST_P(CApi, LoadsDescribesPlansAndRunsAsCppDoes) {
 TEST_P(CApi, OutputsGoToStridedMemoryOrOverAnInput) {
   Floats wide(2 * kSide * kSide, -1);
   const Extents every_other{2 * kSide, 2};
-  std::vector outputs{wrapped({.data = wide.data(), .strides = every_other.data()}, {kSide, kSide}), inputs[0]};
+  std::vector outputs{wrapped({.data = wide.data(), .strides = every_other.data()}, {kSide, kSide}),
+                      inputs[0]};
   ok(try_run(summing, inputs, outputs));
   for (size_t i = 0; i < wide.size(); ++i) ASSERT_EQ(wide[i], i % 2 == 0 ? 16 : -1);
   EXPECT_EQ(x, square_of(16));
@@ -98,12 +101,15 @@ TEST_P(CApi, ARefusedCallWritesNothing) {
 }
 
 TEST_P(CApi, ACallIsCancelledAtAnyCheckpointAndChangesNothing) {
-  const pumice_should_stop count_down = [](void* left) { return int{(*static_cast<int*>(left))-- == 0}; };
+  const pumice_should_stop count_down = [](void* left) {
+    return int{(*static_cast<int*>(left))-- == 0};
+  };
   int cancelled = 0;
   for (;; ++cancelled) {
     int left = cancelled;
     std::vector<TensorHandle> outputs(2);
-    const std::string error = text_of(try_run(summing, inputs, outputs, {.should_stop = count_down, .user = &left}));
+    const std::string error =
+        text_of(try_run(summing, inputs, outputs, {.should_stop = count_down, .user = &left}));
     if (error.empty()) break;
     ASSERT_EQ(error, "4: it was cancelled");
     ASSERT_TRUE(!outputs[0] && sum == square_of(0) && calls_of(summing) == 0);
@@ -125,7 +131,8 @@ TEST_P(CApi, StateIsReadSetAndResetForEachInstance) {
   EXPECT_EQ(calls_of(summing), 41);
   EXPECT_EQ(calls_of(other), 0);
   EXPECT_REFUSED(with_one(pumice_model_set_state, summing, "cals", inputs[0]), "such as calls");
-  EXPECT_REFUSED(with_one(pumice_model_set_state, summing, "calls", inputs[0]), "must be float32[1]");
+  EXPECT_REFUSED(with_one(pumice_model_set_state, summing, "calls", inputs[0]),
+                 "must be float32[1]");
   ok(pumice_model_reset(summing.get()));
   EXPECT_EQ(calls_of(summing), 0);
 }
@@ -138,8 +145,11 @@ TEST_P(CApi, BorrowedWeightsAreReleasedWhenReplacedAndNeedNoPipeline) {
   Floats weight = square_of(3);
   int releases = 0;
   const auto lend = [&] {
-    const pumice_memory memory{.data = weight.data(), .release = [](void* count) { ++*static_cast<int*>(count); }, .user = &releases};
-    ok(with_one(pumice_model_set_weights, summing, "layer.weight", wrapped(memory, {kSide, kSide}), 1));
+    const pumice_memory memory{.data = weight.data(),
+                               .release = [](void* count) { ++*static_cast<int*>(count); },
+                               .user = &releases};
+    ok(with_one(pumice_model_set_weights, summing, "layer.weight", wrapped(memory, {kSide, kSide}),
+                1));
   };
   lend();
   EXPECT_EQ(first_output(summing, inputs), square_of(24));
@@ -194,7 +204,8 @@ TEST(CErrors, BadArgumentsAreValues) {
   const auto options = options_with({{"device", "no such device"}, {"operator_blocklist", "a, b"}});
   EXPECT_EQ(options->options.operator_blocklist, (std::vector<std::string>{"a", "b"}));
   pumice_model* model = nullptr;
-  EXPECT_REFUSED(pumice_model_load(nullptr, &kDigits, options.get(), &model), "3: no device matches");
+  EXPECT_REFUSED(pumice_model_load(nullptr, &kDigits, options.get(), &model),
+                 "3: no device matches");
   EXPECT_REFUSED(pumice_model_load(nullptr, nullptr, nullptr, &model), "2: pumice_source is NULL");
   EXPECT_REFUSED(pumice_model_load(nullptr, &kDigits, nullptr, nullptr), "is NULL");
   EXPECT_REFUSED(pumice_model_run(nullptr, nullptr), "is NULL");

@@ -12,12 +12,14 @@ using Floats = std::vector<float>;
 using TensorHandle = std::shared_ptr<pumice_tensor>;
 using ModelHandle = std::shared_ptr<pumice_model>;
 
-inline const pumice_source kDigits{.size = sizeof(pumice_source), .path = PUMICE_EXAMPLES "/digits.pt2"};
+inline const pumice_source kDigits{.size = sizeof(pumice_source),
+                                   .path = PUMICE_EXAMPLES "/digits.pt2"};
 
 /// Its code and message, as "2: ...". Empty for none.
 inline std::string text_of(pumice_error* error) {
   if (!error) return {};
-  const std::string text = fmt::format("{}: {}", pumice_error_code(error), pumice_error_message(error));
+  const std::string text =
+      fmt::format("{}: {}", pumice_error_code(error), pumice_error_message(error));
   pumice_error_free(error);
   return text;
 }
@@ -30,15 +32,18 @@ inline void ok(pumice_error* error) {
   EXPECT_PRED_FORMAT2(testing::IsSubstring, part, pumice::c_test::text_of(call))
 
 template <typename Handle>
-std::shared_ptr<Handle> made(void (*free)(Handle*), const auto& function, const auto&... arguments) {
+std::shared_ptr<Handle> made(void (*free)(Handle*), const auto& function,
+                             const auto&... arguments) {
   Handle* handle = nullptr;
   ok(function(arguments..., &handle));
   return {handle, free};
 }
 
-inline std::shared_ptr<pumice_options> options_with(const std::map<std::string, std::string>& values) {
+inline std::shared_ptr<pumice_options> options_with(
+    const std::map<std::string, std::string>& values) {
   const auto options = made(pumice_options_free, pumice_options_new);
-  for (const auto& [name, value] : values) ok(pumice_options_set(options.get(), name.c_str(), value.c_str()));
+  for (const auto& [name, value] : values)
+    ok(pumice_options_set(options.get(), name.c_str(), value.c_str()));
   return options;
 }
 
@@ -106,7 +111,8 @@ inline ModelHandle summing_model(const Options& options, const vulkan::Adapter* 
   program.output_targets = {"", ""};
   program.output_names = {"y", "same"};
   const auto profile = adapter ? std::optional(adapter->profile) : std::nullopt;
-  return {new pumice_model(Session("summing", program, options, adapter, profile)), pumice_model_free};
+  return {new pumice_model(Session("summing", program, options, adapter, profile)),
+          pumice_model_free};
 }
 
 inline Floats square_of(float value) { return Floats(kSide * kSide, value); }

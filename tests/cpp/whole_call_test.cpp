@@ -109,10 +109,19 @@ class Busy {
   // Its injection ends as soon as the session has returned.
   void call(Injection injected = {}) {
     DeviceArrays arrays;
-    for (const Array& input : inputs) arrays.push_back(std::make_shared<DeviceArray>(input));
-    const auto disarm = [](Injection* armed) { armed->step = Step::None; };
-    const std::unique_ptr<Injection, decltype(disarm)> armed(&(injection = injected));
-    keeps_results_ ? void(session.run_resident({arrays, true})) : void(session.run(inputs));
+    // With results that are kept, the first input that is written lies on the device too.
+    const auto early = keeps_results_ ? session.to_device(inputs[2]) : nullptr;
+    for (const Array& input : inputs) {
+      const bool is_moved = early && input.data == inputs[2].data;
+      arrays.push_back(is_moved ? early : std::make_shared<DeviceArray>(input));
+    }
+    ResidentCall::Request request{arrays, true};
+    const auto finish = [&](Injection* armed) {
+      armed->step = Step::None;
+      if (early && !(early->device() && early->device()->is_lost())) early->read_into(inputs[2].data);
+    };
+    const std::unique_ptr<Injection, decltype(finish)> armed(&(injection = injected), finish);
+    keeps_results_ ? void(session.run_resident(std::move(request))) : void(session.run(inputs));
   }
 
   Contents everything() { return joined(contents_of(session.states()), contents_of(inputs)); }

@@ -1,4 +1,4 @@
-// Calls every function of the public headers, linked against the installed library.
+// Calls every function of the public C++ headers, linked against the installed library.
 // tests/python/test_layout.py checks that none is left out.
 #include <pumice/pumice.h>
 
@@ -56,6 +56,14 @@ int main(int /*count*/, char** arguments) {
   pumice::Model other = copy.instance().method(copy.methods().at(0));
   require(*other.run({image}).at(0).data<float>() == *scores.data<float>());
 
+  const pumice::TensorInfo weight = other.weights().at(0);
+  const pumice::Tensor zeros(weight.dtype, weight.shape);
+  std::fill_n(zeros.data<char>(), zeros.nbytes(), 0);
+  other.set_weights({{weight.name, zeros}});
+  other.set_state(other.state());
+  require(*other.run_on_device({other.to_device(image)}).at(0).to_host().data<float>() !=
+          *scores.data<float>());
+
   const pumice::Plan plan(model.plan().json());
   require(has(plan.text(true, true), "aten.linear") && has(plan.html(), "<script"));
   require(has(pumice::plan(digits, {.target = "android-baseline"}).json(), "android-baseline"));
@@ -63,4 +71,7 @@ int main(int /*count*/, char** arguments) {
 
   require(fails_with<pumice::Error>(digits / "absent", on_cpu));
   require(fails_with<pumice::DeviceError>(digits, {.device = "no such device"}));
+  require(
+      fails_with<pumice::Cancelled>(digits, {.device = "cpu", .should_stop = [] { return true; }}));
+  require(has(pumice::Cancelled().what(), "cancelled"));
 }

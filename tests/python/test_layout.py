@@ -1,6 +1,8 @@
 """What holds of the source as a whole, so that a new place cannot go round a mechanism."""
 
 import re
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -129,10 +131,31 @@ def test_one_routine_writes_every_file():
     }
 
 
+C_HEADER = ROOT / "include/pumice/c_api.h"
+CPP_HEADERS = sorted(set(C_HEADER.parent.glob("*.h")) - {C_HEADER})
+C_FUNCTIONS = set(re.findall(r"(?m)^[\w *]+ (pumice_\w+)\(", C_HEADER.read_text()))
+
+
+def test_the_library_exports_the_public_headers_and_nothing_else():
+    library = Path(shutil.which("pumice")).parents[1] / "src/libpumice.so"
+    listing = ["nm", "--dynamic", "--defined-only", "--demangle", "--just-symbols", library]
+    symbols = set(subprocess.check_output(listing, text=True).splitlines())
+    assert len(C_FUNCTIONS) > 30 and symbols >= C_FUNCTIONS
+    public = "".join(header.read_text() for header in CPP_HEADERS)
+    for symbol in symbols - C_FUNCTIONS:
+        name = re.match(r"(?:typeinfo (?:name )?for |vtable for )?pumice::(\w+)", symbol)
+        assert name and re.search(rf"class {name[1]}\b[^;]*\{{| {name[1]}\(", public), symbol
+
+
+def test_every_function_of_the_c_api_is_called_by_a_test():
+    tests = "".join(path.read_text() for path in sources_in("tests/cpp"))
+    assert not {name for name in C_FUNCTIONS if not re.search(rf"\b{name}\b", tests)}
+
+
 def test_the_installed_library_is_asked_for_every_public_function():
     program = (ROOT / "tests/installed/every_function.cpp").read_text()
     checked = []
-    for header in (ROOT / "include/pumice").glob("*.h"):
+    for header in CPP_HEADERS:
         public = re.sub(r"(?s) private:.*?\n};", "", re.sub(r"//.*", "", header.read_text()))
         for name in re.findall(r"(?m)^ *(?:[\w:<>]+[&*]? )*(\w+)\(", public):
             assert re.search(rf"\b{name}(<\w+>| \w+)?\(", program), f"{header.name}: {name}"

@@ -49,5 +49,27 @@ def test_any_model_takes_them_after_their_own_is_gone(path):
         assert_matches(pumice.load(save(torch.neg, (x.half(),)), **GPU)(kept), -expected.half())
     with pytest.raises(pumice.Error, match="dimension 0 must be 2"):
         pumice.load(save(torch.sin, (x[:2],)), **GPU)(kept)
-    with pytest.raises(pumice.Error, match="cannot be changed"):
-        pumice.load(save(lambda x: x.add_(1), (x,)), **GPU)(kept)
+    for options, example in [(CPU, x), (GPU, x.half())]:
+        with pytest.raises(pumice.Error, match="must be on the host, or be float"):
+            pumice.load(save(lambda x: x.add_(1), (example,)), **options)(kept)
+
+
+def append(cache, at, x):
+    cache.index_copy_(0, at, x @ WEIGHT)
+    return cache.sum(0)
+
+
+@pytest.mark.parametrize("options", [GPU, FP16, {**MIXED, "operator_blocklist": "aten.sum"}, CPU])
+def test_a_call_writes_them_in_place_wholly_or_not_at_all(options):
+    expected, at, x = torch.zeros(4, 8), torch.tensor([0]), torch.randn(1, 8)
+    model, tolerance = (
+        pumice.load(save(append, (expected, at, x)), **options),
+        tolerance_for(options),
+    )
+    cache = model.to_device(expected)
+    for row in (2, 0, 3):
+        at[0], x = row, torch.randn(1, 8)
+        assert_matches(model(cache, at, model.to_device(x)), append(expected, at, x), tolerance)
+        with pytest.raises(pumice.Error, match="out of range"):
+            model(cache, at + 4, x)
+        assert_matches(np.asarray(cache), expected, tolerance)

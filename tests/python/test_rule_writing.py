@@ -39,6 +39,7 @@ COMMANDS = {
     "run -o": (f"run m.pt2 -i x.npy -o out {ON_CPU}", "out/output_0.npy", "m.pt2 x.npy"),
     "plan --html": ("plan m.pt2 --target t.json --html f", "f", "m.pt2 t.json"),
     "plan --shaders": ("plan m.pt2 --target t.json --shaders out", "out/0.comp", "m.pt2"),
+    "plan --dump-ir": ("plan m.pt2 --target t.json --dump-ir out", "out/000-source.txt", "m.pt2"),
     **{
         f"profile {flag}": (f"profile m.pt2 -i x.npy --seconds 0 {ON_CPU} {flag} f", "f", "x.npy")
         for flag in ("--csv", "--trace", "--html")

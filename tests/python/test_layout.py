@@ -107,7 +107,8 @@ def test_a_template_is_named_only_in_its_folder_and_in_the_list():
         others = set(product_files("*.cpp", "*.h")) - {the_list, *own}
         found |= {(template, file) for file in having(naming, others)}
     # The schedule has kernels of its own, such as copies of state, which belong to no group.
-    assert found <= {("rows", "src/compiler/schedule/schedule.cpp")}
+    builders = ("build_kernels.cpp", "write_in_place.cpp")
+    assert found <= {("rows", f"src/compiler/schedule/{name}") for name in builders}
 
 
 def test_the_operating_system_is_called_from_one_folder():

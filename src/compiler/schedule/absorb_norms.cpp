@@ -72,10 +72,8 @@ class Absorber {
 
 }  // namespace
 
-std::map<NodeId, Expr> absorb_norms(const Graph& graph, Fusion& fusion,
-                                    const std::set<NodeId>& required,
-                                    const std::set<int>& unfused_ops,
-                                    const std::vector<int>& stages) {
+void absorb_norms(Fusion& fusion, const Graph& graph, const std::set<NodeId>& required,
+                  const std::set<int>& unfused_ops, const std::vector<int>& stages) {
   const Absorber absorber(graph, fusion);
   std::set<NodeId> state_writers;
   for (const StateSlot& state : graph.states) state_writers.insert(state.next);
@@ -83,7 +81,6 @@ std::map<NodeId, Expr> absorb_norms(const Graph& graph, Fusion& fusion,
     return std::ranges::any_of(graph[id].origin.ops,
                                [&](int op) { return unfused_ops.contains(op); });
   };
-  std::map<NodeId, Expr> absorbed;
   for (const auto& [root, group] : fusion.groups) {
     if (group.column_axes != std::vector{graph[root].type.rank() - 1} || required.contains(root) ||
         !group.byproducts.empty() || !exact_quotient(group.columns[0], kVectorHalves) ||
@@ -103,9 +100,8 @@ std::map<NodeId, Expr> absorb_norms(const Graph& graph, Fusion& fusion,
     if (!tensors || tensors->size() > kMostNormTensors) continue;
     for (const NodeId tensor : *tensors)
       fusion.readers.at(tensor).insert(readers.begin(), readers.end());
-    absorbed[root] = few;
+    fusion.absorbed_norms[root] = few;
   }
-  return absorbed;
 }
 
 }  // namespace pumice

@@ -45,8 +45,6 @@ void share_cheapest(std::vector<Binding>& bindings, const std::vector<Buffer>& b
   bindings.erase(bindings.begin() + static_cast<std::ptrdiff_t>(merged));
 }
 
-}  // namespace
-
 void bind_tensors(Kernel& kernel, const std::vector<Buffer>& buffers,
                   const DeviceProfile& profile) {
   const std::vector<BufferId> reads = kernel.reads();
@@ -81,6 +79,21 @@ void bind_tensors(Kernel& kernel, const std::vector<Buffer>& buffers,
   if (kernel.push_constant_bytes() > profile.limits.push_constant_bytes)
     fail<DoesNotFit>("it needs more push constants than the device has");
   kernel.exact_integers = find_exact_integers(kernel);
+}
+
+}  // namespace
+
+void bind_kernels(Schedule& schedule, const Graph& graph, const DeviceProfile& profile) {
+  std::vector<Rejection> rejections;
+  for (Kernel& kernel : schedule.kernels) {
+    try {
+      bind_tensors(kernel, schedule.buffers, profile);
+    } catch (const Error& error) {
+      rejections.emplace_back(kernel.ops.empty() ? graph[kernel.root].origin.ops : kernel.ops,
+                              error);
+    }
+  }
+  if (!rejections.empty()) throw KernelsRejected(std::move(rejections));
 }
 
 }  // namespace pumice

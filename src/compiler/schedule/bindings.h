@@ -4,7 +4,8 @@
 
 namespace pumice {
 
-/// Gives the kernel its bindings and push constants. Fails if they exceed the device's limits.
-void bind_tensors(Kernel& kernel, const std::vector<Buffer>& buffers, const DeviceProfile& profile);
+/// Gives each kernel its bindings and push constants. Throws KernelsRejected if they exceed the
+/// device's limits.
+void bind_kernels(Schedule& schedule, const Graph& graph, const DeviceProfile& profile);
 
 }  // namespace pumice

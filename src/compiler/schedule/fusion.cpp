@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "compiler/schedule/absorb_norms.h"
+
 namespace pumice {
 namespace {
 
@@ -327,11 +329,35 @@ class Fuser {
   Fusion fusion_;
 };
 
+// Where bindings are few they are shared, and two large tables do not fit in one.
+bool needs_own_kernel(const Graph& graph, NodeId id, const Limits& limits) {
+  constexpr int64_t kEnoughBindings = 24;
+  const Node& node = graph[id];
+  return node.is<prim::Gather>() && lives_on_gpu(graph, id) &&
+         limits.storage_buffers < kEnoughBindings && graph[node.inputs[0]].is_constant &&
+         graph[node.inputs[0]].type.nbytes().hint() > limits.binding_bytes / 4;
+}
+
+std::set<NodeId> values_to_store(const Graph& graph, const Partition& partition,
+                                 const Limits& limits) {
+  std::set<NodeId> required;
+  for (const auto& [root, targets] : partition.exports) required.insert(root);
+  for (const auto& [writer, position] : partition.state_writers) required.insert(writer);
+  const std::vector<bool> live = graph.live();
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (live[id] && needs_own_kernel(graph, id, limits)) required.insert(id);
+  }
+  return required;
+}
+
 }  // namespace
 
-Fusion fuse(const Graph& graph, const std::set<NodeId>& required, const std::set<int>& unfused_ops,
-            const std::vector<int>& stages) {
-  return Fuser(graph, required, unfused_ops, stages).run();
+Fusion fuse(const Graph& graph, const Partition& partition, const Limits& limits,
+            const std::set<int>& unfused_ops) {
+  const std::set<NodeId> required = values_to_store(graph, partition, limits);
+  Fusion fusion = Fuser(graph, required, unfused_ops, partition.stages).run();
+  absorb_norms(fusion, graph, required, unfused_ops, partition.stages);
+  return fusion;
 }
 
 }  // namespace pumice

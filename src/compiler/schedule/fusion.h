@@ -4,6 +4,8 @@
 #include <set>
 #include <vector>
 
+#include "compiler/schedule/partition.h"
+#include "device/profile.h"
 #include "kernels/group.h"
 
 namespace pumice {
@@ -12,12 +14,13 @@ struct Fusion {
   std::map<NodeId, Group> groups;  // by root
   /// For each value that kernels read from memory, the roots of those kernels.
   std::map<NodeId, std::set<NodeId>> readers;
+  /// The norms that their readers can repeat, each with the condition under which they do.
+  std::map<NodeId, Expr> absorbed_norms;
 };
 
 /// Decides which values are stored. A value is inlined where that computes it no more often than
-/// storing it would. `required` must be stored; the results of `unfused_ops` are too. Kernels run
-/// in the order of their roots' `stages`, then of their ids.
-Fusion fuse(const Graph& graph, const std::set<NodeId>& required, const std::set<int>& unfused_ops,
-            const std::vector<int>& stages);
+/// storing it would. What the host reads is stored, as are state and the results of `unfused_ops`.
+Fusion fuse(const Graph& graph, const Partition& partition, const Limits& limits,
+            const std::set<int>& unfused_ops);
 
 }  // namespace pumice

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "compiler/schedule/assign_buffers.h"
+
+namespace pumice {
+
+/// A schedule whose kernels are being built, and what has been decided for it.
+struct Draft {
+  const Graph& graph;
+  const Partition& partition;
+  const Fusion& fusion;
+  const Features& features;
+  const std::set<int>& base_tier_ops;
+  Schedule& schedule;
+  BufferAssignment buffers{graph, partition, fusion, schedule};
+
+  KernelBuilder builder_for(NodeId root);
+  /// Puts it after the stage's other kernels. The states that it writes are copied aside before,
+  /// unless it `is_logged`.
+  void add_kernel(Kernel kernel, int stage, bool is_logged = false);
+  bool is_copied_aside(BufferId state) const;
+};
+
+}  // namespace pumice

@@ -1,0 +1,19 @@
+// The kernels that overwrite a buffer where that is safe: scatters, and the writes of state.
+#pragma once
+
+#include "compiler/schedule/draft.h"
+
+namespace pumice {
+
+/// Whether the node is a scatter that changes so little of a state that a log of what it overwrites
+/// is cheaper than a copy.
+bool suits_undo_log(const Graph& graph, NodeId id);
+
+/// In place if the base is not needed again, which is how a cache is updated without a copy.
+void add_scatter(Draft& draft, NodeId scatter);
+
+/// Straight into `state` if each thread reads only what it then writes. Otherwise it gives false,
+/// and the root has a buffer of its own, to be copied once nothing reads the state any more.
+bool add_state_write(Draft& draft, const Group& group, BufferId state);
+
+}  // namespace pumice

@@ -5,6 +5,7 @@
 #include "embedded_glsl.h"
 #include "kernels/glsl/holes.h"
 #include "kernels/glsl/low_bits.h"
+#include "kernels/products/few_rows.h"
 #include "kernels/products/product.h"
 
 namespace pumice::templates {
@@ -81,7 +82,6 @@ class MatrixVectorTemplate final : public Template {
   std::string_view name() const override { return "matrix-vector"; }
 
   Expr accepts(const Graph& graph, const Group& group) const override {
-    constexpr int64_t kFewRows = 4;
     if (!group.is_anchored_by<prim::Matmul>(graph)) return 0;
     const Node& anchor = graph[group.anchor];
     return is_weight(graph, anchor.inputs[1]) ? less(anchor.type.shape.end()[-2], kFewRows + 1) : 0;

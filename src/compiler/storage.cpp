@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/placement.h"
+#include "ir/weight_formats.h"
 
 namespace pumice {
 namespace {
@@ -36,8 +37,7 @@ passes::Settings storage_for(const std::vector<SourceOp>& ops, const Options& op
     if (!is_used) notes.push_back(fmt::format("\"{}\" in fp32_paths matches no op", glob));
   }
   if (options.weights == Weights::Model) return settings;
-  settings.weight_bits = options.weights == Weights::Int8 ? 8 : 4;
-  settings.group_size = group;
+  settings.weight_format = min_max_format(options.weights == Weights::Int8 ? 8 : 4, group);
 
   for (int op = 0; op < std::ssize(ops); ++op) {
     if (has_layer_weights(ops[op])) settings.quantized_ops.insert(op);

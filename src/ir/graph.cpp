@@ -33,13 +33,13 @@ std::vector<NodeId> measures_of(const Graph& graph, const Node& node) {
 
 // Folding is refused where it would blow small constants up into a large one, as a mask does.
 bool is_foldable(const Graph& graph, const Node& node) {
-  constexpr int64_t kAlwaysFoldedElements = int64_t{1} << 20;
   if (node.is<prim::Input, prim::State, prim::Loop, prim::Missing>() ||
       !std::ranges::all_of(node.inputs, [&](NodeId id) { return graph[id].is_constant; }) ||
       std::ranges::any_of(expressions_of(node), &Expr::uses_symbols)) {
     return false;
   }
   if (node.is<prim::View>()) return true;
+  if (node.is<prim::Decode>()) return !node.as<prim::Decode>()->stays_coded;
   int64_t read = 0;
   for (const NodeId input : node.inputs) {
     const Node& base = graph[graph.base_of(input)];

@@ -12,6 +12,9 @@ namespace pumice {
 using NodeId = int;
 constexpr NodeId kNoNode = -1;
 
+/// Work on constants is done at load if it gives no more than this, or little more than it reads.
+constexpr int64_t kAlwaysFoldedElements = int64_t{1} << 20;
+
 enum class Unit : uint8_t { Gpu, Cpu };
 
 /// Which of the user's ops a node does work for, and where they were placed.

@@ -12,6 +12,7 @@
 namespace pumice {
 
 class Graph;
+class Packing;
 
 // clang-format off
 enum class MapOp : uint8_t {
@@ -50,6 +51,16 @@ struct IndirectMap {
   std::vector<std::optional<Expr>> coordinates;
   bool wraps_negative = false;
   bool operator==(const IndirectMap&) const = default;
+};
+
+/// A way to store weights in few bits. weight_formats.h has those that there are.
+struct WeightFormat {
+  const Packing* packing = nullptr;
+  int code_bits = 0;   // at most 8
+  int group_size = 0;  // how many neighbours along the last axis share a step and a base
+
+  int largest_code() const { return (1 << code_bits) - 1; }
+  bool operator==(const WeightFormat&) const = default;
 };
 
 namespace prim {
@@ -167,6 +178,15 @@ struct Attention {
   bool operator==(const Attention&) const = default;
 };
 
+/// Low-bit weights as float32, as decode.h defines them. Inputs: the codes and the scales of
+/// [leading..., length], which start with the same leading axes.
+struct Decode {
+  WeightFormat format;
+  /// It is not folded at load. Each kernel decodes what it reads, so only the inputs are stored.
+  bool stays_coded;
+  bool operator==(const Decode&) const = default;
+};
+
 /// One carried value, after the host has repeated `body` while a condition holds. Inputs: the first
 /// condition, then the inputs of the body, of which the first are carried. The body's outputs are
 /// the next condition and the next carried values.
@@ -184,10 +204,11 @@ struct Missing {
 
 }  // namespace prim
 
-using Primitive = std::variant<prim::Input, prim::State, prim::Constant, prim::Literal, prim::Iota,
-                               prim::Map, prim::View, prim::Concat, prim::Reduce, prim::Gather,
-                               prim::Scatter, prim::Scan, prim::Sort, prim::Matmul,
-                               prim::Convolution, prim::Attention, prim::Loop, prim::Missing>;
+using Primitive =
+    std::variant<prim::Input, prim::State, prim::Constant, prim::Literal, prim::Iota, prim::Map,
+                 prim::View, prim::Concat, prim::Reduce, prim::Gather, prim::Scatter, prim::Scan,
+                 prim::Sort, prim::Matmul, prim::Convolution, prim::Attention, prim::Decode,
+                 prim::Loop, prim::Missing>;
 
 std::string_view name_of(const Primitive& primitive);
 

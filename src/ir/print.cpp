@@ -1,4 +1,4 @@
-#include "ir/graph.h"
+#include "ir/decode.h"
 
 namespace pumice {
 namespace {
@@ -47,6 +47,11 @@ struct Attributes {
     return fmt::format("scale {}{}{}{}{}", p.scale, p.causal ? " causal" : "",
                        p.has_bias ? " bias" : "", p.has_fills ? " fills" : "",
                        p.has_reach ? " reach" : "");
+  }
+  std::string operator()(const prim::Decode& p) const {
+    return fmt::format("{} of {} bits in groups of {}{}", p.format.packing->name(),
+                       p.format.code_bits, p.format.group_size,
+                       p.stays_coded ? " stays coded" : "");
   }
   std::string operator()(const auto& /*other*/) const { return {}; }
 };

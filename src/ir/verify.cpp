@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "ir/graph.h"
+#include "ir/decode.h"
 
 namespace pumice {
 namespace {
@@ -108,6 +108,21 @@ class Rules {
     return nullptr;
   }
 
+  const char* operator()(const prim::Decode& how) const {
+    constexpr int kWidestCode = 8;
+    const WeightFormat& format = how.format;
+    if (format.code_bits < 1 || format.code_bits > kWidestCode || format.group_size < 1)
+      return "there is no such format";
+    if (node_.type.dtype != DType::Float32 || shape_.empty()) return "it must give rows of float32";
+    if (node_.inputs.size() != 2) return "it needs codes and scales";
+    const std::array<TensorType, 2> types = coded_types(format, shape_);
+    const auto is_as_coded = [&](size_t i) {
+      return input(i).dtype == types[i].dtype && agree(input(i).shape, types[i].shape);
+    };
+    if (!is_as_coded(0)) return "its codes do not match its format";
+    return is_as_coded(1) ? nullptr : "its scales do not match its format";
+  }
+
   const char* operator()(const auto& /*other*/) const { return nullptr; }
 
  private:
@@ -148,8 +163,8 @@ const char* fault_in(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   if (std::ranges::any_of(node.inputs, [&](NodeId input) { return input < 0 || input >= id; }))
     return "an input does not come before it";
-  if (!node.is<prim::Map, prim::Sort, prim::Loop, prim::Missing>() && !node.inputs.empty() &&
-      graph[node.inputs[0]].type.dtype != node.type.dtype)
+  if (!node.is<prim::Map, prim::Sort, prim::Decode, prim::Loop, prim::Missing>() &&
+      !node.inputs.empty() && graph[node.inputs[0]].type.dtype != node.type.dtype)
     return "it changes dtype";
   return std::visit(Rules(graph, node), node.primitive);
 }

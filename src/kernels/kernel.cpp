@@ -13,6 +13,11 @@ std::vector<BufferId> distinct(std::vector<BufferId> ids) {
 
 }  // namespace
 
+const DecodedWeight* Kernel::find_decoded(ScalarId DecodedWeight::* role, ScalarId id) const {
+  const auto found = std::ranges::find(decoded_weights, id, role);
+  return found == decoded_weights.end() ? nullptr : &*found;
+}
+
 std::vector<BufferId> Kernel::reads() const {
   std::vector<BufferId> ids;
   for (const Scalar& scalar : scalars) {

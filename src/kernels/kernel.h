@@ -68,6 +68,19 @@ struct Scalar {
   bool uses(int id) const { return (indices >> id & 1) != 0; }
 };
 
+/// The scalars that a Decode has become, for the templates and instructions that have a shorter way
+/// to `weight = code * step + base`.
+struct DecodedWeight {
+  ScalarId weight;
+  ScalarId code;
+  ScalarId step;
+  ScalarId base;
+  /// The code is `code_bits` of `word`, from bit `shift` up.
+  ScalarId word;
+  Expr shift;
+  int code_bits;
+};
+
 struct Store {
   BufferId buffer;
   Expr offset;
@@ -127,6 +140,7 @@ struct Kernel {
   /// run along the depth.
   std::vector<ScalarId> operands;
   std::vector<Store> stores;
+  std::vector<DecodedWeight> decoded_weights;
   /// The float32 operands that it rounds as it reads them, and reports if they are too large.
   std::vector<ScalarId> watched_operands;
   /// For its FaultRecord, if it checks an index or watches a value.
@@ -144,6 +158,8 @@ struct Kernel {
   Expr flops;
 
   bool runs_at(const Sizes& sizes) const { return condition.evaluate(sizes) != 0; }
+  /// The decoded weight in which scalar `id` plays `role`, or null.
+  const DecodedWeight* find_decoded(ScalarId DecodedWeight::* role, ScalarId id) const;
   std::vector<BufferId> reads() const;
   std::vector<BufferId> writes() const;
   int push_constant_bytes() const;

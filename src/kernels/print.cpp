@@ -37,6 +37,11 @@ std::string to_string(const Kernel& kernel) {
     text += fmt::format("  ${} = {} : {}\n", id, expression_of(kernel.scalars[id]),
                         name_of(kernel.scalars[id].dtype));
   }
+  for (const DecodedWeight& decoded : kernel.decoded_weights) {
+    text += fmt::format("  decoded ${} = ${} * ${} + ${}, code in {} bits of ${} from {}\n",
+                        decoded.weight, decoded.code, decoded.step, decoded.base, decoded.code_bits,
+                        decoded.word, to_string(decoded.shift));
+  }
   for (const ScalarId id : kernel.operands) text += fmt::format("  operand ${}\n", id);
   for (const Store& store : kernel.stores) {
     text +=

@@ -3,17 +3,11 @@
 #include "backends/cpu/blocks.h"
 #include "backends/cpu/evaluate.h"
 #include "backends/vulkan/transfers.h"
+#include "compiler/passes/decoded_ranges.h"
 #include "compiler/passes/half_precision.h"
 
 namespace pumice {
 namespace {
-
-bool decodes_beyond_half(const Array& value, const passes::Settings& storage) {
-  const bool holds_lines = storage.half_precision && storage.weight_bits != 0 &&
-                           value.dtype == DType::BFloat16 && value.rank() == 3 &&
-                           value.shape[2] == 2;
-  return holds_lines && passes::largest_low_bit_weight(value, storage) > passes::kLargestHalf;
-}
 
 // The predecessor's own memory is taken unless an instance may still be reading it.
 vulkan::SharedMemory memory_on(const std::shared_ptr<vulkan::Device>& device,
@@ -74,10 +68,11 @@ std::vector<vulkan::SharedMemory> load_weights(const std::shared_ptr<vulkan::Dev
   }
   std::vector<bool> fit(missing.size(), true);
   cpu::SlicedWeights sliced;
+  const passes::DecodedRanges decoded(executable.graph, executable.storage);
   vulkan::upload(*device, spans, [&](size_t i, std::byte* out) {
     const Array value = cpu::evaluate_constant(executable.graph, missing[i]->node, &sliced);
-    fit[i] = write_as(missing[i]->type.dtype, value, out) &&
-             !decodes_beyond_half(value, executable.storage);
+    fit[i] =
+        write_as(missing[i]->type.dtype, value, out) && decoded.fit_half(missing[i]->node, value);
   });
   for (size_t i = 0; i < missing.size(); ++i)
     allocations[missing[i]->allocation]->loaded[missing[i]->offset] = fit[i];

@@ -123,6 +123,26 @@ def test_one_row_multiplies_the_codes_themselves(bits, tmp_path):
     assert f"#define CODE_BITS {bits}\n" in (tmp_path / "0.comp").read_text()
 
 
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("kind", ["product", "lookup"])
+def test_other_kernels_read_codes_as_bit_fields(kind, bits, tmp_path):
+    if kind == "product":
+        path = save(nn.Linear(256, 64), (torch.randn(64, 256),))
+    else:
+        path = save(nn.Embedding(50, 256), (torch.arange(9),))
+    command("plan", path, "--shaders", tmp_path, weights=f"int{bits}", target="nvidia-hopper")
+    assert "= field_as_float(" in (tmp_path / "0.comp").read_text()
+
+
+def test_rows_much_shorter_than_a_group_are_encoded_at_load():
+    module, tokens = randomize(nn.Sequential(nn.Embedding(40_000, 2))), torch.tensor([0, 39_999])
+    path, expected = save(module, (tokens,)), reference(module, 8)(tokens)
+    model = pumice.load(path, weights="int8", **GPU)
+    assert model.plan().to_dict()["summary"]["dispatches"] == 1
+    assert_matches(model(tokens), expected)
+    assert_matches(pumice.load(path, weights="int8", **CPU)(tokens), expected)
+
+
 def test_neighbouring_codes_stay_apart_in_a_long_epilogue():
     """NVIDIA's compiler has taken two lanes of this kernel for one."""
     layers = nn.Embedding(50, 128), nn.Hardswish(), nn.Linear(128, 128)

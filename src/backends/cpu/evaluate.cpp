@@ -5,6 +5,7 @@
 
 #include "backends/cpu/kernels.h"
 #include "base/progress.h"
+#include "ir/decode.h"
 
 namespace pumice::cpu {
 namespace {
@@ -13,6 +14,13 @@ template <typename... Cases>
 struct Overloaded : Cases... {
   using Cases::operator()...;
 };
+
+Array run_decode(const prim::Decode& how, Arrays inputs, const Extents& shape) {
+  const Decoding decoding = define_decoding(how.format, Shape(shape.begin(), shape.end()));
+  Values known{{decoding.inputs[0], inputs[0]}, {decoding.inputs[1], inputs[1]}};
+  evaluate(decoding.graph, {&decoding.weight, 1}, {}, known);
+  return known.at(decoding.weight);
+}
 
 class Evaluation {
  public:
@@ -212,6 +220,7 @@ class Evaluation {
                    [&](const prim::Matmul&) { return run_matmul(in[0], in[1], shape); },
                    [&](const prim::Convolution& p) { return run_convolution(p, in, shape); },
                    [&](const prim::Attention& p) { return run_attention(p, in, shape); },
+                   [&](const prim::Decode& p) { return run_decode(p, in, shape); },
                    [&](const prim::Loop& p) { return run_loop(p, in); },
                    [&](const auto&) -> Array {
                      fail("internal error: {} has no value", name_of(node.primitive));

@@ -16,10 +16,9 @@ struct Settings {
   std::set<int> float32_ops;
   /// The positions of the inputs that lie on the device, where the host cannot round them.
   std::set<int> float32_inputs;
-  /// The source ops whose weights are stored in `weight_bits`, with a scale for each group.
+  /// The source ops whose weights are stored in `weight_format`.
   std::set<int> quantized_ops;
-  int weight_bits = 0;
-  int group_size = 0;
+  WeightFormat weight_format;
   /// The source ops that are convolutions. `expand_convolutions` makes plain sums of some.
   std::set<int> convolution_ops;
   /// What the dynamic sizes are in the call that this is compiled for.
@@ -57,13 +56,11 @@ Graph split_deep_products(const Graph& graph, const Settings& settings);
 Graph split_depth(const Graph& graph, const DeviceProfile& profile, const Settings& settings);
 /// Lays constant operands out the way that kernels read them.
 Graph pack_weights(const Graph& graph, const DeviceProfile& profile, const Settings& settings);
-/// Rounds weights to few bits. With `in_kernels`, the GPU stores only those bits and decodes them
-/// as it reads; any later rewrite would fold the decoding again.
+/// Rounds weights to few bits, and reads them through a Decode. With `in_kernels`, those that the
+/// GPU reads stay coded.
 Graph quantize_weights(const Graph& graph, const Settings& settings, bool in_kernels);
 /// Outer products become plain sums, which decode nothing, so their weights are rounded at load.
 Graph quantize_outer_products(const Graph& graph, Settings settings);
-/// A bound on the weights of a quantised matrix, from the step and base of each of its groups.
-double largest_low_bit_weight(const Array& lines, const Settings& settings);
 /// Decides where each state lives, and gives those on the GPU a node that writes them.
 Graph place_state(Graph graph);
 

@@ -1,36 +1,32 @@
-// Each group of a weight's row becomes unsigned codes, with a step and a base in bfloat16:
-// weight = code * step + base. docs/llm.md describes the format.
+// Encodes weights in `min_max_format`. The encoding is itself primitives, which are folded at load.
 #include <algorithm>
-#include <cmath>
 #include <limits>
 #include <map>
 
-#include "backends/cpu/blocks.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
+#include "ir/decode.h"
 
 namespace pumice::passes {
 namespace {
 
-constexpr int kWordBits = 32;
-
-// Both are constants, with the rows of the matrix that they stand for.
+// The inputs of a Decode.
 struct Encoded {
-  Value words;  // [rows, words]: the first code is in the lowest bits
-  Value lines;  // [rows, groups, 2]: step and base
+  Value codes;
+  Value scales;
 };
 
-Encoded encode_rows(Value matrix, const Settings& settings) {
+Encoded encode_rows(Value matrix, const WeightFormat& format) {
   Graph& graph = *matrix.graph;
   const Expr rows = matrix.shape(0);
   const Expr length = matrix.shape(1);
-  const Shape grouped{rows, ceil_div(length, settings.group_size), settings.group_size};
+  const Shape grouped{rows, ceil_div(length, format.group_size), format.group_size};
   const Coordinates at = axes_of(grouped);
   // A last group that is short repeats its last weight.
   const Value groups =
-      cast(reindex(matrix, grouped, {at[0], min(at[1] * settings.group_size + at[2], length - 1)}),
+      cast(reindex(matrix, grouped, {at[0], min(at[1] * format.group_size + at[2], length - 1)}),
            DType::Float32);
-  const double largest_code = (1 << settings.weight_bits) - 1;
+  const double largest_code = format.largest_code();
   const Value base = cast(reduce(ReduceOp::Min, groups, {2}), DType::BFloat16);
   const Value range = reduce(ReduceOp::Max, groups, {2}) - cast(base, DType::Float32);
   const Value step = cast(abs(range) / largest_code, DType::BFloat16);
@@ -38,52 +34,33 @@ Encoded encode_rows(Value matrix, const Settings& settings) {
   const Value nearest = map(MapOp::Round, (groups - cast(base, DType::Float32)) / divisor);
   const Value codes = cast(minimum(maximum(nearest, 0), largest_code), DType::Int32);
 
-  const int per_word = kWordBits / settings.weight_bits;
-  const Value by_word =
-      reshape(codes, {rows, grouped[1] * settings.group_size / per_word, per_word});
+  const int per_word = kWordBits / format.code_bits;
+  const Value by_word = reshape(codes, {rows, grouped[1] * format.group_size / per_word, per_word});
   Value words = select(by_word, 2, 0);
   for (int i = 1; i < per_word; ++i) {
-    const Value shift = full(graph, {}, int64_t{i} * settings.weight_bits, DType::Int32);
+    const Value shift = full(graph, {}, int64_t{i} * format.code_bits, DType::Int32);
     words = words | map(MapOp::ShiftLeft, select(by_word, 2, i), shift);
   }
   return {words, concat({step, base}, 2)};
 }
 
-// A few rows at a time, so that the float32 values in between take little memory.
-Encoded encode(Value matrix, const Settings& settings) {
+// A few rows at a time, so that the float32 values in between take little memory, and are folded
+// even where padding makes short rows many times as long.
+Encoded encode(Value matrix, const WeightFormat& format) {
   constexpr int64_t kMostElements = int64_t{1} << 23;
+  const int64_t stored = (*matrix.graph)[matrix.graph->base_of(matrix.id)].type.size().offset();
+  const int64_t padded = round_up(matrix.shape(1).offset(), format.group_size);
+  const int64_t most_rows = std::clamp(stored, kAlwaysFoldedElements, kMostElements) / padded;
   const int64_t rows = matrix.shape(0).offset();
-  const int64_t step = ceil_div(rows, ceil_div(matrix.type().size().offset(), kMostElements));
-  Values words;
-  Values lines;
+  const int64_t step = ceil_div(rows, ceil_div(rows, std::max<int64_t>(most_rows, 1)));
+  Values codes;
+  Values scales;
   for (int64_t start = 0; start < rows; start += step) {
-    const Encoded part =
-        encode_rows(slice(matrix, 0, start, std::min(step, rows - start)), settings);
-    words.push_back(part.words);
-    lines.push_back(part.lines);
+    const Encoded part = encode_rows(slice(matrix, 0, start, std::min(step, rows - start)), format);
+    codes.push_back(part.codes);
+    scales.push_back(part.scales);
   }
-  return {concat(words, 0), concat(lines, 0)};
-}
-
-// As float32. With `in_kernels`, it is not folded at load, so that only the encoding is stored.
-Value decode(const Encoded& encoded, const Shape& shape, const Settings& settings,
-             bool in_kernels) {
-  Graph& graph = *encoded.words.graph;
-  const Coordinates at = axes_of(shape);
-  const auto kept = [&](Value x) {
-    graph[x.id].is_constant = !in_kernels;
-    return x;
-  };
-  const auto line = [&](int which) {
-    return kept(cast(reindex(encoded.lines, shape, {at[0], at[1] / settings.group_size, which}),
-                     DType::Float32));
-  };
-  const int per_word = kWordBits / settings.weight_bits;
-  const Value shifted =
-      kept(map(MapOp::ShiftRight, reindex(encoded.words, shape, {at[0], at[1] / per_word}),
-               iota(graph, shape, at[1] % per_word * settings.weight_bits, DType::Int32)));
-  const Value codes = shifted & ((1 << settings.weight_bits) - 1);
-  return cast(codes, DType::Float32) * line(0) + line(1);
+  return {concat(codes, 0), concat(scales, 0)};
 }
 
 class Quantizer {
@@ -98,8 +75,9 @@ class Quantizer {
     if (!weights.node().is_constant || weights.rank() != 2) return site.unchanged();
     const Value matrix = is_product ? transpose(weights, 0, 1) : weights;
     const bool in_kernel = in_kernels_ && site.on_gpu();
+    const auto [codes, scales] = encoding_of(matrix);
+    Value decoded = decode({settings_.weight_format, in_kernel}, codes, scales, matrix.shape());
     // Kernels compute in float32 whatever the dtype, so they are spared the rounding.
-    Value decoded = decode(encoding_of(matrix), matrix.shape(), settings_, in_kernel);
     if (!in_kernel) decoded = cast(decoded, weights.dtype());
     Values inputs = site.inputs;
     inputs[is_product ? 1 : 0] = is_product ? transpose(decoded, 0, 1) : decoded;
@@ -119,7 +97,9 @@ class Quantizer {
       if (other.shape() == matrix.shape() && matrix.graph->view_of_base(other.id) == map)
         return encoded;
     }
-    return known_.emplace(base, std::pair{matrix, encode(matrix, settings_)})->second.second;
+    const Encoded encoded = encode(matrix, settings_.weight_format);
+    known_.emplace(base, std::pair{matrix, encoded});
+    return encoded;
   }
 
   const Settings& settings_;
@@ -133,15 +113,6 @@ bool Settings::quantizes(const Node& node) const {
   const auto is_chosen = [&](int op) { return quantized_ops.contains(op); };
   return node.is<prim::Matmul, prim::Gather>() && node.computes() && is_floating(node.type.dtype) &&
          node.type.dtype != DType::Float64 && std::ranges::any_of(node.origin.ops, is_chosen);
-}
-
-double largest_low_bit_weight(const Array& lines, const Settings& settings) {
-  const Array pairs = cpu::dense(lines, DType::Float32);
-  const auto largest_code = static_cast<float>((1 << settings.weight_bits) - 1);
-  float largest = 0;
-  for (const float* at = pairs.as<float>(); at != pairs.as<float>() + pairs.size(); at += 2)
-    largest = std::max({largest, std::abs(at[1]), std::abs(at[1] + at[0] * largest_code)});
-  return largest;
 }
 
 Graph quantize_weights(const Graph& graph, const Settings& settings, bool in_kernels) {

@@ -85,6 +85,7 @@ class Fuser {
     const Node& node = graph_[id];
     Facts facts;
     if (node.is_constant || node.is<prim::Literal, prim::Iota>()) return {.arithmetic = 0};
+    if (node.is<prim::Decode>()) return {.arithmetic = kCheapOps};  // It is never worth storing.
     if (node.is<prim::Map, prim::View>()) facts.arithmetic = node.is<prim::Map>() ? 1 : 0;
     const auto* view = node.as<prim::View>();
     const bool continues = view ? view->is_bijection() : node.is<prim::Map>() && is_gpu_work(node);

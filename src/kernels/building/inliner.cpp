@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/decode.h"
+
 namespace pumice {
 
 using Kind = Scalar::Kind;
@@ -139,6 +141,54 @@ ScalarId Inliner::concat(const Node& node, const Coordinates& coordinates, const
   return result ? *result : literal({}, node.type.dtype);
 }
 
+ScalarId Inliner::elementwise(const Graph& graph, const Node& node, const Coordinates& coordinates,
+                              const Expr& guard, const Reader& read) {
+  const DType dtype = node.type.dtype;
+  if (const auto* number = node.as<prim::Literal>()) return literal(number->value, dtype);
+  if (const auto* iota = node.as<prim::Iota>()) return integer(iota->value.at(coordinates), dtype);
+  if (const auto* view = node.as<prim::View>()) {
+    const Expr valid = view->source.valid.at(coordinates);
+    if (valid == 0) return literal(view->fill, dtype);
+    const ScalarId inner =
+        read(node.inputs[0], at(view->source.coordinates, coordinates), guard * valid);
+    return valid == 1 ? inner : select(valid, inner, literal(view->fill, dtype));
+  }
+  if (const auto* map = node.as<prim::Map>()) {
+    std::vector<ScalarId> inputs;
+    for (const NodeId input : node.inputs) inputs.push_back(read(input, coordinates, guard));
+    const DType source = graph[node.inputs[0]].type.dtype;
+    const bool keeps_value = source == dtype || (is_half(source) && dtype == DType::Float32) ||
+                             (!rounds_to_half && source == DType::Float32 && is_half(dtype));
+    if (map->op == MapOp::Cast && keeps_value) {
+      return inputs[0];  // Half values are computed as float32 already.
+    }
+    return add({.kind = Kind::Map, .dtype = dtype, .inputs = inputs, .op = map->op});
+  }
+  fail("no kernel computes a {}", name_of(node.primitive));
+}
+
+// Inlines its definition, and notes which scalars the parts of that have become.
+ScalarId Inliner::decode(const Node& node, const Coordinates& coordinates, const Expr& guard) {
+  const WeightFormat& format = node.as<prim::Decode>()->format;
+  const Decoding decoding = define_decoding(format, node.type.shape);
+  std::map<NodeId, ScalarId> scalars;
+  const Reader read = [&](NodeId id, const Coordinates& at, const Expr& valid) {
+    const Node& plain = decoding.graph[id];
+    const auto* input = plain.as<prim::Input>();
+    return scalars[id] = input ? value(node.inputs[input->position], at, valid)
+                               : elementwise(decoding.graph, plain, at, valid, read);
+  };
+  const ScalarId weight = read(decoding.weight, coordinates, guard);
+  // Lanes beyond the end of a short row may have a shift beyond the word, which no shortcut takes.
+  const Expr shift = decoding.shift.at(coordinates);
+  if (shift.min() >= 0 && shift.max() + format.code_bits <= kWordBits) {
+    kernel_.decoded_weights.push_back({weight, scalars.at(decoding.code), scalars.at(decoding.step),
+                                       scalars.at(decoding.base), scalars.at(decoding.word), shift,
+                                       format.code_bits});
+  }
+  return weight;
+}
+
 ScalarId Inliner::compute(NodeId id, const Coordinates& coordinates, const Expr& guard) {
   const Node& node = graph_[id];
   const DType dtype = node.type.dtype;
@@ -153,26 +203,6 @@ ScalarId Inliner::compute(NodeId id, const Coordinates& coordinates, const Expr&
                 .index = result_number(coordinates),
                 .indices = position});
   }
-  if (const auto* number = node.as<prim::Literal>()) return literal(number->value, dtype);
-  if (const auto* iota = node.as<prim::Iota>()) return integer(iota->value.at(coordinates), dtype);
-  if (const auto* view = node.as<prim::View>()) {
-    const Expr valid = view->source.valid.at(coordinates);
-    if (valid == 0) return literal(view->fill, dtype);
-    const ScalarId inner =
-        value(node.inputs[0], at(view->source.coordinates, coordinates), guard * valid);
-    return valid == 1 ? inner : select(valid, inner, literal(view->fill, dtype));
-  }
-  if (const auto* map = node.as<prim::Map>()) {
-    std::vector<ScalarId> inputs;
-    for (const NodeId input : node.inputs) inputs.push_back(value(input, coordinates, guard));
-    const DType source = graph_[node.inputs[0]].type.dtype;
-    const bool keeps_value = source == dtype || (is_half(source) && dtype == DType::Float32) ||
-                             (!rounds_to_half && source == DType::Float32 && is_half(dtype));
-    if (map->op == MapOp::Cast && keeps_value) {
-      return inputs[0];  // Half values are computed as float32 already.
-    }
-    return add({.kind = Kind::Map, .dtype = dtype, .inputs = inputs, .op = map->op});
-  }
   if (const auto* reduce = node.as<prim::Reduce>()) {
     const ScalarId body = value(
         node.inputs[0], reduced_coordinates(graph_, node, coordinates, column, group_.columns));
@@ -184,7 +214,8 @@ ScalarId Inliner::compute(NodeId id, const Coordinates& coordinates, const Expr&
     return value(node.inputs[0], resolve(gather->source, node, shape, coordinates, guard), guard);
   }
   if (node.is<prim::Concat>()) return concat(node, coordinates, guard);
-  fail("no kernel computes a {}", name_of(node.primitive));
+  if (node.is<prim::Decode>()) return decode(node, coordinates, guard);
+  return elementwise(graph_, node, coordinates, guard, std::bind_front(&Inliner::value, this));
 }
 
 }  // namespace pumice

@@ -43,8 +43,15 @@ class Inliner {
   std::function<Expr(const Coordinates&)> result_number = [](const Coordinates&) { return 0; };
 
  private:
+  /// Gives the scalar of a node's input, at coordinates and under a guard.
+  using Reader = std::function<ScalarId(NodeId, const Coordinates&, const Expr&)>;
+
   ScalarId add(Scalar scalar);
   ScalarId compute(NodeId id, const Coordinates& coordinates, const Expr& guard);
+  /// For a Literal, an Iota, a View or a Map, which may be of another graph than the kernel's.
+  ScalarId elementwise(const Graph& graph, const Node& node, const Coordinates& coordinates,
+                       const Expr& guard, const Reader& read);
+  ScalarId decode(const Node& node, const Coordinates& coordinates, const Expr& guard);
   ScalarId select(const Expr& condition, ScalarId value, ScalarId otherwise);
   ScalarId literal(Number number, DType dtype);
   ScalarId concat(const Node& node, const Coordinates& coordinates, const Expr& guard);

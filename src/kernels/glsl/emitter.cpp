@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <limits>
 
-#include "kernels/glsl/low_bits.h"
-
 namespace pumice::glsl {
 namespace {
 
@@ -257,18 +255,19 @@ Texts Emitter::compute(ScalarId id) {
       text = unpack(vector, lane / repeats, memory_.stored_type(scalar.buffer));
     } else {
       text = scalar.kind == Kind::Checked ? check_index(scalar, names.back(), lane)
-                                          : compute_lane(scalar, lane);
+                                          : compute_lane(id, lane);
     }
     line("{} {} = {};", type_name(scalar.dtype), names.back(), text);
   }
   return names;
 }
 
-std::string Emitter::compute_lane(const Scalar& scalar, int lane) {
-  if (const auto field = as_bit_field(kernel_, scalar)) {
-    return fmt::format("field_as_float({}, {}, {}u)", value(field->word, lane),
-                       integer(field->shift, lane), field->mask);
+std::string Emitter::compute_lane(ScalarId id, int lane) {
+  if (const DecodedWeight* decoded = kernel_.find_decoded(&DecodedWeight::code, id)) {
+    return fmt::format("field_as_float({}, {}, {}u)", value(decoded->word, lane),
+                       integer(decoded->shift, lane), (1 << decoded->code_bits) - 1);
   }
+  const Scalar& scalar = kernel_.scalars[id];
   Texts inputs;
   for (const ScalarId input : scalar.inputs) inputs.push_back(value(input, lane));
   switch (scalar.kind) {

@@ -78,7 +78,7 @@ class Emitter {
   std::optional<Expr> vector_index(const Expr& offset, int repeats = 1) const;
   Texts load_words(const Scalar& load, const Expr& index, int count, int lane);
   Texts compute(ScalarId id);
-  std::string compute_lane(const Scalar& scalar, int lane);
+  std::string compute_lane(ScalarId id, int lane);
   std::string check_index(const Scalar& scalar, const std::string& name, int lane);
   void store_elements(const Store& store, const Expr& index, const Texts& words, int count,
                       int lane);

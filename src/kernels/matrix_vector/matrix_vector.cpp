@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "embedded_glsl.h"
+#include "ir/decode.h"
 #include "kernels/glsl/holes.h"
-#include "kernels/glsl/low_bits.h"
 #include "kernels/products/few_rows.h"
 #include "kernels/products/product.h"
 
@@ -44,8 +44,20 @@ std::vector<Tile> matrix_vector_tiles(const Product& p, const DeviceProfile& pro
   return std::move(ranking).best_first();
 }
 
+// The weights, if the template can multiply their codes: those of the lanes fill their words in
+// order, and share a step and a base.
+const DecodedWeight* codes_to_multiply(const Kernel& kernel) {
+  const DecodedWeight* decoded = kernel.find_decoded(&DecodedWeight::weight, kernel.operands[1]);
+  if (!decoded || (decoded->code_bits != 4 && decoded->code_bits != 8)) return nullptr;
+  const auto is_shared = [&](ScalarId id) { return !kernel.scalars[id].uses(index_id::kLane); };
+  const Expr lane = Expr::index(index_id::kLane, kernel.operand_lanes);
+  const bool in_order =
+      decoded->shift == lane % (kWordBits / decoded->code_bits) * decoded->code_bits;
+  return in_order && is_shared(decoded->step) && is_shared(decoded->base) ? decoded : nullptr;
+}
+
 std::string weight_functions(const Kernel& kernel, glsl::Memory& memory) {
-  const auto codes = glsl::as_codes(kernel, kernel.scalars[kernel.operands[1]]);
+  const DecodedWeight* codes = codes_to_multiply(kernel);
   glsl::Emitter out(kernel, memory, kernel.operand_lanes);
   out.load_early();
   if (codes) {
@@ -57,7 +69,7 @@ std::string weight_functions(const Kernel& kernel, glsl::Memory& memory) {
   const char* results =
       codes ? ", Weights early, out int words[OPERAND_LANES], out float step, out float base"
             : ", Weights early, out float lanes[OPERAND_LANES]";
-  return glsl::define("CODE_BITS", codes ? codes->bits : 0) +
+  return glsl::define("CODE_BITS", codes ? codes->code_bits : 0) +
          glsl::define("KEEPS_SUBNORMALS", static_cast<int>(kernel.features.matrix_registers)) +
          glsl::early_loads("Weights", "load_weights", out) +
          glsl::function("void", "decode", results, out);
@@ -94,7 +106,9 @@ class MatrixVectorTemplate final : public Template {
     Kernel kernel = outline_product(*this, builder, group, false);
     kernel.operand_lanes = kVectorHalves;
     // Low-bit weights are small, so it takes more of them to be worth a load.
-    if (!builder.graph[builder.graph[group.anchor].inputs[1]].is_constant)
+    const Graph& graph = builder.graph;
+    const Node& weights = graph[graph.base_of(graph[group.anchor].inputs[1])];
+    if (weights.is<prim::Decode>() && weights.computes())
       kernel.operand_lanes =
           std::max(lanes_dividing(kernel.depth, kVectorBytes), kernel.operand_lanes);
     fill_product(kernel, builder, group, destinations, builder.widest_lanes(destinations));

@@ -5,25 +5,18 @@
 namespace pumice::templates {
 namespace {
 
-bool is_made_of_weights(const Graph& graph, NodeId id, int depth) {
-  constexpr int kDeepestDecoding = 12;
-  const Node& node = graph[id];
-  if (node.is_constant) return true;
-  return depth < kDeepestDecoding && node.is<prim::Map, prim::View>() &&
-         std::ranges::all_of(
-             node.inputs,
-             [&](NodeId input) { return is_made_of_weights(graph, input, depth + 1); });
-}
-
-bool is_decoded_weight(const Graph& graph, NodeId id) {
-  const NodeId base = graph.base_of(id);
-  return graph[base].is(MapOp::Add) && graph[base].computes() && is_weight(graph, base) &&
-         graph[graph[base].inputs[1]].is(MapOp::Cast) && graph[graph[base].inputs[1]].computes();
+// The host checks the range of low-bit weights as it loads their scales.
+bool is_checked_at_load(const Graph& graph, NodeId id) {
+  const Node& base = graph[graph.base_of(id)];
+  return base.is<prim::Decode>() && base.computes() && graph[base.inputs[1]].is_constant;
 }
 
 }  // namespace
 
-bool is_weight(const Graph& graph, NodeId id) { return is_made_of_weights(graph, id, 0); }
+bool is_weight(const Graph& graph, NodeId id) {
+  const Node& base = graph[graph.base_of(id)];
+  return base.is_constant || base.is<prim::Decode>();
+}
 
 Kernel outline_product(const Template& kind, const KernelBuilder& builder, const Group& group,
                        bool may_use_matrix_units) {
@@ -74,8 +67,7 @@ void fill_product(Kernel& kernel, const KernelBuilder& builder, const Group& gro
     const bool is_rounded = anchor.multiplies_halves && i < prim::Attention::kFactors;
     inliner.multiplied = is_rounded && graph[base].has_half_copy ? base : kNoNode;
     add_operand(anchor.inputs[i], anchor.is<prim::Matmul>() && i == 1);
-    // The host checks the range of low-bit weights, which would cost as much as decoding them.
-    if (is_rounded && kernel.uses_matrix_units && !is_decoded_weight(graph, anchor.inputs[i]) &&
+    if (is_rounded && kernel.uses_matrix_units && !is_checked_at_load(graph, anchor.inputs[i]) &&
         !is_in_half_range(kernel, kernel.operands.back(), builder.buffers))
       kernel.watched_operands.push_back(kernel.operands.back());
   }

@@ -33,7 +33,7 @@ std::string_view field(std::string_view header, std::string_view key) {
 Extents read_shape(std::string_view text) {
   Extents shape;
   text = text.substr(0, text.find(')'));
-  for (size_t at = 0; (at = text.find_first_not_of("(, L", at)) != std::string_view::npos;) {
+  for (size_t at = 0; (at = text.find_first_not_of("(, ", at)) != std::string_view::npos;) {
     const auto [end, error] = std::from_chars(&text[at], text.end(), shape.emplace_back());
     if (error != std::errc()) fail("its shape is damaged");
     at = end - text.data();

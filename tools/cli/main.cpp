@@ -146,7 +146,7 @@ class Parser {
                     "Append the results, for `pumice history`");
     perf::BenchRequest& request = arguments_.bench;
     app.add_option("--requested-models", request.models, "all (default), a,b or a JSON array");
-    app.add_option("--architecture,--architectures", request.architectures,
+    app.add_option("--architecture", request.architectures,
                    "all, a,b or a JSON array. Default: the device's. With --counters-only, a "
                    "built-in target needs no device");
     app.add_flag("--require-device", request.requires_device,

@@ -1,4 +1,4 @@
-// Builds the plan's JSON, from which its text and its page are made.
+// Reads a plan off what was compiled.
 #include "reports/plan.h"
 
 #include <algorithm>
@@ -7,14 +7,12 @@
 #include "compiler/compile.h"
 #include "compiler/specialize.h"
 #include "frontends/program_file.h"
-#include "reports/json.h"
+#include "reports/document.h"
 #include "runtime/devices.h"
 #include "runtime/tuning_file.h"
 
 namespace pumice::reports {
 namespace {
-
-constexpr int kFormatVersion = 1;
 
 int64_t flops_of(const Graph& graph, const Node& node) {
   const auto input = [&](int position) -> const TensorType& {
@@ -40,7 +38,7 @@ struct Facts {
   int64_t bytes = 0;
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
-  std::vector<size_t> kernels;
+  std::vector<int64_t> kernels;
   std::optional<Fallback> fallback;
 };
 
@@ -55,40 +53,34 @@ class PlanWriter {
         memory_(commands_for(executable, tiles_for(executable, sizes_), sizes_)),
         facts_(facts) {}
 
-  /// Adds this model to a document, which may hold others.
-  void append_to(Json& document) {
+  /// Adds this model to a plan, which may hold others.
+  void append_to(PlanReport& plan) {
     read_signatures(executable_.program->graph);
-    Json summary;
-    for (const char* count :
-         {"gpu", "cpu", "folded", "unsupported", "partitions", "dispatches", "transfer_bytes"})
-      summary[count] = 0;
-    add_graph(document, summary);
+    PlannedModel model{model_};
+    add_graph(plan, model.summary);
     for (int op = 0; op < std::ssize(facts_); ++op) {
-      document["ops"].push_back(describe_op(op));
-      add(summary[document["ops"].back()["unit"].get<std::string>()], 1);
+      plan.ops.push_back(describe_op(op));
+      ++(model.summary.*kOpCounts.at(static_cast<size_t>(plan.ops.back().unit)));
     }
-    for (const auto& [key, value] : summary.items())
-      add(document["summary"][key], value.get<int64_t>());
-    document["models"].push_back({{"name", model_}, {"summary", summary}});
+    const auto amounts = amounts_of(model.summary);
+    auto next = amounts.begin();
+    plan.summary.for_each_field([&](std::string_view, int64_t& sum) { sum += (next++)->second; });
     if (const std::string& delegation = executable_.program->delegation; !delegation.empty())
-      document["models"].back()["delegation"] = Json::parse(delegation);
+      model.delegation = Document::parse(delegation).as<Delegation>();
+    plan.models.push_back(std::move(model));
   }
 
  private:
-  static void add(Json& total, int64_t amount) {
-    total = (total.is_null() ? 0 : total.get<int64_t>()) + amount;
-  }
-
   // The body of a loop counts once, after the graph that holds it.
-  void add_graph(Json& document, Json& summary) {
+  void add_graph(PlanReport& plan, PlanSummary& summary) {
     read_lowered_graph();
-    const size_t first_kernel = document["kernels"].size();
-    add_kernels(document["kernels"], document["ops"].size());
-    add(summary["dispatches"], static_cast<int64_t>(document["kernels"].size() - first_kernel));
-    add_timeline(document["timeline"], summary, first_kernel);
+    const int64_t first_kernel = std::ssize(plan.kernels);
+    add_kernels(plan.kernels, std::ssize(plan.ops));
+    summary.dispatches += std::ssize(plan.kernels) - first_kernel;
+    add_timeline(plan.timeline, summary, first_kernel);
     add_memory(summary);
     for (const auto& [source, body] : executable_.bodies)
-      PlanWriter(*body, model_, facts_).add_graph(document, summary);
+      PlanWriter(*body, model_, facts_).add_graph(plan, summary);
   }
 
   void read_lowered_graph() {
@@ -133,32 +125,33 @@ class PlanWriter {
   }
 
   // In the order in which they run.
-  void add_kernels(Json& kernels, size_t first_op) {
+  void add_kernels(std::vector<PlannedKernel>& kernels, int64_t first_op) {
     const std::vector<Tile> tiles = tiles_for(executable_, sizes_);
     for (const CommandStage& stage : memory_.stages) {
       for (const Dispatch& dispatch : stage.dispatches) {
         const Kernel& kernel = schedule_.kernels[dispatch.kernel];
-        std::vector<size_t> ops;
+        const Tile& tile = tiles[dispatch.kernel];
+        std::vector<int64_t> ops;
         for (const int op : kernel.ops) {
-          facts_[op].kernels.push_back(kernels.size());
+          facts_[op].kernels.push_back(std::ssize(kernels));
           ops.push_back(first_op + op);
         }
-        kernels.push_back({{"id", kernels.size()},
-                           {"variant", kernel.kind->variant(kernel, tiles[dispatch.kernel])},
-                           {"rule", rule_for(executable_, kernel, tiles[dispatch.kernel], sizes_)},
-                           {"problem", name_of(problem_of(kernel, sizes_))},
-                           {"ops", ops},
-                           {"workgroups", dispatch.workgroups},
-                           {"barrier", dispatch.needs_barrier},
-                           {"flops", kernel.flops.evaluate(sizes_)},
-                           {"bytes", bytes_moved(kernel, schedule_, sizes_)}});
+        kernels.push_back({.id = std::ssize(kernels),
+                           .variant = kernel.kind->variant(kernel, tile),
+                           .rule = rule_for(executable_, kernel, tile, sizes_),
+                           .problem = name_of(problem_of(kernel, sizes_)),
+                           .ops = ops,
+                           .workgroups = dispatch.workgroups,
+                           .barrier = dispatch.needs_barrier,
+                           .flops = kernel.flops.evaluate(sizes_),
+                           .bytes = bytes_moved(kernel, schedule_, sizes_)});
       }
     }
   }
 
   // Follows a stage's results back to what was known before it.
-  Json describe_cpu_work(const std::vector<NodeId>& results, std::vector<bool>& visited,
-                         std::set<NodeId>& read) {
+  PlannedStep describe_cpu_work(const std::vector<NodeId>& results, std::vector<bool>& visited,
+                                std::set<NodeId>& read) {
     std::set<int> ops;
     int64_t flops = 0;
     for (std::vector<NodeId> pending = results; !pending.empty();) {
@@ -175,12 +168,13 @@ class PlanWriter {
     for (const int op : ops) {
       if (executable_.fallbacks.contains(op)) facts_[op].fallback = executable_.fallbacks.at(op);
     }
-    return {{"kind", "cpu"}, {"model", model_}, {"ops", ops.size()}, {"flops", flops}};
+    return {.kind = "cpu", .model = model_, .ops = ops.size(), .flops = flops};
   }
 
-  void add_timeline(Json& timeline, Json& summary, size_t first_kernel) {
+  void add_timeline(std::vector<PlannedStep>& timeline, PlanSummary& summary,
+                    int64_t first_kernel) {
     std::vector<bool> visited(graph_.size());
-    std::vector<Json> cpu_work;
+    std::vector<PlannedStep> cpu_work;
     for (const Stage& stage : schedule_.stages)
       cpu_work.push_back(describe_cpu_work(stage.cpu_results, visited, read_by_cpu_));
     for (size_t i = 0; i < schedule_.stages.size(); ++i) {
@@ -190,34 +184,32 @@ class PlanWriter {
         for (const BufferId id : buffers) {
           const Buffer& buffer = schedule_.buffers[id];
           bytes += buffer.type.nbytes().hint();
-          if (read_by_cpu_.contains(buffer.node) && !graph_[buffer.node].is<prim::Input>()) {
-            add(summary["transfer_bytes"], buffer.type.nbytes().hint());
-          }
+          if (read_by_cpu_.contains(buffer.node) && !graph_[buffer.node].is<prim::Input>())
+            summary.transfer_bytes += buffer.type.nbytes().hint();
         }
-        if (!buffers.empty())
-          timeline.push_back({{"kind", kind}, {"model", model_}, {"bytes", bytes}});
+        if (!buffers.empty()) timeline.push_back({.kind = kind, .model = model_, .bytes = bytes});
       };
-      if (cpu_work[i]["ops"] != 0) timeline.push_back(cpu_work[i]);
+      if (cpu_work[i].ops != 0) timeline.push_back(cpu_work[i]);
       add_transfer("upload", stage.uploads);
       if (const std::vector<Dispatch>& dispatches = memory_.stages[i].dispatches;
           !dispatches.empty()) {
         int64_t flops = 0;
         for (const Dispatch& dispatch : dispatches)
           flops += schedule_.kernels[dispatch.kernel].flops.hint();
-        timeline.push_back({{"kind", "gpu"},
-                            {"model", model_},
-                            {"first_kernel", first_kernel},
-                            {"dispatches", dispatches.size()},
-                            {"flops", flops}});
-        first_kernel += dispatches.size();
-        add(summary["partitions"], 1);
+        timeline.push_back({.kind = "gpu",
+                            .model = model_,
+                            .first_kernel = first_kernel,
+                            .dispatches = dispatches.size(),
+                            .flops = flops});
+        first_kernel += std::ssize(dispatches);
+        ++summary.partitions;
       }
       add_transfer("download", stage.downloads);
     }
   }
 
   // With no GPU, the weights that are read, and the most that one primitive holds at once.
-  void add_memory(Json& summary) const {
+  void add_memory(PlanSummary& summary) const {
     int64_t weights = total_of(schedule_.weight_allocations);
     int64_t state = total_of(schedule_.state_allocations);
     int64_t activations = memory_.activation_bytes;
@@ -234,13 +226,13 @@ class PlanWriter {
       }
       activations = std::max(activations, bytes);
     }
-    add(summary["peak_bytes"],
-        weights + state + total_of(schedule_.saved_state_bytes) + activations);
-    add(summary["weight_bytes"], weights);
-    add(summary["state_bytes"], state);
-    add(summary["saved_state_bytes"], total_of(schedule_.saved_state_bytes));
-    add(summary["activation_bytes"], activations);
-    add(summary["live_activation_bytes"], executable_.uses_gpu ? memory_.live_bytes : activations);
+    const int64_t saved_state = total_of(schedule_.saved_state_bytes);
+    summary.peak_bytes += weights + state + saved_state + activations;
+    summary.weight_bytes += weights;
+    summary.state_bytes += state;
+    summary.saved_state_bytes += saved_state;
+    summary.activation_bytes += activations;
+    summary.live_activation_bytes += executable_.uses_gpu ? memory_.live_bytes : activations;
   }
 
   std::string why_folded(const SourceOp& op, const Facts& facts) const {
@@ -252,46 +244,45 @@ class PlanWriter {
     return "it is a view or a copy, done by the indexing of what reads it";
   }
 
-  Json describe_op(int position) const {
+  std::string remedy_for_unsupported(const SourceOp& op) const {
+    if (!op.refusal.empty()) return "";
+    return executable_.program->delegation.empty()
+               ? "call run_decompositions() on the exported program before saving it, or replace "
+                 "the op"
+               : "save the model with torch.export.save instead, or replace the op";
+  }
+
+  PlannedOp describe_op(int position) const {
     const SourceOp& op = executable_.program->ops[position];
     const Facts& facts = facts_[position];
-
-    std::string unit = "folded";
-    std::string reason = why_folded(op, facts);
-    std::vector<std::string> capable;
+    PlannedOp entry{identity_of(op), model_};
+    entry.kernels = facts.kernels;
+    entry.inputs = facts.inputs;
+    entry.outputs = facts.outputs;
     if (executable_.lowered->unsupported.contains(position)) {
-      unit = "unsupported";
-      reason = executable_.lowered->unsupported.at(position);
+      entry.unit = OpUnit::Unsupported;
+      entry.reason = executable_.lowered->unsupported.at(position);
+      entry.remedy = remedy_for_unsupported(op);
     } else if (!facts.kernels.empty()) {
-      unit = "gpu";
       const auto& plainer = executable_.adjustments.restrictions.reasons;
-      reason = plainer.contains(position) ? "in a plainer kernel, because " + plainer.at(position)
-                                          : "the GPU can run it";
-      capable = {"gpu", "cpu"};
+      entry.unit = OpUnit::Gpu;
+      entry.reason = plainer.contains(position)
+                         ? "in a plainer kernel, because " + plainer.at(position)
+                         : "the GPU can run it";
+      entry.capable_units = {OpUnit::Gpu, OpUnit::Cpu};
     } else if (facts.fallback) {
-      unit = "cpu";
-      reason = facts.fallback->reason;
-      capable = facts.fallback->necessary ? std::vector<std::string>{"cpu"}
-                                          : std::vector<std::string>{"gpu", "cpu"};
+      entry.unit = OpUnit::Cpu;
+      entry.reason = facts.fallback->reason;
+      entry.remedy = facts.fallback->remedy;
+      if (!facts.fallback->necessary) entry.capable_units.push_back(OpUnit::Gpu);
+      entry.capable_units.push_back(OpUnit::Cpu);
+    } else {
+      entry.reason = why_folded(op, facts);
     }
-    std::string remedy = unit == "cpu" ? facts.fallback->remedy : "";
-    if (unit == "unsupported" && op.refusal.empty())
-      remedy = executable_.program->delegation.empty()
-                   ? "call run_decompositions() on the exported program before saving it, or "
-                     "replace the op"
-                   : "save the model with torch.export.save instead, or replace the op";
-    const bool works = unit == "gpu" || unit == "cpu";
-    Json entry = identity_of(op);
-    entry.update({{"model", model_},
-                  {"unit", unit},
-                  {"reason", reason},
-                  {"remedy", remedy},
-                  {"capable_units", capable},
-                  {"kernels", facts.kernels},
-                  {"inputs", facts.inputs},
-                  {"outputs", facts.outputs},
-                  {"flops", works ? facts.flops : 0},
-                  {"bytes", works ? facts.bytes : 0}});
+    if (entry.unit == OpUnit::Gpu || entry.unit == OpUnit::Cpu) {
+      entry.flops = facts.flops;
+      entry.bytes = facts.bytes;
+    }
     return entry;
   }
 
@@ -305,22 +296,19 @@ class PlanWriter {
   std::set<NodeId> read_by_cpu_;  // or computed there
 };
 
-void append_model(const Executable& executable, Json& document) {
+// The first model also gives the plan its heading.
+void append_model(const Executable& executable, PlanReport& plan) {
+  if (plan.models.empty()) {
+    plan.file = executable.name;
+    plan.device = executable.device_name();
+    plan.precision = executable.options.precision == Precision::Fp16 ? "fp16" : "model";
+    plan.dynamic = !executable.program->symbols.empty();
+  }
   std::vector<Facts> facts(executable.program->ops.size());
-  PlanWriter(executable, executable.program->name, facts).append_to(document);
+  PlanWriter(executable, executable.program->name, facts).append_to(plan);
 }
 
-Json empty_document(const Executable& executable) {
-  Json document = {
-      {"format_version", kFormatVersion},
-      {"file", executable.name},
-      {"device", executable.device_name()},
-      {"precision", executable.options.precision == Precision::Fp16 ? "fp16" : "model"},
-      {"dynamic", !executable.program->symbols.empty()},
-      {"summary", Json::object()}};
-  for (const char* list : {"models", "timeline", "kernels", "ops"}) document[list] = Json::array();
-  return document;
-}
+Plan for_users(const PlanReport& plan) { return Plan(Document::of(plan).indented()); }
 
 }  // namespace
 
@@ -343,13 +331,13 @@ int64_t bytes_moved(const Kernel& kernel, const Schedule& schedule, const Sizes&
   return bytes;
 }
 
-Plan plan_of(const Session& session) {
-  const std::shared_ptr<const Executable> usual = session.usual_executable();
-  const Executable& executable = *usual;
-  Json document = empty_document(executable);
-  append_model(executable, document);
-  return Plan(dump(document));
+PlanReport plan_report_of(const Session& session) {
+  PlanReport plan;
+  append_model(*session.usual_executable(), plan);
+  return plan;
 }
+
+Plan plan_of(const Session& session) { return for_users(plan_report_of(session)); }
 
 FilePlan plan_file(const Source& source, const Options& options, const PlanObserver& observer) {
   std::optional<DeviceProfile> profile;
@@ -360,7 +348,7 @@ FilePlan plan_file(const Source& source, const Options& options, const PlanObser
     profile = profile_for(*adapter, options);
   }
   const TunedTiles tuned = profile ? read_tuning(options, *profile) : TunedTiles();
-  Json document;
+  PlanReport plan;
   std::vector<std::string> obstacles;
   for (const std::string& method :
        options.method.empty() ? methods_in(source) : std::vector{options.method}) {
@@ -370,13 +358,12 @@ FilePlan plan_file(const Source& source, const Options& options, const PlanObser
                                            .tuned = tuned,
                                            .prints_stages = observer.wants_stages});
     for (const std::string& text : executable.notes) note(options, text);
-    if (document.is_null()) document = empty_document(executable);
     if (observer.on_method) observer.on_method(executable);
-    append_model(executable, document);
+    append_model(executable, plan);
     if (std::string obstacle = executable.obstacle(); !obstacle.empty())
       obstacles.push_back(std::move(obstacle));
   }
-  return {Plan(dump(document)), fmt::format("{}", fmt::join(obstacles, "\n"))};
+  return {plan, for_users(plan), fmt::format("{}", fmt::join(obstacles, "\n"))};
 }
 
 }  // namespace pumice::reports

@@ -140,6 +140,10 @@ def test_what_cannot_be_compared_is_refused(write):
         (model(processes=[1.0]), "at least 3"),
         (model(samples_per_process=[10**15]), "samples_per_process"),
         (model(counters={}), "after cannot be read"),
+        (model(counters={}), "models[0].counters.dispatches is missing"),
+        (model(samples_ms=[1, "2"]), "models[0].samples_ms[1] must be a number"),
+        (model(batch=1e30), "models[0].batch must be a whole number"),
+        (model(device=None), "a on llvmpipe must have an error, or else"),
     ]:
         assert message in command("compare", baseline, write("after", after), status=2).stderr
     command("compare", baseline, write("after", other_unit), "--allow-other-unit")
@@ -155,6 +159,26 @@ def test_stored_files_of_version_1_open():
     assert command_json("compare", results, results)["models"][0]["verdict"] == "unchanged"
     (series,) = command_json("history", STORED / "history_1.jsonl")["series"]
     assert series["runs"][0]["median_ms"] == SAMPLE["models"][0]["median_ms"]
+
+
+def test_rewriting_results_drops_nothing(write, tmp_path):
+    command("compare", tmp_path / "copy", STORED / "results_1.json", "--accept")
+    assert (tmp_path / "copy").read_bytes() == (STORED / "results_1.json").read_bytes()
+
+    later = {"of_a_later_release": [{"x": None}, 1.5]}
+    one = model(inputs=[{"dtype": "float32", "shape": [2], **later}], **later)
+    one["kept_from"] = {"date": "then", "commit": "abc", "build": {}, **later}
+    for part in (one["device"], one["counters"], one["kernels"][0]):
+        part.update(later)
+    in_suite = write("in_suite", one, build={**SAMPLE["build"], **later}, **later)
+    lone = tmp_path / "lone"
+    heading = {key: SAMPLE[key] for key in ("format_version", "date", "commit", "build")}
+    lone.write_text(json.dumps({**heading, "requested": {"models": ["a"]}, **one}))
+    for path in (in_suite, lone):
+        command("compare", path.with_suffix(".new"), path, "--accept")
+        wanted = json.loads(path.read_text())
+        wanted.pop("requested", None)
+        assert json.loads(path.with_suffix(".new").read_text()) == wanted
 
 
 def test_a_history_survives_a_line_cut_anywhere(write, tmp_path):

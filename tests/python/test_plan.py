@@ -119,6 +119,19 @@ def in_browser(page, script, folder):
     return json.loads(text.replace("&lt;", "<").replace("&gt;", ">"))
 
 
+def test_a_damaged_plan_is_refused():
+    plan = pumice.plan(DIGITS, **HOPPER).to_dict()
+    for damage, message in [
+        ({"summary": {}}, "summary.gpu is missing"),
+        ({"kernels": []}, "there is no kernel 0"),
+        ({"ops": [plan["ops"][0] | {"unit": "npu"}]}, r"ops\[0\].unit must be one of gpu, cpu"),
+    ]:
+        with pytest.raises(pumice.Error, match=message):
+            pumice.Plan(json.dumps(plan | damage)).text(show_ops=True)
+    with pytest.raises(pumice.Error, match="cannot be read as a plan"):
+        pumice.Plan("{").html()
+
+
 def test_the_page_shows_names_as_text(tmp_path):
     name = "</script><b>a,b;c"
     path = save(

@@ -5,17 +5,14 @@
 
 #include "backends/cpu/blocks.h"
 #include "compiler/specialize.h"
-#include "reports/json.h"
-#include "reports/table.h"
 #include "tools/check/effects.h"
 
 namespace pumice::reports {
 namespace {
 
-constexpr int kFormatVersion = 1;
-// The report's list for each kind of effect, and what goes before a name in its table.
-constexpr std::array<std::pair<const char*, const char*>, 3> kLists{
-    {{"outputs", ""}, {"written_inputs", "written input "}, {"states", "state "}}};
+// The report's list for each kind of effect.
+constexpr std::array kLists{&CheckReport::outputs, &CheckReport::written_inputs,
+                            &CheckReport::states};
 
 // A value that a kernel stores, and the node of the lowered graph that it should equal.
 struct Boundary {
@@ -81,12 +78,9 @@ std::string option_to_move(const SourceProgram& program, const std::vector<int>&
   return fmt::format("{}", fmt::join(flags, " "));
 }
 
-Json describe(const Examiner::Finding& found) {
-  return {{"error", found.error}, {"fault", found.fault}, {"passed", found.passed}};
-}
-
-Json first_mismatch(Session& session, std::span<const Array> inputs, double tolerance) {
-  Json result;
+Nullable<Mismatch> first_mismatch(Session& session, std::span<const Array> inputs,
+                                  double tolerance) {
+  Nullable<Mismatch> result;
   session.reset();
   call_on_copies(session, inputs, {.keep_all = true}, [&](const Inspection& call) {
     const Executable& executable = call.executable;
@@ -104,14 +98,12 @@ Json first_mismatch(Session& session, std::span<const Array> inputs, double tole
       const Difference found = difference(values.at(at.rewritten), reference.at(at.lowered));
       if (found.within(tolerance)) continue;
       const Kernel& kernel = schedule.kernels[at.kernel];
-      result = describe({found.error, found.fault, false});
-      result["kernel"] = at.position;
-      result["variant"] = kernel.kind->variant(
-          kernel, tiles_for(executable, bucket_of(executable, call.sizes))[at.kernel]);
-      result["ops"] = Json::array();
+      const Tile tile = tiles_for(executable, bucket_of(executable, call.sizes))[at.kernel];
+      result =
+          Mismatch{{found.error, found.fault}, at.position, kernel.kind->variant(kernel, tile)};
       for (const int op : kernel.ops)
-        result["ops"].push_back(identity_of(executable.program->ops[op]));
-      result["option"] = option_to_move(*executable.program, kernel.ops);
+        result->ops.push_back(identity_of(executable.program->ops[op]));
+      result->option = option_to_move(*executable.program, kernel.ops);
       return;
     }
   });
@@ -140,102 +132,52 @@ int count_varying_runs(Session& session, const CheckRequest& request, const Effe
   return varying;
 }
 
-// An entry shows the first call that failed, or else the one with the largest error.
-void keep_worse(Json& entry, const Examiner::Finding& found, int call) {
-  if (call > 1 && (entry["passed"] == false || (found.passed && entry["error"] >= found.error)))
-    return;
-  entry.update(describe(found));
-  entry["call"] = call;
-}
-
-std::string outcome_of(const Json& entry) {
-  const auto fault = entry["fault"].get<std::string>();
-  return entry["passed"].get<bool>() ? "ok" : (fault.empty() ? "MISMATCH" : "MISMATCH: " + fault);
-}
-
-std::string as_text(const Json& report) {
-  std::string text = printable(
-      fmt::format("{} on {} against the CPU, tolerance {:.0e}", report["file"].get<std::string>(),
-                  report["device"].get<std::string>(), report["tolerance"].get<double>()));
-  if (report["calls"] != 1) text += fmt::format(", over {} calls", report["calls"].dump());
-  std::vector<Row> rows;
-  const auto add_row = [&](const std::string& name, const Json& entry) {
-    const int call = entry["passed"] == true ? 1 : entry.value("call", 1);
-    rows.push_back({name, fmt::format("error {:.2e}", entry["error"].get<double>()),
-                    outcome_of(entry) + (call == 1 ? "" : fmt::format(" (call {})", call))});
-  };
-  for (const auto& [list, prefix] : kLists) {
-    for (const Json& entry : report[list]) {
-      add_row(prefix + entry["name"].get<std::string>(), entry);
-      if (entry.contains("expected")) add_row("  against the expected file", entry["expected"]);
-    }
-  }
-  text += "\n\n" + format_table(rows, "lll", 2);
-  if (report["repeats"] != 0) {
-    text += fmt::format("\n{} of {} more runs differed from the first.\n",
-                        report["varying_runs"].dump(), report["repeats"].dump());
-  }
-  if (const Json& first = report["first_mismatch"]; !first.is_null()) {
-    text += fmt::format("\nThe first kernel to disagree is #{} ({}): error {:.2e}, {}\n",
-                        first["kernel"].dump(), first["variant"].get<std::string>(),
-                        first["error"].get<double>(), outcome_of(first));
-    rows.clear();
-    for (const Json& op : first["ops"])
-      rows.push_back({op["name"], op["op"], op["module_path"], op["source"]});
-    text += format_table(rows, "llll", 2);
-    if (!rows.empty())
-      text += fmt::format("To move these ops to the CPU: {}\n", printable(first["option"]));
-    if (report["passed"].get<bool>()) text += "The outputs are within tolerance all the same.\n";
-  }
-  return text + (report["passed"].get<bool>() ? "\nPASSED\n" : "\nFAILED\n");
+void keep_worse(CheckedEffect& entry, const Finding& found, int call) {
+  if (call > 1 && (!entry.passed || (found.passed && entry.error >= found.error))) return;
+  static_cast<Finding&>(entry) = found;
+  entry.call = call;
 }
 
 }  // namespace
 
-CheckReport check(Session& session, const CheckRequest& request) {
+Check check(Session& session, const CheckRequest& request) {
   const Executable& executable = session.executable();
   const Effects expected = expected_effects(executable, request.expected);
   const double tolerance = tolerance_of(executable);
-  Json report = {{"format_version", kFormatVersion},
-                 {"file", executable.name},
-                 {"device", executable.device_name()},
-                 {"tolerance", tolerance},
-                 {"passed", false}};
-  for (const auto& [list, prefix] : kLists) report[list] = Json::array();
+  CheckReport report{.file = executable.name,
+                     .device = executable.device_name(),
+                     .tolerance = tolerance,
+                     .repeats = request.repeats};
 
   Examiner examiner(tolerance);
-  int varying = 0;
   const auto examine = [&](int call, const Effects& ours, const Effects& theirs) {
     if (expected.empty() && !has_kernels(session.latest_executable())) {
       fail(
           "nothing runs on a GPU, so the CPU could only be compared with itself. Give your own "
           "outputs with --expected");
     }
-    report["calls"] = call;
+    report.calls = call;
     const auto findings = examiner.compare(ours, theirs, "the CPU's", call);
     std::array<size_t, kLists.size()> filled{};
     for (size_t i = 0; i < findings.size(); ++i) {
       const auto kind = static_cast<size_t>(theirs[i].kind);
-      Json& entry = report[kLists.at(kind).first][filled.at(kind)++];
-      entry["name"] = theirs[i].name;
-      keep_worse(entry, findings[i], call);
+      std::vector<CheckedEffect>& list = report.*kLists.at(kind);
+      if (call == 1) list.push_back({{}, theirs[i].name});
+      keep_worse(list.at(filled.at(kind)++), findings[i], call);
     }
     if (call > 1) return;
     for (size_t i = 0; const auto& found : examiner.compare(ours, expected, "its expected file"))
-      report["outputs"][i++]["expected"] = describe(found);
-    varying = count_varying_runs(session, request, ours);
+      report.outputs.at(i++).expected = found;
+    report.varying_runs = count_varying_runs(session, request, ours);
   };
   call_side_by_side(session, request.inputs, examine);
 
   Verdict verdict = examiner.verdict();
-  if (varying > 0) verdict.ask("the results").reject("vary from run to run");
-  report.update({{"passed", verdict.passed()},
-                 {"repeats", request.repeats},
-                 {"varying_runs", varying},
-                 {"first_mismatch",
-                  session.gpu() ? first_mismatch(session, request.inputs, tolerance) : Json()}});
+  if (report.varying_runs > 0) verdict.ask("the results").reject("vary from run to run");
+  report.passed = verdict.passed();
+  if (session.gpu()) report.first_mismatch = first_mismatch(session, request.inputs, tolerance);
   session.reset();
-  return {verdict, dump(report), as_text(report)};
+  return {report, verdict};
 }
 
 }  // namespace pumice::reports

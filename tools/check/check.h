@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/session.h"
+#include "tools/check/check_report.h"
 #include "tools/check/verdict.h"
 
 namespace pumice::reports {
@@ -13,15 +14,14 @@ struct CheckRequest {
   int repeats = 0;
 };
 
-struct CheckReport {
+struct Check {
+  CheckReport report;
   Verdict verdict;
-  std::string json;
-  std::string text;
 };
 
 /// Compares the session with the CPU on the primitives before any rewrite: its outputs, the inputs
 /// that it writes to, its state, and every value that a kernel stores. Resets the session's state.
 /// Throws if the CPU could only be compared with itself.
-CheckReport check(Session& session, const CheckRequest& request);
+Check check(Session& session, const CheckRequest& request);
 
 }  // namespace pumice::reports

@@ -142,8 +142,8 @@ void call_side_by_side(
   }
 }
 
-std::vector<Examiner::Finding> Examiner::compare(const Effects& ours, const Effects& theirs,
-                                                 std::string_view whose, int call) {
+std::vector<Finding> Examiner::compare(const Effects& ours, const Effects& theirs,
+                                       std::string_view whose, int call) {
   std::vector<Finding> findings;
   for (const Effect& reference : theirs) {
     Verdict::Question& question = verdict_.ask(subject_of(reference, call));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/session.h"
+#include "tools/check/check_report.h"
 #include "tools/check/difference.h"
 #include "tools/check/verdict.h"
 
@@ -57,12 +58,6 @@ void call_side_by_side(
 
 class Examiner {
  public:
-  struct Finding {
-    double error;
-    std::string fault;
-    bool passed;
-  };
-
   explicit Examiner(double tolerance) : tolerance_(tolerance) {}
 
   /// Gives a finding for each of `theirs`, which in messages are `whose`.

@@ -1,6 +1,7 @@
 // The commands that benchmark models and judge the results.
 #include "tools/gate/bench.h"
 
+#include <algorithm>
 #include <regex>
 
 #include "base/os/process.h"
@@ -19,7 +20,8 @@ namespace pumice::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using reports::Json;
+using perf::Results;
+using reports::Document;
 using reports::Verdict;
 
 bool is_suite(const Arguments& arguments) {
@@ -67,57 +69,57 @@ void check_before_measuring(const perf::Suite& suite, const Arguments& arguments
 }
 
 // A lone model that cannot be run is an error, as it is for any other command.
-void rethrow_lone_error(const Json& models) {
+void rethrow_lone_error(const std::vector<perf::ModelResult>& models) {
   if (models.size() != 1 || !perf::has_failed(models[0])) return;
-  const auto message = models[0]["error"].get<std::string>();
-  if (models[0]["status"] == kDeviceFailed) throw DeviceError(message);
-  if (models[0]["status"] == kBadInput) throw Error(message);
+  if (models[0].status == kDeviceFailed) throw DeviceError(*models[0].error);
+  if (models[0].status == kBadInput) throw Error(*models[0].error);
 }
 
 // Results in which nothing was measured must not take the place of any.
-void write_results(const std::string& path, const Json& results) {
+void write_results(const std::string& path, const Results& results) {
   if (path.empty()) return;
-  if (std::ranges::all_of(results["models"], perf::has_failed)) {
+  if (std::ranges::all_of(results.models, perf::has_failed)) {
     note({}, fmt::format("{} is not written, since every model failed", path));
   } else {
     os::write_file(path, {perf::results_json(results)});
   }
 }
 
-void print_comparison(const Json& comparison, const Arguments& arguments) {
-  fmt::print("{}",
-             arguments.json ? reports::dump(comparison) + "\n" : perf::comparison_text(comparison));
+void print_comparison(const perf::Comparison& comparison, const Arguments& arguments) {
+  fmt::print("{}", arguments.json ? Document::of(comparison).indented() + "\n"
+                                  : perf::comparison_text(comparison));
 }
 
 // Expected files that are flags were asked for, though a suite's are waived with its times.
-void ask_for_expected_files(const Json& results, Verdict& verdict) {
-  const auto was_planned = [](const Json& model) {
+void ask_for_expected_files(const Results& results, Verdict& verdict) {
+  const auto was_planned = [](const perf::ModelResult& model) {
     return !perf::has_failed(model) && !perf::is_timed(model);
   };
-  if (!std::ranges::all_of(results["models"], was_planned)) return;
+  if (!std::ranges::all_of(results.models, was_planned)) return;
   verdict.ask("--expected")
       .reject("cannot be judged, since the model was only planned for", Verdict::Status::BadInput);
 }
 
-Verdict hold_to_expected(const perf::Suite& suite, Json& results, const Arguments& arguments) {
-  if (arguments.accept) return perf::can_become_expected(suite, arguments.bench, results);
-  const auto [document, verdict] = perf::compare_with_expected(suite, arguments.bench, results);
-  if (!document["models"].empty()) results["expected"] = document;
-  return verdict;
+// `--accept` compares nothing.
+perf::Judgement hold_to_expected(const perf::Suite& suite, const Results& results,
+                                 const Arguments& arguments) {
+  if (arguments.accept) return {{}, perf::can_become_expected(suite, arguments.bench, results)};
+  return perf::compare_with_expected(suite, arguments.bench, results);
 }
 
-Verdict hold_to_other_build(const Json& other, const Json& results, const Arguments& arguments) {
+Verdict hold_to_other_build(const Results& other, const Results& results,
+                            const Arguments& arguments) {
   write_results(arguments.baseline, other);
-  const perf::Comparison comparison =
+  const perf::Judgement judgement =
       perf::compare(other, results, {.allows_unlike = arguments.bench.allows_unlike});
   if (!arguments.json) fmt::print("\nAgainst {}\n", arguments.against);
-  print_comparison(comparison.document, arguments);
+  print_comparison(judgement.comparison, arguments);
   Verdict verdict = perf::judge_measurements(other, " in the other build");
-  verdict.include(comparison.verdict);
+  verdict.include(judgement.verdict);
   return verdict;
 }
 
-Json measurement_of(const Arguments& given) {
+perf::Measurement measurement_of(const Arguments& given) {
   Arguments arguments = given;
   if (!arguments.first) arguments.options.on_note = [](const std::string&) {};
   if (arguments.bench.counters_only) return perf::count(arguments.model, arguments.options);
@@ -140,34 +142,36 @@ Json measurement_of(const Arguments& given) {
 ExitStatus bench_command(const Arguments& arguments) {
   const perf::Suite suite = suite_of(arguments);
   if (arguments.list) {
-    fmt::print("{}\n", reports::dump(perf::list_selection(suite, arguments.bench), -1));
+    fmt::print("{}\n", Document::of(perf::list_selection(suite, arguments.bench)).on_one_line());
     return kDone;
   }
   check_before_measuring(suite, arguments);
   std::vector<std::string> builds{os::own_program()};
   if (!arguments.against.empty()) builds.push_back(arguments.against);
-  std::vector<Json> documents = perf::bench(suite, arguments.bench, builds);
-  Json& results = documents[0];
-  if (!is_suite(arguments)) rethrow_lone_error(results["models"]);
-  if (!arguments.commit.empty()) results["commit"] = arguments.commit;
-  for (Json& document : documents) {
-    if (is_suite(arguments)) document["suite"] = arguments.model;
+  std::vector<Results> of_builds = perf::bench(suite, arguments.bench, builds);
+  Results& results = of_builds[0];
+  if (!is_suite(arguments)) rethrow_lone_error(results.models);
+  if (!arguments.commit.empty()) results.commit = arguments.commit;
+  for (Results& of_build : of_builds) {
+    if (is_suite(arguments)) of_build.suite = arguments.model;
   }
 
   Verdict verdict = perf::judge_measurements(results);
-  verdict.include(hold_to_expected(suite, results, arguments));
+  const perf::Judgement expected = hold_to_expected(suite, results, arguments);
+  verdict.include(expected.verdict);
+  if (!expected.comparison.models.empty()) results.expected = Document::of(expected.comparison);
   if (!arguments.expected.empty()) ask_for_expected_files(results, verdict);
   if (!arguments.json) {
     fmt::print("{}", perf::results_text(results));
-    if (results.contains("expected"))
-      fmt::print("\nAgainst the expected values\n{}", perf::comparison_text(results["expected"]));
+    if (results.expected)
+      fmt::print("\nAgainst the expected values\n{}", perf::comparison_text(expected.comparison));
   } else if (arguments.against.empty()) {
     fmt::print("{}", perf::results_json(results));
   }
   write_results(arguments.output, results);
   if (!arguments.history.empty()) perf::append_to_history(arguments.history, results);
   if (!arguments.against.empty())
-    verdict.include(hold_to_other_build(documents[1], results, arguments));
+    verdict.include(hold_to_other_build(of_builds[1], results, arguments));
   if (arguments.accept && verdict.passed()) {
     const size_t changed = perf::accept_as_expected(arguments.model, suite, results);
     note({}, fmt::format("{} expected values changed in {}", changed, arguments.model));
@@ -180,23 +184,22 @@ ExitStatus bench_command(const Arguments& arguments) {
 ExitStatus measure_command(const Arguments& arguments) {
   // Drivers and layers print to standard output, which must hold the answer alone.
   std::FILE* const answers = os::take_standard_output();
-  Json answer;
+  perf::Measurement answer;
   try {
     answer = measurement_of(arguments);
   } catch (const perf::WrongOutput& error) {
-    answer = {{"error", error.what()}, {"status", kCheckFailed}};
+    answer = {.error = error.what(), .status = kCheckFailed};
   } catch (const DeviceError& error) {
-    answer = {{"error", error.what()}, {"status", kDeviceFailed}};
+    answer = {.error = error.what(), .status = kDeviceFailed};
   } catch (const std::exception& error) {
-    answer = {{"error", error.what()}, {"status", kBadInput}};
+    answer = {.error = error.what(), .status = kBadInput};
   }
-  answer["format_version"] = perf::kResultsVersion;
-  answer["build"] = {{"version", PUMICE_VERSION}, {"commit", kBuild.commit},
-                     {"type", kBuild.type},       {"compiler", kBuild.compiler},
-                     {"lto", kBuild.lto},         {"tracy", has_tracy()}};
-  fmt::print(answers, "{}\n", reports::dump(answer, -1));
+  const perf::Signature signature{perf::kResultsVersion,
+                                  perf::BuildIdentity{PUMICE_VERSION, kBuild.commit, kBuild.type,
+                                                      kBuild.compiler, kBuild.lto, has_tracy()}};
+  fmt::print(answers, "{}\n", Document::of(answer).with(Document::of(signature)).on_one_line());
   std::fclose(answers);
-  return answer.value("status", kDone);
+  return static_cast<ExitStatus>(answer.status.value_or(kDone));
 }
 
 ExitStatus compare_command(const Arguments& arguments) {
@@ -204,10 +207,10 @@ ExitStatus compare_command(const Arguments& arguments) {
                                .allows_unlike = arguments.bench.allows_unlike,
                                .makes_baselines = arguments.accept};
   if (!arguments.margin.empty()) options.margin = perf::parse_margin(arguments.margin);
-  const Json results = perf::read_results(arguments.results);
+  const Results results = perf::read_results(arguments.results);
   const bool is_first = arguments.accept && !fs::exists(arguments.baseline);
-  Json baseline = is_first ? results : perf::read_results(arguments.baseline);
-  if (is_first) baseline["models"].clear();
+  Results baseline = is_first ? results : perf::read_results(arguments.baseline);
+  if (is_first) baseline.models.clear();
 
   const auto [comparison, verdict] = perf::compare(baseline, results, options);
   print_comparison(comparison, arguments);
@@ -216,9 +219,9 @@ ExitStatus compare_command(const Arguments& arguments) {
     os::write_file(arguments.markdown, {perf::comparison_markdown(comparison)});
   if (!verdict.passed()) {
     if (arguments.accept) note({}, "the baseline is unchanged, since the comparison failed");
-  } else if (const Json accepted = perf::accept_improvements(baseline, results, comparison);
-             accepted != baseline && !options.allows_unlike) {
-    if (arguments.accept) os::write_file(arguments.baseline, {perf::results_json(accepted)});
+  } else if (const auto accepted = perf::accept_improvements(baseline, results, comparison);
+             accepted && !options.allows_unlike) {
+    if (arguments.accept) os::write_file(arguments.baseline, {perf::results_json(*accepted)});
     note({}, fmt::format("{} what is new or improved in {}",
                          arguments.accept ? "put" : "--accept would put", arguments.baseline));
   }
@@ -226,13 +229,15 @@ ExitStatus compare_command(const Arguments& arguments) {
 }
 
 ExitStatus history_command(const Arguments& arguments) {
-  const Json added = arguments.results.empty() ? Json() : perf::read_results(arguments.results);
-  if (!added.is_null()) perf::append_to_history(arguments.history, added);
-  const Json trend = perf::read_trend(arguments.history);
-  fmt::print("{}", arguments.json ? reports::dump(trend) + "\n" : perf::trend_text(trend));
+  std::optional<Results> added;
+  if (!arguments.results.empty()) added = perf::read_results(arguments.results);
+  if (added) perf::append_to_history(arguments.history, *added);
+  const perf::Trend trend = perf::read_trend(arguments.history);
+  fmt::print("{}",
+             arguments.json ? Document::of(trend).indented() + "\n" : perf::trend_text(trend));
   if (!arguments.html.empty()) os::write_file(arguments.html, {perf::trend_page(trend)});
   // A model that failed adds no point, as with `bench --history`.
-  return added.is_null() ? kDone : conclude(perf::judge_measurements(added));
+  return added ? conclude(perf::judge_measurements(*added)) : kDone;
 }
 
 }  // namespace pumice::cli

@@ -13,6 +13,8 @@
 namespace pumice::cli {
 namespace {
 
+using reports::Document;
+
 std::string describe_device(const DeviceProfile& device, size_t index) {
   using reports::format_amount;
   std::vector<std::string> tiers{"base"};
@@ -85,7 +87,7 @@ ExitStatus plan_command(const Arguments& arguments) {
     for (const auto& [name, text] : part.printed_stages)
       stages.add(fmt::format("{:03}-{}.txt", stage_count++, name)).write({text});
   };
-  const auto [plan, obstacles] =
+  const auto [report, plan, obstacles] =
       reports::plan_file(Source(arguments.model), arguments.options,
                          {[&](const Executable& method) { for_each_part(method, write_part); },
                           !arguments.dump_ir.empty()});
@@ -105,22 +107,25 @@ ExitStatus check_command(const Arguments& arguments) {
       read_or_invent_inputs(arguments, session.executable()), {}, arguments.repeats};
   for (const std::string& path : arguments.expected)
     request.expected.push_back(read_npy_file(path));
-  const reports::CheckReport report = reports::check(session, request);
-  fmt::print("{}", arguments.json ? report.json + "\n" : report.text);
-  return conclude(report.verdict);
+  const auto [report, verdict] = reports::check(session, request);
+  fmt::print("{}",
+             arguments.json ? Document::of(report).indented() + "\n" : reports::check_text(report));
+  return conclude(verdict);
 }
 
 ExitStatus profile_command(const Arguments& arguments) {
   reports::adapter_under_test(arguments.options, arguments.model);
   Session session(Source(arguments.model), arguments.options);
-  const auto [document, trace, plan] =
+  const auto [report, trace, plan] =
       perf::profile(session, read_or_invent_inputs(arguments, session.executable()),
                     arguments.seconds, arguments.remeasure);
-  fmt::print("{}", arguments.json ? reports::dump(document) + "\n"
-                                  : perf::profile_text(document, arguments.top));
-  if (!arguments.csv.empty()) os::write_file(arguments.csv, {perf::profile_csv(document)});
-  if (!arguments.trace.empty()) os::write_file(arguments.trace, {reports::dump(trace, -1), "\n"});
-  if (!arguments.html.empty()) os::write_file(arguments.html, {Plan(reports::dump(plan)).html()});
+  fmt::print("{}", arguments.json ? Document::of(report).indented() + "\n"
+                                  : perf::profile_text(report, arguments.top));
+  if (!arguments.csv.empty()) os::write_file(arguments.csv, {perf::profile_csv(report)});
+  if (!arguments.trace.empty())
+    os::write_file(arguments.trace, {Document::of(trace).on_one_line(), "\n"});
+  if (!arguments.html.empty())
+    os::write_file(arguments.html, {Plan(Document::of(plan).on_one_line()).html()});
   return kDone;
 }
 

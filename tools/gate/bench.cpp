@@ -2,6 +2,7 @@
 
 #include <fmt/chrono.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <sstream>
@@ -34,10 +35,11 @@ std::optional<Names> parse_names(const std::string& text, const char* flag) {
   };
   Names given;
   if (trimmed(text).starts_with('[')) {
-    const Json array = Json::parse(text, nullptr, false);
-    if (!array.is_array() || !std::ranges::all_of(array, &Json::is_string))
+    try {
+      given = Document::parse(text).as<Names>();
+    } catch (const reports::Malformed&) {
       fail(R"({} takes all, a,b or a JSON array such as ["a", "b"]; it got {})", flag, text);
-    given = array.get<Names>();
+    }
   } else {
     std::istringstream words(text);
     for (std::string word; std::getline(words, word, ',');) given.push_back(trimmed(word));
@@ -108,15 +110,31 @@ bool selects_whatever_there_is(const Suite& suite, const BenchRequest& request) 
          !parse_names(request.architectures, "--architecture");
 }
 
-// The lists that narrow the run, so that a comparison does not miss what they leave out.
-Json requested_by(const BenchRequest& request) {
-  Json requested = Json::object();
-  if (const auto names = parse_names(request.models, "--requested-models"))
-    requested["models"] = *names;
-  if (request.architectures.empty()) return requested;
-  if (const auto names = parse_names(request.architectures, "--architecture"))
-    requested["architectures"] = *names;
-  return requested;
+std::optional<Requested> requested_by(const BenchRequest& request) {
+  Requested requested{parse_names(request.models, "--requested-models")};
+  if (!request.architectures.empty())
+    requested.architectures = parse_names(request.architectures, "--architecture");
+  return requested.models || requested.architectures ? std::optional(requested) : std::nullopt;
+}
+
+// What a process printed, which is empty if that cannot be read.
+struct Answer : Measurement, Signature {};
+
+Answer read_answer(const std::string& output) try {
+  const Document document = Document::parse(output);
+  return {document.as<Measurement>(), document.as<Signature>()};
+} catch (const reports::Malformed&) {
+  return {};
+}
+
+// Empty unless a file is replaced, or a GPU drops out, during the run.
+template <typename Part>
+std::string change_in(const char* name, const std::optional<Part>& first,
+                      const std::optional<Part>& latest) {
+  const std::string before = Document::of(first).on_one_line();
+  const std::string after = Document::of(latest).on_one_line();
+  if (!first || before == after) return "";
+  return fmt::format("its {} changed between processes, from {} to {}", name, before, after);
 }
 
 // One model on one architecture, in one build.
@@ -150,54 +168,62 @@ class Trial {
     const os::ProcessResult done = os::run_process(command_line(), model_.timeout - seconds_spent_);
     seconds_spent_ +=
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    const Json answer = Json::parse(done.output, nullptr, false);
+    const Answer answer = read_answer(done.output);
     if (done.timed_out) {
       error_ = fmt::format("it timed out after {:g} s", model_.timeout);
-    } else if (answer.contains("error")) {
-      error_ = answer["error"];
-      status_ = answer.at("status");
+    } else if (has_failed(answer)) {
+      error_ = *answer.error;
+      status_ = answer.status.value_or(status_);
     } else if (!done.failure.empty()) {
       error_ = done.failure;
-    } else if (!answer.contains("counters")) {
+    } else if (!is_complete(answer)) {
       error_ = fmt::format("{} gave no measurement", command_);
-    } else if (const char* part = part_that_changed(answer)) {
-      error_ = fmt::format("its {} changed between processes, from {} to {}", part,
-                           runs_[0][part].dump(), answer.value(part, Json()).dump());
     } else {
-      runs_.push_back(answer);
+      error_ = change_from_first(answer);
+      if (error_.empty()) runs_.push_back(answer);
     }
   }
 
-  Json build() const { return runs_.empty() ? Json() : runs_[0].at("build"); }
+  std::optional<BuildIdentity> build() const {
+    return runs_.empty() ? std::nullopt : runs_[0].build;
+  }
 
-  Json result() const {
-    Json entry{{"name", model_.name},
-               {"architecture", architecture_},
-               {"file", model_.file},
-               {"options", model_.options},
-               {"margin", model_.margin}};
+  ModelResult result() const {
+    ModelResult entry{{model_.name, architecture_}, {}, model_.file, model_.options, model_.margin};
     if (!runs_.empty()) {
-      entry["device"] = runs_[0].at("device");
-      if (architecture_.empty()) entry["architecture"] = entry["device"].at("architecture");
+      entry.device = runs_[0].device;
+      if (architecture_.empty()) entry.architecture = entry.device->architecture;
     }
     if (!error_.empty()) {
-      entry.update({{"error", error_}, {"status", status_}});
+      entry.error = error_;
+      entry.status = status_;
       return entry;
     }
-    if (runs_[0].contains("inputs")) entry["inputs"] = runs_[0]["inputs"];
-    entry["counters"] = runs_[0]["counters"];
+    entry.inputs = runs_[0].inputs;
+    entry.counters = runs_[0].counters;
     if (!counts_only_) add_times(entry);
     return entry;
   }
 
  private:
-  // As when a file is replaced, or a GPU drops out, during the run.
-  const char* part_that_changed(const Json& answer) const {
-    for (const char* part : {"device", "inputs", "counters"}) {
-      if (!runs_.empty() && runs_[0].contains(part) && answer.value(part, Json()) != runs_[0][part])
-        return part;
+  // It may be from another build.
+  bool is_complete(const Answer& answer) const {
+    if (!answer.device || !answer.counters) return false;
+    const auto has_some = [](const Samples& samples) { return samples && !samples->empty(); };
+    const bool has_clock = (runs_.empty() ? answer : runs_[0]).device_samples_ms.has_value();
+    return counts_only_ ||
+           (answer.load_ms && answer.batch && answer.kernels && has_some(answer.samples_ms) &&
+            (!has_clock || has_some(answer.device_samples_ms)));
+  }
+
+  std::string change_from_first(const Answer& answer) const {
+    if (runs_.empty()) return "";
+    for (const std::string& change : {change_in("device", runs_[0].device, answer.device),
+                                      change_in("inputs", runs_[0].inputs, answer.inputs),
+                                      change_in("counters", runs_[0].counters, answer.counters)}) {
+      if (!change.empty()) return change;
     }
-    return nullptr;
+    return "";
   }
 
   // Its own device if that is here; otherwise its built-in profile, for the counters alone.
@@ -248,45 +274,42 @@ class Trial {
   // Whether either time is known well enough to tell a slowdown of twice the margin.
   bool is_sharp() const {
     return std::ranges::any_of(kTimes, [&](const TimeMetric& metric) {
-      if (!runs_[0].contains(metric.samples)) return false;
+      if (!(runs_[0].*metric.samples)) return false;
       std::vector<double> medians;
-      for (const Json& run : runs_) medians.push_back(median(run.at(metric.samples)));
+      for (const Answer& run : runs_) medians.push_back(median(*(run.*metric.samples)));
       return std::sqrt(Estimate::of_processes(medians).variance) < model_.margin / 4;
     });
   }
 
-  std::vector<double> pooled(const char* key) const {
-    std::vector<double> all;
-    for (const Json& run : runs_) {
-      for (const Json& value : run.at(key)) all.push_back(value.get<double>());
+  void add_times(ModelResult& entry) const {
+    const Answer& first = runs_[0];
+    for (const TimeMetric& metric : kTimes) {
+      if (!(first.*metric.samples)) continue;
+      std::vector<double>& pooled = (entry.*metric.samples).emplace();
+      for (const Answer& run : runs_) pooled = joined(std::move(pooled), *(run.*metric.samples));
+      entry.*metric.median = rounded(median(pooled));
     }
-    return all;
-  }
-
-  void add_times(Json& entry) const {
-    const std::vector<double> samples = pooled("samples_ms");
-    const bool has_device_times = runs_[0].contains("device_samples_ms");
-    const int64_t batch = model_.batch > 0 ? model_.batch : runs_[0].at("batch").get<int64_t>();
-    entry["median_ms"] = rounded(median(samples));
-    entry["p95_ms"] = rounded(quantile(samples, 0.95));
-    if (has_device_times) entry["device_ms"] = rounded(median(pooled("device_samples_ms")));
-    entry.update(
-        {{"samples_per_second", rounded(1e3 * static_cast<double>(batch) / median(samples))},
-         {"batch", batch},
-         {"load_ms", rounded(median(pooled("load_ms")))},
-         {"first_load_ms", runs_[0]["load_ms"]},
-         {"output_error", runs_[0].at("output_error")},
-         {"kernels", runs_[0].at("kernels")}});
-    for (size_t i = 0; i < entry["kernels"].size(); ++i) {
+    entry.p95_ms = rounded(quantile(*entry.samples_ms, 0.95));
+    entry.batch = model_.batch > 0 ? model_.batch : first.batch;
+    entry.samples_per_second =
+        rounded(1e3 * static_cast<double>(*entry.batch) / median(*entry.samples_ms));
+    entry.first_load_ms = first.load_ms;
+    entry.output_error = first.output_error;
+    entry.samples_per_process.emplace();
+    std::vector<double> loads;
+    for (const Answer& run : runs_) {
+      entry.samples_per_process->push_back(std::ssize(*run.samples_ms));
+      loads.push_back(*run.load_ms);
+    }
+    entry.load_ms = rounded(median(loads));
+    entry.kernels = first.kernels;
+    for (size_t i = 0; i < entry.kernels->size(); ++i) {
       std::vector<double> times;
-      for (const Json& run : runs_) {
-        if (i < run.at("kernels").size()) times.push_back(run["kernels"][i].at("time_us"));
+      for (const Answer& run : runs_) {
+        if (i < run.kernels->size()) times.push_back(run.kernels->at(i).time_us);
       }
-      entry["kernels"][i]["time_us"] = rounded(median(times));
+      entry.kernels->at(i).time_us = rounded(median(times));
     }
-    for (const Json& run : runs_) entry["samples_per_process"].push_back(run["samples_ms"].size());
-    entry["samples_ms"] = samples;
-    if (has_device_times) entry["device_samples_ms"] = pooled("device_samples_ms");
   }
 
   const Benchmark& model_;
@@ -295,10 +318,10 @@ class Trial {
   std::string command_;
   OptionTexts options_;
   bool counts_only_;
-  std::vector<Json> runs_;
+  std::vector<Answer> runs_;
   double seconds_spent_ = 0;
   std::string error_;
-  int status_ = 1;
+  int64_t status_ = 1;
 };
 
 // The trials of one model and architecture, one for each build.
@@ -323,18 +346,17 @@ void run_rounds(std::vector<Rivals>& all) {
 
 }  // namespace
 
-Json list_selection(const Suite& suite, const BenchRequest& request) {
+Selection list_selection(const Suite& suite, const BenchRequest& request) {
   Names models;
   for (const Benchmark* model : select_models(suite, request.models)) models.push_back(model->name);
   Names architectures = select_architectures(suite, request);
   if (architectures == Names{""}) architectures = {architecture_chosen_by(suite.models[0].options)};
   std::erase(architectures, "");
-  return {
-      {"format_version", kResultsVersion}, {"models", models}, {"architectures", architectures}};
+  return {.models = models, .architectures = architectures};
 }
 
-std::vector<Json> bench(const Suite& suite, const BenchRequest& request,
-                        const std::vector<std::string>& commands) {
+std::vector<Results> bench(const Suite& suite, const BenchRequest& request,
+                           const std::vector<std::string>& commands) {
   const std::vector<const Benchmark*> models = select_models(suite, request.models);
   const bool is_open = selects_whatever_there_is(suite, request);
   if (is_open && !request.counters_only) {
@@ -356,23 +378,20 @@ std::vector<Json> bench(const Suite& suite, const BenchRequest& request,
   const std::string date = fmt::format("{:%FT%TZ}", fmt::gmtime(std::time(nullptr)));
   run_rounds(all);
 
-  std::vector<Json> documents;
+  std::vector<Results> of_builds(commands.size());
   for (size_t i = 0; i < commands.size(); ++i) {
-    Json build = Json::object();
-    Json results = Json::array();
+    Results& results = of_builds[i];
+    std::optional<BuildIdentity> build;
     for (const Rivals& rivals : all) {
-      if (build.empty() && !rivals[i].build().is_null()) build = rivals[i].build();
-      results.push_back(rivals[i].result());
+      if (!build) build = rivals[i].build();
+      results.models.push_back(rivals[i].result());
     }
-    documents.push_back({{"format_version", kResultsVersion},
-                         {"date", date},
-                         {"commit", build.value("commit", "unknown")},
-                         {"build", build},
-                         {"models", results}});
-    if (const Json requested = requested_by(request); !requested.empty())
-      documents.back()["requested"] = requested;
+    results.date = date;
+    results.build = build.value_or(BuildIdentity());
+    results.commit = results.build.commit.value_or("unknown");
+    results.requested = requested_by(request);
   }
-  return documents;
+  return of_builds;
 }
 
 }  // namespace pumice::perf

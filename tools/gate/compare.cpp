@@ -1,5 +1,7 @@
 #include "tools/gate/compare.h"
 
+#include <algorithm>
+
 #include "tools/gate/setup.h"
 #include "tools/timing/architectures.h"
 
@@ -7,54 +9,53 @@ namespace pumice::perf {
 namespace {
 
 // A plan for the device at hand may have been stored with that device's name as its architecture.
-bool is_named_after_device(const Json& model, const Json& other) {
-  return other.contains("device") && model["architecture"] == other["device"].value("name", Json());
+bool is_named_after_device(const ModelResult& model, const ModelResult& other) {
+  return other.device && model.architecture == other.device->name;
 }
 
-const Json* find_model(const Json& results, const Json& like) {
-  for (const Json& model : results["models"]) {
-    if (model["name"] == like["name"] && model["architecture"] == like["architecture"])
-      return &model;
+const ModelResult* find_model(const Results& results, const ModelResult& like) {
+  for (const ModelResult& model : results.models) {
+    if (model.name == like.name && model.architecture == like.architecture) return &model;
   }
-  for (const Json& model : results["models"]) {
-    if (model["name"] == like["name"] &&
+  for (const ModelResult& model : results.models) {
+    if (model.name == like.name &&
         (is_named_after_device(model, like) || is_named_after_device(like, model)))
       return &model;
   }
   return nullptr;
 }
 
-[[noreturn]] void refuse_devices(const Json& before, const Json& after, const char* key,
-                                 const char* remedy = "") {
+// `before` and `after` are what tells the devices apart.
+[[noreturn]] void refuse_devices(const Subject& model, const std::optional<std::string>& before,
+                                 const std::optional<std::string>& after, const char* remedy = "") {
   fail(
       "results from different devices cannot be compared: the baseline of {} is from {}, and its "
       "result from {}{}",
-      after["name"].get<std::string>(), before["device"].value(key, Json()).dump(),
-      after["device"].value(key, Json()).dump(), remedy);
+      model.name, Document::of(before).on_one_line(), Document::of(after).on_one_line(), remedy);
 }
 
 // Then its time on the device is rightly 0.
-bool does_no_work_on_device(const Json& model) {
-  return model["counters"][model["architecture"] == kCpuArchitecture ? "cpu_ops" : "dispatches"] ==
-         0;
+bool does_no_work_on_device(const ModelResult& model) {
+  const Counters& counters = *model.counters;
+  return (model.architecture == kCpuArchitecture ? counters.cpu_ops : counters.dispatches) == 0;
 }
 
 // Holds a model to each time that both sides have. One that either should have, and lacks, is a
 // gap.
-void add_times(const Json& before, const Json& after, Case& held) {
+void add_times(const ModelResult& before, const ModelResult& after, Case& held) {
   for (const TimeMetric& metric : kTimes) {
     if (has_time(before, metric) && has_time(after, metric)) {
       held.times[metric.name] = estimate_of(before, metric);
       continue;
     }
-    const auto mentions = [&](const Json& model) {
-      return model.contains(metric.name) || model.contains(metric.samples);
+    const auto mentions = [&](const ModelResult& model) {
+      return model.*metric.median || model.*metric.samples;
     };
     if (metric.is_on_device && !mentions(before) && !mentions(after)) {
       held.notes.emplace_back("the device has no timestamps, so its own time is not compared");
       continue;
     }
-    const auto lacks = [&](const Json& model) {
+    const auto lacks = [&](const ModelResult& model) {
       return !has_time(model, metric) && !(metric.is_on_device && does_no_work_on_device(model));
     };
     if (!lacks(before) && !lacks(after)) continue;
@@ -63,32 +64,33 @@ void add_times(const Json& before, const Json& after, Case& held) {
   }
 }
 
-void require_same_device(const Json& before, const Json& after, const CompareOptions& options,
+void require_same_device(const Subject& model, const DeviceIdentity& before,
+                         const DeviceIdentity& after, const CompareOptions& options,
                          std::vector<std::string>& notes) {
-  const auto differs = [&](const char* key) {
-    return before["device"].value(key, Json()) != after["device"].value(key, Json());
-  };
-  if (differs("name")) refuse_devices(before, after, "name");
-  if (differs("uuid") && !options.allows_other_unit)
-    refuse_devices(before, after, "uuid", ". They have one name, so --allow-other-unit permits it");
-  if (differs("uuid")) notes.emplace_back("the baseline is from another unit of this device");
-  if (differs("driver")) notes.emplace_back("the driver has changed");
+  if (before.name != after.name) refuse_devices(model, before.name, after.name);
+  if (before.uuid != after.uuid && !options.allows_other_unit) {
+    refuse_devices(model, before.uuid, after.uuid,
+                   ". They have one name, so --allow-other-unit permits it");
+  }
+  if (before.uuid != after.uuid)
+    notes.emplace_back("the baseline is from another unit of this device");
+  if (before.driver != after.driver) notes.emplace_back("the driver has changed");
 }
 
 // The change under test must not set its own limit.
-double narrower_margin(const Json& before, const Json& after) {
-  return std::min(before["margin"].get<double>(), after["margin"].get<double>());
+double narrower_margin(const ModelResult& before, const ModelResult& after) {
+  return std::min(*before.margin, *after.margin);
 }
 
-Case held_to(const Json& baseline, const Json& before, const Json& results, const Json& after,
-             const CompareOptions& options) {
+Case held_to(const Results& baseline, const ModelResult& before, const Results& results,
+             const ModelResult& after, const CompareOptions& options) {
   Case held{Case::Kind::Held, &after};
   if (is_timed(before) != is_timed(after)) {
     fail("{} was timed in the {}, but only planned for in the {}. Make both in the same way",
          label_of(after), is_timed(before) ? "baseline" : "results",
          is_timed(before) ? "results" : "baseline");
   }
-  require_same_device(before, after, options, held.notes);
+  require_same_device(after, *before.device, *after.device, options, held.notes);
   const std::vector<std::string> unlike = differences(baseline, before, results, after);
   if (!unlike.empty() && !options.allows_unlike) {
     fail("{} is unlike its baseline: {}. Make a new baseline, or compare with --allow-unlike",
@@ -97,15 +99,15 @@ Case held_to(const Json& baseline, const Json& before, const Json& results, cons
   held.notes.insert(held.notes.end(), unlike.begin(), unlike.end());
 
   held.margin = options.margin.value_or(narrower_margin(before, after));
-  if (!options.margin && after["margin"] > before["margin"])
+  if (!options.margin && after.margin > before.margin)
     held.notes.push_back(fmt::format("the baseline's margin of {:g}% holds", 100 * held.margin));
   if (is_timed(after)) add_times(before, after, held);
-  for (const char* name : kCounters) held.counters[name] = before["counters"][name];
-  held.kernels = before.value("kernels", Json::array());
+  for (const auto& counter : reports::amounts_of(*before.counters)) held.counters.insert(counter);
+  if (before.kernels) held.kernels = *before.kernels;
   return held;
 }
 
-Case without_baseline(const Json& model, const CompareOptions& options) {
+Case without_baseline(const ModelResult& model, const CompareOptions& options) {
   if (!options.makes_baselines || has_failed(model)) return {Case::Kind::New, &model};
   // It must be fit for later results to be held to.
   Case first{Case::Kind::First, &model};
@@ -114,22 +116,24 @@ Case without_baseline(const Json& model, const CompareOptions& options) {
   return first;
 }
 
-bool was_requested(const Json& results, const Json& model) {
-  const Json requested = results.value("requested", Json::object());
-  const auto selects = [&](const char* list, const char* key) {
-    return !requested.contains(list) || std::ranges::count(requested[list], model[key]) != 0;
+bool was_requested(const Results& results, const ModelResult& model) {
+  const auto selects = [](const auto& names, const std::string& name) {
+    return !names || std::ranges::count(*names, name) != 0;
   };
-  return selects("models", "name") && selects("architectures", "architecture");
+  return !results.requested || (selects(results.requested->models, model.name) &&
+                                selects(results.requested->architectures, model.architecture));
 }
 
-void add_models_left_out(const Json& baseline, const Json& results, std::vector<Case>& cases) {
-  for (const Json& before : baseline["models"]) {
+void add_models_left_out(const Results& baseline, const Results& results,
+                         std::vector<Case>& cases) {
+  for (const ModelResult& before : baseline.models) {
     bool is_answered = find_model(results, before) != nullptr;
-    for (const Json& model : results["models"]) {
-      if (is_answered || model["name"] != before["name"] || find_model(baseline, model)) continue;
+    for (const ModelResult& model : results.models) {
+      if (is_answered || model.name != before.name || find_model(baseline, model)) continue;
       // One that failed early never learnt its architecture.
-      is_answered = model["architecture"] == "" || before["architecture"] == "";
-      if (!has_failed(model) && !has_failed(before)) refuse_devices(before, model, "name");
+      is_answered = model.architecture.empty() || before.architecture.empty();
+      if (!has_failed(model) && !has_failed(before))
+        refuse_devices(model, before.device->name, model.device->name);
     }
     if (is_answered) continue;
     cases.push_back(
@@ -137,10 +141,10 @@ void add_models_left_out(const Json& baseline, const Json& results, std::vector<
   }
 }
 
-void require_a_common_model(const Json& baseline, const Json& results) {
-  const auto names = [](const Json& document) {
+void require_a_common_model(const Results& baseline, const Results& results) {
+  const auto names = [](const Results& run) {
     std::set<std::string> all;
-    for (const Json& model : document["models"]) all.insert(model["name"].get<std::string>());
+    for (const ModelResult& model : run.models) all.insert(model.name);
     return all;
   };
   const std::set<std::string> before = names(baseline);
@@ -151,50 +155,46 @@ void require_a_common_model(const Json& baseline, const Json& results) {
        fmt::join(after, ", "));
 }
 
-Json provenance_of(const Json& results) {
-  Json fields;
-  for (const char* key : kProvenance) fields[key] = results[key];
-  return fields;
-}
-
 }  // namespace
 
-Comparison compare(const Json& baseline, const Json& results, const CompareOptions& options) {
+Judgement compare(const Results& baseline, const Results& results, const CompareOptions& options) {
   require_a_common_model(baseline, results);
   std::vector<Case> cases;
-  for (const Json& model : results["models"]) {
-    const Json* before = find_model(baseline, model);
+  for (const ModelResult& model : results.models) {
+    const ModelResult* before = find_model(baseline, model);
     cases.push_back(before && !has_failed(*before) && !has_failed(model)
                         ? held_to(baseline, *before, results, model, options)
                         : without_baseline(model, options));
   }
   add_models_left_out(baseline, results, cases);
-  Comparison comparison = judge(cases);
-  comparison.document.update(
-      {{"baseline", provenance_of(baseline)}, {"results", provenance_of(results)}});
-  return comparison;
+  Judgement judgement = judge(cases);
+  judgement.comparison.baseline = provenance_of(baseline);
+  judgement.comparison.results = provenance_of(results);
+  return judgement;
 }
 
-Json accept_improvements(const Json& baseline, const Json& results, const Json& comparison) {
-  const auto is_accepted = [&](const Json& model) {
-    const Json& verdict = find_model(comparison, model)->at("verdict");
-    return verdict == "improved" || verdict == "new";
+std::optional<Results> accept_improvements(const Results& baseline, const Results& results,
+                                           const Comparison& comparison) {
+  // A comparison starts with the models of the results, in their order.
+  const auto is_accepted = [&](const ModelResult& model) {
+    const ModelVerdict verdict = comparison.models.at(&model - results.models.data()).verdict;
+    return verdict == ModelVerdict::Improved || verdict == ModelVerdict::New;
   };
-  if (std::ranges::none_of(results["models"], is_accepted)) return baseline;
-  Json accepted = results;
-  accepted.erase("requested");
-  accepted["models"] = Json::array();
-  for (Json model : baseline["models"]) {
-    const Json* result = find_model(results, model);
+  if (std::ranges::none_of(results.models, is_accepted)) return std::nullopt;
+  Results accepted = results;
+  accepted.requested.reset();
+  accepted.models.clear();
+  for (const ModelResult& model : baseline.models) {
+    const ModelResult* result = find_model(results, model);
     if (has_failed(model) || (result && is_accepted(*result))) continue;
-    if (!model.contains("kept_from")) model["kept_from"] = provenance_of(baseline);
-    accepted["models"].push_back(model);
+    accepted.models.emplace_back(model).kept_from =
+        model.kept_from.value_or(provenance_of(baseline));
   }
-  for (Json model : results["models"]) {
+  for (const ModelResult& model : results.models) {
     if (!is_accepted(model)) continue;
-    if (const Json* before = find_model(baseline, model); before && !has_failed(*before))
-      model["margin"] = narrower_margin(*before, model);
-    accepted["models"].push_back(model);
+    accepted.models.push_back(model);
+    if (const ModelResult* before = find_model(baseline, model); before && !has_failed(*before))
+      accepted.models.back().margin = narrower_margin(*before, model);
   }
   return accepted;
 }

@@ -1,4 +1,4 @@
-// The gate. docs/json.md has the schema of a comparison.
+// The gate: holds results to a baseline.
 #pragma once
 
 #include <optional>
@@ -19,14 +19,11 @@ struct CompareOptions {
 };
 
 /// Throws if the two are from different devices, are otherwise unlike, or have nothing in common.
-Comparison compare(const Json& baseline, const Json& results, const CompareOptions& options);
+Judgement compare(const Results& baseline, const Results& results, const CompareOptions& options);
 
 /// `baseline`, with the models of `results` that are new or improved. The others keep their old
-/// figures, so that slowdowns within the margin cannot add up unseen.
-Json accept_improvements(const Json& baseline, const Json& results, const Json& comparison);
-
-std::string comparison_text(const Json& comparison);
-std::string comparison_markdown(const Json& comparison);
-std::string comparison_csv(const Json& comparison);
+/// figures, so that slowdowns within the margin cannot add up unseen. Nothing if there is none.
+std::optional<Results> accept_improvements(const Results& baseline, const Results& results,
+                                           const Comparison& comparison);
 
 }  // namespace pumice::perf

@@ -1,5 +1,7 @@
 #include "tools/gate/judge.h"
 
+#include <algorithm>
+
 #include "base/fail.h"
 
 namespace pumice::perf {
@@ -7,7 +9,6 @@ namespace {
 
 using reports::rounded;
 
-constexpr int kComparisonVersion = 1;
 // For a whole comparison, and shared equally among its times.
 constexpr double kFalseAlarmRate = 0.01;
 constexpr size_t kLeastProcesses = 3;
@@ -16,54 +17,57 @@ constexpr size_t kLeastProcesses = 3;
 constexpr double kMostNoiseInEveryProcess = 1.2;
 constexpr double kMostNoise = 2;
 
-const char* verdict_on_time(const Estimate& before, const Estimate& after, double margin,
-                            bool is_beyond_noise) {
+MetricVerdict verdict_on_time(const Estimate& before, const Estimate& after, double margin,
+                              bool is_beyond_noise) {
+  using enum MetricVerdict;
   const double allowed = 1 + margin;
   const double ratio = after.time() / before.time();
-  if (ratio <= allowed) return ratio < 1 / allowed && is_beyond_noise ? "faster" : "unchanged";
+  if (ratio <= allowed) return ratio < 1 / allowed && is_beyond_noise ? Faster : Unchanged;
   const bool is_always_slower = after.fastest > allowed * before.slowest;
   if (is_beyond_noise || (is_always_slower && ratio > allowed * kMostNoiseInEveryProcess))
-    return "slower";
-  return ratio > allowed * kMostNoise ? "too_noisy" : "noisy";
+    return Slower;
+  return ratio > allowed * kMostNoise ? TooNoisy : Noisy;
 }
 
-Json judge_time(const char* name, const Estimate& before, const Estimate& after, double margin,
-                double level) {
+JudgedMetric judge_time(const char* name, const Estimate& before, const Estimate& after,
+                        double margin, double level) {
   const double chance = chance_by_noise(before, after);
-  return {{"metric", name},
-          {"baseline", rounded(before.time())},
-          {"result", rounded(after.time())},
-          {"change", rounded(after.time() / before.time() - 1)},
-          {"p_value", rounded(chance)},
-          {"verdict", verdict_on_time(before, after, margin, chance < level)}};
+  return {.metric = name,
+          .baseline = rounded(before.time()),
+          .result = rounded(after.time()),
+          .change = rounded(after.time() / before.time() - 1),
+          .p_value = rounded(chance),
+          .verdict = verdict_on_time(before, after, margin, chance < level)};
 }
 
-Json judge_counter(const char* name, int64_t before, int64_t after) {
-  const double ratio =
-      static_cast<double>(after) / static_cast<double>(std::max<int64_t>(before, 1));
-  return {{"metric", name},
-          {"baseline", before},
-          {"result", after},
-          {"change", before == 0 ? Json() : Json(rounded(ratio - 1))},
-          {"verdict", after == before ? "unchanged" : (after > before ? "worse" : "better")}};
+JudgedMetric judge_counter(std::string_view name, int64_t before, int64_t after) {
+  using enum MetricVerdict;
+  JudgedMetric judged{.metric = std::string(name),
+                      .baseline = before,
+                      .result = after,
+                      .verdict = after == before ? Unchanged : (after > before ? Worse : Better)};
+  if (before != 0)
+    judged.change = rounded(static_cast<double>(after) / static_cast<double>(before) - 1);
+  return judged;
 }
 
 // The fewest kernels that make up most of the change in one direction, 1 or -1. They are matched by
 // their main op, which outlasts a new tile or a different fusion.
-Json blame(const Json& before, const Json& after, int direction) {
+std::vector<BlamedKernel> blame(const std::vector<TimedWork>& before,
+                                const std::vector<TimedWork>& after, int direction) {
   constexpr double kExplained = 0.8;
   constexpr size_t kMostKernels = 8;
   struct Change {
-    const Json* kernel = nullptr;
+    const WorkLabel* kernel = nullptr;
     std::array<double, 2> times{};
     double growth() const { return times[1] - times[0]; }
   };
   std::map<std::pair<std::string, std::string>, Change> by_op;
   for (const int side : {0, 1}) {
-    for (const Json& kernel : side == 0 ? before : after) {
-      Change& change = by_op[{kernel["module_path"], kernel["name"]}];
+    for (const TimedWork& kernel : side == 0 ? before : after) {
+      Change& change = by_op[{kernel.module_path, kernel.name}];
       change.kernel = &kernel;
-      change.times.at(side) += kernel["time_us"].get<double>();
+      change.times.at(side) += kernel.time_us;
     }
   }
   std::vector<Change> changes;
@@ -75,111 +79,106 @@ Json blame(const Json& before, const Json& after, int direction) {
   }
   std::ranges::stable_sort(changes, std::greater(),
                            [&](auto& change) { return change.growth() / total; });
-  Json named = Json::array();
+  std::vector<BlamedKernel> named;
   double explained = 0;
   for (const Change& change : changes) {
     if (explained >= kExplained || named.size() == kMostKernels) break;
     explained += change.growth() / total;
-    Json& entry = named.emplace_back(*change.kernel);
-    entry.erase("time_us");
-    entry.update({{"baseline_us", rounded(change.times[0])},
-                  {"result_us", rounded(change.times[1])},
-                  {"share", rounded(change.growth() / total)}});
+    named.push_back({*change.kernel, rounded(change.times[0]), rounded(change.times[1]),
+                     rounded(change.growth() / total)});
   }
   return named;
 }
 
-void add_metrics(const Case& held, double level, Json& entry) {
-  const Json& model = *held.model;
+std::vector<JudgedMetric> judge_metrics(const Case& held, double level) {
+  std::vector<JudgedMetric> metrics;
   for (const TimeMetric& metric : kTimes) {
     if (!held.times.contains(metric.name)) continue;
-    entry["metrics"].push_back(judge_time(metric.name, held.times.at(metric.name),
-                                          estimate_of(model, metric), held.margin, level));
+    metrics.push_back(judge_time(metric.name, held.times.at(metric.name),
+                                 estimate_of(*held.model, metric), held.margin, level));
   }
-  for (const char* name : kCounters) {
-    if (!held.counters.contains(name)) continue;
-    entry["metrics"].push_back(
-        judge_counter(name, held.counters.at(name), model["counters"][name]));
+  for (const auto& [name, amount] : reports::amounts_of(*held.model->counters)) {
+    if (held.counters.contains(name))
+      metrics.push_back(judge_counter(name, held.counters.at(name), amount));
   }
-  entry["margin"] = held.margin;
+  return metrics;
 }
 
-Json judge_case(const Case& one, double level, Verdict::Question& question) {
+JudgedModel judge_case(const Case& one, double level, Verdict::Question& question) {
   using Kind = Case::Kind;
-  const Json& model = *one.model;
-  Json entry{{"name", model["name"]},    {"architecture", model["architecture"]},
-             {"verdict", "not_judged"},  {"metrics", Json::array()},
-             {"kernels", Json::array()}, {"notes", one.notes}};
-  const auto approve = [&](const char* verdict) {
+  using Metric = MetricVerdict;
+  using enum ModelVerdict;
+  const ModelResult& model = *one.model;
+  JudgedModel entry{model};
+  entry.notes = one.notes;
+  const auto approve = [&](ModelVerdict verdict) {
     question.approve();
-    entry["verdict"] = verdict;
+    entry.verdict = verdict;
   };
-  const auto reject = [&](const char* verdict, const char* how, const std::string& why,
+  const auto reject = [&](ModelVerdict verdict, const char* how, const std::string& why,
                           Verdict::Status status = Verdict::Status::Failed) {
     question.reject(fmt::format("{}: {}", how, why), status);
-    entry["verdict"] = verdict;
-    entry["notes"].push_back(why);
+    entry.verdict = verdict;
+    entry.notes.push_back(why);
   };
-  const auto any = [&](const char* verdict) {
-    return std::ranges::any_of(entry["metrics"],
-                               [&](const Json& metric) { return metric["verdict"] == verdict; });
+  const auto any = [&](Metric verdict) {
+    return std::ranges::count(entry.metrics, verdict, &JudgedMetric::verdict) != 0;
   };
 
   if (one.kind == Kind::NotRequested) {
-    approve("not_requested");
+    approve(NotRequested);
   } else if (one.kind == Kind::NotRun) {
-    reject("not_run", "was not run", "the baseline has it, and the results do not");
+    reject(NotRun, "was not run", "the baseline has it, and the results do not");
   } else if (has_failed(model)) {
-    reject("failed", "failed", model["error"]);
+    reject(Failed, "failed", *model.error);
   } else if (one.kind == Kind::New) {
-    reject("new", "cannot be judged", "it has no baseline. `pumice compare --accept` makes one");
+    reject(New, "cannot be judged", "it has no baseline. `pumice compare --accept` makes one");
   } else if (one.kind == Kind::First) {
-    approve("new");
+    approve(New);
   } else {
-    add_metrics(one, level, entry);
-    if (!entry["metrics"].empty())
-      approve(any("noisy") ? "noisy" : (any("faster") || any("better") ? "improved" : "unchanged"));
+    entry.metrics = judge_metrics(one, level);
+    entry.margin = one.margin;
+    const bool is_better = any(Metric::Faster) || any(Metric::Better);
+    if (!entry.metrics.empty())
+      approve(any(Metric::Noisy) ? Noisy : (is_better ? Improved : Unchanged));
   }
   for (const std::string& gap : one.gaps)
-    reject("not_judged", "cannot be judged", gap, one.status_of_gaps);
-  if (any("too_noisy")) {
-    reject("not_judged", "cannot be judged",
+    reject(NotJudged, "cannot be judged", gap, one.status_of_gaps);
+  if (any(Metric::TooNoisy)) {
+    reject(NotJudged, "cannot be judged",
            "it is far past the margin, but its processes disagree. Give `bench` more --processes");
   }
-  if (any("slower") || any("worse")) {
+  if (any(Metric::Slower) || any(Metric::Worse)) {
     question.reject("regressed");
-    entry["verdict"] = "regressed";
+    entry.verdict = Regressed;
   }
-  if (!one.kernels.empty() && (any("slower") || any("faster"))) {
-    entry["kernels"] =
-        blame(one.kernels, model.value("kernels", Json::array()), any("slower") ? 1 : -1);
+  if (!one.kernels.empty() && (any(Metric::Slower) || any(Metric::Faster))) {
+    entry.kernels = blame(one.kernels, model.kernels.value_or(std::vector<TimedWork>()),
+                          any(Metric::Slower) ? 1 : -1);
   }
   return entry;
 }
 
 }  // namespace
 
-Comparison judge(const std::vector<Case>& cases) {
+Judgement judge(const std::vector<Case>& cases) {
   size_t tests = 0;
   for (const Case& one : cases) tests += one.times.size();
   const double level = kFalseAlarmRate / static_cast<double>(std::max<size_t>(tests, 1));
+  Comparison comparison{.significance_level = rounded(level)};
   Verdict verdict;
-  Json models = Json::array();
   for (const Case& one : cases)
-    models.push_back(judge_case(one, level, verdict.ask(label_of(*one.model))));
-  return {{{"format_version", kComparisonVersion},
-           {"passed", verdict.passed()},
-           {"significance_level", rounded(level)},
-           {"models", models}},
-          verdict};
+    comparison.models.push_back(judge_case(one, level, verdict.ask(label_of(*one.model))));
+  comparison.passed = verdict.passed();
+  return {comparison, verdict};
 }
 
-bool has_time(const Json& model, const TimeMetric& metric) {
+bool has_time(const ModelResult& model, const TimeMetric& metric) {
   const std::vector<double> medians = process_medians(model, metric);
   return !medians.empty() && std::ranges::min(medians) > 0;
 }
 
-Estimate estimate_of(const Json& model, const TimeMetric& metric) {
+Estimate estimate_of(const ModelResult& model, const TimeMetric& metric) {
   const std::vector<double> medians = process_medians(model, metric);
   if (medians.size() < kLeastProcesses) {
     fail("{} was timed in {} process{}, but telling a change from noise takes at least {}",

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "tools/gate/results.h"
+#include "tools/gate/comparison.h"
 
 namespace pumice::perf {
 
@@ -17,12 +17,12 @@ struct Case {
     NotRequested,  // The same, since the run was asked for other models.
   };
   Kind kind;
-  const Json* model;
+  const ModelResult* model;
 
   std::map<std::string, Estimate> times;
-  std::map<std::string, int64_t> counters;
+  std::map<std::string_view, int64_t> counters;
   double margin = 0;
-  Json kernels = Json::array();
+  std::vector<TimedWork> kernels;
 
   std::vector<std::string> notes;
   /// Why something that was asked cannot be judged.
@@ -30,16 +30,16 @@ struct Case {
   Verdict::Status status_of_gaps = Verdict::Status::Failed;
 };
 
-struct Comparison {
-  Json document;  // docs/json.md has its schema
+struct Judgement {
+  Comparison comparison;  // with a model for each case, in order
   Verdict verdict;
 };
 
-Comparison judge(const std::vector<Case>& cases);
+Judgement judge(const std::vector<Case>& cases);
 
 /// False if the model has no such samples, or a process whose time is 0.
-bool has_time(const Json& model, const TimeMetric& metric);
+bool has_time(const ModelResult& model, const TimeMetric& metric);
 /// Throws if there are too few processes.
-Estimate estimate_of(const Json& model, const TimeMetric& metric);
+Estimate estimate_of(const ModelResult& model, const TimeMetric& metric);
 
 }  // namespace pumice::perf

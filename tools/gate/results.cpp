@@ -1,113 +1,110 @@
 #include "tools/gate/results.h"
 
+#include <algorithm>
+
 #include "base/bytes.h"
 #include "reports/table.h"
-#include "tools/gate/setup.h"
 
 namespace pumice::perf {
 namespace {
 
-// Reads all that a comparison will, so that a fault is blamed on its file.
-void check_model(const Json& results, const Json& model) {
-  label_of(model);
-  if (has_failed(model)) {
-    std::ignore = model.at("error").get<std::string>();
-    return;
+using reports::amounts_of;
+
+// So that a fault is blamed on its file, and not met in a comparison.
+void check_model(const ModelResult& model) {
+  require_figures(model);
+  if (has_failed(model)) return;
+  if (*model.margin < 0) fail("a margin is negative");
+  for (const auto& [name, amount] : amounts_of(*model.counters)) {
+    if (amount < 0) fail("{} is negative", name);
   }
-  std::ignore = model.at("device").at("name").get<std::string>();
-  if (model.at("margin").get<double>() < 0) fail("a margin is negative");
-  for (const char* counter : kCounters) {
-    if (model.at("counters").at(counter).get<double>() < 0) fail("{} is negative", counter);
-  }
-  differences(results, model, results, model);
   for (const TimeMetric& metric : kTimes) process_medians(model, metric);
-  for (const Json& kernel : model.value("kernels", Json::array())) {
-    for (const char* key : {"name", "module_path", "variant"})
-      std::ignore = kernel.at(key).get<std::string>();
-    std::ignore = kernel.at("time_us").get<double>();
-  }
 }
 
-reports::Row row_of(const Json& model) {
-  reports::Row row{model["name"], model["architecture"]};
+Results of_lone_model(const Document& document) {
+  Results results{document.as<ResultsHeading>()};
+  results.models.push_back(std::exchange(results.unknown, {}).as<ModelResult>());
+  return results;
+}
+
+reports::Row row_of(const ModelResult& model) {
+  reports::Row row{model.name, model.architecture};
   if (has_failed(model)) return joined(row, reports::Row{"failed"});
-  for (const auto& [key, decimals] : {std::pair{"median_ms", 3},
-                                      {"p95_ms", 3},
-                                      {"device_ms", 3},
-                                      {"samples_per_second", 1},
-                                      {"load_ms", 0}}) {
-    row.push_back(model.contains(key) ? fmt::format("{:.{}f}", model[key].get<double>(), decimals)
-                                      : "-");
+  for (const auto& [figure, decimals] : {std::pair{model.median_ms, 3},
+                                         {model.p95_ms, 3},
+                                         {model.device_ms, 3},
+                                         {model.samples_per_second, 1},
+                                         {model.load_ms, 0}}) {
+    row.push_back(figure ? fmt::format("{:.{}f}", *figure, decimals) : "-");
   }
-  for (const std::string_view counter : kCounters) {
-    const Json& value = model["counters"][std::string(counter)];
-    row.push_back(counter.ends_with("bytes") ? reports::format_amount(value, "B") : value.dump());
+  for (const auto& [name, amount] : amounts_of(*model.counters)) {
+    row.push_back(name.ends_with("bytes") ? reports::format_amount(static_cast<double>(amount), "B")
+                                          : std::to_string(amount));
   }
   return row;
 }
 
+struct Versioned {
+  int64_t format_version;
+  PUMICE_FIELDS(format_version)
+};
+
 }  // namespace
 
-void check_version(const Json& document, int newest) {
-  if (document.at("format_version").get<int>() > newest) fail("it is from a later release");
+void check_version(const Document& document, int64_t newest) {
+  if (document.as<Versioned>().format_version > newest) fail("it is from a later release");
 }
 
-std::string label_of(const Json& model) {
-  const auto architecture = model.at("architecture").get<std::string>();
-  return model.at("name").get<std::string>() + (architecture.empty() ? "" : " on " + architecture);
+void require_figures(const ModelResult& model) {
+  if (has_failed(model) || (model.margin && model.device && model.counters)) return;
+  fail<reports::Malformed>("{} must have an error, or else a margin, a device and counters",
+                           label_of(model));
 }
 
-Verdict judge_measurements(const Json& results, const std::string& whose) {
+std::string label_of(const Subject& model) {
+  return model.name + (model.architecture.empty() ? "" : " on " + model.architecture);
+}
+
+Verdict judge_measurements(const Results& results, const std::string& whose) {
   using Status = Verdict::Status;
   Verdict verdict;
-  for (const Json& model : results["models"]) {
+  for (const ModelResult& model : results.models) {
     Verdict::Question& question = verdict.ask(label_of(model) + whose);
-    if (model.contains("counters")) question.approve();
+    if (model.counters) question.approve();
     if (!has_failed(model)) continue;
-    question.reject("failed: " + model["error"].get<std::string>(),
-                    model.value("status", Status::Failed) == Status::NoDevice ? Status::NoDevice
-                                                                              : Status::Failed);
+    const bool lacks_device = model.status == static_cast<int64_t>(Status::NoDevice);
+    question.reject("failed: " + *model.error, lacks_device ? Status::NoDevice : Status::Failed);
   }
   return verdict;
 }
 
-std::vector<double> process_medians(const Json& model, const TimeMetric& metric) {
-  if (!model.contains(metric.samples)) return {};
-  const auto samples = model[metric.samples].get<std::vector<double>>();
+std::vector<double> process_medians(const ModelResult& model, const TimeMetric& metric) {
+  if (!(model.*metric.samples)) return {};
+  const std::vector<double>& samples = *(model.*metric.samples);
   if (std::ranges::any_of(samples, [](double time) { return time < 0; }))
     fail("a time is negative");
+  const auto counts = model.samples_per_process.value_or(std::vector<int64_t>());
   std::vector<double> medians;
   auto next = samples.begin();
-  for (const int64_t count : model.at("samples_per_process").get<std::vector<int64_t>>()) {
+  for (const int64_t count : counts) {
     if (count < 1 || count > samples.end() - next) break;
     medians.push_back(median({next, next + count}));
     next += count;
   }
-  if (next != samples.end() || medians.size() != model["samples_per_process"].size() ||
-      medians.empty())
-    fail("{} does not have the counts that samples_per_process gives", metric.samples);
+  if (next != samples.end() || medians.size() != counts.size() || medians.empty())
+    fail("{} does not have the counts that samples_per_process gives", metric.samples_name);
   return medians;
 }
 
-Json read_results(const std::filesystem::path& path) {
+Results read_results(const std::filesystem::path& path) {
   const Bytes file = read_file(path);
   try {
-    Json results = Json::parse(file.text());
-    check_version(results, kResultsVersion);
-    if (!results.contains("models")) {
-      Json model = std::exchange(results, {{"format_version", kResultsVersion}});
-      for (const char* key : kProvenance) results[key] = model.at(key);
-      if (model.contains("requested")) results["requested"] = model["requested"];
-      for (const auto& [key, value] : results.items()) model.erase(key);
-      results["models"].push_back(model);
-    }
-    for (const char* key : {"date", "commit"}) std::ignore = results.at(key).get<std::string>();
-    std::ignore = results.at("build").get_ref<const Json::object_t&>();
-    std::ignore = results.value("requested", Json::object())
-                      .get<std::map<std::string, std::vector<std::string>>>();
+    const Document document = Document::parse(file.text());
+    check_version(document, kResultsVersion);
+    Results results = document.has("models") ? document.as<Results>() : of_lone_model(document);
     std::set<std::string> labels;
-    for (const Json& model : results["models"].get_ref<const Json::array_t&>()) {
-      check_model(results, model);
+    for (const ModelResult& model : results.models) {
+      check_model(model);
       if (!labels.insert(label_of(model)).second) fail("it has {} twice", label_of(model));
     }
     return results;
@@ -116,23 +113,22 @@ Json read_results(const std::filesystem::path& path) {
   }
 }
 
-std::string results_json(const Json& results) {
-  Json stored = reports::without_folders(results);
-  if (!results.contains("suite") && results["models"].size() == 1) {
-    stored.erase("models");
-    stored.update(reports::without_folders(results["models"][0]));
-  }
-  return reports::dump(stored) + "\n";
+std::string results_json(const Results& results) {
+  const ResultsHeading& heading = results;
+  const bool is_lone = !results.suite && results.models.size() == 1;
+  const Document stored =
+      is_lone ? Document::of(heading).with(Document::of(results.models[0])) : Document::of(results);
+  return stored.without_folders().indented() + "\n";
 }
 
-std::string results_text(const Json& results) {
+std::string results_text(const Results& results) {
   std::vector<reports::Row> rows{{"model", "architecture", "median ms", "p95 ms", "device ms",
                                   "samples/s", "load ms", "dispatches", "CPU ops", "crossing",
                                   "peak"}};
   std::set<std::string> devices;
-  for (const Json& model : results["models"]) {
+  for (const ModelResult& model : results.models) {
     rows.push_back(row_of(model));
-    if (model.contains("median_ms")) devices.insert(model["device"]["name"].get<std::string>());
+    if (model.median_ms) devices.insert(model.device->name);
   }
   const std::string heading = devices.empty()
                                   ? "Nothing was timed"

@@ -1,5 +1,7 @@
 #include "tools/gate/setup.h"
 
+#include <algorithm>
+
 #include "runtime/option_names.h"
 #include "tools/timing/architectures.h"
 
@@ -23,35 +25,29 @@ std::string text_of_option(const std::string& name, Texts values) {
   return defaults.contains(name) && defaults.at(name) == text ? "" : text;
 }
 
-OptionTexts texts_of(const Json& model) {
-  return model.value("options", Json::object()).get<OptionTexts>();
-}
+OptionTexts texts_of(const ModelResult& model) { return model.options.value_or(OptionTexts()); }
 
 // Unlike an option, one of these that is absent is unknown.
-Setup circumstances_of(const Json& run, const Json& model) {
+Setup circumstances_of(const Provenance& run, const ModelResult& model) {
   Setup setup;
   // A plan is the same in every kind of build.
-  const Json build =
-      is_timed(model) ? model.value("kept_from", run).value("build", Json::object()) : Json();
-  for (const auto& [name, value] : build.items())
-    setup["build." + name] = value.is_string() ? value.get<std::string>() : value.dump();
+  const BuildIdentity build =
+      is_timed(model) ? model.kept_from.value_or(run).build : BuildIdentity();
+  for (const auto& [name, text] : Document::of(build).field_texts()) setup["build." + name] = text;
   // These are what a gate is meant to follow.
   for (const char* name : {"build.version", "build.commit", "build.compiler"}) setup.erase(name);
-  if (model.contains("file"))
-    setup["file.type"] = std::filesystem::path(model.value("file", "")).extension().string();
-  if (!is_timed(model) && model["architecture"] != kCpuArchitecture)
+  if (model.file) setup["file.type"] = std::filesystem::path(*model.file).extension().string();
+  if (!is_timed(model) && model.architecture != kCpuArchitecture)
     setup["compute_units"] = units_of_plan(texts_of(model));
-  if (model.contains("batch")) setup["batch"] = model["batch"].dump();
+  if (model.batch) setup["batch"] = std::to_string(*model.batch);
   return setup;
 }
 
-std::string describe_inputs(const Json& inputs) {
+std::string describe_inputs(const std::vector<InputIdentity>& inputs) {
   Texts all;
-  for (const Json& input : inputs) {
-    all.push_back(fmt::format(
-        "{}{}{}", input.at("dtype").get<std::string>(),
-        input.at("shape").get<std::vector<int64_t>>(),
-        input.contains("digest") ? " with the digest " + input["digest"].get<std::string>() : ""));
+  for (const InputIdentity& input : inputs) {
+    all.push_back(fmt::format("{}{}{}", input.dtype, input.shape,
+                              input.digest ? " with the digest " + *input.digest : ""));
   }
   return all.empty() ? "none" : fmt::to_string(fmt::join(all, " and "));
 }
@@ -74,7 +70,7 @@ std::string units_of_plan(const OptionTexts& options) {
   return units != options.end() && units->second == Texts{"cpu_only"} ? "cpu_only" : "all";
 }
 
-Setup setup_of(const Json& run, const Json& model) {
+Setup setup_of(const Provenance& run, const ModelResult& model) {
   Setup setup = setup_of(texts_of(model));
   setup.merge(circumstances_of(run, model));
   return setup;
@@ -95,17 +91,17 @@ std::vector<std::string> differences(const Setup& before, const Setup& after) {
   return phrases;
 }
 
-std::vector<std::string> differences(const Json& earlier_run, const Json& before,
-                                     const Json& later_run, const Json& after) {
+std::vector<std::string> differences(const Provenance& earlier_run, const ModelResult& before,
+                                     const Provenance& later_run, const ModelResult& after) {
   Setup earlier = circumstances_of(earlier_run, before);
   Setup later = circumstances_of(later_run, after);
   std::erase_if(earlier, [&](const auto& entry) { return !later.contains(entry.first); });
   std::erase_if(later, [&](const auto& entry) { return !earlier.contains(entry.first); });
   earlier.merge(setup_of(texts_of(before)));
   later.merge(setup_of(texts_of(after)));
-  if (before.contains("inputs") && after.contains("inputs")) {
-    earlier["the input"] = describe_inputs(before["inputs"]);
-    later["the input"] = describe_inputs(after["inputs"]);
+  if (before.inputs && after.inputs) {
+    earlier["the input"] = describe_inputs(*before.inputs);
+    later["the input"] = describe_inputs(*after.inputs);
   }
   return differences(earlier, later);
 }

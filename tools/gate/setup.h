@@ -12,12 +12,12 @@ Setup setup_of(const OptionTexts& options);
 /// A plan names no device that it ran on, so only this tells whether it was for the CPU.
 std::string units_of_plan(const OptionTexts& options);
 /// Those of a measured model, with its batch, its type of file and the kind of build of its `run`.
-Setup setup_of(const Json& run, const Json& model);
+Setup setup_of(const Provenance& run, const ModelResult& model);
 
 /// Phrases such as "weights is int4, not the default".
 std::vector<std::string> differences(const Setup& before, const Setup& after);
 /// The same for two measured models, and their inputs. What either does not record is left out.
-std::vector<std::string> differences(const Json& earlier_run, const Json& before,
-                                     const Json& later_run, const Json& after);
+std::vector<std::string> differences(const Provenance& earlier_run, const ModelResult& before,
+                                     const Provenance& later_run, const ModelResult& after);
 
 }  // namespace pumice::perf

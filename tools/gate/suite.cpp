@@ -11,6 +11,7 @@
 #include "base/os/output_file.h"
 #include "device/profile.h"
 #include "runtime/option_names.h"
+#include "tools/gate/results.h"
 #include "tools/timing/architectures.h"
 
 namespace pumice::perf {
@@ -142,7 +143,8 @@ class SuiteReader {
   }
 
   std::map<std::string, ExpectedValue> read_expected(const toml::node& node) const {
-    const Names counters(kCounters.begin(), kCounters.end());
+    Names counters;
+    for (const auto& [name, zero] : reports::amounts_of(Counters())) counters.emplace_back(name);
     Names known = counters;
     for (const TimeMetric& metric : kTimes) known.emplace_back(metric.name);
     check_keys(node, known);

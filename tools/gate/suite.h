@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <filesystem>
 #include <map>
 #include <string>
@@ -9,15 +8,6 @@
 namespace pumice::perf {
 
 constexpr double kDefaultMargin = 0.05;
-constexpr std::array kCounters{"dispatches", "cpu_ops", "transfer_bytes", "peak_bytes"};
-
-struct TimeMetric {
-  const char* name;
-  const char* samples;  // the field of a result that it is judged by
-  bool is_on_device;
-};
-constexpr std::array<TimeMetric, 2> kTimes{
-    {{"median_ms", "samples_ms", false}, {"device_ms", "device_samples_ms", true}}};
 
 /// Options of loading and of images, as text, by their names with underscores.
 using OptionTexts = std::map<std::string, std::vector<std::string>>;

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 #include <numeric>
 #include <sstream>
 
 #include "backends/cpu/blocks.h"
 #include "base/bytes.h"
+#include "reports/document.h"
 #include "reports/table.h"
 #include "runtime/devices.h"
 #include "tools/images/scores.h"
@@ -17,12 +17,11 @@ namespace {
 
 using Row = std::vector<double>;
 
+// JSON carries no other text unchanged.
 bool is_utf8(const std::string& text) {
-  try {
-    return text.find('\0') == std::string::npos && !nlohmann::json(text).dump().empty();
-  } catch (const nlohmann::json::type_error&) {
-    return false;
-  }
+  using reports::Document;
+  return text.find('\0') == std::string::npos &&
+         Document::parse(Document::of(text).on_one_line()).as<std::string>() == text;
 }
 
 double total_of(const Row& row) { return std::accumulate(row.begin(), row.end(), 0.0); }

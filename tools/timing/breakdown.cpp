@@ -1,5 +1,7 @@
 #include "tools/timing/breakdown.h"
 
+#include <algorithm>
+
 #include "compiler/specialize.h"
 #include "reports/plan.h"
 
@@ -8,7 +10,7 @@ namespace pumice::perf {
 using Kind = Step::Kind;
 
 Breakdown::Breakdown(const Session& session, const TimedCall& call, const Sizes& sizes)
-    : plan_(Json::parse(reports::plan_of(session).json())), sizes_(sizes) {
+    : plan_(reports::plan_report_of(session)), sizes_(sizes) {
   int next = 0;
   number_kernels(session.latest_executable(), next);
   std::map<std::tuple<Kind, const Executable*, std::vector<int>>, size_t> positions;
@@ -54,7 +56,7 @@ Breakdown::Item Breakdown::new_item(const Step& step) const {
     item.uses_matrix_units = schedule.kernels[step.id].uses_matrix_units;
   }
   std::ranges::stable_sort(item.ops, std::greater(), [&](int op) { return flops_of(op); });
-  if (!item.ops.empty()) item.name = plan_["ops"][item.ops[0]]["name"];
+  if (!item.ops.empty()) item.name = plan_.ops[item.ops[0]].name;
   return item;
 }
 
@@ -82,16 +84,14 @@ const Breakdown::Item* Breakdown::item_of(size_t position) const {
   return found == item_of_step_.end() ? nullptr : &items_[found->second];
 }
 
-Json Breakdown::describe(const Item& item) const {
-  Json entry{{"name", item.name}};
-  for (const char* key : {"op", "module_path"})
-    entry[key] = item.ops.empty() ? Json("") : plan_["ops"][item.ops[0]][key];
-  entry["variant"] = item.variant;
-  return entry;
+WorkLabel Breakdown::label_of(const Item& item) const {
+  if (item.ops.empty()) return {.name = item.name, .variant = item.variant};
+  const reports::PlannedOp& main_op = plan_.ops[item.ops[0]];
+  return {item.name, main_op.op, main_op.module_path, item.variant};
 }
 
 std::vector<double> Breakdown::op_times() const {
-  std::vector<double> times(plan_["ops"].size());
+  std::vector<double> times(plan_.ops.size());
   for (const Item& item : items_) {
     double total = 0;  // One more for each op, so that ops with no arithmetic share equally.
     for (const int op : item.ops) total += flops_of(op) + 1;

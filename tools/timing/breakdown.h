@@ -1,11 +1,10 @@
 #pragma once
 
-#include "reports/json.h"
+#include "reports/plan_report.h"
+#include "tools/timing/measurement.h"
 #include "tools/timing/stopwatch.h"
 
 namespace pumice::perf {
-
-using reports::Json;
 
 /// Where the time of a call went, in the user's terms.
 class Breakdown {
@@ -29,13 +28,15 @@ class Breakdown {
   /// `call` must have had its kernels timed, at `sizes`.
   Breakdown(const Session& session, const TimedCall& call, const Sizes& sizes);
 
-  const Json& plan() const { return plan_; }
+  const reports::PlanReport& plan() const { return plan_; }
   /// In the order in which they first ran.
   const std::vector<Item>& items() const { return items_; }
   /// The item of the call's step at `position`, or null if it belongs to none.
   const Item* item_of(size_t position) const;
-  /// Its `name`, `op`, `module_path` and `variant`.
-  Json describe(const Item& item) const;
+  WorkLabel label_of(const Item& item) const;
+  TimedWork work_of(const Item& item) const {
+    return {label_of(item), reports::rounded(item.time)};
+  }
   /// For each op of the plan. The ops of an item share its time in proportion to their arithmetic.
   std::vector<double> op_times() const;
 
@@ -43,14 +44,14 @@ class Breakdown {
   void number_kernels(const Executable& executable, int& next);
   Item new_item(const Step& step) const;
   void add(Item& item, const Step& step) const;
-  double flops_of(int op) const { return plan_["ops"][op]["flops"].get<double>(); }
+  double flops_of(int op) const { return static_cast<double>(plan_.ops[op].flops); }
 
   struct KernelFacts {
     int id;
     std::string variant;
   };
 
-  Json plan_;
+  reports::PlanReport plan_;
   Sizes sizes_;
   std::map<std::pair<const Executable*, int>, KernelFacts> kernels_;
   std::vector<Item> items_;

@@ -1,6 +1,7 @@
 // Each ceiling is the time of a tiny model, compiled and run like any other.
 #include "tools/timing/ceilings.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <random>
@@ -9,7 +10,7 @@
 #include "base/bytes.h"
 #include "base/cache.h"
 #include "base/os/output_file.h"
-#include "reports/json.h"
+#include "reports/document.h"
 #include "runtime/devices.h"
 #include "runtime/inputs.h"
 #include "runtime/session.h"
@@ -17,16 +18,17 @@
 namespace pumice::perf {
 namespace {
 
-using reports::Json;
+using reports::Document;
 using vulkan::Adapter;
 
-constexpr int kCeilingsVersion = 1;
 constexpr int64_t kRowLength = 4096;
-constexpr std::array<std::pair<const char*, double Ceilings::*>, 4> kFields{
-    {{"gb_per_s", &Ceilings::gb_per_s},
-     {"gflop_per_s", &Ceilings::gflop_per_s},
-     {"matrix_gflop_per_s", &Ceilings::matrix_gflop_per_s},
-     {"launch_us", &Ceilings::launch_us}}};
+
+// What stands before the ceilings in their file.
+struct CeilingsHeading {
+  int format_version = 1;
+  std::string device;
+  PUMICE_FIELDS(format_version, device)
+};
 
 // Not zeros, on which hardware draws less power and runs faster. A product with it keeps its size.
 Array noise(DType dtype, int64_t rows, int64_t columns) {
@@ -149,10 +151,7 @@ double launch(const Adapter& adapter) {
 
 std::optional<Ceilings> read_cached(const std::filesystem::path& path) {
   try {
-    const Json document = Json::parse(read_file(path).text());
-    Ceilings ceilings;
-    for (const auto& [name, field] : kFields) ceilings.*field = document.at(name).get<double>();
-    return ceilings;
+    return Document::parse(read_file(path).text()).as<Ceilings>();
   } catch (const std::exception&) {
     return std::nullopt;  // A missing or damaged cache only costs time.
   }
@@ -174,11 +173,11 @@ Ceilings ceilings_of(const Adapter& adapter, const Options& options, bool measur
       bandwidth(adapter), arithmetic(adapter, DType::Float32),
       device.features.cooperative_matrix ? arithmetic(adapter, DType::Float16) : 0,
       launch(adapter)};
-  Json document{{"format_version", kCeilingsVersion}, {"device", key}};
-  for (const auto& [name, field] : kFields) document[name] = ceilings.*field;
+  const Document document =
+      Document::of(CeilingsHeading{.device = key}).with(Document::of(ceilings));
   try {
     prepare_cache_folder(kCached);
-    os::write_file(path, {reports::dump(document), "\n"}, os::Purpose::Cache);
+    os::write_file(path, {document.indented(), "\n"}, os::Purpose::Cache);
   } catch (const std::exception& error) {
     note(options, fmt::format("the ceilings are not kept: {}", error.what()));
   }

@@ -2,6 +2,7 @@
 
 #include "backends/vulkan/adapter.h"
 #include "pumice/options.h"
+#include "reports/fields.h"
 
 namespace pumice::perf {
 
@@ -11,6 +12,7 @@ struct Ceilings {
   double gflop_per_s = 0;
   double matrix_gflop_per_s = 0;  // 0 with no matrix units
   double launch_us = 0;           // of a kernel with next to no work
+  PUMICE_FIELDS(gb_per_s, gflop_per_s, matrix_gflop_per_s, launch_us)
 };
 
 /// Measured once for each device, driver and release, and kept in the cache folder.

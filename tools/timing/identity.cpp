@@ -6,19 +6,19 @@
 
 namespace pumice::perf {
 
-Json device_identity(const Executable& executable) {
+DeviceIdentity device_identity(const Executable& executable) {
   if (!executable.uses_gpu) {
-    return {{"name", fmt::format("{}, {} threads", os::processor_name(), thread_count())},
-            {"architecture", kCpuArchitecture},
-            {"type", "cpu"}};
+    return {.name = fmt::format("{}, {} threads", os::processor_name(), thread_count()),
+            .architecture = kCpuArchitecture,
+            .type = "cpu"};
   }
   const DeviceProfile& device = executable.profile;
-  return {{"name", device.name},
-          {"architecture", architecture_of(device)},
-          {"type", device.type},
-          {"vendor", device.vendor},
-          {"driver", device.driver + " " + device.driver_version},
-          {"uuid", device.uuid}};
+  return {.name = device.name,
+          .architecture = architecture_of(device),
+          .type = device.type,
+          .vendor = device.vendor,
+          .driver = device.driver + " " + device.driver_version,
+          .uuid = device.uuid};
 }
 
 }  // namespace pumice::perf

@@ -15,16 +15,13 @@ namespace {
 using reports::rounded;
 using vulkan::Timing;
 
-Json counters_of(const Json& plan) {
-  const Json& summary = plan["summary"];
-  return {{"dispatches", summary["dispatches"]},
-          {"cpu_ops", summary["cpu"]},
-          {"transfer_bytes", summary["transfer_bytes"]},
-          {"peak_bytes", summary["peak_bytes"]}};
+Counters counters_of(const reports::PlanReport& plan) {
+  const reports::PlanSummary& summary = plan.summary;
+  return {summary.dispatches, summary.cpu, summary.transfer_bytes, summary.peak_bytes};
 }
 
-Json describe_input(DType dtype, const Extents& shape) {
-  return {{"dtype", name_of(dtype)}, {"shape", shape}};
+InputIdentity describe_input(DType dtype, const Extents& shape) {
+  return {std::string(name_of(dtype)), shape};
 }
 
 // FNV-1a, since `std::hash` may differ between builds.
@@ -36,18 +33,18 @@ std::string digest_of(const Array& input) {
   return fmt::format("{:016x}", hash);
 }
 
-Json describe_inputs(std::span<const Array> inputs, bool are_given) {
-  Json described = Json::array();
+std::vector<InputIdentity> describe_inputs(std::span<const Array> inputs, bool are_given) {
+  std::vector<InputIdentity> described;
   for (const Array& input : inputs) {
-    Json& entry = described.emplace_back(describe_input(input.dtype, input.shape));
-    if (are_given) entry["digest"] = digest_of(input);
+    described.push_back(describe_input(input.dtype, input.shape));
+    if (are_given) described.back().digest = digest_of(input);
   }
   return described;
 }
 
 // What a plan is made for.
-Json describe_examples(const Source& model, const Options& options) {
-  Json described = Json::array();
+std::vector<InputIdentity> describe_examples(const Source& model, const Options& options) {
+  std::vector<InputIdentity> described;
   for (const std::string& method :
        options.method.empty() ? methods_in(model) : std::vector{options.method}) {
     const SourceProgram program = read_program(model, method);
@@ -97,18 +94,18 @@ class Verifier {
   const char* whose_;
 };
 
-Json kernels_of(const Breakdown& breakdown) {
-  Json kernels = Json::array();
+std::vector<TimedWork> kernels_of(const Breakdown& breakdown) {
+  std::vector<TimedWork> kernels;
   for (const Breakdown::Item& item : breakdown.items()) {
     if (item.ops.empty() && item.bytes == 0) continue;
-    kernels.emplace_back(breakdown.describe(item))["time_us"] = rounded(item.time);
+    kernels.push_back(breakdown.work_of(item));
   }
   return kernels;
 }
 
 }  // namespace
 
-Json measure(const MeasureRequest& request) {
+Measurement measure(const MeasureRequest& request) {
   using Clock = CallLog::Clock;
   constexpr size_t kLeastSamples = 3;
   const vulkan::Adapter* adapter = reports::adapter_under_test(request.options, request.model);
@@ -136,33 +133,34 @@ Json measure(const MeasureRequest& request) {
       session, median_steps(stopwatch.sample(apart, 0.2 * request.seconds, kLeastSamples)),
       stopwatch.sizes());
 
-  Json result{{"device", device_identity(executable)},
-              {"inputs", describe_inputs(inputs, request.has_given_inputs)},
-              {"counters", counters_of(breakdown.plan())},
-              {"load_ms", rounded(loading.count())},
-              {"batch", !inputs.empty() && inputs[0].rank() > 1 ? inputs[0].shape[0] : 1},
-              {"kernels", kernels_of(breakdown)}};
-  if (verifier) result["output_error"] = rounded(verifier->worst_error());
+  Measurement result{.device = device_identity(executable),
+                     .inputs = describe_inputs(inputs, request.has_given_inputs),
+                     .counters = counters_of(breakdown.plan()),
+                     .load_ms = rounded(loading.count()),
+                     .batch = !inputs.empty() && inputs[0].rank() > 1 ? inputs[0].shape[0] : 1,
+                     .kernels = kernels_of(breakdown)};
+  if (verifier) result.output_error = rounded(verifier->worst_error());
+  result.samples_ms.emplace();
+  if (has_clock) result.device_samples_ms.emplace();
   for (const TimedCall& call : calls) {
-    result["samples_ms"].push_back(rounded(call.duration / 1e3));
+    result.samples_ms->push_back(rounded(call.duration / 1e3));
     const double working = call.time_in(adapter ? Step::Kind::Partition : Step::Kind::Cpu);
-    if (has_clock) result["device_samples_ms"].push_back(rounded(working / 1e3));
+    if (has_clock) result.device_samples_ms->push_back(rounded(working / 1e3));
   }
   return result;
 }
 
-Json count(const std::string& model, const Options& options) {
+Measurement count(const std::string& model, const Options& options) {
   const vulkan::Adapter* adapter =
       options.target.empty() ? reports::adapter_under_test(options, model) : nullptr;
   const Source source(model);
-  const auto [planned, obstacles] = reports::plan_file(source, options);
-  if (!obstacles.empty()) throw Error(obstacles);
-  const Json plan = Json::parse(planned.json());
-  const Json architecture = adapter ? Json(architecture_of(adapter->profile)) : plan["device"];
-  return {
-      {"device", {{"name", plan["device"]}, {"architecture", architecture}, {"type", "planned"}}},
-      {"inputs", describe_examples(source, options)},
-      {"counters", counters_of(plan)}};
+  const reports::FilePlan planned = reports::plan_file(source, options);
+  if (!planned.obstacles.empty()) throw Error(planned.obstacles);
+  const std::string& device = planned.report.device;
+  const std::string architecture = adapter ? architecture_of(adapter->profile) : device;
+  return {.device = DeviceIdentity{device, architecture, kPlannedType},
+          .inputs = describe_examples(source, options),
+          .counters = counters_of(planned.report)};
 }
 
 }  // namespace pumice::perf

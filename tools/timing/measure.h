@@ -1,12 +1,10 @@
 // The share of a benchmark that one process does.
 #pragma once
 
-#include "reports/json.h"
 #include "runtime/session.h"
+#include "tools/timing/measurement.h"
 
 namespace pumice::perf {
-
-using reports::Json;
 
 /// The model ran, but gave a wrong result.
 class WrongOutput : public Error {
@@ -29,11 +27,9 @@ struct MeasureRequest {
   double tolerance;
 };
 
-/// Gives `device`, `inputs`, `counters`, `load_ms`, `batch`, `samples_ms`, `device_samples_ms` and
-/// `kernels`. Other builds read this, so fields may be added but never changed.
-Json measure(const MeasureRequest& request);
+Measurement measure(const MeasureRequest& request);
 
 /// Gives `device`, `inputs` and `counters` from the plan alone, which with a target needs no GPU.
-Json count(const std::string& model, const Options& options);
+Measurement count(const std::string& model, const Options& options);
 
 }  // namespace pumice::perf

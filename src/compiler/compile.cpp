@@ -169,6 +169,7 @@ Executable compile(SourceProgram program, const std::optional<DeviceProfile>& pr
                         chosen.module_path_blocklist, chosen.module_path_allowlist,
                         chosen.operator_blocklist,    chosen.operator_allowlist};
   model.filtered = apply_filters(model.program->ops, filters, model.notes);
+  if (!model.notes_unmatched_entries) model.notes.clear();
   const Sizes sizes = model.program->example_sizes();
   return finish(std::move(model), sizes, placed);
 }

@@ -35,6 +35,8 @@ struct CompileOptions {
   Adjustments adjustments;
   /// The payloads that other methods write to, and that are therefore state in this one.
   std::vector<StoredArray> written_elsewhere;
+  /// Whether an entry of an option that matches nothing gets a note. It may be for another method.
+  bool notes_unmatched_entries = true;
   /// Whether to fill `Executable::printed_stages`.
   bool prints_stages = false;
 };

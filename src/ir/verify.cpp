@@ -98,12 +98,15 @@ class Rules {
     if (!is_matrix(0, queries, depth) || !is_matrix(1, keys, depth) ||
         !is_matrix(2, keys, shape_.back()))
       return "its factors do not match";
-    size_t next = prim::Attention::kFactors;
-    if (attention.has_bias && !is_matrix(next++, queries, keys)) return "its bias does not match";
+    const size_t bias = prim::Attention::kFactors;
+    if (attention.has_bias && !is_matrix(bias, queries, keys)) return "its bias does not match";
+    const size_t fills = bias + attention.has_bias;
     if (attention.has_fills &&
-        (input(next).dtype != DType::Bool || !is_matrix(next++, queries, keys)))
+        (input(fills).dtype != DType::Bool || !is_matrix(fills, queries, keys)))
       return "its fills do not match";
-    if (attention.has_reach && (input(next).dtype != DType::Int32 || !is_matrix(next, queries, 1)))
+    const size_t reach = fills + attention.has_fills;
+    if (attention.has_reach &&
+        (input(reach).dtype != DType::Int32 || !is_matrix(reach, queries, 1)))
       return "its reach does not match";
     return nullptr;
   }

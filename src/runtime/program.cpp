@@ -61,8 +61,12 @@ std::shared_ptr<Form> Program::compile_beside(const std::vector<Method>& methods
                                               SourceProgram program, const Adjustments* earlier,
                                               const std::vector<StoredArray>& written) const {
   const Placed placed(usual_forms(methods));
-  CompileOptions options{name_, options_, tuned_, earlier ? *earlier : Adjustments(),
-                         held_by(program, written)};
+  CompileOptions options{name_,
+                         options_,
+                         tuned_,
+                         earlier ? *earlier : Adjustments(),
+                         held_by(program, written),
+                         methods.empty()};
   Executable executable = compile(std::move(program), profile_, std::move(options), placed.layout);
   if (earlier) executable.notes.clear();
   return load(std::move(executable), placed);

@@ -118,7 +118,8 @@ class Busy {
     ResidentCall::Request request{arrays, true};
     const auto finish = [&](Injection* armed) {
       armed->step = Step::None;
-      if (early && !(early->device() && early->device()->is_lost())) early->read_into(inputs[2].data);
+      if (early && !(early->device() && early->device()->is_lost()))
+        early->read_into(inputs[2].data);
     };
     const std::unique_ptr<Injection, decltype(finish)> armed(&(injection = injected), finish);
     keeps_results_ ? void(session.run_resident(std::move(request))) : void(session.run(inputs));

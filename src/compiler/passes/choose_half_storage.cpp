@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "compiler/passes/half_precision.h"
+#include "kernels/products/few_rows.h"
 
 namespace pumice::passes {
 namespace {
@@ -115,7 +116,6 @@ class Chooser {
 
   // Rounding in a product's inner loop would be done again for each tile, on twice the bytes.
   void mark_copies(bool has_matrix_units) {
-    constexpr int64_t kFewRows = 4;  // which do not use the matrix units
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const Node& product = graph_[id];
       if (!product.multiplies_halves || product.is<prim::Map>()) continue;

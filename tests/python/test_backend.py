@@ -6,11 +6,13 @@ import subprocess
 import sys
 import warnings
 
+import numpy as np
 import pytest
 import torch
 from support import CPU, GPU, MIXED, assert_matches, randomize
 from torch import nn
 
+import pumice
 from pumice import backend
 
 
@@ -212,6 +214,29 @@ def test_weights_changed_after_compiling(shared_with_numpy):
         change()
         assert_matches(model(x), module(x))
     assert left_in_pytorch() == []
+
+
+@pytest.mark.parametrize("exported", [lambda weight: weight, torch.Tensor.detach])
+def test_a_write_through_an_earlier_dlpack_view_is_seen(exported):
+    module, x = nn.Linear(4, 4).requires_grad_(False), torch.randn(3, 4)
+    view, model = np.from_dlpack(exported(module.weight)), compiled(module)
+    for _ in range(3):
+        assert_matches(model(x), module(x))
+        view += 1
+
+
+def test_a_changed_weight_needs_no_load_and_stays_quantised(monkeypatch):
+    module, x, options = nn.Linear(64, 64), torch.randn(3, 64), {**CPU, "weights": "int4"}
+    model, steps = compiled(module, options), []
+    for _ in range(6):
+        module.weight.normal_()
+        steps.append((module.weight.clone(), pumice.compile(module, (x,), **options)(x)))
+    assert_matches(model(x), steps[-1][1])
+    assert (model(x) - module(x)).norm() > 0.03 * module(x).norm()
+    monkeypatch.delattr("pumice._core.Session")
+    for weight, expected in steps:
+        module.weight.copy_(weight)
+        assert_matches(model(x), expected)
 
 
 def test_unchanged_weights_are_neither_read_nor_loaded_again(monkeypatch):

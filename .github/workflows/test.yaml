@@ -31,7 +31,7 @@ jobs:
     steps:
       - uses: actions/checkout@v7
       - uses: mamba-org/setup-micromamba@v3
-      - run: ./dev test
+      - run: ./dev test --slow
 
   preset:
     if: github.event_name == 'push'

@@ -15,6 +15,17 @@ CACHE = tempfile.TemporaryDirectory(prefix="pumice-tests-")
 os.environ["PUMICE_CACHE_DIR"] = CACHE.name
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if item not in slow]
+
+
 @pytest.fixture(scope="session", autouse=True)
 def layers_are_loaded():
     import pumice

@@ -24,6 +24,7 @@ from torch.export.pt2_archive._package import package_pt2
 
 import pumice
 
+# An entry that the first method lacks gets a note.
 pytestmark = pytest.mark.filterwarnings("ignore:.*aten.add.* matches no op")
 SIGNATURES = Path(__file__).parents[1] / "pte/signatures"
 # Here the methods would each keep the total on another unit.
@@ -243,3 +244,21 @@ def test_a_pte_shares_its_mutable_buffers(file, first, options):
         assert_matches(model.method("read")(x), total * x)
     assert_matches(pickle.loads(pickle.dumps(model)).method("read")(x), total * x)
     assert_matches(model.instance().method("read")(x), torch.zeros(2, 4))
+
+
+@pytest.mark.filterwarnings("error:.*matches no op")
+def test_an_option_that_suits_one_method_gets_no_note_from_another(ledger):
+    module, path = ledger
+    call(pumice.load(path, method="add", **SPLIT), module, "add", "read")
+
+
+@everywhere
+def test_weights_that_are_given_reach_methods_loaded_before_and_after(ledger, options):
+    module, path = ledger
+    model = pumice.load(path, method="store", **options)
+    for loaded in ("add", "read"):
+        model.set_weights({"layer.weight": module.layer.weight.normal_(0, 0.2)})
+        call(model, module, "store", "add", loaded)
+    model.set_weights({"layer.bias": module.layer.bias.normal_()})
+    call(pickle.loads(pickle.dumps(model)), copy.deepcopy(module), "read", "add")
+    call(model, module, "read", "add")

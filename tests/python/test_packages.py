@@ -7,11 +7,13 @@ import sys
 import venv
 from pathlib import Path
 
+import pytest
 from support import EXAMPLES, command_json
 
 ROOT = EXAMPLES.parent
 
 
+@pytest.mark.slow
 def test_the_wheel_works_by_itself(tmp_path):
     def run(*words):
         clean = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}

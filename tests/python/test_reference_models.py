@@ -84,6 +84,7 @@ def test_dynamic_batch_and_length():
             assert_matches(model(*inputs), module(*inputs), tolerance_for(options))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "most_dispatches"),
     [

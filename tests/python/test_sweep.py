@@ -61,6 +61,7 @@ def sweep(*arguments, status=0, program=("-m", "pumice.sweep"), **environment):
     return done
 
 
+@pytest.mark.slow
 def test_small_blocks_pass():
     done = sweep(*SMALL, "--first-seed", 23, "--blocks", 2)
     assert f"{2 * RUNS_PER_BLOCK} runs of 2 blocks" in done.stdout
@@ -70,6 +71,7 @@ def test_small_blocks_pass():
     assert DEVICE["name"] in done.stderr
 
 
+@pytest.mark.slow
 def test_each_kind_of_failure_is_reported_with_its_seed(tmp_path):
     (tmp_path / "planted.py").write_text(PLANTED)
     printed = sweep(*SMALL, "--seed", 3, status=1, program=[tmp_path / "planted.py"]).stdout

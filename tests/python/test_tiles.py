@@ -30,6 +30,9 @@ import pumice
 
 STORED = Path(__file__).parents[1] / "stored"
 SAMPLE = 24 if os.environ.get("PUMICE_TEST_FULL") else 3
+each_choice = pytest.mark.parametrize(
+    "choice", [pytest.param("targets", marks=pytest.mark.slow), SAMPLE]
+)
 TIERS = {"shared": GPU, "staged": STAGED, "fragments": FRAGMENTS}
 
 
@@ -69,7 +72,7 @@ class Widths(nn.Module):
         return [layer(hidden) * 2 for layer in self.others]
 
 
-@pytest.mark.parametrize("choice", ["targets", SAMPLE])
+@each_choice
 @pytest.mark.parametrize("tier", TIERS)
 def test_products(tier, choice, tmp_path):
     options = {**FP16, "target": "intel-xe"} if tier == "shared" else TIERS[tier]
@@ -89,7 +92,7 @@ def test_products_in_registers():
     }
 
 
-@pytest.mark.parametrize("choice", ["targets", SAMPLE])
+@each_choice
 @pytest.mark.parametrize("tier", TIERS)
 def test_attention(tier, choice, tmp_path):
     def attend(q, k, wide, even, odd, bias):
@@ -117,7 +120,7 @@ class Rows(nn.Module):
         return *products, F.layer_norm(wide, (600,)), odd.softmax(-1), wide.amax(0), odd.sum(0)
 
 
-@pytest.mark.parametrize("choice", ["targets", SAMPLE])
+@each_choice
 def test_few_rows_and_reductions(choice, tmp_path):
     inputs = torch.randn(2, 600), torch.randn(150, 600), torch.randn(37, 301)
     ran = run_with(choice, randomize(Rows()), inputs, GPU, tmp_path)

@@ -120,7 +120,7 @@ class Chooser {
       const Node& product = graph_[id];
       if (!product.multiplies_halves || product.is<prim::Map>()) continue;
       const bool is_vector =
-          product.is<prim::Matmul>() && product.type.shape.end()[-2].max() <= kFewRows;
+          product.is<prim::Matmul>() && product.type.shape.end()[-2].max() <= templates::kFewRows;
       for (const NodeId factor : factors_of(product)) {
         Node& base = graph_[graph_.base_of(factor)];
         base.has_half_copy |=

@@ -174,16 +174,21 @@ nb::tuple save(const Session& session, bool with_states) {
   nb::list states;
   for (const Array& state : saved.states)
     states.append(nb::bytes(cpu::dense(state).data, state.nbytes()));
-  nb::dict weights;
-  for (const auto& [name, weight] : saved.weights) weights[name.c_str()] = pickled(weight.read());
+  nb::list weights;
+  for (const NamedWeights& of_method : saved.weights) {
+    nb::dict own;
+    for (const auto& [name, weight] : of_method) own[name.c_str()] = pickled(weight.read());
+    weights.append(own);
+  }
   return nb::make_tuple(Source(saved.source), saved.methods, states, weights);
 }
 
-void restore(Session& session, const std::vector<nb::bytes>& saved, int format_version) {
+void restore(Session& session, const std::vector<nb::bytes>& saved, int format_version,
+             const std::vector<std::string>& methods) {
   std::vector<std::string_view> bytes;
   for (const nb::bytes& state : saved) bytes.emplace_back(state.c_str(), state.size());
   const Engine unlocked;
-  session.restore(bytes, format_version);
+  session.restore(bytes, format_version, methods);
 }
 
 // The name, operator and reason of each op that cannot run, in order.

@@ -5,7 +5,8 @@
  * freed in any order and used from any thread, and every `free` accepts NULL.
  *
  * A struct begins with its `size`. Set that to its sizeof, and the fields that you do not use to 0,
- * as a designated initialiser does: later releases add fields at the end. */
+ * as a designated initialiser does: later releases add fields at the end, where none has padding.
+ */
 #ifndef PUMICE_C_API_H
 #define PUMICE_C_API_H
 
@@ -90,6 +91,8 @@ typedef struct pumice_vulkan {
 
 /** The device must outlast the context, and every model and tensor that came of it. */
 pumice_error* pumice_context_borrow(const pumice_vulkan* vulkan, pumice_context** context);
+/** What Pumice uses of the device, and why any tier is off, as `pumice_devices_json` has it. */
+pumice_error* pumice_context_json(const pumice_context* context, char** text);
 void pumice_context_free(pumice_context* context);
 
 /* Tensors */
@@ -151,7 +154,7 @@ typedef struct pumice_named_tensors {
   pumice_tensor* const* tensors;
   /** For weights. If 0, they are copied. Otherwise their memory must last, with no change, until it
    *  is released or all the model's handles are freed. */
-  int borrows;
+  int64_t borrows;
 } pumice_named_tensors;
 
 /* Models. A handle is one method of one instance, and calls of one instance take turns. */
@@ -193,7 +196,7 @@ typedef struct pumice_tensor_info {
   /** -1 where a size is dynamic. */
   const int64_t* shape;
   /** Whether it is an input that the model writes in place. */
-  int is_written;
+  int64_t is_written;
 } pumice_tensor_info;
 
 size_t pumice_model_count(const pumice_model* model, int32_t kind);
@@ -243,7 +246,7 @@ pumice_error* pumice_model_to_device(pumice_model* model, const pumice_tensor* t
 
 /* Weights and state */
 
-/** For all instances and methods, from their next calls on. */
+/** For all instances, and the methods that share them, from their next calls on. */
 pumice_error* pumice_model_set_weights(pumice_model* model, const pumice_named_tensors* weights);
 /** A copy, on the host, of a buffer that calls change. */
 pumice_error* pumice_model_get_state(const pumice_model* model, const char* name,

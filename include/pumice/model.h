@@ -64,7 +64,7 @@ class Model {
 
   /// The parameters, and the buffers that no call changes.
   std::vector<TensorInfo> weights() const;
-  /// Copies them in place of any of those, for all instances and methods, from their next calls on.
+  /// Copies them in place of any of those, for all instances and the methods that share them.
   void set_weights(const NamedTensors& weights);
 
   /// Copies of this method's buffers that calls change.

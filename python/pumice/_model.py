@@ -65,6 +65,13 @@ def _source_of(file: ModelFile | _core.Source) -> _core.Source:
     return file if isinstance(file, _core.Source) else _core.Source.at(file)
 
 
+class _Family:
+    """What the instances of one load have in common."""
+
+    heir: "_Loaded | None" = None
+    """One of them, loaded again in a fork."""
+
+
 class _Loaded:
     """A session, and what calls need to know of it."""
 
@@ -78,6 +85,7 @@ class _Loaded:
         except (KeyError, TypeError, ValueError) as error:
             raise Error(f"{name}: its description of the arguments is damaged") from error
         self._name = name
+        self.family = _Family()
         self._methods: dict[str, _Loaded] = {}
         self.mutated = self.session.mutated_inputs()
         self.inputs = _described(self.session.inputs())
@@ -102,7 +110,7 @@ class _Loaded:
 
     def instance(self) -> "_Loaded":
         other = _Loaded(self.session.instance, self._name)
-        other.convention = self.convention
+        other.convention, other.family = self.convention, self.family
         return other
 
     def method(self, name: str) -> "_Loaded":
@@ -168,13 +176,18 @@ def _load_again(
         weights = held["weights"]
     else:
         (source, methods, states, weights), version = held.session.save(with_state), _PICKLE_VERSION
-    loaded = _Loaded.of(source, _options_here(options), weights)
+    # Instances that a fork has left unusable go on sharing their weights.
+    family = held.family if isinstance(held, _Loaded) else _Family()
+    if family.heir and not family.heir.session.is_stranded():
+        loaded = family.heir.instance()
+    else:
+        loaded = _Loaded.of(source, _options_here(options), weights[0] if weights else {})
+        for name, given in zip(methods[1:], weights[1:], strict=False):
+            loaded.method(name).session.set_weights(given)
     if with_state:
-        for name in methods[1:]:
-            loaded.method(name)
-        loaded.session.restore(states, version)
+        loaded.session.restore(states, version, methods)
     if isinstance(held, _Loaded):
-        loaded.convention = held.convention
+        loaded.convention, family.heir = held.convention, loaded
     return loaded
 
 
@@ -267,7 +280,7 @@ class Model:
     def set_weights(self, weights: Mapping[str, Any]) -> None:
         """Copies arrays in place of any of those, with no new compile.
 
-        All instances and methods have them from their next calls on.
+        All instances, and the methods that share them, have them from their next calls on.
         """
         try:
             self._loaded.session.set_weights(_arrays.as_named_inputs(weights))
@@ -341,7 +354,7 @@ class Model:
             "weights_files": {},
             "option_files": {},
             "methods": [],
-            "weights": {},
+            "weights": [],
         }
         self._held = {**lacking, **saved, "name": self._name}
         self._files = OptionFiles(self._held["option_files"])

@@ -16,12 +16,14 @@ class Turns {
     Nested,
     /// The process is a fork, made while a thread that it lacks had the turn.
     Abandoned,
+    /// Another thread has the turn, and this one would not wait.
+    Busy,
   };
 
   /// Waits for the turn, and has it until the end of the scope.
   class Turn {
    public:
-    explicit Turn(Turns& turns) : turns_(turns), answer_(turns.take()) {}
+    explicit Turn(Turns& turns, bool waits = true) : turns_(turns), answer_(turns.take(waits)) {}
     ~Turn() {
       if (answer_ == Answer::Taken) turns_.give_up();
     }
@@ -42,11 +44,12 @@ class Turns {
  private:
   static constexpr int kFree = -1;
 
-  Answer take() {
+  Answer take(bool waits) {
     for (int seen = kFree; !held_at_depth_.compare_exchange_strong(seen, os::fork_depth());
          seen = kFree) {
       if (seen != os::fork_depth()) return Answer::Abandoned;
       if (holder_ == std::this_thread::get_id()) return Answer::Nested;
+      if (!waits) return Answer::Busy;
       held_at_depth_.wait(seen);
     }
     holder_ = std::this_thread::get_id();

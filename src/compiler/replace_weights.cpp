@@ -32,6 +32,9 @@ Graph with_replacements(Graph graph, const Replacements& replacements) {
 }  // namespace
 
 void Replacements::add(const StoredArray& old, const StoredArray& next) {
+  for (auto [at, end] = pairs_.equal_range(old.bytes.place()); at != end; ++at) {
+    if (at->second.first == old) return void(at->second.second = next);
+  }
   pairs_.emplace(old.bytes.place(), std::pair{old, next});
 }
 

@@ -1,6 +1,8 @@
 // Other values for some weights, in all that has been made of them.
 #pragma once
 
+#include <ranges>
+
 #include "compiler/executable.h"
 
 namespace pumice {
@@ -8,9 +10,12 @@ namespace pumice {
 /// Stored arrays, each with the one of the same dtype and shape that takes its place.
 class Replacements {
  public:
+  /// In place of any earlier one for `old`.
   void add(const StoredArray& old, const StoredArray& next);
   /// Null if it stays.
   const StoredArray* find(const StoredArray& old) const;
+  const StoredArray& latest(const StoredArray& old) const { return find(old) ? *find(old) : old; }
+  auto pairs() const { return std::views::values(pairs_); }
 
  private:
   std::multimap<Blob::Place, std::pair<StoredArray, StoredArray>> pairs_;

@@ -33,23 +33,6 @@ std::pair<T, T> finite_extremes(const Array& array) {
   return {least, most};
 }
 
-// Beyond the range, or so far below the narrow one of float16 that nothing is left of any element.
-std::optional<Number> value_that_is_lost(const Array& given, DType dtype) {
-  if (!is_floating(dtype)) {
-    const auto [least, most] = finite_extremes<int64_t>(given);
-    for (const int64_t value : {most, least}) {
-      if (convert(value, dtype) != Number(value)) return value;
-    }
-    return std::nullopt;
-  }
-  const auto [least, most] = finite_extremes<double>(given);
-  const double largest = most < -least ? least : most;
-  const Array narrow = cpu::dense(cpu::filled(DType::Float64, {}, largest), dtype);
-  const double rounded = *cpu::dense(narrow, DType::Float64).as<double>();
-  const bool vanishes = dtype == DType::Float16 && rounded == 0 && largest != 0;
-  return std::isinf(rounded) || vanishes ? std::optional(largest) : std::nullopt;
-}
-
 bool refers_to(const Argument& argument, const std::set<std::string>& names) {
   if (const auto* reference = argument.as<Reference>()) return names.contains(reference->name);
   const auto* items = argument.as<Argument::List>();
@@ -97,6 +80,22 @@ bool is_subscript(const SourceProgram& program, const UserInput& input) {
 }
 
 }  // namespace
+
+std::optional<Number> value_that_is_lost(const Array& given, DType dtype) {
+  if (!is_floating(dtype)) {
+    const auto [least, most] = finite_extremes<int64_t>(given);
+    for (const int64_t value : {most, least}) {
+      if (convert(value, dtype) != Number(value)) return value;
+    }
+    return std::nullopt;
+  }
+  const auto [least, most] = finite_extremes<double>(given);
+  const double largest = most < -least ? least : most;
+  const Array narrow = cpu::dense(cpu::filled(DType::Float64, {}, largest), dtype);
+  const double rounded = *cpu::dense(narrow, DType::Float64).as<double>();
+  const bool vanishes = dtype == DType::Float16 && rounded == 0 && largest != 0;
+  return std::isinf(rounded) || vanishes ? std::optional(largest) : std::nullopt;
+}
 
 void check_conversion(const SourceProgram& program, const UserInput& expected, const Array& given) {
   const DType dtype = expected.type.dtype;

@@ -1,5 +1,8 @@
 #include "runtime/instance.h"
 
+#include <algorithm>
+
+#include "base/progress.h"
 #include "runtime/tracy_zones.h"
 
 namespace pumice {
@@ -30,8 +33,14 @@ void Instance::catch_up() {
   std::set<const Form*> forms;
   for (const Method& method : current)
     forms.insert({method.usual.get(), method.plainer.get(), method.for_empty_sizes.get()});
+  const auto is_still_used = [&](const std::shared_ptr<Allocation>& state) {
+    return !state || std::ranges::any_of(current, [&](const Method& method) {
+      return std::ranges::count(method.usual->states(), state) != 0;
+    });
+  };
   for (auto& [form, runner] : runners_) {
-    if (!forms.contains(form)) runner.give_up_state();
+    if (!forms.contains(form) && !std::ranges::all_of(form->states(), is_still_used))
+      runner.give_up_state();
   }
   methods_.resize(current.size());
   for (size_t id = 0; id < current.size(); ++id) {
@@ -41,6 +50,16 @@ void Instance::catch_up() {
   }
   std::erase_if(runners_, [&](const auto& entry) { return !forms.contains(entry.first); });
   version_ = version;
+}
+
+void Instance::catch_up_if_idle() {
+  const Turns::Turn turn(turns_, false);
+  if (turn.answer() != Turns::Answer::Taken) return;
+  const Watcher uninterrupted({});
+  try {
+    catch_up();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its own next call reports it
+  }
 }
 
 Runner& Instance::runner_of(const std::shared_ptr<Form>& form) {

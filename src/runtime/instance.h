@@ -29,6 +29,10 @@ class Instance {
            (program_->adapter() && vulkan::was_forked());
   }
 
+  /// So that it does not keep forms alive that no call will use. It gives no error: one that is
+  /// busy, or cannot, catches up at its next call.
+  void catch_up_if_idle();
+
   // The rest need a Turn.
 
   /// What this instance knows of a method.

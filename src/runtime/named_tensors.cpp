@@ -4,18 +4,10 @@
 
 #include "backends/cpu/blocks.h"
 #include "base/progress.h"
+#include "runtime/conversion.h"
 
 namespace pumice {
 namespace {
-
-NamedWeights named_payloads(const SourceProgram& program) {
-  NamedWeights all;
-  for (const auto& [input, name] : program.payload_names) all[name] = program.payloads.at(input);
-  for (const auto& [name, array] : program.unused_payloads) {
-    if (array) all[name] = *array;
-  }
-  return all;
-}
 
 bool overlap(const StoredArray& a, const StoredArray& b) {
   return a.bytes.place().first == b.bytes.place().first &&
@@ -91,37 +83,45 @@ Array fitted(const std::string& name, const Array& value, const StoredArray& out
     fail("{} must be {}{}; it got {}{}", name, name_of(outline.dtype), outline.shape,
          name_of(value.dtype), value.shape);
   }
+  if (promote(value.dtype, outline.dtype) != outline.dtype) {
+    if (const std::optional<Number> lost = value_that_is_lost(value, outline.dtype))
+      fail("{} must be {}, which cannot hold its value {}", name, name_of(outline.dtype),
+           as_double(*lost));
+  }
   return cpu::dense(value, outline.dtype);
 }
 
-void find_replacements(const SourceProgram& program, NamedWeights& weights,
-                       Replacements& replacements) {
+NamedWeights named_payloads(const SourceProgram& program) {
+  NamedWeights all;
+  for (const auto& [input, name] : program.payload_names) all[name] = program.payloads.at(input);
+  for (const auto& [name, array] : program.unused_payloads) {
+    if (array) all[name] = *array;
+  }
+  return all;
+}
+
+Replacements find_replacements(const SourceProgram& program, const NamedWeights& weights) {
   const NamedWeights payloads = named_payloads(program);
-  for (const auto& [name, old] : payloads) {
-    const auto given = weights.find(name);
-    if (given == weights.end() || given->second == old) continue;
-    StoredArray next = given->second;
+  Replacements replacements;
+  for (auto [name, next] : weights) {
+    if (!payloads.contains(name)) {
+      if (program.unused_payloads.contains(name)) continue;
+      if (payloads.empty()) fail("it names none of its weights, so none can be replaced");
+      fail("the method {} has no weight {}. Its names are those of the module, such as {}",
+           program.name, name, payloads.begin()->first);
+    }
+    const StoredArray& old = payloads.at(name);
     if (next.dtype != old.dtype || next.shape != old.shape)
       next = as_weight(fitted(name, next.read(), old));
     if (old.size() == 0) continue;
     if (is_entangled(program, old))
       fail("{} is a view of another tensor of the model, so it cannot be replaced", name);
     const StoredArray* tied = replacements.find(old);
-    if (!tied) {
-      replacements.add(old, next);
-    } else if (*tied != next && !have_equal_elements(*tied, next)) {
+    if (tied && !have_equal_elements(*tied, next))
       fail("{} is tied to another weight, which was given other values", name);
-    }
+    replacements.add(old, next);
   }
-  for (const auto& [name, old] : payloads) {
-    if (const StoredArray* next = replacements.find(old)) weights.try_emplace(name, *next);
-  }
-}
-
-bool has_tensor(const SourceProgram& program, const std::string& name) {
-  return program.unused_payloads.contains(name) ||
-         std::ranges::any_of(program.payload_names,
-                             [&](const auto& entry) { return entry.second == name; });
+  return replacements;
 }
 
 bool is_entangled(const SourceProgram& program, const StoredArray& array) {

@@ -21,14 +21,13 @@ NamedWeights states_by_name(const Executable& executable);
 std::vector<TensorInfo> describe_states(const Executable& executable);
 
 /// `value` in the dtype of `outline`. Fails unless the shapes are equal, and the dtypes are equal
-/// or both floating.
+/// or both floating, with no value lost.
 Array fitted(const std::string& name, const Array& value, const StoredArray& outline);
 
-/// Adds what `weights` replace in `program`. Each also gets an entry under any name that is tied to
-/// its own.
-void find_replacements(const SourceProgram& program, NamedWeights& weights,
-                       Replacements& replacements);
-bool has_tensor(const SourceProgram& program, const std::string& name);
+/// All the module's tensors that can be read, used or not.
+NamedWeights named_payloads(const SourceProgram& program);
+/// What `weights` replace in `program`. Fails if one does not fit, or is not there.
+Replacements find_replacements(const SourceProgram& program, const NamedWeights& weights);
 
 /// Whether it overlaps another payload, as a view of a larger buffer does.
 bool is_entangled(const SourceProgram& program, const StoredArray& array);

@@ -1,7 +1,6 @@
 #include "runtime/program.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "compiler/compile.h"
 #include "frontends/program_file.h"
@@ -20,6 +19,13 @@ std::vector<std::shared_ptr<Form>> usual_forms(const std::vector<Method>& method
 
 // With the weights that it has now.
 const SourceProgram& source_of(const Method& method) { return *method.usual->executable().program; }
+
+std::vector<Rivals> with_replacements(std::vector<Rivals> all, const Replacements& replacements) {
+  for (Rivals& rivals : all) {
+    for (StoredArray& array : rivals.arrays) array = replacements.latest(array);
+  }
+  return all;
+}
 
 // Those of `written` that it has.
 std::vector<StoredArray> held_by(const SourceProgram& program, std::vector<StoredArray> written) {
@@ -72,28 +78,39 @@ std::shared_ptr<Form> Program::compile_beside(const std::vector<Method>& methods
   return load(std::move(executable), placed);
 }
 
-MethodId Program::add(SourceProgram program, NamedWeights weights) {
+MethodId Program::add(SourceProgram program, const NamedWeights& weights) {
   const LoadingTurn turn(turns_, name_);
-  require_known(weights, {&program});
-  return add_in_turn(std::move(program), std::move(weights));
+  return add_in_turn(std::move(program), weights);
 }
 
-MethodId Program::add_in_turn(SourceProgram program, NamedWeights weights) {
-  weights.insert(given_weights_.begin(), given_weights_.end());
-  Replacements replacements;
-  naming_file(name_, [&] { find_replacements(program, weights, replacements); });
-  program = replace_weights(std::move(program), replacements);
-
+MethodId Program::add_in_turn(SourceProgram program, const NamedWeights& weights) {
   std::vector<Rivals> rivals = rivals_;
-  for (const Method& method : methods_)
-    rivals = joined(rivals, share_payloads(program, source_of(method)));
+  for (const SourceProgram& earlier : originals_)
+    rivals = joined(rivals, share_payloads(program, earlier));
+  std::vector<SourceProgram> originals = originals_;
+  originals.push_back({.name = program.name,
+                       .payloads = program.payloads,
+                       .payload_names = program.payload_names,
+                       .unused_payloads = program.unused_payloads});
+  Replacements given = naming_file(name_, [&] {
+    require_one_module(rivals, originals, given_);
+    return originals_.empty() ? find_replacements(program, weights) : given_;
+  });
+  program = replace_weights(std::move(program), given);
+
   std::vector<Method> methods = methods_;
   const auto method_of = [](const std::shared_ptr<Form>& form) {
     return Method{form->shared_executable(), form};
   };
   methods.push_back(method_of(compile_beside(methods, std::move(program), nullptr, written_)));
   std::vector<StoredArray> written = joined(written_, methods.back().given->lowered->written);
-  naming_file(name_, [&] { require_unwritten(rivals, written); });
+  naming_file(name_, [&] {
+    require_unwritten(with_replacements(rivals, given), written);
+    for (const Method& earlier : methods_) {
+      require_told_apart(source_of(earlier), source_of(methods.back()), written);
+      require_told_apart(source_of(methods.back()), source_of(earlier), written);
+    }
+  });
   for (Method& method : methods) {
     const Executable& usual = method.usual->executable();
     if (takes_any_for_constant(usual, written))
@@ -102,54 +119,29 @@ MethodId Program::add_in_turn(SourceProgram program, NamedWeights weights) {
   methods_ = std::move(methods);
   written_ = std::move(written);
   rivals_ = std::move(rivals);
-  given_weights_ = std::move(weights);
+  originals_ = std::move(originals);
+  given_ = std::move(given);
   ++version_;
   return methods_.size() - 1;
 }
 
-// A name may be that of a weight which only a method that is not loaded has.
-void Program::require_known(const NamedWeights& weights,
-                            const std::vector<const SourceProgram*>& programs) const {
-  NamedWeights unknown = weights;
-  const auto strike_out = [&](const SourceProgram& program) {
-    std::erase_if(unknown, [&](const auto& entry) { return has_tensor(program, entry.first); });
-  };
-  for (const SourceProgram* program : programs) strike_out(*program);
-  if (const std::shared_ptr<const Source>& source = programs.back()->source;
-      source && !unknown.empty()) {
-    for (const std::string& method : methods_in(*source)) {
-      const SourceProgram program = read_program(*source, method);
-      NamedWeights tried = unknown;
-      Replacements unused;
-      naming_file(name_, [&] { find_replacements(program, tried, unused); });
-      strike_out(program);
-    }
-  }
-  if (unknown.empty()) return;
-  std::vector<std::string> examples;
-  for (const auto& [input, name] : programs.front()->payload_names | std::views::take(3))
-    examples.push_back(name);
-  if (examples.empty()) fail("{} names none of its weights, so none can be replaced", name_);
-  fail("{} has no weight {}. Its names are those of the module, such as {}", name_,
-       unknown.begin()->first, fmt::join(examples, ", "));
-}
-
-void Program::set_weights(NamedWeights weights) {
+void Program::set_weights(MethodId id, const NamedWeights& weights) {
   const LoadingTurn turn(turns_, name_);
-  std::vector<const SourceProgram*> programs;
-  for (const Method& method : methods_) programs.push_back(&source_of(method));
-  require_known(weights, programs);
+  Replacements given = given_;
   Replacements replacements;
   naming_file(name_, [&] {
-    // Twice, since only a later method may show that two names are tied.
-    for (const SourceProgram* program : joined(programs, programs))
-      find_replacements(*program, weights, replacements);
-    for (const SourceProgram* program : programs) {
-      for (const auto& [input, name] : program->payload_names) {
-        const StoredArray& old = program->payloads.at(input);
-        if (replacements.find(old) && std::ranges::count(written_, old) != 0)
-          fail("{} is no weight, since calls write to it. Set it as state", name);
-      }
+    const Replacements of_originals = find_replacements(originals_[id], weights);
+    require_one_module(rivals_, originals_, of_originals);
+    for (const auto& [original, next] : of_originals.pairs()) {
+      replacements.add(given_.latest(original), next);
+      given.add(original, next);
+    }
+    for (const auto& [name, original] : named_payloads(originals_[id])) {
+      if (weights.contains(name) && std::ranges::count(written_, given_.latest(original)) != 0)
+        fail(
+            "{} is no weight, since calls write to it. Set it as state, through a method that uses "
+            "it",
+            name);
     }
   });
 
@@ -159,21 +151,49 @@ void Program::set_weights(NamedWeights weights) {
     for (std::shared_ptr<Form>& form : replace_weights(usual_forms(methods_), replacements))
       methods.push_back({methods_[methods.size()].given, std::move(form)});
   }
-  for (MethodId id = 0; id < methods.size(); ++id) {
-    if (methods[id].usual) continue;
-    const Executable& old = methods_[id].usual->executable();
-    methods[id].usual = compile_beside(methods, replace_weights(*old.program, replacements),
-                                       &old.adjustments, written_);
+  for (size_t i = 0; i < methods.size(); ++i) {
+    if (!methods[i].usual) {
+      const Executable& old = methods_[i].usual->executable();
+      methods[i].usual = compile_beside(methods, replace_weights(*old.program, replacements),
+                                        &old.adjustments, written_);
+    }
+    const LoadingTurn loading(loader_->turns, name_);
+    require_loadable(methods[i].usual->executable(), methods[i].usual->weights());
   }
-  weights.insert(given_weights_.begin(), given_weights_.end());
   methods_ = std::move(methods);
-  given_weights_ = std::move(weights);
+  given_ = std::move(given);
   ++version_;
 }
 
-NamedWeights Program::given_weights() const {
+std::vector<NamedWeights> Program::given_weights() const {
   const LoadingTurn turn(turns_, name_);
-  return given_weights_;
+  std::vector<NamedWeights> all;
+  Replacements listed;
+  for (const SourceProgram& method : originals_) {
+    NamedWeights& own = all.emplace_back();
+    for (const auto& [name, original] : named_payloads(method)) {
+      const StoredArray* next = given_.find(original);
+      if (!next || listed.find(original)) continue;
+      own[name] = *next;
+      listed.add(original, *next);
+    }
+  }
+  return all;
+}
+
+void Program::add_instance(const std::shared_ptr<Instance>& instance) {
+  const LoadingTurn turn(turns_, name_);
+  std::erase_if(instances_, [](const auto& known) { return known.expired(); });
+  instances_.push_back(instance);
+}
+
+std::vector<std::shared_ptr<Instance>> Program::instances() const {
+  std::vector<std::shared_ptr<Instance>> all;
+  const LoadingTurn turn(turns_, name_);
+  for (const auto& known : instances_) {
+    if (auto instance = known.lock()) all.push_back(std::move(instance));
+  }
+  return all;
 }
 
 MethodId Program::find_or_read(const std::string& name) {

@@ -7,6 +7,8 @@
 
 namespace pumice {
 
+class Instance;
+
 /// A position among a program's methods.
 using MethodId = size_t;
 
@@ -32,16 +34,19 @@ class Program {
           std::optional<DeviceProfile> profile);
 
   /// It shares the parameters and buffers that earlier methods have under the same names. If it
-  /// writes to one that they only read, they are compiled again. `weights`, which only the first
-  /// method may bring, stand in for those of its file. All or nothing.
-  MethodId add(SourceProgram program, NamedWeights weights = {});
+  /// writes to one that they only read, they are compiled again. `weights` stand in for those of
+  /// its file. All or nothing.
+  MethodId add(SourceProgram program, const NamedWeights& weights = {});
   /// Adds it from the files of the earlier ones, unless it is there.
   MethodId find_or_read(const std::string& name);
 
-  /// For all methods, those added later too. All or nothing.
-  void set_weights(NamedWeights weights);
-  /// All that have been given so far.
-  NamedWeights given_weights() const;
+  /// By the names in one method, for all that share them, those added later too. All or nothing.
+  void set_weights(MethodId id, const NamedWeights& weights);
+  /// All that have been given so far, each under the first method that has it.
+  std::vector<NamedWeights> given_weights() const;
+
+  void add_instance(const std::shared_ptr<Instance>& instance);
+  std::vector<std::shared_ptr<Instance>> instances() const;
 
   /// It grows whenever `methods` changes.
   uint64_t version() const { return version_; }
@@ -62,12 +67,10 @@ class Program {
   bool is_abandoned() const { return turns_.is_abandoned(); }
 
  private:
-  MethodId add_in_turn(SourceProgram program, NamedWeights weights);
+  MethodId add_in_turn(SourceProgram program, const NamedWeights& weights);
   std::shared_ptr<Form> compile_beside(const std::vector<Method>& methods, SourceProgram program,
                                        const Adjustments* earlier,
                                        const std::vector<StoredArray>& written) const;
-  void require_known(const NamedWeights& weights,
-                     const std::vector<const SourceProgram*>& programs) const;
   std::shared_ptr<Form> load(Executable executable, const Placed& placed) const;
   Placed placed_beside(MethodId id) const;
   void replace_usual(MethodId id, std::shared_ptr<Form> form);
@@ -85,7 +88,10 @@ class Program {
   std::vector<Method> methods_;
   std::vector<StoredArray> written_;  // by any method
   std::vector<Rivals> rivals_;
-  NamedWeights given_weights_;
+  /// The payloads of each method as the file has them, and what stands in for any of those.
+  std::vector<SourceProgram> originals_;
+  Replacements given_;
+  std::vector<std::weak_ptr<Instance>> instances_;
 };
 
 }  // namespace pumice

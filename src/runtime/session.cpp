@@ -14,10 +14,16 @@
 namespace pumice {
 namespace {
 
+std::shared_ptr<Instance> new_instance(const std::shared_ptr<Program>& program) {
+  const auto instance = std::make_shared<Instance>(program);
+  program->add_instance(instance);
+  return instance;
+}
+
 std::shared_ptr<Instance> first_instance(const std::shared_ptr<Program>& program,
-                                         SourceProgram method, NamedWeights weights) {
-  program->add(std::move(method), std::move(weights));
-  return std::make_shared<Instance>(program);
+                                         SourceProgram method, const NamedWeights& weights) {
+  program->add(std::move(method), weights);
+  return new_instance(program);
 }
 
 std::vector<StoredArray> states_of(const auto& methods) {
@@ -39,24 +45,23 @@ const StoredArray& find_state(const NamedWeights& states, const std::string& nam
 
 }  // namespace
 
-Session::Session(const Source& source, const Options& options, NamedWeights weights) try
-    : Session(source, options, choose_adapter(options), std::move(weights)) {
+Session::Session(const Source& source, const Options& options, const NamedWeights& weights) try
+    : Session(source, options, choose_adapter(options), weights) {
 } catch (const std::bad_alloc&) {
   fail("{}: out of host memory", source.model().path.string());
 }
 
 Session::Session(const Source& source, const Options& options, const vulkan::Adapter* adapter,
-                 NamedWeights weights)
+                 const NamedWeights& weights)
     : Session(source.model().path.string(), read_program(source, options.method), options, adapter,
-              adapter ? std::optional(profile_for(*adapter, options)) : std::nullopt,
-              std::move(weights)) {}
+              adapter ? std::optional(profile_for(*adapter, options)) : std::nullopt, weights) {}
 
 Session::Session(std::string name, SourceProgram program, const Options& options,
                  const vulkan::Adapter* adapter, std::optional<DeviceProfile> profile,
-                 NamedWeights weights)
+                 const NamedWeights& weights)
     : Session(first_instance(
                   std::make_shared<Program>(std::move(name), options, adapter, std::move(profile)),
-                  std::move(program), std::move(weights)),
+                  std::move(program), weights),
               0) {}
 
 Session::Session(std::shared_ptr<Instance> instance, MethodId method)
@@ -79,7 +84,7 @@ void Session::prepare() {
 }
 
 Session Session::instance() const try {
-  return {std::make_shared<Instance>(instance_->shared_program()), method_};
+  return {new_instance(instance_->shared_program()), method_};
 } catch (const std::bad_alloc&) {
   fail("{}: out of host memory", given_->name);
 }
@@ -236,7 +241,14 @@ void Session::observe(const Observer& observer) {
   instance_->observer = observer;
 }
 
-void Session::reset() {
+void Session::set_weights(const NamedWeights& weights) try {
+  instance_->program().set_weights(method_, weights);
+  for (const auto& instance : instance_->program().instances()) instance->catch_up_if_idle();
+} catch (const std::bad_alloc&) {
+  fail("{}: out of host memory", given_->name);
+}
+
+void Session::reset() try {
   const Turn turn(*instance_, Turn::kToChange);
   const Watcher uninterrupted({});
   // Read first, so that a file which was overwritten leaves the state as it is.
@@ -244,13 +256,22 @@ void Session::reset() {
   std::vector<Array> values;
   for (const StoredArray& state : initial) values.push_back(state.read());
   start_over(initial, values);
+} catch (const std::bad_alloc&) {
+  fail("{}: out of host memory", given_->name);
 }
 
-void Session::restore(std::span<const std::string_view> states, int format_version) {
+void Session::restore(std::span<const std::string_view> states, int format_version,
+                      const std::vector<std::string>& methods) {
   const Turn turn(*instance_, Turn::kToChange);
   const Watcher uninterrupted({});
+  std::vector<Method> saved;
+  for (const std::string& name : methods) {
+    const MethodId id = instance_->program().find_or_read(name);
+    saved.push_back(instance_->program().methods()[id]);
+  }
   instance_->catch_up();
-  const std::vector<StoredArray> initial = states_of(instance_->methods());
+  if (saved.empty()) saved.push_back(instance_->methods()[0]);  // Format 1 does not name it.
+  const std::vector<StoredArray> initial = states_of(saved);
   start_over(initial, read_saved_states(*instance_->methods()[0].given->program, initial, states,
                                         format_version));
 }

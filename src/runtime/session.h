@@ -11,14 +11,14 @@ class Session {
  public:
   /// The method that `options` name, on the device that they choose. `weights` stand in for those
   /// of its file.
-  Session(const Source& source, const Options& options, NamedWeights weights = {});
+  Session(const Source& source, const Options& options, const NamedWeights& weights = {});
   /// The same, on an adapter that has been chosen. Null for the CPU.
   Session(const Source& source, const Options& options, const vulkan::Adapter* adapter,
-          NamedWeights weights = {});
+          const NamedWeights& weights = {});
   /// The first method of a new program. `profile` is that of `adapter`, or within it.
   Session(std::string name, SourceProgram program, const Options& options,
           const vulkan::Adapter* adapter, std::optional<DeviceProfile> profile,
-          NamedWeights weights = {});
+          const NamedWeights& weights = {});
 
   /// The same method of a new instance, whose state starts from the saved values.
   Session instance() const;
@@ -55,21 +55,22 @@ class Session {
   NamedArrays named_states(const std::optional<std::string>& only = {}) const;
   /// Any of those. All or nothing.
   void set_states(const NamedArrays& values);
-  /// For all instances and methods, from their next calls on. All or nothing.
-  void set_weights(NamedWeights weights) { instance_->program().set_weights(std::move(weights)); }
+  /// By this method's names, for all instances and for the methods that share them. All or nothing.
+  void set_weights(const NamedWeights& weights);
   /// This method's, which `set_weights` can replace.
   std::vector<TensorInfo> weights() const { return describe_weights(*usual_executable()); }
 
   /// All that a copy of the instance needs.
   struct Saved {
     Source source;
-    std::vector<std::string> methods;  // in the order in which they were added
-    std::vector<Array> states;         // of each method in turn, each only once
-    NamedWeights weights;              // that stand in for the file's
+    std::vector<std::string> methods;   // in the order in which they were added
+    std::vector<Array> states;          // of each method in turn, each only once
+    std::vector<NamedWeights> weights;  // that stand in for the file's, for each method
   };
   Saved save(bool with_states) const;
-  /// From the row-major bytes of `Saved::states`, once the same methods have been added.
-  void restore(std::span<const std::string_view> states, int format_version);
+  /// From the row-major bytes of `Saved::states`, once its `methods` have been added.
+  void restore(std::span<const std::string_view> states, int format_version,
+               const std::vector<std::string>& methods);
 
   /// As it was first compiled, for what no adjustment changes: the program, its inputs and options.
   const Executable& executable() const { return *given_; }

@@ -42,6 +42,23 @@ std::shared_ptr<Allocation> successor_of(const std::shared_ptr<Allocation>& old,
   return next;
 }
 
+void require_loadable(const Executable& executable, const Allocations& allocations) {
+  const Graph& graph = executable.graph;
+  std::vector<bool> is_read(graph.size());
+  for (const Buffer& buffer : executable.schedule.buffers) {
+    if (buffer.arena != Arena::Weights) continue;
+    const Allocation& own = *allocations[buffer.allocation];
+    const Allocation& loaded = own.predecessor ? *own.predecessor : own;
+    if (!loaded.loaded.contains(buffer.offset) || own.replaced.contains(buffer.offset))
+      is_read[buffer.node] = true;
+  }
+  for (NodeId id = graph.size() - 1; id >= 0; --id) {
+    if (!is_read[id]) continue;
+    for (const NodeId input : graph[id].inputs) is_read[input] = true;
+    if (const auto* constant = graph[id].as<prim::Constant>()) constant->array.read();
+  }
+}
+
 bool write_as(DType stored, const Array& value, std::byte* out) {
   if (value.dtype == DType::Float32 && stored == DType::Float16)
     return cpu::round_to_half(value, out);

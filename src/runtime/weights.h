@@ -41,6 +41,9 @@ std::vector<vulkan::SharedMemory> load_weights(const std::shared_ptr<vulkan::Dev
                                                const Executable& executable,
                                                const Allocations& allocations);
 
+/// Fails now if `load_weights` would need a part of the file that has been overwritten.
+void require_loadable(const Executable& executable, const Allocations& allocations);
+
 /// Writes `value` as `stored`. False if that rounds a float32 beyond the range of half precision.
 bool write_as(DType stored, const Array& value, std::byte* out);
 

@@ -116,6 +116,8 @@ struct Borrowed : testing::Test {
 TEST_F(Borrowed, OnlyWhatWasEnabledIsUsed) {
   const Features& features = context->pool->device()->adapter().profile.features;
   EXPECT_FALSE(features.subgroups || features.narrow_storage || features.cooperative_matrix);
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "subgroups is off",
+                      made(pumice_text_free, pumice_context_json, context.get()).get());
 
   VkPhysicalDevice8BitStorageFeatures bytes{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_8BIT_STORAGE_FEATURES,
                                             nullptr, VK_TRUE};

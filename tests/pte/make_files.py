@@ -226,6 +226,7 @@ def shared_buffers():
             memory_planning_pass=MemoryPlanningPass(share_mutable_buffers=True),
             emit_mutable_buffer_names=has_names,
         )
+    save("signatures/tally_apart", {"add": export(Tally(True), x), "read": export(Tally(False), x)})
 
 
 def refusals():

@@ -5,6 +5,7 @@ import math
 import subprocess
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -237,6 +238,25 @@ def test_a_changed_weight_needs_no_load_and_stays_quantised(monkeypatch):
     for weight, expected in steps:
         module.weight.copy_(weight)
         assert_matches(model(x), expected)
+
+
+def test_modules_that_share_a_weight_keep_their_own_on_several_threads(monkeypatch):
+    base, x = nn.Linear(4, 4), torch.randn(2, 4)
+    modules = [nn.Sequential(base, nn.Linear(4, 4)) for _ in range(2)]
+    models, run = [compiled(module) for module in modules], pumice._model._Loaded.run
+    models[0](x)
+    with ThreadPoolExecutor(1) as pool:
+        other = []
+
+        def overtaken(*args):
+            if not other:
+                other.append(pool.submit(torch.no_grad()(models[1]), x))
+                wait(other, timeout=0.5)
+            return run(*args)
+
+        monkeypatch.setattr(pumice._model._Loaded, "run", overtaken)
+        assert_matches(models[0](x), modules[0](x))
+        assert_matches(other[0].result(), modules[1](x))
 
 
 def test_unchanged_weights_are_neither_read_nor_loaded_again(monkeypatch):

@@ -246,6 +246,14 @@ def test_a_pte_shares_its_mutable_buffers(file, first, options):
     assert_matches(model.instance().method("read")(x), torch.zeros(2, 4))
 
 
+@pytest.mark.parametrize(("first", "second"), [("add", "read"), ("read", "add")])
+def test_a_pte_that_does_not_say_what_is_shared_is_refused(first, second):
+    model, x = pumice.load(SIGNATURES / "tally_apart.pte", method=first, **CPU), torch.ones(2, 4)
+    with pytest.raises(pumice.Error, match="does not say whether read has the same"):
+        model.method(second)
+    assert_matches(model(x), 2 * x if first == "add" else 0 * x)
+
+
 @pytest.mark.filterwarnings("error:.*matches no op")
 def test_an_option_that_suits_one_method_gets_no_note_from_another(ledger):
     module, path = ledger
@@ -262,3 +270,31 @@ def test_weights_that_are_given_reach_methods_loaded_before_and_after(ledger, op
     model.set_weights({"layer.bias": module.layer.bias.normal_()})
     call(pickle.loads(pickle.dumps(model)), copy.deepcopy(module), "read", "add")
     call(model, module, "read", "add")
+
+
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_weights_that_are_given_leave_an_unrelated_module_alone(is_loaded):
+    ours, theirs = (randomize(Ledger()).requires_grad_(False) for _ in range(2))
+    x, path = torch.randn(8, 16), new_path()
+    layers = {"ours": ours.layer, "theirs": theirs.layer}
+    package_pt2(
+        str(path), exported_programs={k: torch.export.export(v, (x,)) for k, v in layers.items()}
+    )
+    model = pumice.load(path, method="ours", **GPU)
+    if is_loaded:
+        model.method("theirs")
+    model.set_weights({"bias": ours.layer.bias.normal_()})
+    model.method("theirs").set_weights({"weight": theirs.layer.weight.normal_()})
+    for each in (model, pickle.loads(pickle.dumps(model))):
+        for name, layer in layers.items():
+            assert_matches(each.method(name)(x), layer(x))
+
+    theirs.layer.bias.copy_(ours.layer.bias)
+    package_pt2(
+        str(path), exported_programs={k: torch.export.export(v, (x,)) for k, v in layers.items()}
+    )
+    model = pumice.load(path, method="ours", **CPU)
+    steps = [lambda: model.method("theirs"), lambda: model.set_weights({"bias": x[0]})]
+    steps[not is_loaded]()
+    with pytest.raises(pumice.Error, match="does not say whether they share"):
+        steps[is_loaded]()

@@ -1,7 +1,11 @@
 """Weights and state that are given by name."""
 
 import copy
+import multiprocessing
+import os
 import pickle
+import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -70,6 +74,10 @@ def path():
     return save(randomized(Net(), 0), (X,))
 
 
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
 def dispatches(model):
     return model.plan().to_dict()["summary"]["dispatches"]
 
@@ -129,6 +137,49 @@ def test_one_too_large_for_half_precision_gets_float32(path):
         assert_matches(model(X), module(X), 1e-2)
 
 
+def test_an_overwritten_file_refuses_them_and_the_model_goes_on():
+    module = randomized(Net(), 0)
+    path = save(module, (X,))
+    model = pumice.load(path, **GPU)
+    path.write_bytes(save(randomized(Net(), 1), (X,)).read_bytes())
+    with pytest.raises(pumice.Error, match="overwritten"):
+        model.set_weights({"norm.weight": np.ones(8)})
+    assert_matches(model(X), module(X))
+
+
+def test_idle_instances_keep_no_old_weights():
+    x, bias = torch.ones(1, 2048), torch.zeros(2048)
+    model = pumice.load(save(nn.Linear(2048, 2048).requires_grad_(False), (x,)), **GPU)
+    idle = []
+
+    def replace():
+        idle.append(model.instance())
+        model.set_weights({"bias": bias})
+        model(x)
+
+    replace()
+    before = resident_bytes()
+    for _ in range(6):
+        replace()
+    assert resident_bytes() - before < 2 * 2048 * 2048 * 4
+
+
+def test_instances_in_a_fork_go_on_sharing_them(path):
+    model, module = pumice.load(path, **MIXED), randomized(Net(), 1)
+    other, weights = model.instance(), {k: v.numpy() for k, v in module.state_dict().items()}
+    x, expected = X.numpy(), module(X).numpy()
+
+    def work():
+        warnings.simplefilter("ignore")
+        model.set_weights(weights)
+        os._exit(int(not np.allclose(other(x), expected, atol=1e-4)))
+
+    child = multiprocessing.get_context("fork").Process(target=work)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+
+
 def test_those_in_the_body_of_a_loop():
     class Loops(nn.Module):
         def __init__(self):
@@ -169,6 +220,7 @@ def test_tied_weights_change_together(name):
         ("frist.bias", np.zeros(32), "no weight frist.bias.*such as"),
         ("second.bias", np.zeros(31), r"second.bias must be float32\[32\]; it got float64\[31\]"),
         ("second.bias", np.zeros(32, int), "it got int64"),
+        ("second.bias", np.full(32, 1e300), "cannot hold its value"),
         ("second.bias", "text", "real numbers"),
         (0, np.zeros(32), "by name"),
     ],

@@ -2,7 +2,9 @@
 
 import copy
 import operator
+import os
 import re
+import threading
 import weakref
 from typing import Any
 
@@ -64,6 +66,7 @@ class Part:
             weakref.WeakKeyDictionary()
         )
         self._uploads = 0  # of weights, whether by a load or not
+        self._locks: dict[int, Any] = {}  # by process, since a fork may inherit one that is held
         self._has_failed = False
         self._can_load = True
         self._quantizes = self._options.get("weights", ["model"]) != ["model"]
@@ -78,15 +81,17 @@ class Part:
             copied.meta[_pt2.TRUE_MODULES] = modules.get(node.name)
         part = copy.copy(self)
         part._module = torch.fx.GraphModule({}, graph)
-        part._models = weakref.WeakKeyDictionary()
+        part._models, part._locks = weakref.WeakKeyDictionary(), {}
         return part
 
     def run(self, *inputs: Any) -> Any:
         if not self._can_load:
             return list(self._module(*inputs))
         try:
-            weights, model = self._model_for(inputs)
-            results = model.run([x for i, x in enumerate(inputs) if i not in weights], True)
+            # Modules that share their first weight share a model, whose other weights change.
+            with self._locks.setdefault(os.getpid(), threading.RLock()):
+                weights, model = self._model_for(inputs)
+                results = model.run([x for i, x in enumerate(inputs) if i not in weights], True)
         except DeviceError:
             raise
         except Error as error:

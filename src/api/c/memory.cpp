@@ -102,6 +102,12 @@ pumice_error* pumice_context_borrow(const pumice_vulkan* vulkan, pumice_context*
   });
 }
 
+pumice_error* pumice_context_json(const pumice_context* context, char** text) {
+  return give_text(text, [&] {
+    return devices_json({required(context, "context").pool->device()->adapter().profile});
+  });
+}
+
 void pumice_context_free(pumice_context* context) { delete context; }
 
 pumice_error* pumice_tensor_wrap(const pumice_memory* memory, pumice_tensor** tensor) {

@@ -1,6 +1,7 @@
 #include "runtime/named_tensors.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "backends/cpu/blocks.h"
 #include "base/progress.h"
@@ -21,14 +22,15 @@ StoredArray as_weight(const Array& array) {
   return weight;
 }
 
-bool have_equal_elements(const StoredArray& a, const StoredArray& b) {
+}  // namespace
+
+bool have_same_values(const StoredArray& a, const StoredArray& b) {
+  checkpoint();
+  if (a.dtype != b.dtype || a.shape != b.shape) return false;
   const Array first = cpu::dense(a.read());
   const Array second = cpu::dense(b.read());
-  return a.dtype == b.dtype && a.shape == b.shape &&
-         std::equal(first.data, first.data + first.nbytes(), second.data);
+  return first.size() == 0 || std::memcmp(first.data, second.data, first.nbytes()) == 0;
 }
-
-}  // namespace
 
 NamedWeights as_weights(const NamedArrays& arrays, Holding holding) {
   NamedWeights weights;
@@ -117,7 +119,7 @@ Replacements find_replacements(const SourceProgram& program, const NamedWeights&
     if (is_entangled(program, old))
       fail("{} is a view of another tensor of the model, so it cannot be replaced", name);
     const StoredArray* tied = replacements.find(old);
-    if (tied && !have_equal_elements(*tied, next))
+    if (tied && !have_same_values(*tied, next))
       fail("{} is tied to another weight, which was given other values", name);
     replacements.add(old, next);
   }

@@ -29,6 +29,7 @@ NamedWeights named_payloads(const SourceProgram& program);
 /// What `weights` replace in `program`. Fails if one does not fit, or is not there.
 Replacements find_replacements(const SourceProgram& program, const NamedWeights& weights);
 
+bool have_same_values(const StoredArray& a, const StoredArray& b);
 /// Whether it overlaps another payload, as a view of a larger buffer does.
 bool is_entangled(const SourceProgram& program, const StoredArray& array);
 

@@ -3,17 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "base/progress.h"
 #include "runtime/named_tensors.h"
 
 namespace pumice {
 namespace {
-
-bool have_same_values(const StoredArray& a, const StoredArray& b) {
-  checkpoint();
-  return a.dtype == b.dtype && a.shape == b.shape && a.strides == b.strides &&
-         a.bytes.read().text() == b.bytes.read().text();
-}
 
 bool uses(const SourceProgram& method, const StoredArray& array) {
   return std::ranges::any_of(method.payloads,

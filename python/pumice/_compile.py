@@ -40,7 +40,7 @@ def compile(
     program = export(module, args, dict(kwargs or {}), dynamic_shapes)
     with _files.writing(save) if save else _files.scratch() as file:
         source = _save_decomposed(program, file, save or f"{type(module).__name__}.pt2")
-        model = Model(source, with_weights=None, **options)
+        model = Model(source, **options)
     model._loaded.convention.rebuild = program.call_spec.out_spec.unflatten
     return model
 

@@ -213,7 +213,7 @@ class Model:
         self,
         path: ModelFile | _core.Source,
         *,
-        with_weights: Mapping[str, Any] | None = None,
+        with_weights: Any = None,
         **options: Option,
     ) -> None:
         self._options = _option_texts(options)
@@ -389,9 +389,7 @@ class _Method(Model):
         return _Method(copy.copy(self._owner), self._method)
 
 
-def load(
-    path: ModelFile, *, with_weights: Mapping[str, Any] | None = None, **options: Option
-) -> Model:
+def load(path: ModelFile, *, with_weights: Any = None, **options: Option) -> Model:
     """Opens a file written by `torch.export.save`, or an ExecuTorch .pte, and compiles it.
 
     The model is what its files held when it was loaded. They may be removed, or replaced by a

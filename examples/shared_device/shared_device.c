@@ -57,7 +57,7 @@ int main(int argc, char** argv) {
                             .outputs = &result,
                             .output_count = 1};
   check(pumice_model_run(model, &call));
-  const float* scores = (const float*)present(&renderer) + SCORES_OFFSET / sizeof(float);
+  const float* scores = (const float*)((const char*)present(&renderer) + SCORES_OFFSET);
 
   int digit = 0;
   for (int i = 1; i < 10; ++i) digit = scores[i] > scores[digit] ? i : digit;

@@ -42,12 +42,15 @@ pumice_error* current_error() noexcept try {
 }
 
 pumice_error* give_text(char** out, const std::function<std::string()>& make) noexcept {
-  return guarded([&] {
+  try {
     required(out, "text") = nullptr;
     const std::string text = make();
     *out = new char[text.size() + 1];
     std::copy_n(text.c_str(), text.size() + 1, *out);
-  });
+    return nullptr;
+  } catch (...) {
+    return current_error();
+  }
 }
 
 std::function<bool()> as_function(pumice_should_stop should_stop, void* user) {

@@ -19,11 +19,11 @@ NamedWeights read_weights(const pumice_named_tensors* weights) {
 
 Session load_on(const pumice_context* context, const pumice_source& given, const Options& options) {
   const Source source = open_source(given);
-  NamedWeights weights = given.weights ? read_weights(given.weights) : NamedWeights();
-  if (!context) return {source, options, std::move(weights)};
+  const NamedWeights weights = given.weights ? read_weights(given.weights) : NamedWeights();
+  if (!context) return {source, options, weights};
   if (!options.device.empty() || options.compute_units == ComputeUnits::CpuOnly)
     fail("the context is the device, so the options may neither name one nor be cpu_only");
-  return {source, options, &context->pool->device()->adapter(), std::move(weights)};
+  return {source, options, &context->pool->device()->adapter(), weights};
 }
 
 // Does `work` with the model's session, under the `should_stop` of its options.

@@ -11,7 +11,7 @@ namespace pumice {
 /// A step of a load, from its start to the end of the scope.
 class Progress {
  public:
-  Progress(std::string_view step, int64_t total) : step(step), total(total) {}
+  Progress(std::string_view step, int64_t total);
   ~Progress();
 
   /// From any thread. Throws whatever this thread's watcher does.

@@ -1,6 +1,7 @@
 file(GLOB_RECURSE templates CONFIGURE_DEPENDS kernels/*.glsl)
 pumice_embed(${CMAKE_CURRENT_BINARY_DIR}/embedded_glsl.h ${templates})
 pumice_embed(${CMAKE_CURRENT_BINARY_DIR}/embedded_plan_page.h ${CMAKE_CURRENT_SOURCE_DIR}/reports/plan_page.html)
+include(../cmake/targets.cmake)
 
 # The library, the command and the tests share one set of objects.
 add_library(pumice_core STATIC)

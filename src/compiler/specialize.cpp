@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "compiler/schedule/memory.h"
+#include "compiler/schedule/work.h"
 #include "kernels/glsl/shader.h"
 
 namespace pumice {
@@ -80,11 +81,30 @@ std::vector<Tile> tiles_for(const Executable& executable, const Sizes& bucket) {
   return bucket == executable.bucket ? executable.tiles : choose_tiles(executable, bucket);
 }
 
+bool is_tuned(const Executable& executable, const Kernel& kernel, const Tile& tile,
+              const Sizes& bucket) {
+  return tuned_tile(executable.tuned, problem_of(kernel, bucket)) == tile;
+}
+
+std::optional<Tile> leaner_tile(const Executable& executable, const Kernel& kernel,
+                                const Tile& tile, const Sizes& bucket) {
+  // Neighbours in the ranking differ little, and each that is tried has to be compiled.
+  constexpr double kShare = 0.85;
+  const Problem problem = problem_of(kernel, bucket);
+  const auto registers_of = [&](const Tile& each) {
+    return kernel.kind->footprint(problem, each, executable.profile).registers;
+  };
+  const double most = kShare * registers_of(tile);
+  for (const Tile& next : kernel.kind->tiles(problem, executable.profile)) {
+    if (registers_of(next) < most) return next;
+  }
+  return std::nullopt;
+}
+
 std::string rule_for(const Executable& executable, const Kernel& kernel, const Tile& tile,
                      const Sizes& bucket) {
-  return tuned_tile(executable.tuned, problem_of(kernel, bucket)) == tile
-             ? "tuned on this device"
-             : kernel.kind->rule(kernel, executable.profile);
+  return is_tuned(executable, kernel, tile, bucket) ? "tuned on this device"
+                                                    : kernel.kind->rule(kernel, executable.profile);
 }
 
 CommandList commands_for(const Executable& executable, const std::vector<Tile>& tiles,
@@ -93,11 +113,21 @@ CommandList commands_for(const Executable& executable, const std::vector<Tile>& 
   for (CommandStage& stage : commands.stages) {
     for (Dispatch& dispatch : stage.dispatches) {
       const Kernel& kernel = executable.schedule.kernels[dispatch.kernel];
-      dispatch.workgroups = kernel.kind->grid(kernel, tiles[dispatch.kernel]).evaluate(sizes);
-      dispatch.flops = static_cast<double>(kernel.flops.evaluate(sizes));
+      dispatch.work = work_of(kernel, executable.schedule, sizes);
     }
   }
+  set_grids(commands, executable, tiles, sizes);
   return commands;
+}
+
+void set_grids(CommandList& commands, const Executable& executable, const std::vector<Tile>& tiles,
+               const Sizes& sizes) {
+  for (CommandStage& stage : commands.stages) {
+    for (Dispatch& dispatch : stage.dispatches) {
+      const Kernel& kernel = executable.schedule.kernels[dispatch.kernel];
+      dispatch.workgroups = kernel.kind->grid(kernel, tiles[dispatch.kernel]).evaluate(sizes);
+    }
+  }
 }
 
 std::vector<Shader> shaders_for(const Executable& executable, const std::vector<Tile>& tiles,
@@ -110,7 +140,7 @@ std::vector<Shader> shaders_for(const Executable& executable, const std::vector<
       const Kernel& kernel = schedule.kernels[dispatch.kernel];
       try {
         shaders.push_back(generate_shader(kernel, tiles[dispatch.kernel], schedule.buffers,
-                                          executable.profile, dispatch.is_wide));
+                                          executable.profile, dispatch.reach));
       } catch (const Error& error) {
         rejections.emplace_back(kernel.ops, error);
       }

@@ -1,6 +1,7 @@
 // What a back end is told to do. It is all numbers, so a back end knows no graph and no tile.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <vector>
 
@@ -24,17 +25,33 @@ struct Range {
   }
 };
 
+/// What the sizes of a call decide about a kernel's shader.
+struct Reach {
+  /// Whether it must compute with sizes in 64 bits.
+  bool is_wide = false;
+  /// The buffers that no binding can hold. Their addresses follow the other push constants.
+  std::vector<BufferId> addressed;
+
+  auto operator<=>(const Reach&) const = default;
+};
+
+/// The size of a push constant that holds an address.
+constexpr int kAddressBytes = 8;
+
 struct Dispatch {
   int kernel;
   std::vector<Range> bindings;
   std::vector<int32_t> push_constants;
   /// Whether it touches memory that dispatches since the last barrier conflict with.
   bool needs_barrier;
-  /// Whether its shader must compute with sizes in 64 bits.
-  bool is_wide;
+  Reach reach;
   int64_t workgroups = 0;
-  double flops = 0;
+  /// As many flops as take as long as all that it does, its loads and stores included.
+  double work = 0;
 };
+
+/// How many flops take as long as moving one byte, on a GPU with slow memory.
+constexpr double kWorkPerByte = 16;
 
 /// A buffer that crosses between the host and the device, without its padding.
 struct Transfer {
@@ -70,7 +87,8 @@ struct CommandStage {
 struct CommandList {
   std::vector<Range> buffers;
   std::vector<CommandStage> stages;
-  int64_t activation_bytes = 0;
+  /// The size of each allocation of the activations.
+  std::vector<int64_t> activation_allocations;
   /// The most that is alive at once, which no arrangement can beat.
   int64_t live_bytes = 0;
 };

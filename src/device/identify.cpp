@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "device/architectures.h"
+
 namespace pumice {
 namespace {
 
@@ -26,6 +28,9 @@ constexpr uint32_t kNvidiaProprietary = 4;
 constexpr uint32_t kIntelWindows = 5;
 constexpr uint32_t kLlvmpipe = 13;
 constexpr uint32_t kMoltenVk = 14;
+constexpr uint32_t kTurnip = 18;
+constexpr uint32_t kPanVk = 20;
+constexpr uint32_t kHoneykrisp = 26;  // Asahi's
 
 std::string nvidia_architecture(const DriverReport& report, const DeviceProfile& profile) {
   // PCI device ids are allotted in one block for each generation.
@@ -40,6 +45,8 @@ std::string nvidia_architecture(const DriverReport& report, const DeviceProfile&
 std::string amd_architecture(const DriverReport& report, const DeviceProfile& profile) {
   if (profile.min_subgroup_size == 64) return "gcn";
   if (report.waves_per_core == 20) return "rdna1";
+  // Drivers from before the extension know it only by its block of PCI ids.
+  if (report.has_float8 || report.device_id >> 8 == 0x75) return "rdna4";
   return report.fast_mixed_int8_dot ? "rdna3" : "rdna2";
 }
 
@@ -50,6 +57,7 @@ std::string intel_architecture(const DriverReport& report, const DeviceProfile& 
 
 std::pair<std::string, std::string> vendor_and_architecture(const DriverReport& report,
                                                             const DeviceProfile& profile) {
+  if (report.driver_id == kHoneykrisp) return {"Apple", "apple"};  // It gives Mesa's id.
   switch (report.vendor_id) {
     case kNvidia: return {"NVIDIA", nvidia_architecture(report, profile)};
     case kAmd: return {"AMD", amd_architecture(report, profile)};
@@ -88,7 +96,7 @@ constexpr auto kQuirks = std::to_array<Quirk>({
      .applies =
          [](const DriverReport& report, const DeviceProfile& profile) {
            return (report.driver_id == kAmdProprietary || report.driver_id == kAmdOpenSource) &&
-                  profile.architecture != "rdna3";
+                  profile.architecture != "rdna3" && profile.architecture != "rdna4";
          },
      .turns_off = &Features::cooperative_matrix,
      .report = "this driver advertises matrix units that the GPU lacks (ggml-vulkan's allow-list)"},
@@ -99,10 +107,12 @@ constexpr auto kQuirks = std::to_array<Quirk>({
      .report =
          "they are slower than plain code on the first Arc generation (ggml-vulkan's allow-list)"},
     {.name = "broken_shuffles",
-     .applies = [](const DriverReport& report,
-                   const DeviceProfile&) { return report.vendor_id == kQualcomm; },
+     .applies =
+         [](const DriverReport& report, const DeviceProfile&) {
+           return report.vendor_id == kQualcomm && report.driver_id != kTurnip;
+         },
      .turns_off = &Features::subgroups,
-     .report = "some Adreno drivers miscompute subgroup shuffles (ncnn#6778)"},
+     .report = "some of Qualcomm's drivers miscompute subgroup shuffles (ncnn#6778)"},
     {.name = "wrong_subgroup_size",
      .applies =
          [](const DriverReport& report, const DeviceProfile&) {
@@ -129,10 +139,6 @@ void apply_quirks(const DriverReport& report, DeviceProfile& profile) {
 
 }  // namespace
 
-int preferred_subgroup_size(const DeviceProfile& profile) {
-  return std::clamp(32, profile.min_subgroup_size, profile.max_subgroup_size);
-}
-
 void identify(const DriverReport& report, DeviceProfile& profile) {
   // A fifth of a second's work for one slow core of each kind of device.
   constexpr double kDiscreteFlopsPerCore = 2e10;
@@ -141,11 +147,17 @@ void identify(const DriverReport& report, DeviceProfile& profile) {
   profile.driver_version = version_text(report);
   const bool discrete = profile.type == "discrete";
   profile.cores = report.cores > 0 ? report.cores : (discrete ? 32 : 8);
-  profile.subgroup_size = preferred_subgroup_size(profile);
+  const Architecture& architecture = find_architecture(profile.architecture);
+  profile.core = architecture.core;
+  profile.costs = costs_of(architecture);
+  profile.subgroup_size =
+      std::clamp(architecture.subgroup_size, profile.min_subgroup_size, profile.max_subgroup_size);
   profile.tuning.fast_shared_memory = report.vendor_id != kArm;
   profile.tuning.slow_compiler = profile.type == "software";
   profile.tuning.flops_per_submission =
       profile.cores * (discrete ? kDiscreteFlopsPerCore : kOtherFlopsPerCore);
+  // Watchdogs allow 2 s, but Panfrost's allows 0.5.
+  if (report.driver_id == kPanVk) profile.tuning.flops_per_submission /= 4;
   std::ranges::stable_sort(profile.matrix_shapes, std::greater(),
                            [](const MatrixShape& shape) { return shape.m * shape.n * shape.k; });
   apply_quirks(report, profile);

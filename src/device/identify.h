@@ -16,12 +16,11 @@ struct DriverReport {
   int waves_per_core = 0;  // NVIDIA: warps per SM. AMD: wavefronts per SIMD
   bool fast_int8_dot = false;
   bool fast_mixed_int8_dot = false;
+  bool has_float8 = false;
 };
 
-int preferred_subgroup_size(const DeviceProfile& profile);
-
-/// Fills in the vendor, architecture, cores and tuning, and turns off what is known to be slow or
-/// broken. This is the only place that looks at a vendor id.
+/// Fills in the vendor, architecture, cores, costs and tuning, and turns off what is known to be
+/// slow or broken. This is the only place that looks at a vendor id.
 void identify(const DriverReport& report, DeviceProfile& profile);
 
 }  // namespace pumice

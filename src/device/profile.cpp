@@ -8,6 +8,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "device/architectures.h"
 #include "device/targets.h"
 #include "pumice/error.h"
 
@@ -20,7 +21,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Limits, workgroup_invocations, w
                                                 binding_alignment)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Features, subgroups, narrow_storage,
                                                 cooperative_matrix, float_controls,
-                                                matrix_registers, half_rounding)
+                                                matrix_registers, half_rounding, device_addresses)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Core, registers, thread_registers,
+                                                subgroup_registers, threads, shared_memory_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MatrixShape, m, n, k)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Tuning, fast_shared_memory, slow_compiler,
                                                 flops_per_submission, emulate_matrix_registers)
@@ -28,7 +31,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DeviceProfile, name, vendor, arc
                                                 driver, driver_version, vulkan_version, uuid,
                                                 memory_bytes, cores, subgroup_size,
                                                 min_subgroup_size, max_subgroup_size, matrix_shapes,
-                                                limits, features, tuning, costs, notes)
+                                                core, limits, features, tuning, costs, notes)
 
 namespace {
 
@@ -56,6 +59,10 @@ void check_plausible(const DeviceProfile& profile) {
       profile.cores < 1 || !std::ranges::all_of(profile.matrix_shapes, is_fragment)) {
     throw Error("its alignment, subgroup size, core count or matrix shapes are impossible");
   }
+  const Core& core = profile.core;
+  if (std::min({core.registers, core.thread_registers, core.subgroup_registers, core.threads,
+                core.shared_memory_bytes}) < 1)
+    throw Error("each figure of its core must be positive");
   for (const auto& [name, cost] : profile.costs) {
     if (!(cost >= kLeastCost && cost <= 1 / kLeastCost))
       throw Error(fmt::format("its cost {} is {}, and must be from {} to {}", name, cost,
@@ -67,8 +74,10 @@ void check_plausible(const DeviceProfile& profile) {
   }
 }
 
-DeviceProfile read_profile(std::istream& file) {
-  nlohmann::json document = nlohmann::json::parse(file);
+}  // namespace
+
+DeviceProfile parse_profile(const std::string& json) {
+  nlohmann::json document = nlohmann::json::parse(json);
   if (document.value("format_version", kFormatVersion) > kFormatVersion) {
     throw Error("it was written by a later release");
   }
@@ -77,13 +86,13 @@ DeviceProfile read_profile(std::istream& file) {
     document = nlohmann::json(document["devices"].at(0));
   }
   if (!document.contains("limits")) throw Error("it has no limits");
-  auto profile = document.get<DeviceProfile>();
-  profile.costs.insert(default_costs().begin(), default_costs().end());
+  const Architecture& typical = find_architecture(document.value("architecture", ""));
+  nlohmann::json whole{{"core", typical.core}, {"costs", costs_of(typical)}};
+  whole.merge_patch(document);
+  const auto profile = whole.get<DeviceProfile>();
   check_plausible(profile);
   return profile;
 }
-
-}  // namespace
 
 DeviceProfile restrict_to(DeviceProfile device, const DeviceProfile& target) {
   for (const auto limit :
@@ -94,6 +103,8 @@ DeviceProfile restrict_to(DeviceProfile device, const DeviceProfile& target) {
   }
   device.limits.binding_alignment =
       std::max(device.limits.binding_alignment, target.limits.binding_alignment);
+  device.core.thread_registers =
+      std::min(device.core.thread_registers, target.core.thread_registers);
   for (const auto& [name, feature] : kFeatureNames) {
     device.features.*feature = device.features.*feature && target.features.*feature;
   }
@@ -126,7 +137,7 @@ DeviceProfile load_target(const std::string& name_or_path) {
                             fmt::join(built_in_target_names(), ", ")));
   }
   try {
-    return read_profile(file);
+    return parse_profile({std::istreambuf_iterator<char>(file), {}});
   } catch (const std::exception& error) {
     throw Error(fmt::format("{} is not a device profile: {}. `pumice devices --json` writes one",
                             name_or_path, error.what()));

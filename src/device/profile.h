@@ -40,15 +40,18 @@ struct Features {
   bool matrix_registers = false;
   /// packHalf2x16 rounds to the nearest half, and gives infinity beyond their range.
   bool half_rounding = false;
+  /// Shaders can reach memory by its address, and so a tensor that no binding can hold.
+  bool device_addresses = false;
 };
 
-constexpr std::array<std::pair<const char*, bool Features::*>, 6> kFeatureNames{
+constexpr std::array<std::pair<const char*, bool Features::*>, 7> kFeatureNames{
     {{"subgroups", &Features::subgroups},
      {"narrow_storage", &Features::narrow_storage},
      {"cooperative_matrix", &Features::cooperative_matrix},
      {"float_controls", &Features::float_controls},
      {"matrix_registers", &Features::matrix_registers},
-     {"half_rounding", &Features::half_rounding}}};
+     {"half_rounding", &Features::half_rounding},
+     {"device_addresses", &Features::device_addresses}}};
 
 struct MatrixShape {
   int m = 0;
@@ -57,13 +60,24 @@ struct MatrixShape {
   bool operator==(const MatrixShape&) const = default;
 };
 
+/// What the threads on one core share. A register is 32 bits of one thread.
+struct Core {
+  int registers = 32768;
+  /// The most that a thread has before its values spill to memory.
+  int thread_registers = 128;
+  /// The same for all the threads of a subgroup, where a wider one gives each of them fewer.
+  int subgroup_registers = 32768;
+  int threads = 1024;
+  int shared_memory_bytes = 32768;
+};
+
 /// What kernels are fitted to, beyond hard limits.
 struct Tuning {
   /// False where shared memory is ordinary memory, so that staging tiles in it only costs time.
   bool fast_shared_memory = true;
   /// True where compiling a kernel takes far longer than running it, so that short code wins.
   bool slow_compiler = false;
-  /// The arithmetic that one submission may hold, to stay well inside a 2 s watchdog.
+  /// The arithmetic that one submission may hold, to stay well inside the driver's watchdog.
   double flops_per_submission = 2e10;
   /// For tests: a target with this runs the matrix_registers kernels, slowly, on any device that
   /// has cooperative matrices.
@@ -87,6 +101,7 @@ struct DeviceProfile {
   int min_subgroup_size = 1;
   int max_subgroup_size = 1;
   std::vector<MatrixShape> matrix_shapes;  // best first
+  Core core;
   Limits limits;
   Features features;
   Tuning tuning;
@@ -96,9 +111,11 @@ struct DeviceProfile {
 };
 
 /// `device`, kept within `target`: features intersect and limits take the stricter value.
-/// A target that is a profile of the same device also gives its costs.
+/// So do a thread's registers. A target that is a profile of the same device also gives its costs.
 DeviceProfile restrict_to(DeviceProfile device, const DeviceProfile& target);
 
+/// The first profile in the text of a JSON file. Throws if it is not one.
+DeviceProfile parse_profile(const std::string& json);
 /// A built-in profile by name, or the profile in a JSON file.
 DeviceProfile load_target(const std::string& name_or_path);
 std::vector<std::string> built_in_target_names();

@@ -1,118 +1,22 @@
-// docs/devices.md says where each profile's figures come from.
+// docs/devices.md says where each file of targets/ comes from.
 #include "device/targets.h"
+
+#include <nlohmann/json.hpp>
+
+#include "embedded_targets.h"
 
 namespace pumice {
 
 const std::vector<DeviceProfile>& built_in_targets() {
-  constexpr int64_t kKiB = 1024;
-  constexpr int64_t kGiB = kKiB * kKiB * kKiB;
-  static const std::vector<DeviceProfile> targets{
-      {.name = "android-baseline", .type = "integrated", .cores = 2},
-      {.name = "nvidia-hopper",
-       .vendor = "NVIDIA",
-       .architecture = "hopper",
-       .type = "discrete",
-       .vulkan_version = "1.3",
-       .cores = 132,
-       .subgroup_size = 32,
-       .min_subgroup_size = 32,
-       .max_subgroup_size = 32,
-       .matrix_shapes = {{16, 16, 16}, {16, 8, 16}, {16, 8, 8}},
-       .limits = {.workgroup_invocations = 1024,
-                  .workgroups_per_axis = 2 * kGiB - 1,
-                  .shared_memory_bytes = 48 * kKiB,
-                  .storage_buffers = 1 << 20,
-                  .binding_bytes = 4 * kGiB - 1,
-                  .allocation_bytes = 4 * kGiB - 2 * kKiB * kKiB,
-                  .push_constant_bytes = 256,
-                  .binding_alignment = 16},
-       .features = {true, true, true, true, true, true},
-       .tuning = {.flops_per_submission = 132 * 2e10}},
-      {.name = "adreno",
-       .vendor = "Qualcomm",
-       .architecture = "adreno",
-       .type = "integrated",
-       .vulkan_version = "1.3",
-       .cores = 6,
-       .subgroup_size = 64,
-       .min_subgroup_size = 64,
-       .max_subgroup_size = 128,
-       .limits = {.workgroup_invocations = 1024,
-                  .shared_memory_bytes = 32 * kKiB,
-                  .storage_buffers = 24,
-                  .binding_bytes = 128 * kKiB * kKiB,
-                  .push_constant_bytes = 128,
-                  .binding_alignment = 64},
-       .features = {.narrow_storage = true}},
-      {.name = "mali",
-       .vendor = "Arm",
-       .architecture = "mali",
-       .type = "integrated",
-       .vulkan_version = "1.3",
-       .cores = 10,
-       .subgroup_size = 16,
-       .min_subgroup_size = 16,
-       .max_subgroup_size = 16,
-       .limits = {.workgroup_invocations = 512,
-                  .shared_memory_bytes = 32 * kKiB,
-                  .storage_buffers = 35,
-                  .binding_bytes = 256 * kKiB * kKiB,
-                  .push_constant_bytes = 128,
-                  .binding_alignment = 256},
-       .features = {.subgroups = true, .narrow_storage = true},
-       .tuning = {.fast_shared_memory = false}},
-      {.name = "amd-rdna3",
-       .vendor = "AMD",
-       .architecture = "rdna3",
-       .type = "discrete",
-       .vulkan_version = "1.3",
-       .cores = 96,
-       .subgroup_size = 32,
-       .min_subgroup_size = 32,
-       .max_subgroup_size = 64,
-       .matrix_shapes = {{16, 16, 16}},
-       .limits = {.workgroup_invocations = 1024,
-                  .shared_memory_bytes = 32 * kKiB,
-                  .storage_buffers = 1 << 20,
-                  .binding_bytes = 4 * kGiB - 1,
-                  .push_constant_bytes = 128,
-                  .binding_alignment = 16},
-       .features = {true, true, true, true},
-       .tuning = {.flops_per_submission = 96 * 2e10}},
-      {.name = "intel-xe",
-       .vendor = "Intel",
-       .architecture = "xe",
-       .type = "discrete",
-       .vulkan_version = "1.3",
-       .cores = 32,
-       .subgroup_size = 32,
-       .min_subgroup_size = 8,
-       .max_subgroup_size = 32,
-       .limits = {.workgroup_invocations = 1024,
-                  .shared_memory_bytes = 32 * kKiB,
-                  .storage_buffers = 200,
-                  .binding_bytes = kGiB,
-                  .push_constant_bytes = 128,
-                  .binding_alignment = 64},
-       .features = {.subgroups = true, .narrow_storage = true, .float_controls = true},
-       .tuning = {.flops_per_submission = 32 * 2e10}},
-      {.name = "apple",
-       .vendor = "Apple",
-       .architecture = "apple",
-       .type = "integrated",
-       .vulkan_version = "1.2",
-       .cores = 8,
-       .subgroup_size = 32,
-       .min_subgroup_size = 32,
-       .max_subgroup_size = 32,
-       .limits = {.workgroup_invocations = 1024,
-                  .shared_memory_bytes = 32 * kKiB,
-                  .storage_buffers = 31,
-                  .binding_bytes = kGiB,
-                  .push_constant_bytes = 256,
-                  .binding_alignment = 16},
-       .features = {.narrow_storage = true}},
-  };
+  static const std::vector<DeviceProfile> targets = [] {
+    const nlohmann::json files = nlohmann::json::parse(embedded::targets);
+    std::vector<DeviceProfile> all;
+    for (const auto& [name, file] : files.items()) {
+      all.push_back(parse_profile(file.dump()));
+      all.back().name = name;
+    }
+    return all;
+  }();
   return targets;
 }
 

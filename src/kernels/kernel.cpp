@@ -33,9 +33,10 @@ std::vector<BufferId> Kernel::writes() const {
   return distinct(ids);
 }
 
-int Kernel::push_constant_bytes() const {
+int Kernel::push_constant_bytes(const Reach& reach) const {
   // One word is for the number of the first workgroup.
-  return 4 * static_cast<int>(1 + pushed_offsets.size() + pushed_symbols.size());
+  return 4 * static_cast<int>(1 + pushed_offsets.size() + pushed_symbols.size()) +
+         kAddressBytes * static_cast<int>(reach.addressed.size());
 }
 
 }  // namespace pumice

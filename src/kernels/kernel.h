@@ -162,7 +162,7 @@ struct Kernel {
   const DecodedWeight* find_decoded(ScalarId DecodedWeight::* role, ScalarId id) const;
   std::vector<BufferId> reads() const;
   std::vector<BufferId> writes() const;
-  int push_constant_bytes() const;
+  int push_constant_bytes(const Reach& reach = {}) const;
 };
 
 /// Its template and extents, then a line for each scalar, operand and store.

@@ -11,6 +11,14 @@
 
 namespace pumice {
 
+/// What one thread does with a tile, as its template estimates that.
+struct Footprint {
+  double registers = 0;
+  /// The multiplications that an element serves once it is loaded into a register. 0 if it is no
+  /// product.
+  double multiplies_per_load = 0;
+};
+
 class Template {
  public:
   virtual ~Template() = default;
@@ -31,6 +39,13 @@ class Template {
   /// Every tile that is right for the problem and fits the device, best first. Throws DoesNotFit if
   /// there is none.
   virtual std::vector<Tile> tiles(const Problem& problem, const DeviceProfile& profile) const = 0;
+  /// Where a driver spills registers, the next tile that needs fewer is tried.
+  virtual Footprint footprint(const Problem& /*problem*/, const Tile& /*tile*/,
+                              const DeviceProfile& /*profile*/) const {
+    return {};
+  }
+  /// How many times it goes over its tensors.
+  virtual double passes(const Kernel& /*kernel*/, const Sizes& /*sizes*/) const { return 1; }
   /// The number of workgroups, in terms of the sizes.
   virtual Expr grid(const Kernel& kernel, const Tile& tile) const = 0;
 

@@ -5,6 +5,7 @@
 
 #include "base/bytes.h"
 #include "compiler/compile.h"
+#include "compiler/schedule/work.h"
 #include "compiler/specialize.h"
 #include "frontends/program_file.h"
 #include "reports/document.h"
@@ -44,13 +45,18 @@ struct Facts {
 
 class PlanWriter {
  public:
-  PlanWriter(const Executable& executable, std::string model, std::vector<Facts>& facts)
+  /// With a `session`, the tiles are those that it runs.
+  PlanWriter(const Executable& executable, const Session* session, std::string model,
+             std::vector<Facts>& facts)
       : executable_(executable),
+        session_(session),
         model_(std::move(model)),
         graph_(executable.graph),
         schedule_(executable.schedule),
         sizes_(executable.program->example_sizes()),
-        memory_(commands_for(executable, tiles_for(executable, sizes_), sizes_)),
+        ranked_(tiles_for(executable, sizes_)),
+        tiles_(session ? session->tiles_of(executable, sizes_) : ranked_),
+        memory_(commands_for(executable, tiles_, sizes_)),
         facts_(facts) {}
 
   /// Adds this model to a plan, which may hold others.
@@ -80,7 +86,7 @@ class PlanWriter {
     add_timeline(plan.timeline, summary, first_kernel);
     add_memory(summary);
     for (const auto& [source, body] : executable_.bodies)
-      PlanWriter(*body, model_, facts_).add_graph(plan, summary);
+      PlanWriter(*body, session_, model_, facts_).add_graph(plan, summary);
   }
 
   void read_lowered_graph() {
@@ -126,11 +132,10 @@ class PlanWriter {
 
   // In the order in which they run.
   void add_kernels(std::vector<PlannedKernel>& kernels, int64_t first_op) {
-    const std::vector<Tile> tiles = tiles_for(executable_, sizes_);
     for (const CommandStage& stage : memory_.stages) {
       for (const Dispatch& dispatch : stage.dispatches) {
         const Kernel& kernel = schedule_.kernels[dispatch.kernel];
-        const Tile& tile = tiles[dispatch.kernel];
+        const Tile& tile = tiles_[dispatch.kernel];
         std::vector<int64_t> ops;
         for (const int op : kernel.ops) {
           facts_[op].kernels.push_back(std::ssize(kernels));
@@ -138,7 +143,9 @@ class PlanWriter {
         }
         kernels.push_back({.id = std::ssize(kernels),
                            .variant = kernel.kind->variant(kernel, tile),
-                           .rule = rule_for(executable_, kernel, tile, sizes_),
+                           .rule = tile == ranked_[dispatch.kernel]
+                                       ? rule_for(executable_, kernel, tile, sizes_)
+                                       : "the driver spilled registers with a larger tile",
                            .problem = name_of(problem_of(kernel, sizes_)),
                            .ops = ops,
                            .workgroups = dispatch.workgroups,
@@ -212,7 +219,7 @@ class PlanWriter {
   void add_memory(PlanSummary& summary) const {
     int64_t weights = total_of(schedule_.weight_allocations);
     int64_t state = total_of(schedule_.state_allocations);
-    int64_t activations = memory_.activation_bytes;
+    int64_t activations = total_of(memory_.activation_allocations);
     for (const NodeId id : executable_.uses_gpu ? std::set<NodeId>() : read_by_cpu_) {
       const Node& node = graph_[id];
       int64_t bytes = node.is<prim::Literal, prim::Iota>() ? 0 : node.type.nbytes().hint();
@@ -287,17 +294,21 @@ class PlanWriter {
   }
 
   const Executable& executable_;
+  const Session* session_;
   std::string model_;
   const Graph& graph_;
   const Schedule& schedule_;
   Sizes sizes_;
+  std::vector<Tile> ranked_;
+  std::vector<Tile> tiles_;
   CommandList memory_;
   std::vector<Facts>& facts_;
   std::set<NodeId> read_by_cpu_;  // or computed there
 };
 
 // The first model also gives the plan its heading.
-void append_model(const Executable& executable, PlanReport& plan) {
+void append_model(const Executable& executable, PlanReport& plan,
+                  const Session* session = nullptr) {
   if (plan.models.empty()) {
     plan.file = executable.name;
     plan.device = executable.device_name();
@@ -305,35 +316,16 @@ void append_model(const Executable& executable, PlanReport& plan) {
     plan.dynamic = !executable.program->symbols.empty();
   }
   std::vector<Facts> facts(executable.program->ops.size());
-  PlanWriter(executable, executable.program->name, facts).append_to(plan);
+  PlanWriter(executable, session, executable.program->name, facts).append_to(plan);
 }
 
 Plan for_users(const PlanReport& plan) { return Plan(Document::of(plan).indented()); }
 
 }  // namespace
 
-int64_t bytes_moved(const Kernel& kernel, const Schedule& schedule, const Sizes& sizes) {
-  // A table is read only in part, and a cache written only in part.
-  std::map<BufferId, int64_t> elements;
-  const int64_t work = (kernel.batch * kernel.rows * kernel.columns).evaluate(sizes);
-  const auto touch = [&](BufferId id, bool indexed) {
-    const int64_t size = schedule.buffers[id].type.size().evaluate(sizes);
-    elements[id] =
-        std::max(elements[id], indexed && kernel.operands.empty() ? std::min(size, work) : size);
-  };
-  for (const Scalar& scalar : kernel.scalars) {
-    if (scalar.kind == Scalar::Kind::Load) touch(scalar.buffer, !scalar.inputs.empty());
-  }
-  for (const Store& store : kernel.stores) touch(store.buffer, !store.checked.empty());
-  int64_t bytes = 0;
-  for (const auto& [id, count] : elements)
-    bytes += count * static_cast<int64_t>(size_of(schedule.buffers[id].type.dtype));
-  return bytes;
-}
-
 PlanReport plan_report_of(const Session& session) {
   PlanReport plan;
-  append_model(*session.usual_executable(), plan);
+  append_model(*session.usual_executable(), plan, &session);
   return plan;
 }
 

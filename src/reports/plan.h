@@ -28,7 +28,4 @@ FilePlan plan_file(const Source& source, const Options& options, const PlanObser
 std::string plan_text(const std::string& json, bool show_fallbacks, bool show_ops);
 std::string plan_page(const std::string& json);
 
-/// The bytes that a kernel reads and writes.
-int64_t bytes_moved(const Kernel& kernel, const Schedule& schedule, const Sizes& sizes);
-
 }  // namespace pumice::reports

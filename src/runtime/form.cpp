@@ -135,6 +135,16 @@ std::vector<std::shared_ptr<Form>> replace_weights(const std::vector<std::shared
   return all;
 }
 
+std::optional<std::vector<Tile>> Form::tiles_of(const Executable& part, const Sizes& sizes) const {
+  for (const auto& [source, body] : bodies_) {
+    if (auto tiles = body->tiles_of(part, sizes)) return tiles;
+  }
+  if (&part != executable_.get()) return std::nullopt;
+  const Sizes bucket = bucket_of(part, sizes);
+  const LoadingTurn turn(loader_->turns, part.name);
+  return tiles_.contains(bucket) ? tiles_.at(bucket) : tiles_for(part, bucket);
+}
+
 Form::Specialization Form::specialize(const std::shared_ptr<vulkan::Device>& device,
                                       const Sizes& sizes, const std::vector<Tile>& tiles,
                                       bool keep_all) {
@@ -146,17 +156,22 @@ Form::Specialization Form::specialize(const std::shared_ptr<vulkan::Device>& dev
   std::pair<Sizes, Running> key{bucket_of(executable, sizes), {}};
   auto& [bucket, running] = key;
   if (!tiles_.contains(bucket)) tiles_.emplace(bucket, tiles_for(executable, bucket));
-  Specialization result{
-      commands_for(executable, tiles.empty() ? tiles_.at(bucket) : tiles, sizes, keep_all)};
+  Specialization result{commands_for(executable, tiles_.at(bucket), sizes, keep_all)};
   for (const CommandStage& stage : result.commands.stages) {
     for (const Dispatch& dispatch : stage.dispatches)
-      running.emplace_back(dispatch.kernel, dispatch.is_wide);
+      running.emplace_back(dispatch.kernel, dispatch.reach);
   }
-  const auto compile_with = [&](const std::vector<Tile>& chosen) {
+  const CompileTiles compile_with = [&](const std::vector<Tile>& chosen) {
     return loader_->pipelines.get(device, executable, chosen, result.commands);
   };
-  if (!pipelines_.contains(key)) pipelines_.emplace(key, compile_with(tiles_.at(bucket)));
-  result.pipelines = tiles.empty() ? pipelines_.at(key) : compile_with(tiles);
+  if (!pipelines_.contains(key)) {
+    pipelines_.emplace(key,
+                       compile_without_spills(executable, bucket, tiles_.at(bucket), compile_with));
+    tiles_.at(bucket) = pipelines_.at(key).tiles;
+  }
+  const CompiledTiles& usual = pipelines_.at(key);
+  result.pipelines = tiles.empty() ? usual.pipelines : compile_with(tiles);
+  set_grids(result.commands, executable, tiles.empty() ? usual.tiles : tiles, sizes);
   // Only now, so that an executable whose kernels are rejected never packs its weights.
   result.weights = load_weights(device, executable, weights_);
   return result;

@@ -4,6 +4,7 @@
 #include "base/turns.h"
 #include "compiler/replace_weights.h"
 #include "runtime/pipeline_cache.h"
+#include "runtime/spills.h"
 #include "runtime/weights.h"
 
 namespace pumice {
@@ -59,6 +60,10 @@ class Form {
   Specialization specialize(const std::shared_ptr<vulkan::Device>& device, const Sizes& sizes,
                             const std::vector<Tile>& tiles, bool keep_all);
 
+  /// The tiles that `part` runs with at `sizes`, if it is this form's executable or that of a body.
+  /// They are the compiler's own, but for those that were found to spill.
+  std::optional<std::vector<Tile>> tiles_of(const Executable& part, const Sizes& sizes) const;
+
   const Executable& executable() const { return *executable_; }
   const std::shared_ptr<const Executable>& shared_executable() const { return executable_; }
   const Allocations& weights() const { return weights_; }
@@ -72,8 +77,8 @@ class Form {
  private:
   void read_constants();
 
-  /// The kernels that run, each with whether it needs a wide shader.
-  using Running = std::vector<std::pair<int, bool>>;
+  /// The kernels that run, each with what the sizes decide about its shader.
+  using Running = std::vector<std::pair<int, Reach>>;
 
   const std::shared_ptr<const Executable> executable_;
   const std::shared_ptr<Loader> loader_;
@@ -85,8 +90,8 @@ class Form {
 
   // Under the loader's lock.
   std::shared_ptr<vulkan::Device> device_;
-  std::map<Sizes, std::vector<Tile>> tiles_;  // by bucket
-  std::map<std::pair<Sizes, Running>, vulkan::Pipelines> pipelines_;
+  std::map<Sizes, std::vector<Tile>> tiles_;  // by bucket, the latest that were compiled
+  std::map<std::pair<Sizes, Running>, CompiledTiles> pipelines_;
 };
 
 /// Each of `forms` with other weights, or null where it has to be compiled again. They share what

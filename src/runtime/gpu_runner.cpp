@@ -40,7 +40,8 @@ vulkan::Recording& GpuRunner::recording_for(const Sizes& sizes,
       form_.specialize(device_, sizes, instrumentation.tiles, instrumentation.keep_all);
   arenas_.use_weights(std::move(weights));
   std::list<Cached> earlier = std::exchange(recordings_, {});
-  if (!arenas_.reserve(plan.activation_bytes, vulkan::Staging(plan).bytes))
+  if (!arenas_.reserve(plan.activation_allocations,
+                       vulkan::Staging(plan, executable_.profile.limits).allocations))
     recordings_ = std::move(earlier);
   if (recordings_.size() == kMostRecordings) recordings_.pop_back();
   const vulkan::Recording::Request request{

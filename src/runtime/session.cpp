@@ -4,6 +4,7 @@
 
 #include "backends/cpu/blocks.h"
 #include "base/progress.h"
+#include "compiler/specialize.h"
 #include "frontends/program_file.h"
 #include "runtime/devices.h"
 #include "runtime/inputs.h"
@@ -334,6 +335,14 @@ Session::Saved Session::save(bool with_states) const {
 
 std::shared_ptr<const Executable> Session::usual_executable() const {
   return instance_->program().methods()[method_].usual->shared_executable();
+}
+
+std::vector<Tile> Session::tiles_of(const Executable& part, const Sizes& sizes) const {
+  const Method method = instance_->program().methods()[method_];
+  for (const std::shared_ptr<Form>& form : {method.usual, method.plainer}) {
+    if (auto tiles = form ? form->tiles_of(part, sizes) : std::nullopt) return std::move(*tiles);
+  }
+  return tiles_for(part, bucket_of(part, sizes));
 }
 
 const Executable& Session::latest_executable() const {

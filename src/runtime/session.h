@@ -77,6 +77,8 @@ class Session {
   bool is_stranded() const { return instance_->is_stranded(); }
   /// What runs at the example's sizes, and at any others that it fits.
   std::shared_ptr<const Executable> usual_executable() const;
+  /// The tiles that one of its executables, or the body of a loop in one, runs with at `sizes`.
+  std::vector<Tile> tiles_of(const Executable& part, const Sizes& sizes) const;
   /// For tools, between calls: what made the last call, and its part on the GPU, if any.
   const Executable& latest_executable() const;
   const GpuRunner* gpu() const { return use().latest ? use().latest->gpu() : nullptr; }

@@ -10,7 +10,7 @@ target_compile_options(pumice_tests PRIVATE -O0)
 target_link_options(pumice_tests PRIVATE LINKER:--allow-shlib-undefined)
 
 # For the Python tests, which find them beside the command.
-foreach(tool print_plans run_tiles)
+foreach(tool print_pipelines print_plans run_tiles)
   add_executable(pumice_${tool} ../tools/${tool}.cpp)
   target_link_libraries(pumice_${tool} PRIVATE pumice_core)
   target_compile_options(pumice_${tool} PRIVATE -O0)

@@ -32,7 +32,7 @@ void print_kernels(const Executable& executable, const Sizes& sizes) {
   const CommandList commands = commands_for(executable, tiles, sizes);
   const std::vector<Shader> shaders = shaders_for(executable, tiles, commands);
   auto shader = shaders.begin();
-  fmt::print("  at {}: {} bytes\n", sizes, commands.activation_bytes);
+  fmt::print("  at {}: {} bytes\n", sizes, total_of(commands.activation_allocations));
   for (const CommandStage& stage : commands.stages) {
     for (const Dispatch& dispatch : stage.dispatches) {
       const Kernel& kernel = executable.schedule.kernels[dispatch.kernel];

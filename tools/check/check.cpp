@@ -98,7 +98,7 @@ Nullable<Mismatch> first_mismatch(Session& session, std::span<const Array> input
       const Difference found = difference(values.at(at.rewritten), reference.at(at.lowered));
       if (found.within(tolerance)) continue;
       const Kernel& kernel = schedule.kernels[at.kernel];
-      const Tile tile = tiles_for(executable, bucket_of(executable, call.sizes))[at.kernel];
+      const Tile tile = session.tiles_of(executable, call.sizes)[at.kernel];
       result =
           Mismatch{{found.error, found.fault}, at.position, kernel.kind->variant(kernel, tile)};
       for (const int op : kernel.ops)

@@ -32,7 +32,7 @@ TileTimer::TileTimer(Session& session, std::span<const Array> inputs)
   if (const Verdict verdict = judge(first); !verdict.passed())
     fail("even before tuning, {}. See `pumice check`", verdict.objections()[0]);
   sizes_ = check_inputs(*executable().program, executable().lowered->graph, inputs);
-  initial_ = tiles_for(executable(), bucket_of(executable(), sizes_));
+  initial_ = session.tiles_of(executable(), sizes_);
 }
 
 std::optional<KernelTimes> TileTimer::measure(const std::vector<Tile>& tiles,

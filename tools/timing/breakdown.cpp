@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "compiler/specialize.h"
+#include "compiler/schedule/work.h"
 #include "reports/plan.h"
 
 namespace pumice::perf {
@@ -12,7 +12,7 @@ using Kind = Step::Kind;
 Breakdown::Breakdown(const Session& session, const TimedCall& call, const Sizes& sizes)
     : plan_(reports::plan_report_of(session)), sizes_(sizes) {
   int next = 0;
-  number_kernels(session.latest_executable(), next);
+  number_kernels(session, session.latest_executable(), next);
   std::map<std::tuple<Kind, const Executable*, std::vector<int>>, size_t> positions;
   for (size_t i = 0; i < call.steps.size(); ++i) {
     const Step& step = call.steps[i];
@@ -30,13 +30,13 @@ Breakdown::Breakdown(const Session& session, const TimedCall& call, const Sizes&
 }
 
 // As the plan numbers them.
-void Breakdown::number_kernels(const Executable& executable, int& next) {
+void Breakdown::number_kernels(const Session& session, const Executable& executable, int& next) {
   const Schedule& schedule = executable.schedule;
-  const std::vector<Tile> tiles = tiles_for(executable, bucket_of(executable, sizes_));
+  const std::vector<Tile> tiles = session.tiles_of(executable, sizes_);
   for (const int index : schedule.running_order(sizes_))
     kernels_[{&executable, index}] = {
         next++, schedule.kernels[index].kind->variant(schedule.kernels[index], tiles[index])};
-  for (const auto& [source, body] : executable.bodies) number_kernels(*body, next);
+  for (const auto& [source, body] : executable.bodies) number_kernels(session, *body, next);
 }
 
 Breakdown::Item Breakdown::new_item(const Step& step) const {
@@ -71,7 +71,7 @@ void Breakdown::add(Item& item, const Step& step) const {
   if (step.kind == Kind::Kernel) {
     const Kernel& kernel = schedule.kernels[step.id];
     item.flops += static_cast<double>(kernel.flops.evaluate(sizes_));
-    item.bytes += static_cast<double>(reports::bytes_moved(kernel, schedule, sizes_));
+    item.bytes += static_cast<double>(bytes_moved(kernel, schedule, sizes_));
   } else if (step.kind != Kind::Cpu) {
     const Stage& stage = schedule.stages[step.id];
     for (const BufferId id : step.kind == Kind::Upload ? stage.uploads : stage.downloads)

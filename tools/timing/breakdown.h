@@ -41,7 +41,7 @@ class Breakdown {
   std::vector<double> op_times() const;
 
  private:
-  void number_kernels(const Executable& executable, int& next);
+  void number_kernels(const Session& session, const Executable& executable, int& next);
   Item new_item(const Step& step) const;
   void add(Item& item, const Step& step) const;
   double flops_of(int op) const { return static_cast<double>(plan_.ops[op].flops); }

@@ -59,13 +59,21 @@ class Prober {
     read_tiers(features);
     read_matrix_shapes(features);
     identify(report_, profile_);
+    if (profile_.features.subgroups && takes_subgroup_size()) {
+      const int64_t most =
+          int64_t{vulkan13().maxComputeWorkgroupSubgroups} * profile_.subgroup_size;
+      profile_.limits.workgroup_invocations =
+          std::min(profile_.limits.workgroup_invocations, std::max<int64_t>(most, 128));
+    }
     return Adapter{api_,
                    device_,
                    profile_,
                    static_cast<uint32_t>(best - families.begin()),
                    best->timestampValidBits,
                    basic_.limits.timestampPeriod,
-                   extensions_.contains("VK_KHR_portability_subset")};
+                   extensions_.contains("VK_KHR_portability_subset"),
+                   takes_subgroup_size(),
+                   features.pipeline_statistics};
   }
 
  private:
@@ -81,6 +89,15 @@ class Prober {
 
   bool has_version(uint32_t minor) const {
     return basic_.apiVersion >= VK_MAKE_API_VERSION(0, 1, minor, 0);
+  }
+
+  VkPhysicalDeviceVulkan13Properties vulkan13() const {
+    return properties_of<VkPhysicalDeviceVulkan13Properties>(has_version(3),
+                                                             PUMICE_TYPE(VULKAN_1_3_PROPERTIES));
+  }
+
+  bool takes_subgroup_size() const {
+    return (vulkan13().requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0;
   }
 
   void read_identity() {
@@ -112,7 +129,8 @@ class Prober {
         .waves_per_core =
             static_cast<int>(std::max(nvidia.shaderWarpsPerSM, amd.wavefrontsPerSimd)),
         .fast_int8_dot = dot.integerDotProduct4x8BitPackedSignedAccelerated != 0,
-        .fast_mixed_int8_dot = dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated != 0};
+        .fast_mixed_int8_dot = dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated != 0,
+        .has_float8 = extensions_.contains("VK_EXT_shader_float8")};
     profile_.name = basic_.deviceName;
     profile_.type = type_name(basic_.deviceType);
     profile_.driver = driver.driverName;
@@ -125,6 +143,9 @@ class Prober {
     const VkPhysicalDeviceLimits& limits = basic_.limits;
     const auto maintenance = properties_of<VkPhysicalDeviceMaintenance3Properties>(
         true, PUMICE_TYPE(MAINTENANCE_3_PROPERTIES));
+    // An allocation is one buffer, which has a limit of its own from Vulkan 1.3.
+    constexpr uint64_t kNoLimit = uint64_t{1} << 40;
+    const uint64_t buffer_bytes = has_version(3) ? vulkan13().maxBufferSize : kNoLimit;
     profile_.limits = {
         .workgroup_invocations =
             std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]),
@@ -134,7 +155,7 @@ class Prober {
                                     limits.maxDescriptorSetStorageBuffers),
         .binding_bytes = limits.maxStorageBufferRange,
         .allocation_bytes = static_cast<int64_t>(
-            std::min<uint64_t>(maintenance.maxMemoryAllocationSize, uint64_t{1} << 40)),
+            std::min<uint64_t>({maintenance.maxMemoryAllocationSize, buffer_bytes, kNoLimit})),
         .push_constant_bytes = limits.maxPushConstantsSize,
         .binding_alignment = static_cast<int64_t>(limits.minStorageBufferOffsetAlignment)};
     VkPhysicalDeviceMemoryProperties memory;
@@ -153,6 +174,10 @@ class Prober {
     if (has_version(2)) chain(all, v11);
     if (has_version(2)) chain(all, v12);
     if (has_version(3)) chain(all, v13);
+    VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR statistics{
+        PUMICE_TYPE(PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR)};
+    if (extensions_.contains(VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME))
+      chain(all, statistics);
 #if PUMICE_COOPERATIVE_MATRIX
     VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix{
         PUMICE_TYPE(COOPERATIVE_MATRIX_FEATURES_KHR)};
@@ -168,18 +193,21 @@ class Prober {
     DeviceFeatures features = features_in(info.pNext);
     features.storage_8_bit &= has_version(2);
     features.full_subgroups_of_fixed_size &= has_version(3);
-    features.cooperative_matrix &=
-        has_version(3) &&
-        std::ranges::count(std::span(info.ppEnabledExtensionNames, info.enabledExtensionCount),
-                           std::string_view("VK_KHR_cooperative_matrix")) != 0;
+    const auto has_extension = [&](std::string_view name) {
+      return std::ranges::count(std::span(info.ppEnabledExtensionNames, info.enabledExtensionCount),
+                                name) != 0;
+    };
+    features.device_addresses &= has_version(2);
+    features.cooperative_matrix &= has_version(3) && has_extension("VK_KHR_cooperative_matrix");
+    features.pipeline_statistics &=
+        has_extension(VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME);
     return features;
   }
 
   void read_tiers(const DeviceFeatures& features) {
     const auto subgroup =
         properties_of<VkPhysicalDeviceSubgroupProperties>(true, PUMICE_TYPE(SUBGROUP_PROPERTIES));
-    const auto sizes = properties_of<VkPhysicalDeviceVulkan13Properties>(
-        has_version(3), PUMICE_TYPE(VULKAN_1_3_PROPERTIES));
+    const VkPhysicalDeviceVulkan13Properties sizes = vulkan13();
     const auto floats = properties_of<VkPhysicalDeviceVulkan12Properties>(
         has_version(2), PUMICE_TYPE(VULKAN_1_2_PROPERTIES));
     // Some drivers report a size of 0.
@@ -197,19 +225,15 @@ class Prober {
     };
     offer(&Features::subgroups,
           features.full_subgroups_of_fixed_size &&
-              (sizes.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) &&
+              (takes_subgroup_size() || profile_.min_subgroup_size == profile_.max_subgroup_size) &&
               (subgroup.supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT),
           "subgroups is off: it needs Vulkan 1.3, shuffles and a subgroup size that can be fixed");
     offer(&Features::narrow_storage, features.storage_16_bit && features.storage_8_bit,
           "narrow_storage is off: it needs Vulkan 1.2 with 8- and 16-bit storage buffers");
     offer(&Features::float_controls, floats.shaderSignedZeroInfNanPreserveFloat32,
           "float_controls is off: it needs Vulkan 1.2 with infinities and NaN preserved");
-    if (profile_.features.subgroups) {
-      const int64_t most =
-          int64_t{sizes.maxComputeWorkgroupSubgroups} * preferred_subgroup_size(profile_);
-      profile_.limits.workgroup_invocations =
-          std::min(profile_.limits.workgroup_invocations, std::max<int64_t>(most, 128));
-    }
+    offer(&Features::device_addresses, features.device_addresses,
+          "device_addresses is off: it needs Vulkan 1.2 with buffer device addresses");
   }
 
   void read_matrix_shapes([[maybe_unused]] const DeviceFeatures& features) {

@@ -20,6 +20,9 @@ struct Adapter {
   uint32_t timestamp_bits;
   double nanoseconds_per_tick;
   bool is_portability_subset;
+  /// False where subgroups have one size, which then cannot be asked for.
+  bool takes_subgroup_size;
+  bool has_pipeline_statistics;
   /// The caller's device, if this is the adapter of one. No other may then be opened.
   Device* borrowed = nullptr;
 

@@ -1,5 +1,6 @@
 #include "backends/vulkan/arenas.h"
 
+#include <algorithm>
 #include <cstring>
 
 namespace pumice::vulkan {
@@ -27,26 +28,33 @@ void Arenas::fetch_faults() const {
 const Memory& Arenas::memory_of(const Range& range) const {
   if (range.arena == Arena::Faults) return faults_.value();
   if (range.arena == Arena::Weights) return *weights_[range.allocation];
-  return range.arena == Arena::State ? *states_[range.allocation] : *activations_;
+  return range.arena == Arena::State ? *states_[range.allocation] : *activations_[range.allocation];
 }
 
 int64_t Arenas::device_bytes() const {
-  int64_t total = activations_ ? activations_->bytes() : 0;
+  int64_t total = 0;
+  for (const auto& memory : activations_) total += memory ? memory->bytes() : 0;
   for (const auto* arena : {&weights_, &states_, &saved_states_}) {
     for (const SharedMemory& memory : *arena) total += memory ? memory->bytes() : 0;
   }
   return total;
 }
 
-bool Arenas::reserve(int64_t activation_bytes, int64_t staging_bytes) {
-  const auto grow = [&](std::unique_ptr<Memory>& memory, int64_t bytes, Memory::Place place) {
-    if (memory && memory->bytes() >= bytes) return false;
-    memory.reset();  // first, so that both never exist at once
-    memory = std::make_unique<Memory>(*device_, bytes, place);
-    return true;
+bool Arenas::reserve(const std::vector<int64_t>& activations, const std::vector<int64_t>& staging) {
+  bool grew = false;
+  const auto grow = [&](std::vector<std::unique_ptr<Memory>>& arena,
+                        const std::vector<int64_t>& sizes, Memory::Place place) {
+    arena.resize(std::max(arena.size(), sizes.size()));
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      if (arena[i] && arena[i]->bytes() >= sizes[i]) continue;
+      grew |= arena[i] != nullptr;
+      arena[i].reset();  // first, so that both never exist at once
+      arena[i] = std::make_unique<Memory>(*device_, sizes[i], place);
+    }
   };
-  const bool grew = grow(activations_, activation_bytes, Memory::Place::Device);
-  return grow(staging_, staging_bytes, Memory::Place::Host) || grew;
+  grow(activations_, activations, Memory::Place::Device);
+  grow(staging_, staging, Memory::Place::Host);
+  return grew;
 }
 
 }  // namespace pumice::vulkan

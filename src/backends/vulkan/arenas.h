@@ -15,10 +15,11 @@ class Arenas {
          const std::vector<int64_t>& saved_state_bytes, int64_t fault_bytes);
 
   void use_weights(std::vector<SharedMemory> weights) { weights_ = std::move(weights); }
-  /// Grows the activations and the staging memory. If either grew, older recordings are void.
-  bool reserve(int64_t activation_bytes, int64_t staging_bytes);
+  /// Grows the allocations of the activations and of the staging memory to these sizes. If one that
+  /// existed grew, older recordings are void.
+  bool reserve(const std::vector<int64_t>& activations, const std::vector<int64_t>& staging);
   const Memory& memory_of(const Range& range) const;
-  const Memory& staging() const { return *staging_; }
+  const std::vector<std::unique_ptr<Memory>>& staging() const { return staging_; }
   /// Where the states of an allocation are copied aside.
   const Memory& saved_states(int allocation) const { return *saved_states_[allocation]; }
   /// What kernels have reported since `clear_faults`.
@@ -35,8 +36,8 @@ class Arenas {
   std::vector<SharedMemory> states_;
   std::vector<SharedMemory> saved_states_;
   std::optional<Memory> faults_;
-  std::unique_ptr<Memory> activations_;
-  std::unique_ptr<Memory> staging_;
+  std::vector<std::unique_ptr<Memory>> activations_;
+  std::vector<std::unique_ptr<Memory>> staging_;
 };
 
 }  // namespace pumice::vulkan

@@ -78,12 +78,21 @@ Device::Device(const Adapter& adapter) : adapter_(adapter) {
   v12.shaderFloat16 = v12.vulkanMemoryModel = v12.vulkanMemoryModelDeviceScope = v13.maintenance4 =
       features.cooperative_matrix;
   v13.subgroupSizeControl = v13.computeFullSubgroups = features.subgroups;
+  v12.bufferDeviceAddress = features.device_addresses;
   if (features.narrow_storage) chain(info, v11);
-  if (features.narrow_storage || features.cooperative_matrix) chain(info, v12);
+  if (features.narrow_storage || features.cooperative_matrix || features.device_addresses)
+    chain(info, v12);
   if (features.subgroups) chain(info, v13);
 
   std::vector<const char*> extensions;
   if (adapter.is_portability_subset) extensions.push_back("VK_KHR_portability_subset");
+  VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR statistics{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR,
+      .pipelineExecutableInfo = VK_TRUE};
+  if (adapter.has_pipeline_statistics) {
+    chain(info, statistics);
+    extensions.push_back(VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME);
+  }
 #if PUMICE_COOPERATIVE_MATRIX
   VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix{
       .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR,
@@ -156,19 +165,25 @@ Memory::Memory(const Device& device, int64_t bytes, Place place) : device_(devic
   if (bytes > device.adapter().profile.limits.allocation_bytes) {
     fail<DeviceError>("cannot {}: the device's largest allocation is smaller", action);
   }
-  const VkBufferCreateInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
-                                .size = static_cast<VkDeviceSize>(std::max<int64_t>(bytes, 16)),
-                                .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
-                                         VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
-                                         VK_BUFFER_USAGE_TRANSFER_DST_BIT};
+  VkBufferCreateInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+                          .size = static_cast<VkDeviceSize>(std::max<int64_t>(bytes, 16)),
+                          .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
+                                   VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
+                                   VK_BUFFER_USAGE_TRANSFER_DST_BIT};
+  const bool has_address =
+      device.adapter().profile.features.device_addresses && place == Place::Device;
+  if (has_address) info.usage |= VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
   buffer_ = {*device_, device_.vk().CreateBuffer, device_.vk().DestroyBuffer, info, action.c_str()};
   handle_ = *buffer_;
   VkMemoryRequirements needs;
   device_.vk().GetBufferMemoryRequirements(*device_, *buffer_, &needs);
   VkPhysicalDeviceMemoryProperties memory;
   device_.vk().GetPhysicalDeviceMemoryProperties(device.adapter().handle, &memory);
+  const VkMemoryAllocateFlagsInfo with_address{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
+                                               nullptr, VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
   const VkMemoryAllocateInfo allocation{
       .sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
+      .pNext = has_address ? &with_address : nullptr,
       .allocationSize = needs.size,
       .memoryTypeIndex = choose_memory_type(memory, needs.memoryTypeBits, place)};
   memory_ = {*device_, device_.vk().AllocateMemory, device_.vk().FreeMemory, allocation,
@@ -180,6 +195,13 @@ Memory::Memory(const Device& device, int64_t bytes, Place place) : device_(devic
   check(device_.vk().MapMemory(*device_, *memory_, 0, VK_WHOLE_SIZE, 0,
                                reinterpret_cast<void**>(&data_)),
         "map memory");
+}
+
+VkDeviceAddress Memory::address() const {
+  const VkBufferDeviceAddressInfo info{VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO, nullptr,
+                                       handle_};
+  return device_.optional_function<PFN_vkGetBufferDeviceAddress>("vkGetBufferDeviceAddress")(
+      *device_, &info);
 }
 
 void Memory::flush() const {

@@ -34,6 +34,11 @@ class Device : public std::enable_shared_from_this<Device> {
   VkDevice operator*() const { return handle_; }
   bool is_borrowed() const { return adapter_.borrowed != nullptr; }
   bool is_lost() const { return lost_; }
+  /// A function that only some devices have. The feature that brings it must be enabled.
+  template <typename Function>
+  Function optional_function(const char* name) const {
+    return reinterpret_cast<Function>(vk().GetInstanceProcAddr(vk().instance, name));
+  }
 
   /// Submits `commands` and waits for them.
   void execute(std::span<const VkCommandBuffer> commands, VkFence fence);
@@ -61,6 +66,8 @@ class Memory {
 
   VkBuffer operator*() const { return handle_; }
   int64_t bytes() const { return bytes_; }
+  /// Needs the device_addresses tier.
+  VkDeviceAddress address() const;
   /// For memory on the host. Flush after writing, and invalidate before reading.
   std::byte* data() const { return data_; }
   void flush() const;

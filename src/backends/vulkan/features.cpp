@@ -17,6 +17,10 @@ void read_features(const VkBaseInStructure* link, VkStructureType type, DeviceFe
     features.memory_model = given.vulkanMemoryModel && given.vulkanMemoryModelDeviceScope;
   if constexpr (requires { given.subgroupSizeControl; })
     features.full_subgroups_of_fixed_size = given.subgroupSizeControl && given.computeFullSubgroups;
+  if constexpr (requires { given.bufferDeviceAddress; })
+    features.device_addresses = given.bufferDeviceAddress;
+  if constexpr (requires { given.pipelineExecutableInfo; })
+    features.pipeline_statistics = given.pipelineExecutableInfo;
   if constexpr (requires { given.maintenance4; }) features.maintenance4 = given.maintenance4;
   if constexpr (requires { given.cooperativeMatrix; })
     features.cooperative_matrix = given.cooperativeMatrix;
@@ -38,6 +42,9 @@ DeviceFeatures features_in(const void* chain) {
     PUMICE_READ(VulkanMemoryModelFeatures, VULKAN_MEMORY_MODEL_FEATURES);
     PUMICE_READ(SubgroupSizeControlFeatures, SUBGROUP_SIZE_CONTROL_FEATURES);
     PUMICE_READ(Maintenance4Features, MAINTENANCE_4_FEATURES);
+    PUMICE_READ(BufferDeviceAddressFeatures, BUFFER_DEVICE_ADDRESS_FEATURES);
+    PUMICE_READ(PipelineExecutablePropertiesFeaturesKHR,
+                PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR);
 #if PUMICE_COOPERATIVE_MATRIX
     PUMICE_READ(CooperativeMatrixFeaturesKHR, COOPERATIVE_MATRIX_FEATURES_KHR);
 #endif

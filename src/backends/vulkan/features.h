@@ -11,6 +11,8 @@ struct DeviceFeatures {
   bool float16 = false;
   bool memory_model = false;  // at the scope of the device too
   bool full_subgroups_of_fixed_size = false;
+  bool device_addresses = false;
+  bool pipeline_statistics = false;
   bool maintenance4 = false;
   bool cooperative_matrix = false;
 };

@@ -4,6 +4,39 @@
 #include "backends/vulkan/spirv.h"
 
 namespace pumice::vulkan {
+namespace {
+
+double number_in(const VkPipelineExecutableStatisticKHR& statistic) {
+  switch (statistic.format) {
+    case VK_PIPELINE_EXECUTABLE_STATISTIC_FORMAT_BOOL32_KHR: return statistic.value.b32;
+    case VK_PIPELINE_EXECUTABLE_STATISTIC_FORMAT_INT64_KHR:
+      return static_cast<double>(statistic.value.i64);
+    case VK_PIPELINE_EXECUTABLE_STATISTIC_FORMAT_UINT64_KHR:
+      return static_cast<double>(statistic.value.u64);
+    default: return statistic.value.f64;
+  }
+}
+
+// They are only advice, so a driver that fails to give them has given none.
+PipelineStatistics statistics_of(const Device& device, VkPipeline pipeline) {
+  const auto count_parts = device.optional_function<PFN_vkGetPipelineExecutablePropertiesKHR>(
+      "vkGetPipelineExecutablePropertiesKHR");
+  const auto list = device.optional_function<PFN_vkGetPipelineExecutableStatisticsKHR>(
+      "vkGetPipelineExecutableStatisticsKHR");
+  const VkPipelineInfoKHR whole{VK_STRUCTURE_TYPE_PIPELINE_INFO_KHR, nullptr, pipeline};
+  uint32_t parts = 0;
+  if (count_parts(*device, &whole, &parts, nullptr) != VK_SUCCESS || parts == 0) return {};
+  const VkPipelineExecutableInfoKHR first{VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_INFO_KHR, nullptr,
+                                          pipeline, 0};
+  PipelineStatistics statistics;
+  for (const auto& statistic : list_of<VkPipelineExecutableStatisticKHR>(
+           [&](auto... out) { list(*device, &first, out...); },
+           {VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_STATISTIC_KHR}))
+    statistics[statistic.name] = number_in(statistic);
+  return statistics;
+}
+
+}  // namespace
 
 Pipeline::Pipeline(const Device& device, const Shader& shader) {
   const Api& vk = device.vk();
@@ -57,12 +90,15 @@ Pipeline::Pipeline(const Device& device, const Shader& shader) {
       uint32_t(shader.subgroup_size)};
   if (shader.subgroup_size != 0) {
     info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
-    chain(info.stage, size);
+    if (device.adapter().takes_subgroup_size) chain(info.stage, size);
   }
+  const bool has_statistics = device.adapter().has_pipeline_statistics;
+  if (has_statistics) info.flags = VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR;
   const auto create = [&](VkDevice owner, const auto* settings, auto allocator, VkPipeline* out) {
     return vk.CreateComputePipelines(owner, *cache, 1, settings, allocator, out);
   };
   handle = {*device, create, vk.DestroyPipeline, info, "create its pipeline"};
+  if (has_statistics) statistics = statistics_of(device, *handle);
 
   if (was_cached) return;
   size_t bytes = 0;

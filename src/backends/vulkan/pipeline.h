@@ -2,6 +2,7 @@
 
 #include "backends/vulkan/device.h"
 #include "device/shader.h"
+#include "device/statistics.h"
 
 namespace pumice::vulkan {
 
@@ -12,6 +13,7 @@ struct Pipeline {
   Owned<VkDescriptorSetLayout> set_layout;
   Owned<VkPipelineLayout> layout;
   Owned<VkPipeline> handle;
+  PipelineStatistics statistics;
   bool was_cached = false;
 };
 

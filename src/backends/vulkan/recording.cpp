@@ -8,12 +8,16 @@
 
 namespace pumice::vulkan {
 
-Staging::Staging(const CommandList& plan) {
+Staging::Staging(const CommandList& plan, const Limits& limits) {
   for (const CommandStage& stage : plan.stages) {
     for (const auto* transfers : {&stage.uploads, &stage.downloads}) {
-      for (const Transfer& transfer : *transfers)
-        offsets[transfer.buffer] =
-            std::exchange(bytes, bytes + plan.buffers[transfer.buffer].bytes);
+      for (const Transfer& transfer : *transfers) {
+        const int64_t bytes = plan.buffers[transfer.buffer].bytes;
+        if (allocations.empty() || allocations.back() + bytes > limits.allocation_bytes)
+          allocations.push_back(0);
+        places[transfer.buffer] = {allocations.size() - 1, allocations.back()};
+        allocations.back() += bytes;
+      }
     }
   }
 }
@@ -21,7 +25,7 @@ Staging::Staging(const CommandList& plan) {
 Recording::Recording(const Arenas& arenas, CommandList plan, const Request& request)
     : arenas_(arenas),
       plan_(std::move(plan)),
-      staging_(plan_),
+      staging_(plan_, request.profile.limits),
       pipelines_(request.pipelines),
       commands_(arenas.device()),
       resident_(request.resident),
@@ -56,16 +60,45 @@ uint32_t Recording::write_timestamp() {
   return query_count_++;
 }
 
+Span Recording::staged(BufferId buffer) const {
+  const auto [allocation, offset] = staging_.places.at(buffer);
+  return {arenas_.staging()[allocation].get(), offset, plan_.buffers[buffer].bytes};
+}
+
+// Begins another submission if `work` would take this one too near the watchdog, and says so.
+bool Recording::make_room(double work, const DeviceProfile& profile) {
+  const bool is_full =
+      pending_work_ > 0 && pending_work_ + work > profile.tuning.flops_per_submission;
+  if (is_full) commands_.begin();
+  pending_work_ = is_full ? work : pending_work_ + work;
+  return is_full;
+}
+
+void Recording::record_transfer(const Transfer& transfer, bool is_upload,
+                                const DeviceProfile& profile) {
+  const Range& range = plan_.buffers[transfer.buffer];
+  const Memory& arena = arenas_.memory_of(range);
+  const Span host = staged(transfer.buffer);
+  make_room(kWorkPerByte * static_cast<double>(transfer.bytes), profile);
+  is_upload ? commands_.copy(*host.memory, host.offset, arena, range.offset, transfer.bytes)
+            : commands_.copy(arena, range.offset, *host.memory, host.offset, transfer.bytes);
+}
+
 void Recording::record_stage(int index, const Request& request) {
   const CommandStage& stage = plan_.stages[index];
   const std::vector<Dispatch>& dispatches = stage.dispatches;
   if (dispatches.empty() && stage.uploads.empty() && stage.downloads.empty()) return;
-  const auto is_deferred = [&](BufferId id, int64_t bytes, bool is_upload) {
-    if (resident_.contains(id)) resident_copies_.push_back({index, is_upload, id, bytes});
-    return resident_.contains(id);
+  const auto record_transfers = [&](const std::vector<Transfer>& transfers, bool is_upload) {
+    for (const Transfer& transfer : transfers) {
+      if (resident_.contains(transfer.buffer))
+        resident_copies_.push_back({index, is_upload, transfer.buffer, transfer.bytes});
+      else
+        record_transfer(transfer, is_upload, request.profile);
+    }
   };
 
   commands_.begin();
+  pending_work_ = 0;
   Measurement whole{-1};
   if (request.timing != Timing::None) {
     const size_t count = 2 + (request.timing == Timing::Kernels ? 2 * dispatches.size() : 0);
@@ -73,33 +106,23 @@ void Recording::record_stage(int index, const Request& request) {
                            static_cast<uint32_t>(count));
     whole.start = write_timestamp();
   }
-  for (const auto& [id, bytes] : stage.uploads) {
-    if (is_deferred(id, bytes, true)) continue;
-    const Range& range = plan_.buffers[id];
-    commands_.copy(arenas_.staging(), staging_.offsets.at(id), arenas_.memory_of(range),
-                   range.offset, bytes);
-  }
+  // In the first submission, since `roll_back` counts on them once that has run.
   copy_saved_states(commands_, stage, false);
+  record_transfers(stage.uploads, true);
   commands_.barrier(kTransfer, kCompute);
 
-  double pending_flops = 0;
   for (const Dispatch& dispatch : dispatches) {
     if (dispatch.needs_barrier || request.timing == Timing::Kernels)
       commands_.barrier(kCompute, kCompute);
     const uint32_t start = request.timing == Timing::Kernels ? write_timestamp() : 0;
-    record_dispatch(dispatch, request, pending_flops);
+    record_dispatch(dispatch, request);
     last_submission_[dispatch.kernel] = commands_.size() - 1;
     if (request.timing == Timing::Kernels)
       measurements_.push_back({dispatch.kernel, start, write_timestamp()});
   }
 
   commands_.barrier(kCompute, kTransfer);
-  for (const auto& [id, bytes] : stage.downloads) {
-    if (is_deferred(id, bytes, false)) continue;
-    const Range& range = plan_.buffers[id];
-    commands_.copy(arenas_.memory_of(range), range.offset, arenas_.staging(),
-                   staging_.offsets.at(id), bytes);
-  }
+  record_transfers(stage.downloads, false);
   commands_.barrier(kCompute | kTransfer, kHost);
   if (request.timing != Timing::None) {
     whole.end = write_timestamp();
@@ -117,29 +140,31 @@ VkDescriptorSet Recording::describe(const Dispatch& dispatch, const Pipeline& pi
   return vulkan::describe(arenas_.device(), *descriptors_, pipeline, windows);
 }
 
-// A grid is cut where it exceeds the device's limit, or what one submission may hold.
-void Recording::record_dispatch(const Dispatch& dispatch, const Request& request,
-                                double& pending_flops) {
+// A grid is cut where it exceeds the device's limit, or what one submission may hold. With fewer
+// workgroups than cores, a dispatch takes as long as with one for each.
+void Recording::record_dispatch(const Dispatch& dispatch, const Request& request) {
   const Pipeline* pipeline = pipelines_[dispatch.kernel].get();
+  const DeviceProfile& profile = request.profile;
   const int64_t groups = dispatch.workgroups;
   if (groups == 0) return;
-  const double budget = request.profile.tuning.flops_per_submission;
-  const double group_flops = std::max(1.0, dispatch.flops / static_cast<double>(groups));
-  const int64_t most = std::clamp<int64_t>(std::llround(budget / group_flops), 1,
-                                           request.profile.limits.workgroups_per_axis);
+  const int64_t cores = profile.cores;
+  const double group_work = std::max(1.0, dispatch.work / static_cast<double>(groups));
+  const int64_t most = std::min(
+      std::max<int64_t>(std::llround(profile.tuning.flops_per_submission / group_work), cores),
+      profile.limits.workgroups_per_axis);
 
   VkDescriptorSet set = describe(dispatch, *pipeline);
   std::vector<int32_t> constants = dispatch.push_constants;
+  for (const BufferId id : dispatch.reach.addressed) {
+    const Range& range = plan_.buffers[id];
+    const VkDeviceAddress address = arenas_.memory_of(range).address() + range.offset;
+    constants.insert(constants.end(),
+                     {static_cast<int32_t>(address), static_cast<int32_t>(address >> 32)});
+  }
   for (int64_t first = 0; first < groups; first += most) {
     const int64_t count = std::min(most, groups - first);
-    const double flops = static_cast<double>(count) * group_flops;
-    if (pending_flops > 0 && pending_flops + flops > budget) {
-      commands_.begin();
-      pending_flops = 0;
-    } else if (first > 0) {
+    if (!make_room(static_cast<double>(std::max(count, cores)) * group_work, profile) && first > 0)
       commands_.barrier(kCompute, kCompute);
-    }
-    pending_flops += flops;
     constants[0] = static_cast<int32_t>(first);
     VkCommandBuffer commands = commands_.current();
     vk().CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, *pipeline->handle);
@@ -173,7 +198,8 @@ void Recording::run(int stage, const Attachments& attachments) {
   const int first = first_submission_[stage];
   const int last = first_submission_[stage + 1] - 1;
   if (first > last) return;
-  arenas_.staging().flush();
+  const auto staging = std::span(arenas_.staging()).first(staging_.allocations.size());
+  for (const auto& memory : staging) memory->flush();
   if (!resident_.empty()) record_attachments(stage, attachments);
   for (int i = first; i <= last; ++i) {
     std::vector<VkCommandBuffer> buffers{commands_[i]};
@@ -183,7 +209,7 @@ void Recording::run(int stage, const Attachments& attachments) {
     finished_submissions_ = i + 1;
   }
   arenas_.fetch_faults();
-  arenas_.staging().invalidate();
+  for (const auto& memory : staging) memory->invalidate();
 }
 
 std::vector<Recording::Interval> Recording::times() const {

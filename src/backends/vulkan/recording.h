@@ -15,9 +15,9 @@ enum class Timing : uint8_t { None, Stages, Kernels };
 
 /// Where each buffer that crosses lies in the staging memory.
 struct Staging {
-  explicit Staging(const CommandList& plan);
-  std::map<BufferId, int64_t> offsets;
-  int64_t bytes = 0;
+  Staging(const CommandList& plan, const Limits& limits);
+  std::map<BufferId, std::pair<size_t, int64_t>> places;  // allocation and offset
+  std::vector<int64_t> allocations;                       // their sizes
 };
 
 /// For each resident buffer, the memory that it is copied from or to in one run.
@@ -39,11 +39,13 @@ class Recording {
   const CommandList& plan() const { return plan_; }
   /// Where the host writes an upload, or reads a download.
   std::byte* host_memory(BufferId buffer) const {
-    return arenas_.staging().data() + staging_.offsets.at(buffer);
+    const Span span = staged(buffer);
+    return span.memory->data() + span.offset;
   }
   const std::set<BufferId>& resident() const { return resident_; }
   /// What earlier calls did to the state can no longer be taken back.
   void begin_call() { finished_submissions_ = 0; }
+  int submissions() const { return commands_.size(); }
   void run(int stage, const Attachments& attachments);
   /// Puts the state back as it was at `begin_call`, however far the stages have got.
   void roll_back();
@@ -58,8 +60,11 @@ class Recording {
 
  private:
   const Api& vk() const { return arenas_.device().vk(); }
+  Span staged(BufferId buffer) const;
+  bool make_room(double work, const DeviceProfile& profile);
   void record_stage(int index, const Request& request);
-  void record_dispatch(const Dispatch& dispatch, const Request& request, double& pending_flops);
+  void record_transfer(const Transfer& transfer, bool is_upload, const DeviceProfile& profile);
+  void record_dispatch(const Dispatch& dispatch, const Request& request);
   VkDescriptorSet describe(const Dispatch& dispatch, const Pipeline& pipeline);
   uint32_t write_timestamp();
   void record_attachments(int stage, const Attachments& attachments);
@@ -81,6 +86,7 @@ class Recording {
   uint32_t query_count_ = 0;
   std::vector<Measurement> measurements_;
   Commands commands_;
+  double pending_work_ = 0;  // in the submission that is being recorded
   std::set<BufferId> resident_;
   struct ResidentCopy {
     int stage;

@@ -47,6 +47,11 @@ class AttentionTemplate final : public TiledProduct {
     return found.empty() ? staged_attention_tiles(p, profile) : found;
   }
 
+  Footprint footprint(const Problem& problem, const Tile& tile,
+                      const DeviceProfile& profile) const override {
+    return attention_footprint(Product(problem, profile), tile);
+  }
+
   Expr grid(const Kernel& kernel, const Tile& tile) const override {
     return kernel.batch * ceil_div(kernel.rows, tile.rows);
   }

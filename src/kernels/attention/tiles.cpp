@@ -53,6 +53,27 @@ int attention_head_multiple(const MatrixShape& fragment, int operand_lanes) {
   return std::max({operand_lanes, fragment.n, fragment.k});
 }
 
+Footprint attention_footprint(const Product& p, const Tile& tile) {
+  if (tile.in_fragments) {
+    const int64_t query = round_up(p.depth, kUnitDepth);
+    const int64_t value = round_up(p.columns, 64);
+    const int rows = tile.rows / tile.row_units;
+    // Queries, results and scores; then keys and values, which are never all held at once.
+    const int64_t registers =
+        20 + rows / 16 * (query / 4 + value / 2 + 16) + (query + value) * 3 / 8;
+    return {real(registers), real(rows)};
+  }
+  const int multiple = attention_head_multiple(p.fragment, p.operand_lanes);
+  const auto loads = [&](int64_t width) {
+    return ceil_div(tile.depth * round_up(width, multiple) / p.operand_lanes, tile.threads);
+  };
+  const int64_t results = ceil_div(round_up(p.columns, multiple) / 4, tile.columns);
+  const int64_t registers =
+      32 + 4 * (loads(p.depth) + loads(p.columns) + results) + 2 * tile.depth / tile.columns;
+  return {real(registers),
+          p.uses_matrix_units ? real(tile.rows * p.fragment.n) / (tile.rows + p.fragment.n) : 0.8};
+}
+
 std::vector<Tile> staged_attention_tiles(const Product& p, const DeviceProfile& profile) {
   const int multiple = attention_head_multiple(p.fragment, p.operand_lanes);
   const int64_t query_vectors = round_up(p.depth, multiple) / p.operand_lanes + 1;
@@ -97,7 +118,6 @@ std::vector<Tile> staged_attention_tiles(const Product& p, const DeviceProfile& 
 }
 
 std::vector<Tile> fragment_attention_tiles(const Product& p, const DeviceProfile& profile) {
-  const auto query = static_cast<int>(round_up(p.depth, kUnitDepth));
   const auto value = static_cast<int>(round_up(p.columns, 64));
   const FragmentAttentionCosts costs{{profile.costs, "attention.fragments"}};
   Ranking ranking(profile);
@@ -105,11 +125,10 @@ std::vector<Tile> fragment_attention_tiles(const Product& p, const DeviceProfile
     if (tile.depth_units > 1 && tile.depth - kUnitDepth >= p.keys) continue;
     for (const int fragments : {1, 2}) {
       tile.rows = 16 * fragments * tile.row_units;
-      // Queries, results and scores; then keys and values, which are never all held at once.
-      const int registers = 20 + fragments * (query / 4 + value / 2 + 16) + (query + value) * 3 / 8;
+      const auto registers = static_cast<int>(attention_footprint(p, tile).registers);
       const int64_t shared = int64_t{tile.depth_units} * tile.rows * (value / 4 + 1) * kVectorBytes;
       const int64_t spare = profile.tuning.emulate_matrix_registers ? 24 * tile.threads : 0;
-      if (registers <= most_registers(tile.threads) &&
+      if (registers <= most_registers(profile, tile.threads, true) &&
           shared + spare <= profile.limits.shared_memory_bytes &&
           tile.rows < 2 * std::max<int64_t>(p.rows, 9)) {
         ranking.add(tile, attention_time(p, profile, costs, tile, registers, shared), fragments);

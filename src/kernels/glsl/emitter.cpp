@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "embedded_glsl.h"
+
 namespace pumice::glsl {
 namespace {
 
@@ -35,6 +37,10 @@ std::string Memory::item(BufferId buffer, int bytes, const std::string& index) {
   const int binding =
       static_cast<int>(std::ranges::find_if(kernel_.bindings, holds) - kernel_.bindings.begin());
   views_.emplace(binding, bytes);
+  if (const auto found = std::ranges::find(addressed_, buffer); found != addressed_.end()) {
+    return fmt::format("Tensor{0}_{1}(address_of(low{2}, high{2}, {3}, {1})).item", binding, bytes,
+                       found - addressed_.begin(), index);
+  }
   const auto pushed = std::ranges::find(kernel_.pushed_offsets, buffer);
   if (pushed == kernel_.pushed_offsets.end())
     return fmt::format("tensor{}_{}[{}]", binding, bytes, index);
@@ -51,13 +57,19 @@ std::string Memory::declarations() const {
   for (size_t i = 0; i < kernel_.pushed_offsets.size(); ++i)
     text += fmt::format("  int offset{};\n", i);
   for (const int symbol : kernel_.pushed_symbols) text += fmt::format("  int size{};\n", symbol);
+  for (size_t i = 0; i < addressed_.size(); ++i)
+    text += fmt::format("  uint low{0}, high{0};\n", i);
   text += "};\n";
+  if (uses_addresses()) text += embedded::addresses;
   for (const auto& [binding, bytes] : views_) {
     const Binding& use = kernel_.bindings[binding];
     const char* access = !use.writes ? "readonly restrict" : (use.reads ? "coherent" : "restrict");
-    text += fmt::format(
-        "layout(std430, binding = {0}) {1} buffer Tensor{0}_{2} {{ {3} tensor{0}_{2}[]; }};\n",
-        binding, access, bytes, item_type(bytes));
+    const char* form = std::ranges::count(addressed_, use.buffers[0]) != 0
+                           ? "layout(std430, buffer_reference, buffer_reference_align = {2}) {1} "
+                             "buffer Tensor{0}_{2} {{ {3} item; }};\n"
+                           : "layout(std430, binding = {0}) {1} buffer Tensor{0}_{2} {{ {3} "
+                             "tensor{0}_{2}[]; }};\n";
+    text += fmt::format(fmt::runtime(form), binding, access, bytes, item_type(bytes));
   }
   return text;
 }

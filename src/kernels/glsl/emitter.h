@@ -12,8 +12,8 @@ namespace pumice::glsl {
 /// would change nothing else.
 class Memory {
  public:
-  Memory(const Kernel& kernel, const std::vector<Buffer>& buffers, bool is_wide = false)
-      : is_wide(is_wide), kernel_(kernel), buffers_(buffers) {}
+  Memory(const Kernel& kernel, const std::vector<Buffer>& buffers, const Reach& reach = {})
+      : is_wide(reach.is_wide), kernel_(kernel), buffers_(buffers), addressed_(reach.addressed) {}
 
   /// Whether arithmetic on sizes is done in 64 bits.
   const bool is_wide;
@@ -24,10 +24,12 @@ class Memory {
   /// The bindings and push constants, once every item has been asked for.
   std::string declarations() const;
   bool uses_items_of(int bytes) const;
+  bool uses_addresses() const { return !addressed_.empty(); }
 
  private:
   const Kernel& kernel_;
   const std::vector<Buffer>& buffers_;
+  std::vector<BufferId> addressed_;
   std::set<std::pair<int, int>> views_;  // binding and item size
 };
 

@@ -49,6 +49,8 @@ std::string shader_preamble(const Kernel& kernel, int threads, const Shader& sha
   require(true, "EXT_control_flow_attributes");
   require(memory.uses_items_of(1), "EXT_shader_8bit_storage");
   require(memory.uses_items_of(2), "EXT_shader_16bit_storage");
+  require(memory.uses_addresses(), "EXT_buffer_reference");
+  require(memory.uses_addresses(), "EXT_buffer_reference_uvec2");
   require(shader.subgroup_size != 0, "KHR_shader_subgroup_shuffle");
   require(shader.uses_matrix_units, "KHR_cooperative_matrix");
   require(shader.uses_matrix_units, "KHR_memory_scope_semantics");
@@ -74,18 +76,18 @@ std::string shader_preamble(const Kernel& kernel, int threads, const Shader& sha
 }
 
 Shader generate_shader(const Kernel& kernel, const Tile& tile, const std::vector<Buffer>& buffers,
-                       const DeviceProfile& profile, bool is_wide) {
+                       const DeviceProfile& profile, const Reach& reach) {
   const bool in_subgroups = kernel.kind->uses_subgroups(kernel, tile, profile);
   Shader shader{.bindings = static_cast<int>(kernel.bindings.size()),
-                .push_constant_bytes = kernel.push_constant_bytes(),
+                .push_constant_bytes = kernel.push_constant_bytes(reach),
                 .subgroup_size = in_subgroups ? profile.subgroup_size : 0,
                 .uses_matrix_units = kernel.uses_matrix_units};
-  glsl::Memory memory(kernel, buffers, is_wide);
+  glsl::Memory memory(kernel, buffers, reach);
   std::string body =
       reporting_overflow(kernel, memory, kernel.kind->emit(kernel, tile, profile, memory));
   if (profile.tuning.emulate_matrix_registers) body = with_loops_rolled(std::move(body));
   shader.source = shader_preamble(kernel, tile.threads, shader, memory) + embedded::ops +
-                  embedded::int64 + (is_wide ? embedded::wide_integers : "") + body;
+                  embedded::int64 + (reach.is_wide ? embedded::wide_integers : "") + body;
   return shader;
 }
 

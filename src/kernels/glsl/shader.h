@@ -6,9 +6,8 @@
 
 namespace pumice {
 
-/// With `is_wide`, it computes with sizes in 64 bits.
 Shader generate_shader(const Kernel& kernel, const Tile& tile, const std::vector<Buffer>& buffers,
-                       const DeviceProfile& profile, bool is_wide);
+                       const DeviceProfile& profile, const Reach& reach);
 
 /// What every shader starts with: its extensions, its threads and the declarations of `memory`.
 std::string shader_preamble(const Kernel& kernel, int threads, const Shader& shader,

@@ -95,7 +95,8 @@ double fragment_time(const Product& p, const DeviceProfile& profile, const Tile&
       share.items * (cost.item_latency + cost.item_depth_latency * tile.depth_units +
                      cost.item_epilogue_latency * epilogue);
   const double spilling =
-      1 + cost.spill_factor * std::max(registers / most_registers(tile.threads) - 0.9, 0.0);
+      1 + cost.spill_factor *
+              std::max(registers / most_registers(profile, tile.threads, true) - 0.9, 0.0);
   // Shared memory is taken from the cache, which loads in flight need.
   const bool is_lopsided =
       tile.threads > 64 && tile.threads % (kSchedulersPerCore * kUnitThreads) != 0;
@@ -112,7 +113,7 @@ bool fit_fragments(const Product& p, const DeviceProfile& profile, Tile& tile) {
   constexpr int kMostItems = 16;
   constexpr int kLargestTile = 192 * 128;  // Larger ones never won.
   const Share first(p, tile);
-  if (first.registers > std::min(244, most_registers(tile.threads)) ||
+  if (first.registers > std::min(244, most_registers(profile, tile.threads, true)) ||
       tile.rows * tile.columns > kLargestTile)
     return false;
   if (tile.depth_units == 1 && first.b_loads % 4 == 0 && p.lanes == 8) {
@@ -129,6 +130,11 @@ bool fit_fragments(const Product& p, const DeviceProfile& profile, Tile& tile) {
 }
 
 }  // namespace
+
+Footprint fragment_matmul_footprint(const Product& p, const Tile& tile) {
+  const Share share(p, tile);
+  return {real(share.registers), 8 * real(share.multiplies) / (share.a_loads + share.b_loads)};
+}
 
 std::vector<Tile> fragment_matmul_tiles(const Product& p, const DeviceProfile& profile) {
   const FragmentCosts costs{{profile.costs, "matmul.fragments"}};

@@ -41,6 +41,13 @@ class MatmulTemplate final : public TiledProduct {
                                : staged_matmul_tiles(p, profile);
   }
 
+  Footprint footprint(const Problem& problem, const Tile& tile,
+                      const DeviceProfile& profile) const override {
+    const Product p(problem, profile);
+    return tile.in_fragments ? fragment_matmul_footprint(p, tile)
+                             : staged_matmul_footprint(p, tile);
+  }
+
   Expr grid(const Kernel& kernel, const Tile& tile) const override {
     return product_grid(kernel, tile);
   }

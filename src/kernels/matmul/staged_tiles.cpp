@@ -57,6 +57,7 @@ int64_t registers_of(const Tile& tile, const Step& step) {
 // Completes a tile whose extents and units are set, unless it cannot fit.
 bool fit_staged(const Product& p, const Limits& limits, Tile& tile) {
   constexpr int kMostRegisters = 208;
+  constexpr int kRegistersPerCore = 65536;
   const Step step(p, tile);
   const int64_t shared = limits.shared_memory_bytes;
   // Twice the accumulators pay only in the largest tile, with nothing else in registers.
@@ -83,17 +84,14 @@ bool fit_staged(const Product& p, const Limits& limits, Tile& tile) {
 // A core's time is a soft maximum of how long it is busy and how long one workgroup takes alone.
 double staged_time(const Product& p, const DeviceProfile& profile, const StagedCosts& cost,
                    const Tile& tile) {
-  constexpr double kSharedBytesPerCore = 128 << 10;
   const Step step(p, tile);
   const int64_t groups = p.batch * ceil_div(p.rows, tile.rows) * ceil_div(p.columns, tile.columns);
   const double per_core = real(ceil_div(groups, profile.cores));
   const double steps = real(ceil_div(p.depth, tile.depth));
-  const double shared =
-      real(std::max(tile.copies * operand_bytes(p, tile), staging_bytes(tile)) + 1024);
-  const double resident = std::max(
-      1.0, std::floor(std::min(
-               {65536 / real(std::min<int64_t>(registers_of(tile, step), 255) * tile.threads),
-                kSharedBytesPerCore / shared, 2048.0 / tile.threads})));
+  const double resident = resident_groups(
+      profile.core, tile.threads,
+      real(std::min<int64_t>(registers_of(tile, step), profile.core.thread_registers)),
+      std::max(tile.copies * operand_bytes(p, tile), staging_bytes(tile)));
   const double loads = real(step.loads);
   const double gathers = real(step.a_loads) * p.gathers.value();
   const double reads =
@@ -132,6 +130,14 @@ std::vector<int> sides_for(const Product& p, int64_t extent, int fragment) {
 }
 
 }  // namespace
+
+Footprint staged_matmul_footprint(const Product& p, const Tile& tile) {
+  const double rows = real(tile.rows) / tile.row_units;
+  const double columns = real(tile.columns) / tile.column_units;
+  const double registers =
+      tile.depth == 0 ? 16 + rows * (columns + 4) : real(registers_of(tile, Step(p, tile)));
+  return {registers, rows * columns / (rows + columns)};
+}
 
 std::vector<Tile> staged_matmul_tiles(const Product& p, const DeviceProfile& profile) {
   if (!p.uses_matrix_units && !profile.tuning.fast_shared_memory) {

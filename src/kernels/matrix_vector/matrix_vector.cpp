@@ -119,6 +119,11 @@ class MatrixVectorTemplate final : public Template {
     return matrix_vector_tiles(Product(problem, profile), profile);
   }
 
+  Footprint footprint(const Problem& problem, const Tile& tile,
+                      const DeviceProfile& /*profile*/) const override {
+    return {real(24 + problem.operand_lanes + 32 * tile.prefetch), 8.0 / 9};
+  }
+
   Expr grid(const Kernel& kernel, const Tile& tile) const override {
     return product_grid(kernel, tile);
   }

@@ -11,27 +11,21 @@ constexpr int kUnitThreads = 32;
 constexpr int kUnitDepth = 32;  // of one step
 constexpr int kSchedulersPerCore = 4;
 
-inline int most_registers(int threads) { return std::min(255, kRegistersPerCore / threads); }
-
 /// How workgroups fall on the cores. As they finish at different times, the count lies between the
 /// average and the busiest core's.
 struct Occupancy {
   Occupancy(const DeviceProfile& profile, int64_t all, int threads, double registers,
             int64_t shared) {
     constexpr double kEvenness = 0.25;
-    constexpr double kSharedBytesPerCore = 128 << 10;
-    constexpr double kThreadsPerCore = 2048;
     const double most = real(ceil_div(all, profile.cores));
-    const double allotted = 8 * std::ceil(std::min(registers, real(most_registers(threads))) / 8);
-    const double resident =
-        std::max(1.0, std::floor(std::min({kRegistersPerCore / (allotted * threads),
-                                           kSharedBytesPerCore / real(shared + 1024),
-                                           kThreadsPerCore / threads})));
+    const double allotted =
+        8 * std::ceil(std::min(registers, real(most_registers(profile, threads, true))) / 8);
+    const double resident = resident_groups(profile.core, threads, allotted, shared);
     groups = std::lerp(most, std::max(real(all) / profile.cores, 1.0), kEvenness);
     units = most == 1 ? real(round_up(threads / kUnitThreads, kSchedulersPerCore))
                       : groups * threads / kUnitThreads;
     waves = std::lerp(std::ceil(most / resident), std::max(groups / resident, 1.0), kEvenness);
-    shared_fraction = std::min(resident, most) * real(shared) / kSharedBytesPerCore;
+    shared_fraction = std::min(resident, most) * real(shared) / profile.core.shared_memory_bytes;
   }
   double groups, units, waves, shared_fraction;
 };

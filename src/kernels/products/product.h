@@ -2,14 +2,31 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/template.h"
 
 namespace pumice::templates {
 
-constexpr int kRegistersPerCore = 65536;
-
 constexpr double real(auto value) { return static_cast<double>(value); }
+
+/// How many registers each of a workgroup's threads can have before the driver spills some.
+inline int most_registers(const DeviceProfile& profile, int threads, bool in_subgroups) {
+  const Core& core = profile.core;
+  const int width = in_subgroups ? profile.subgroup_size : 1;
+  return std::min(
+      {core.thread_registers, core.registers / threads, core.subgroup_registers / width});
+}
+
+/// How many workgroups share a core at once.
+inline double resident_groups(const Core& core, int threads, double registers,
+                              int64_t shared_bytes) {
+  constexpr int64_t kReservedBytes = 1024;
+  return std::max(
+      1.0, std::floor(std::min({core.registers / (registers * threads),
+                                core.shared_memory_bytes / real(shared_bytes + kReservedBytes),
+                                real(core.threads) / threads})));
+}
 
 /// A problem, and the units that work on it.
 struct Product : Problem {
@@ -22,14 +39,16 @@ struct Product : Problem {
   int unit_threads;
 };
 
-/// Orders tiles by estimated time or, where compiling is what takes time, by length of code.
+/// Orders tiles by estimated time or, where compiling is what takes time, by length of code. Those
+/// that lack registers come last: they are right, and tuning may find that one does not spill.
 class Ranking {
  public:
   explicit Ranking(const DeviceProfile& profile)
       : prefers_short_code_(profile.tuning.slow_compiler) {}
 
-  void add(const Tile& tile, double time, double code_length) {
-    entries_.emplace_back(prefers_short_code_ ? code_length : 0, time, tile);
+  void add(const Tile& tile, double time, double code_length, double lacking_registers = 0) {
+    entries_.emplace_back(std::max(lacking_registers, 0.0), prefers_short_code_ ? code_length : 0,
+                          time, tile);
   }
 
   bool empty() const { return entries_.empty(); }
@@ -44,7 +63,7 @@ class Ranking {
 
  private:
   bool prefers_short_code_;
-  std::vector<std::tuple<double, double, Tile>> entries_;
+  std::vector<std::tuple<double, double, double, Tile>> entries_;
 };
 
 /// A template that multiplies tiles, on the matrix units if it may.

@@ -12,6 +12,9 @@ class ScanTemplate final : public WholeRows {
     return group.is_anchored_by<prim::Scan>(graph) ? 1 : 0;
   }
 
+  // Through shared memory, once for each doubling up to the widest workgroup.
+  double passes(const Kernel& /*kernel*/, const Sizes& /*sizes*/) const override { return 9; }
+
   std::string emit(const Kernel& kernel, const Tile& tile, const DeviceProfile& profile,
                    glsl::Memory& memory) const override {
     const DType dtype = kernel.scalars[kernel.operands[0]].dtype;

@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "embedded_glsl.h"
 #include "kernels/glsl/holes.h"
 #include "kernels/whole_rows.h"
@@ -13,6 +15,12 @@ class SortTemplate final : public WholeRows {
   }
 
   bool works_in_place() const override { return true; }
+
+  // Each round reads two positions and their keys for every exchange.
+  double passes(const Kernel& kernel, const Sizes& sizes) const override {
+    const double runs = std::bit_width(static_cast<uint64_t>(kernel.columns.evaluate(sizes)));
+    return runs * (runs + 1);
+  }
 
   std::string emit(const Kernel& kernel, const Tile& tile, const DeviceProfile& profile,
                    glsl::Memory& memory) const override {

@@ -1,0 +1,13 @@
+# Embeds the built-in targets as one JSON object, with each file of src/device/targets under its stem.
+file(GLOB profiles CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/device/targets/*.json)
+set(members)
+foreach(path IN LISTS profiles)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+  cmake_path(GET path STEM name)
+  file(READ ${path} profile)
+  string(REGEX REPLACE "\n *" "" profile "${profile}")
+  string(APPEND members ",\n\"${name}\": ${profile}")
+endforeach()
+string(SUBSTRING "${members}" 1 -1 members)
+file(CONFIGURE OUTPUT targets.json CONTENT "{@members@}" @ONLY)
+pumice_embed(${CMAKE_CURRENT_BINARY_DIR}/embedded_targets.h ${CMAKE_CURRENT_BINARY_DIR}/targets.json)

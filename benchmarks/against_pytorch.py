@@ -4,10 +4,8 @@ docs/performance.md describes the method. Exits with 1 if any result of Pumice i
 """
 
 import argparse
-import copy
 import functools
 import json
-import statistics
 import sys
 import tempfile
 import time
@@ -20,58 +18,13 @@ from models import MODELS, REFERENCE_MODELS
 from torch.utils._pytree import tree_leaves
 
 import pumice
-
-
-def median_ms(call: Callable[[], Any], seconds: float) -> float:
-    """The best of four windows, since a card that has been idle is slow for a while."""
-    medians = []
-    for _ in range(4):
-        samples: list[float] = []
-        deadline = time.perf_counter() + seconds / 4
-        while len(samples) < 3 or time.perf_counter() < deadline:
-            start = time.perf_counter()
-            call()
-            samples.append(time.perf_counter() - start)
-        medians.append(statistics.median(samples))
-    return 1e3 * min(medians)
+from pumice.report.timing import in_cuda_graph, median_ms
 
 
 def error_of(results: Any, expected: Any) -> float:
     pairs = zip(tree_leaves(results), tree_leaves(expected), strict=True)
     errors = [(torch.as_tensor(a).float() - b).norm() / b.norm().clamp(min=1e-6) for a, b in pairs]
     return float(torch.stack(errors).max())
-
-
-def in_cuda_graph(module: Any, inputs: tuple[Any, ...], half: bool, compiled: bool) -> Any:
-    """One CUDA graph, copies included, between pinned tensors of the host's dtypes."""
-    module = copy.deepcopy(module).cuda().to(memory_format=torch.channels_last)
-    module = module.half() if half else module
-
-    def on_device(*tensors: Any) -> list[Any]:
-        tensors = tuple(x.half() if half and x.is_floating_point() else x for x in tensors)
-        layout = torch.channels_last
-        tensors = tuple(x.contiguous(memory_format=layout) if x.dim() == 4 else x for x in tensors)
-        return [y.float() for y in tree_leaves(module(*tensors))]
-
-    if compiled:
-        torch._dynamo.reset()
-        on_device = torch.compile(on_device, options={"freezing": True})
-    pinned = [x.pin_memory() for x in inputs]
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    with torch.cuda.stream(stream):
-        for _ in range(3):
-            outputs = [y.cpu().pin_memory() for y in on_device(*(x.cuda() for x in pinned))]
-    with torch.cuda.graph(graph, stream=stream):
-        results = on_device(*(x.cuda(non_blocking=True) for x in pinned))
-        for output, result in zip(outputs, results, strict=True):
-            output.copy_(result, non_blocking=True)
-
-    def call(keep_alive: Any = (on_device, pinned)) -> list[Any]:
-        graph.replay()
-        torch.cuda.synchronize()
-        return outputs
-
-    return call
 
 
 def profile_without(feature: str, device: str, folder: Path) -> Path:

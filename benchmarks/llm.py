@@ -20,12 +20,13 @@ from typing import Any
 
 import torch
 import transformers
-from against_pytorch import error_of, median_ms
+from against_pytorch import error_of
 from transformers.initialization import no_init_weights
 
 import pumice
 from pumice import llm
 from pumice.llm._export import Decoder
+from pumice.report.timing import median_ms
 
 SHAPE = {
     "vocab_size": 128256,

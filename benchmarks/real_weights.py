@@ -12,7 +12,7 @@ import torch
 import transformers
 
 import pumice
-from pumice.sweep.comparison import compare
+from pumice.sweep.comparison import MODEL_ELEMENT_FACTOR, compare
 
 
 def sentence_encoder() -> tuple[Any, tuple[Any, ...]]:
@@ -74,7 +74,6 @@ MODELS = {
     "detr": detector,
 }
 TOLERANCES = {"model": 1e-4, "fp16": 1e-2}
-ELEMENT_FACTOR = 32  # as for `pumice check`
 
 
 def main() -> int:
@@ -103,7 +102,7 @@ def main() -> int:
                 found = [compare(y, wanted, math.inf) for y, wanted in pairs]
                 error = max(each.error for each in found)
                 element = max(each.element_error for each in found)
-                is_wrong = error > tolerance or element > ELEMENT_FACTOR * tolerance
+                is_wrong = error > tolerance or element > MODEL_ELEMENT_FACTOR * tolerance
                 is_wrong |= any(each.fault for each in found)
                 wrong += is_wrong
                 print(

@@ -92,7 +92,7 @@ def test_no_gpu_is_not_a_pass():
 
 
 def test_no_run_is_not_a_pass(monkeypatch, capfd):
-    monkeypatch.setattr("pumice.sweep.__main__.run_blocks", lambda *arguments: iter(()))
+    monkeypatch.setattr("pumice.sweep._sweep.run_blocks", lambda *arguments: iter(()))
     assert main(["--seconds", "1"]) == 1
     assert "nothing was judged" in capfd.readouterr().err
 

@@ -85,7 +85,7 @@ def _is_usable(recipe: Recipe, is_small: bool) -> bool:
     return True
 
 
-def _randomize(module: nn.Module) -> None:
+def randomize(module: nn.Module) -> None:
     """Weights that keep values near 1, and statistics that are not trivial."""
     for layer in module.modules():
         for name, tensor in [*layer.named_parameters("", False), *layer.named_buffers("", False)]:
@@ -95,7 +95,7 @@ def _randomize(module: nn.Module) -> None:
                 tensor.data.uniform_(0.6, 1.4)
             elif tensor.dim() == 1:
                 tensor.data.normal_(0, 0.2)
-            elif name != "weight" or isinstance(layer, nn.Embedding):
+            elif not name.endswith("weight") or isinstance(layer, nn.Embedding):
                 tensor.data.normal_()
             else:
                 results = getattr(layer, "out_channels", tensor.shape[0])
@@ -122,6 +122,6 @@ def make_block(seed: int, is_small: bool) -> Block:
     attempt = next(n for n in itertools.count() if _is_usable(build(n, "meta"), is_small))
     torch.manual_seed(seed)
     recipe = build(attempt, "cpu")
-    _randomize(recipe.module)
+    randomize(recipe.module)
     module = recipe.module.eval().requires_grad_(False)
     return Block(_describe(family.__name__, recipe), module, recipe.calls)

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 import pumice
+from pumice._files import writing
 from pumice.sweep._blocks import Block
 from pumice.sweep._forms import Form
 from pumice.sweep._outcome import Outcome
@@ -25,6 +26,12 @@ def dynamic_axes(block: Block) -> list[list[int]]:
     ]
 
 
+def save(program: Any, path: Path) -> None:
+    program.example_inputs = None  # They would be most of the file.
+    with writing(path) as file:  # On Windows, PyTorch cannot open every name.
+        torch.export.save(program, file)
+
+
 class Saved:
     """A block in a file, and what it should give."""
 
@@ -36,9 +43,8 @@ class Saved:
         program = torch.export.export(
             self.block.module, calls[0], dynamic_shapes=(shapes,) if any(axes) else None
         )
-        program.example_inputs = None  # They would be most of the file.
         self.path = folder / f"{dtype}.pt2"
-        torch.export.save(program, self.path)
+        save(program, self.path)
         values = {node.name: node.meta.get("val") for node in program.graph.nodes}
         self.dtypes = [values[name].dtype for name in program.graph_signature.user_outputs]
         self._expected: dict[tuple[int | None, int | None], list[list[Tensor]]] = {}

@@ -7,8 +7,8 @@ from collections import Counter, defaultdict
 from pumice.sweep._outcome import Outcome
 
 
-def describe_failure(outcome: Outcome, command: str) -> str:
-    lines = [outcome.description, outcome.failure, f"To repeat: {command} --seed {outcome.seed}"]
+def describe_failure(outcome: Outcome, repeat: str) -> str:
+    lines = [outcome.description, outcome.failure, f"To repeat: {repeat}"]
     heading = f"{'WRONG' if outcome.is_wrong else 'FAILED'}: seed {outcome.seed}, {outcome.form}"
     return heading + "\n" + textwrap.indent("\n".join(filter(None, lines)), "  ") + "\n"
 

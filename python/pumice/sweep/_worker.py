@@ -1,7 +1,6 @@
 """A process that runs the blocks that it is sent."""
 
 import os
-import signal
 import tempfile
 import traceback
 import warnings
@@ -22,13 +21,12 @@ from pumice.sweep._workers import Settings
 
 def serve(pipe: Connection, settings: Settings, folder: str) -> None:
     """Sends pairs of a word and a value, which `_workers` reads."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The sweep ends its workers.
     warnings.simplefilter("ignore")  # PyTorch's own. Those of a run are recorded.
     torch.set_num_threads(1)
     # Thousands of shaders would push out the user's own, and tuning would change what a seed runs.
     os.environ["PUMICE_CACHE_DIR"] = folder
     try:
-        device = _open_device(settings, Path(tempfile.mkdtemp(dir=folder)))
+        device = open_device(settings.device, Path(tempfile.mkdtemp(dir=folder)))
     except pumice.Error as error:
         pipe.send(("refused", error))
         return
@@ -36,7 +34,8 @@ def serve(pipe: Connection, settings: Settings, folder: str) -> None:
     while True:
         pipe.send(("idle", None))
         seed, first_form = pipe.recv()
-        with tempfile.TemporaryDirectory(dir=folder) as files:
+        # Windows may refuse to remove a file that is still open.
+        with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as files:
             try:
                 _run_block(pipe, seed, first_form, settings, Path(files))
             except pumice.DeviceError as error:  # A lost device stays lost to this process.
@@ -46,9 +45,10 @@ def serve(pipe: Connection, settings: Settings, folder: str) -> None:
                 pipe.send(("finished", Outcome(seed, failure=traceback.format_exc().rstrip())))
 
 
-def _open_device(settings: Settings, folder: Path) -> str:
+def open_device(device: str | None, folder: Path) -> str:
+    """Gives the name of the GPU that `device` chooses."""
     saved = Saved(Block("", Op("neg", torch.neg), [(torch.ones(2),)]), torch.float32, folder)
-    return pumice.load(saved.path, device=settings.device, compute_units="gpu_only").device
+    return pumice.load(saved.path, device=device, compute_units="gpu_only").device
 
 
 def _run_block(pipe: Connection, seed: int, first: int, settings: Settings, folder: Path) -> None:

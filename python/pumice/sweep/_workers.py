@@ -1,13 +1,13 @@
 """Hands blocks to worker processes, and replaces any that dies or hangs."""
 
-import multiprocessing
+import contextlib
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection, wait
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pumice import DeviceError
+from pumice.sweep._child import Child
 from pumice.sweep._forms import RUNS_PER_BLOCK
 from pumice.sweep._outcome import Outcome
 
@@ -25,35 +25,11 @@ def _serve(pipe: Connection, settings: Settings, folder: str) -> None:
     serve(pipe, settings, folder)
 
 
-class _Worker:
+class _Worker(Child):
     def __init__(self, settings: Settings, folder: str) -> None:
-        # Neither Vulkan nor CUDA survives a fork.
-        context = multiprocessing.get_context("spawn")
-        self.pipe, theirs = context.Pipe()
-        self.process = context.Process(target=_serve, args=(theirs, settings, folder), daemon=True)
-        self.process.start()
-        theirs.close()
-        self.heard_at = time.monotonic()
+        super().__init__(_serve, settings, folder)
         self.running: Outcome | None = None
         self.next_form = RUNS_PER_BLOCK
-
-    def receive(self, timeout: float) -> tuple[str, Any]:
-        try:
-            if self.pipe.poll():
-                self.heard_at = time.monotonic()
-                message: tuple[str, Any] = self.pipe.recv()
-                return message
-        except (EOFError, OSError):
-            self.process.join(5)
-            return "lost", f"the worker died with status {self.process.exitcode}"
-        if time.monotonic() > self.heard_at + timeout:
-            return "lost", f"the worker did not answer for {timeout:g} s"
-        return "busy", None
-
-    def end(self) -> None:
-        self.process.kill()
-        self.process.join(5)
-        self.pipe.close()
 
 
 def run_blocks(
@@ -83,7 +59,8 @@ def run_blocks(
                             worker.end()
                         else:
                             worker.running, worker.next_form = Outcome(seed), RUNS_PER_BLOCK
-                            worker.pipe.send((seed, first))
+                            with contextlib.suppress(OSError):  # `receive` tells of its death.
+                                worker.pipe.send((seed, first))
                     elif word == "lost":
                         if worker.running is None:
                             raise DeviceError(f"the device could not be opened: {value}")

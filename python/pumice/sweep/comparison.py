@@ -11,6 +11,7 @@ HALF_TOLERANCE = 1e-2
 # An element may be off by this many tolerances of its own size plus the typical size. Rounding
 # noise that only just meets the norm's bound peaks at 6 of them in a billion elements.
 ELEMENT_FACTOR = 8
+MODEL_ELEMENT_FACTOR = 32  # for whole models, as in `pumice check`
 _SMALLEST_NORM = 1e-6
 
 
@@ -29,7 +30,12 @@ def tolerance_of(dtype: torch.dtype) -> float:
     return HALF_TOLERANCE if dtype.itemsize == 2 else FLOAT_TOLERANCE
 
 
-def compare(ours: torch.Tensor, expected: torch.Tensor, tolerance: float) -> Difference:
+def compare(
+    ours: torch.Tensor,
+    expected: torch.Tensor,
+    tolerance: float,
+    element_factor: float = ELEMENT_FACTOR,
+) -> Difference:
     """Compares shapes and values. `expected` may be in a wider dtype."""
     if ours.shape != expected.shape:
         return Difference(fault=f"the shape is {list(ours.shape)}, not {list(expected.shape)}")
@@ -52,8 +58,8 @@ def compare(ours: torch.Tensor, expected: torch.Tensor, tolerance: float) -> Dif
     distance /= expected.abs().add_(norm / math.sqrt(count))
     element_error = float(distance.max())
     faults = [] if error <= tolerance else [f"the error is {error:.3g}, above {tolerance:g}"]
-    if element_error > ELEMENT_FACTOR * tolerance:
-        far = distance > ELEMENT_FACTOR * tolerance
+    if element_error > element_factor * tolerance:
+        far = distance > element_factor * tolerance
         faults.append(_describe(far, "are far off", ours, expected))
     return Difference(error, element_error, "; ".join(faults))
 

@@ -1,9 +1,11 @@
 """python -m pumice.coreml. Apple's runtime is not here, so a stand-in answers for it."""
 
+import importlib.metadata
 import json
 import platform
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -55,7 +57,9 @@ def package(tmp_path_factory):
 
     @mb.program([mb.TensorSpec((2, 4))], opset_version=opset)
     def dense(x):
-        return mb.relu(x=mb.linear(x=x, weight=np.ones((3, 4), np.float32)))
+        codes, scale = np.ones((3, 4), np.int8), np.ones((3, 1), np.float32)
+        weight = mb.constexpr_blockwise_shift_scale(data=codes, scale=scale)
+        return mb.relu(x=mb.linear(x=x, weight=weight))
 
     descriptor = ct.utils.MultiFunctionDescriptor()
     for name, program in {"branching": branching, "dense": dense}.items():
@@ -79,9 +83,9 @@ def test_it_walks_every_function_and_block_and_never_guesses(run, package):
     plan = run(package, "--json")
     assert ops_by("function", plan) == {
         "branching": ["reduce_sum", "greater", "cond", "sin", "cos"],
-        "dense": ["linear", "relu"],
+        "dense": ["constexpr_blockwise_shift_scale", "linear", "relu"],
     }
-    assert plan["summary"] == {"ane": 0, "gpu": 0, "cpu": 0, "unknown": 7, "partitions": 1}
+    assert plan["summary"] == {"ane": 0, "gpu": 0, "cpu": 0, "unknown": 8, "partitions": 1}
     for op in plan["ops"]:
         assert (op["unit"], op["capable_units"], op["cost"]) == ("unknown", [], None)
         assert "only Apple's runtime knows" in op["reason"]
@@ -104,6 +108,13 @@ def test_without_coremltools_it_says_what_to_install():
     done = subprocess.run(arguments, capture_output=True, text=True)
     assert done.returncode == 2
     assert "pip install 'pumice[coreml]'" in done.stderr
+
+
+@pytest.mark.parametrize(("version", "status"), [("8.1", 2), ("8.2", 0), ("10.0b1", 0)])
+def test_a_coremltools_that_cannot_compile_a_path_is_refused(run, monkeypatch, version, status):
+    monkeypatch.setattr(importlib.metadata, "version", lambda name: version)
+    printed = run(FILES / "coreml/split.pte", status=status)
+    assert ("8.2 or later, and found 8.1" in printed) == bool(status)
 
 
 def test_methods_that_share_a_package_get_their_own_function(run):
@@ -157,7 +168,10 @@ def test_bad_input_is_named(run, tmp_path):
 
 
 class StandInRuntime:
-    """Takes the place of coremltools' native layer alone, and gives its own Python classes."""
+    """Takes the place of coremltools' native layer alone, and gives its own Python classes.
+
+    It places only a default function that is named "main", the one form known to work on a Mac.
+    """
 
     ane, gpu, cpu = (
         object.__new__(getattr(compute_device, f"ML{kind}ComputeDevice"))
@@ -172,7 +186,7 @@ class StandInRuntime:
                     op.type if op.type == "const" else f"ios18.{op.type}",
                     [compute_plan.MLModelStructureProgramNamedValueType(op.outputs[0].name, None)],
                     [block_of(inner) for inner in op.blocks],
-                    name == spec.description.defaultFunctionName,
+                    name == "main" and spec.description.defaultFunctionName in ("", name),
                 )
                 for op in block.operations
             ]
@@ -197,29 +211,36 @@ class StandInRuntime:
         return weight and compute_plan.MLComputePlanCost(weight)
 
 
-def test_on_a_mac_it_reports_what_core_ml_says(run, package, monkeypatch):
-    compiled, asked = {}, set()
+@pytest.fixture
+def mac(monkeypatch, not_a_mac):
+    """Everything above libcoremlpython is coremltools' own. Gives the units that were asked for."""
+    asked = set()
 
-    def compile_model(model, destination_path):
-        compiled[destination_path] = ct.utils.load_spec(model)
-        return destination_path
+    def compile_model(path):
+        compiled = Path(tempfile.mkdtemp())
+        (compiled / "spec").write_bytes(ct.utils.load_spec(path).SerializeToString())
+        return str(compiled)
 
     def get_compute_plan(path, units):
         asked.add(units)
-        return compute_plan.MLComputePlan(StandInRuntime(compiled[path]))
+        spec = ct.proto.Model_pb2.Model.FromString(Path(path, "spec").read_bytes())
+        return compute_plan.MLComputePlan(StandInRuntime(spec))
 
+    proxy = SimpleNamespace(compileModel=compile_model, get_compute_plan=get_compute_plan)
+    native = SimpleNamespace(_MLModelProxy=proxy)
+    monkeypatch.setitem(sys.modules, "coremltools.libcoremlpython", native)
     monkeypatch.setattr(platform, "mac_ver", lambda: ("15.1", ("", "", ""), "arm64"))
-    monkeypatch.setattr(ct.utils, "compile_model", compile_model)
+    monkeypatch.setattr(ct.utils, "_macos_version", lambda: (15, 1))
     monkeypatch.setattr(compute_plan, "_MLComputePlanProxy", StandInRuntime)
-    monkeypatch.setattr(
-        compute_plan, "_MLModelProxy", SimpleNamespace(get_compute_plan=get_compute_plan)
-    )
+    monkeypatch.setattr(compute_plan, "_MLModelProxy", proxy)
+    return asked
 
+
+def test_on_a_mac_it_reports_what_core_ml_dispatches(run, package, mac):
     plan = run(package, "--json", "--compute_units", "all")
-    assert asked == {"ALL"}
+    assert mac == {"ALL"}
     assert ops_by("unit", plan) == {
-        "cpu": ["reduce_sum", "greater", "sin", "cos"],
-        "unknown": ["cond"],
+        "cpu": ["reduce_sum", "greater", "sin", "cos", "constexpr_blockwise_shift_scale"],
         "ane": ["linear"],
         "gpu": ["relu"],
     }
@@ -228,6 +249,45 @@ def test_on_a_mac_it_reports_what_core_ml_says(run, package, monkeypatch):
 
     dense = run(package, "--show_non_ane").split("function dense")[1]
     rows = [line.split() for line in dense.splitlines()]
-    assert ["ANE", "1", "50.0%", "75.0%"] in rows
+    assert ["ANE", "1", "33.3%", "75.0%"] in rows
     assert ["1", "relu", "GPU", "GPU,", "CPU", "25.0%"] in rows
-    assert "linear" not in dense
+    assert "constexpr" in dense and "linear" not in dense
+
+
+@pytest.mark.parametrize("file", ["split.pte", "shared.pte"])
+def test_on_a_mac_every_partition_of_a_pte_is_placed(run, mac, file):
+    plan = run(FILES / "coreml" / file, "--json")
+    assert (plan["summary"]["unknown"], plan["summary"]["partitions"]) == (0, 2)
+    assert all(model["summary"]["cpu"] for model in plan["models"])
+
+
+def test_on_a_mac_a_compiled_model_says_which_functions_were_not_placed(
+    run, package, mac, tmp_path
+):
+    descriptor = ct.utils.MultiFunctionDescriptor()
+    descriptor.add_function(str(package), "dense", "main")
+    descriptor.add_function(str(package), "branching", "other")
+    descriptor.default_function_name = "main"
+    ct.utils.save_multifunction(descriptor, str(tmp_path / "a.mlpackage"))
+    compiled = ct.utils.compile_model(str(tmp_path / "a.mlpackage"), str(tmp_path / "a.mlmodelc"))
+    units = {(op["function"], op["unit"]) for op in run(compiled, "--json")["ops"]}
+    assert units == {("main", "ane"), ("main", "gpu"), ("main", "cpu"), ("other", "unknown")}
+    assert "only the default one, so give the .mlpackage" in run(compiled)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [
+        (ct.utils.MultiFunctionDescriptor, "add_function"),
+        (ct.utils, "save_multifunction"),
+        (ct.utils, "compile_model"),
+        (compute_plan.MLComputePlan, "load_from_path"),
+        (StandInRuntime, "get_compute_device_usage_for_mlprogram_operation"),
+    ],
+)
+def test_on_a_mac_an_error_of_coremltools_is_one_line(run, package, mac, monkeypatch, owner, name):
+    def fail(*arguments, **options):
+        raise Exception("planted")
+
+    monkeypatch.setattr(owner, name, fail)
+    assert run(package, status=2).endswith("error: Core ML cannot plan both.mlpackage: planted\n")

@@ -4,9 +4,11 @@ Only a Mac can say. Elsewhere the ops are listed with the unit "unknown".
 """
 
 import argparse
+import importlib.metadata
 import importlib.util
 import json
 import logging
+import re
 import sys
 import warnings
 from pathlib import Path
@@ -42,9 +44,19 @@ def main(arguments: list[str] | None = None) -> int:
     return exit_status(lambda: _report(options))
 
 
+def _require_coremltools() -> None:
+    """Releases before 8.2 cannot compile a model from its path."""
+    is_there = importlib.util.find_spec("coremltools") is not None
+    version = importlib.metadata.version("coremltools") if is_there else "none"
+    if [int(number) for number in re.findall(r"\d+", version)[:2]] < [8, 2]:
+        raise pumice.Error(
+            f"this needs coremltools 8.2 or later, and found {version}: "
+            "pip install 'pumice[coreml]'"
+        )
+
+
 def _report(options: argparse.Namespace) -> int:
-    if importlib.util.find_spec("coremltools") is None:
-        raise pumice.Error("this needs coremltools: pip install 'pumice[coreml]'")
+    _require_coremltools()
     # Importing it warns of each converter and native library that it lacks.
     logging.getLogger("coremltools").setLevel(logging.ERROR)
     with warnings.catch_warnings():

@@ -5,7 +5,7 @@ import platform
 import re
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,10 @@ from google.protobuf.message import DecodeError
 import pumice
 from pumice.coreml._files import Source
 
-_NO_DEVICE = "Core ML gave it no device"
+_NOT_PLANNED = (
+    "Core ML placed nothing in this function. Of a .mlmodelc it plans only the default one, "
+    "so give the .mlpackage"
+)
 _UNITS = {
     compute_device.MLNeuralEngineComputeDevice: "ane",
     compute_device.MLGPUComputeDevice: "gpu",
@@ -47,18 +50,25 @@ def why_unplaced() -> str | None:
 
 
 def operations_of(source: Source, compute_units: str) -> list[Operation]:
-    """Everything but constants, in every function and nested block."""
+    """Those that do work, in every function and nested block."""
     if reason := why_unplaced():
         found = list(_listed(source.path))
-        for operation in found:
-            operation.reason = reason
     else:
-        found = list(_placed(source, coremltools.ComputeUnit[compute_units.upper()]))
+        reason = _NOT_PLANNED
+        try:
+            found = list(_placed(source, coremltools.ComputeUnit[compute_units.upper()]))
+        except pumice.Error:
+            raise
+        except Exception as error:  # coremltools raises all kinds, and the base class too
+            raise pumice.Error(f"Core ML cannot plan {source.name}: {error}") from error
+    # In a function that was planned, an op with no device is one that is never dispatched.
+    planned = {operation.function for operation in found if operation.reason}
     return [
-        operation
+        operation if operation.reason else replace(operation, reason=reason)
         for operation in found
         if source.function in (None, operation.function)
-        and not re.fullmatch(r"const(expr_\w+)?", operation.op)
+        and operation.op != "const"
+        and (operation.reason or operation.function not in planned)
     ]
 
 
@@ -142,31 +152,28 @@ def _in_compiled(path: Path) -> Iterator[Operation]:
 
 
 def _placed(source: Source, units: Any) -> Iterator[Operation]:
-    """Core ML plans only a package's default function, so each is made that of a copy."""
+    """Core ML plans only a default function, so each becomes the "main" of a copy."""
     is_package = source.path.suffix == ".mlpackage"
     functions = sorted(_read_spec(source.path).mlProgram.functions) if is_package else []
-    if len(functions) < 2:
+    if functions in ([], ["main"]):
         yield from _planned(source.path, units)
         return
     for function in [source.function] if source.function else functions:
         with tempfile.TemporaryDirectory() as scratch:
             alone = Path(scratch) / "model.mlpackage"
             descriptor = coremltools.utils.MultiFunctionDescriptor()
-            descriptor.add_function(str(source.path), function, function)
-            descriptor.default_function_name = function
+            descriptor.add_function(str(source.path), function, "main")
+            descriptor.default_function_name = "main"
             coremltools.utils.save_multifunction(descriptor, str(alone))
-            yield from _planned(alone, units)
+            yield from (replace(each, function=function) for each in _planned(alone, units))
 
 
 def _planned(path: Path, units: Any) -> Iterator[Operation]:
     with tempfile.TemporaryDirectory() as scratch:
-        try:
-            compiled = str(path)
-            if path.suffix != ".mlmodelc":
-                compiled = coremltools.utils.compile_model(compiled, f"{scratch}/model.mlmodelc")
-            plan = compute_plan.MLComputePlan.load_from_path(compiled, compute_units=units)
-        except Exception as error:  # coremltools raises the base class
-            raise pumice.Error(f"Core ML cannot plan {path.name}: {error}") from error
+        compiled = str(path)
+        if path.suffix != ".mlmodelc":
+            compiled = coremltools.utils.compile_model(compiled, f"{scratch}/model.mlmodelc")
+        plan = compute_plan.MLComputePlan.load_from_path(compiled, compute_units=units)
         yield from _in_plan(plan, plan.model_structure, "")
 
 
@@ -199,7 +206,6 @@ def _with_usage(operation: Operation, usage: Any) -> Operation:
     def unit_of(device: Any) -> str:
         return next((unit for kind, unit in _UNITS.items() if isinstance(device, kind)), "unknown")
 
-    operation.reason = _NO_DEVICE
     if usage is not None:
         operation.unit = unit_of(usage.preferred_compute_device)
         operation.capable_units = [unit_of(device) for device in usage.supported_compute_devices]

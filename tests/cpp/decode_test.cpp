@@ -113,7 +113,7 @@ TEST(Decode, SurvivesEveryPassAndItsCodesAreMultiplied) {
       ASSERT_EQ(schedule.kernels.size(), 2);
       for (const Kernel& kernel : schedule.kernels) {
         const Tile tile = kernel.kind->tiles(problem_of(kernel, {}), profile).front();
-        const Shader shader = generate_shader(kernel, tile, schedule.buffers, profile, false);
+        const Shader shader = generate_shader(kernel, tile, schedule.buffers, profile, {});
         EXPECT_NE(shader.source.find(fmt::format("#define CODE_BITS {}\n", bits)),
                   std::string::npos);
       }

@@ -1,0 +1,1 @@
+"""Checks under the drivers and shader compilers of other GPUs."""

@@ -22,10 +22,10 @@ OVERFLOW = "test_half_precision.py::test_an_operand_beyond_half_moves_its_produc
 
 # The template, a test that runs it, and a text with a wrong one that still compiles.
 FAULTS = [
-    ("matmul", f"{PRODUCTS}[staged]", "OPERAND_LANES < DEPTH;", "OPERAND_LANES < 16   ;"),
+    ("matmul", f"{PRODUCTS}[staged]", "first_row + line_at(load)", "first_row * line_at(load)"),
     ("matmul_fragments", f"{PRODUCTS}[fragments]", "2 + (n) % 2]", "2 + (n) % 1]"),
     ("fragments", f"{PRODUCTS}[fragments]", "b.zw, multiply_add", "b.xy, multiply_add"),
-    ("matmul_registers", "test_tiles.py::test_products_in_registers", "+= dot(a", "-= dot(a"),
+    ("matmul_registers", "test_tiles.py::test_products_in_registers", "fma(a[i].w, b.w", "fma(a[i].w, b.x"),
     (
         "matrix_vector",
         "test_low_bit_weights.py::test_one_row_at_a_time[4-32]",
@@ -35,8 +35,8 @@ FAULTS = [
     (
         "attention",
         "test_products.py::test_written_out_attention_is_one_kernel[bias]",
-        "four[n] + (HAS_BIAS",
-        "four[n] - (HAS_BIAS",
+        "score += bias",
+        "score -= bias",
     ),
     ("attention_fragments", IN_REGISTERS, "two.x + two.y", "two.x + two.x"),
     (

@@ -69,7 +69,9 @@ const Costs& default_costs() {
       // Attention through shared memory, in cycles.
       {"attention.staged.element", 0.1},            // of the keys and values
       {"attention.staged.cooperative_row", 0.004},  // more, for each query
-      {"attention.staged.scalar_row", 0.03},
+      {"attention.staged.scalar_row",
+       0.024},  // the same with no matrix units, if no read is shared
+      {"attention.staged.scalar_multiply", 0.01},  // the least that sharing reads brings that to
       {"attention.staged.step_latency", 1000},
 
       // Attention in the matrix units' registers.

@@ -22,8 +22,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Limits, workgroup_invocations, w
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Features, subgroups, narrow_storage,
                                                 cooperative_matrix, float_controls,
                                                 matrix_registers, half_rounding, device_addresses)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Core, registers, thread_registers,
-                                                subgroup_registers, threads, shared_memory_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Core, registers, thread_registers, threads,
+                                                shared_memory_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MatrixShape, m, n, k)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Tuning, fast_shared_memory, slow_compiler,
                                                 flops_per_submission, emulate_matrix_registers)
@@ -60,8 +60,7 @@ void check_plausible(const DeviceProfile& profile) {
     throw Error("its alignment, subgroup size, core count or matrix shapes are impossible");
   }
   const Core& core = profile.core;
-  if (std::min({core.registers, core.thread_registers, core.subgroup_registers, core.threads,
-                core.shared_memory_bytes}) < 1)
+  if (std::min({core.registers, core.thread_registers, core.threads, core.shared_memory_bytes}) < 1)
     throw Error("each figure of its core must be positive");
   for (const auto& [name, cost] : profile.costs) {
     if (!(cost >= kLeastCost && cost <= 1 / kLeastCost))

@@ -63,10 +63,8 @@ struct MatrixShape {
 /// What the threads on one core share. A register is 32 bits of one thread.
 struct Core {
   int registers = 32768;
-  /// The most that a thread has before its values spill to memory.
+  /// With more than this, a thread's values spill to memory, or the core holds too few threads.
   int thread_registers = 128;
-  /// The same for all the threads of a subgroup, where a wider one gives each of them fewer.
-  int subgroup_registers = 32768;
   int threads = 1024;
   int shared_memory_bytes = 32768;
 };

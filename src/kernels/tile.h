@@ -34,6 +34,12 @@ struct Tile {
   auto operator<=>(const Tile&) const = default;
 };
 
+/// A compiler moves the loads of an unrolled loop to its start. Where there are no registers to
+/// spare for that, inner loops stay rolled.
+inline bool has_few_registers(const DeviceProfile& profile) {
+  return profile.core.thread_registers <= 128;
+}
+
 /// The shape that one unit multiplies at a time.
 inline MatrixShape fragment_of(bool uses_matrix_units, const DeviceProfile& profile) {
   return uses_matrix_units ? profile.matrix_shapes.at(0) : MatrixShape{1, 4, 4};

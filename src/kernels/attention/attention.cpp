@@ -6,9 +6,10 @@
 namespace pumice::templates {
 namespace {
 
-std::string attention_operands(const Kernel& kernel, glsl::Memory& memory) {
+std::string attention_operands(const Kernel& kernel, const Tile& tile, glsl::Memory& memory) {
   const auto& attention = std::get<prim::Attention>(kernel.primitive);
-  std::string text = glsl::operand_functions(kernel, memory, prim::Attention::kFactors);
+  const auto factors = tile.in_fragments ? glsl::operand_functions : glsl::staged_operand_functions;
+  std::string text = factors(kernel, memory, prim::Attention::kFactors);
   auto next = kernel.operands.begin() + prim::Attention::kFactors;
   if (attention.has_bias) text += glsl::lanes_function(kernel, memory, "load_bias", *next++);
   if (attention.has_fills) {
@@ -62,7 +63,8 @@ class AttentionTemplate final : public TiledProduct {
     const auto& attention = std::get<prim::Attention>(kernel.primitive);
     const int multiple = attention_head_multiple(fragment_of(kernel.uses_matrix_units, profile),
                                                  kernel.operand_lanes);
-    return glsl::filled_holes(kernel, tile, profile, memory, attention_operands(kernel, memory)) +
+    return glsl::filled_holes(kernel, tile, profile, memory,
+                              attention_operands(kernel, tile, memory)) +
            (tile.in_fragments ? embedded::fragments : "") +
            glsl::define_extent(kernel, memory, "KEYS", kernel.keys) +
            define("PADDED_DEPTH", round_up(kernel.depth.offset(), multiple)) +

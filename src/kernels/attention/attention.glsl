@@ -1,12 +1,15 @@
 // Attention for one tile of queries, over blocks of keys, with a running softmax: the scores are
 // never stored in full.
 //
-// Generated: load_0, load_1 and load_2 give 16 bytes of a query, a key or a value; load_bias gives
-// the bias for OPERAND_LANES keys, and load_filled a bit for each whose score is the bias alone;
-// finish runs the epilogue. SHARING threads share each query.
+// Generated: fetch_N and ready_N give 16 bytes of a query (0), a key (1) or a value (2); load_bias
+// gives the bias for OPERAND_LANES keys, and load_filled a bit for each whose score is the bias
+// alone; finish runs the epilogue. SHARING threads share each query. With no matrix units a thread
+// may have several queries, so that each key and value that it reads serves them all.
 
 #define TILE_KEYS TILE_DEPTH
 #define SHARING TILE_COLUMNS
+const int TEAMS = THREADS / SHARING;
+const int QUERIES = TILE_ROWS / TEAMS;
 const int QUERY_VECTORS = PADDED_DEPTH / OPERAND_LANES;
 const int VALUE_VECTORS = PADDED_COLUMNS / OPERAND_LANES;
 const int QUERY_STRIDE = QUERY_VECTORS + 1;
@@ -22,10 +25,19 @@ shared uvec4 queries[TILE_ROWS * QUERY_STRIDE];
 shared uvec4 block[TILE_KEYS * (QUERY_STRIDE > VALUE_STRIDE ? QUERY_STRIDE : VALUE_STRIDE)];  // keys, then values
 shared uvec4 weights[TILE_ROWS * WEIGHT_STRIDE];
 
-int thread, batch, first_row, local_row, part;
-uvec4 fetched_keys[KEY_LOADS], fetched_values[VALUE_LOADS];
-float bias[KEY_ITEMS][OPERAND_LANES];
-uint filled[KEY_ITEMS];
+int thread, batch, first_row, team, part;
+Fetched1 fetched_keys[KEY_LOADS];
+Fetched2 fetched_values[VALUE_LOADS];
+float bias[QUERIES][KEY_ITEMS][OPERAND_LANES], scores[QUERIES][KEY_ITEMS][OPERAND_LANES];
+uint filled[QUERIES][KEY_ITEMS];
+vec4 results[QUERIES][RESULT_ITEMS];
+
+#define FOR_QUERIES [[unroll]] for (int q = 0; q < QUERIES; ++q)
+#define FOR_KEY_ITEMS [[unroll]] for (int i = 0; i < KEY_ITEMS; ++i)
+#define FOR_RESULT_ITEMS [[unroll]] for (int i = 0; i < RESULT_ITEMS; ++i)
+int local_row(int q) { return team + q * TEAMS; }
+int item_at(int i) { return part + i * SHARING; }
+int result_at(int i) { return PADDED_COLUMNS / 4 % SHARING == 0 ? item_at(i) : min(item_at(i), PADDED_COLUMNS / 4 - 1); }
 
 #if MATRIX_UNITS
 #define FRAGMENT(type, rows, columns, use) coopmat<type, gl_ScopeSubgroup, rows, columns, use>
@@ -58,64 +70,87 @@ shared uvec4 products[TILE_ROWS * PRODUCT_STRIDE];
   }                                                                                                      \
   barrier();
 
-void multiply_keys() {
+#define KEY_SLOT(key) (key)
+vec4 four_products(int group) { return uintBitsToFloat(products[team * PRODUCT_STRIDE + group]); }
+
+void find_scores() {
   MULTIPLY(queries, QUERY_STRIDE, PADDED_DEPTH, TILE_KEYS, n * QUERY_STRIDE + k / 8, QUERY_STRIDE,
            gl_CooperativeMatrixLayoutColumnMajor)
+  FOR_KEY_ITEMS {
+    vec4 low = four_products(2 * item_at(i)), high = four_products(2 * item_at(i) + 1);
+    scores[0][i] = float[](low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w);
+  }
 }
-void multiply_values() {
+void add_values(float decay[QUERIES]) {
   MULTIPLY(weights, WEIGHT_STRIDE, TILE_KEYS, PADDED_COLUMNS, k * VALUE_STRIDE + DIVIDE(n, 8), VALUE_STRIDE,
            gl_CooperativeMatrixLayoutRowMajor)
+  FOR_RESULT_ITEMS results[0][i] = results[0][i] * decay[0] + four_products(result_at(i));
 }
-vec4 four_scores(int group) { return uintBitsToFloat(products[local_row * PRODUCT_STRIDE + group]); }
-vec4 four_results(int group) { return four_scores(group); }
 uvec4 pack_weights(float w[8]) {
   return uvec4(pack_operands(vec2(w[0], w[1])), pack_operands(vec2(w[2], w[3])),
                pack_operands(vec2(w[4], w[5])), pack_operands(vec2(w[6], w[7])));
 }
 
-// The largest, or the sum, of `x` over the threads of one query.
-float across_query(float x, bool largest) {
+// The largest, or the sum, of each `x` over the threads of its query.
+void across_queries(inout float x[QUERIES], bool largest) {
   [[unroll]] for (int distance = 1; distance < SHARING; distance *= 2) {
-    float other = subgroupShuffleXor(x, distance);
-    x = largest ? max(x, other) : x + other;
+    float other = subgroupShuffleXor(x[0], distance);
+    x[0] = largest ? max(x[0], other) : x[0] + other;
   }
-  return x;
 }
 
 #else
-shared float partials[THREADS];
+// A thread's four keys are kept apart, so that neighbouring threads read neighbouring rows.
+#define KEY_SLOT(key) (DIVIDE_REST(key, 4) * (TILE_KEYS / 4) + DIVIDE(key, 4))
+// How many turns of an inner loop are written out. A compiler that unrolls it whole reads all its
+// operands first, and runs out of registers.
+#define TURNS(items) (FEW_REGISTERS != 0 || QUERIES * (items) >= 8 ? 1 : 2)
+const int KEY_TURNS = QUERY_VECTORS % 2 == 0 ? TURNS(KEY_ITEMS) : 1;
+const int VALUE_TURNS = TURNS(RESULT_ITEMS);
+shared float partials[TILE_ROWS * SHARING];
 
-void multiply_keys() {}
-void multiply_values() {}
-vec4 four_scores(int group) {
-  vec4 scores = vec4(0.0);
-  for (int vector = 0; vector < QUERY_VECTORS; ++vector) {
-    vec4 query = uintBitsToFloat(queries[local_row * QUERY_STRIDE + vector]);
-    [[unroll]] for (int i = 0; i < 4; ++i) {
-      scores[i] += dot(query, uintBitsToFloat(block[(group * 4 + i) * QUERY_STRIDE + vector]));
+void find_scores() {
+  FOR_QUERIES FOR_KEY_ITEMS scores[q][i] = float[](0.0, 0.0, 0.0, 0.0);
+  [[dont_unroll]] for (int first = 0; first < QUERY_VECTORS; first += KEY_TURNS) {
+    [[unroll]] for (int turn = 0; turn < KEY_TURNS; ++turn) {
+      vec4 a[QUERIES];
+      FOR_QUERIES a[q] = uintBitsToFloat(queries[local_row(q) * QUERY_STRIDE + first + turn]);
+      FOR_KEY_ITEMS [[unroll]] for (int n = 0; n < 4; ++n) {
+        vec4 b = uintBitsToFloat(block[(n * (TILE_KEYS / 4) + item_at(i)) * QUERY_STRIDE + first + turn]);
+        FOR_QUERIES scores[q][i][n] = fma(a[q].w, b.w, fma(a[q].z, b.z, fma(a[q].y, b.y, fma(a[q].x, b.x, scores[q][i][n]))));
+      }
     }
   }
-  return scores;
 }
-vec4 four_results(int group) {
-  vec4 results = vec4(0.0);
-  for (int key = 0; key < TILE_KEYS; key += 4) {
-    vec4 w = uintBitsToFloat(weights[local_row * WEIGHT_STRIDE + key / 4]);
-    [[unroll]] for (int i = 0; i < 4; ++i) results += w[i] * uintBitsToFloat(block[(key + i) * VALUE_STRIDE + group]);
+// A block is summed by itself, or a long row would round each term to the total.
+void add_values(float decay[QUERIES]) {
+  vec4 sums[QUERIES][RESULT_ITEMS];
+  FOR_QUERIES FOR_RESULT_ITEMS sums[q][i] = vec4(0.0);
+  [[dont_unroll]] for (int first = 0; first < TILE_KEYS / 4; first += VALUE_TURNS) {
+    [[unroll]] for (int turn = 0; turn < VALUE_TURNS; ++turn) {
+      vec4 w[QUERIES];
+      FOR_QUERIES w[q] = uintBitsToFloat(weights[local_row(q) * WEIGHT_STRIDE + first + turn]);
+      FOR_RESULT_ITEMS [[unroll]] for (int n = 0; n < 4; ++n) {
+        vec4 value = uintBitsToFloat(block[((first + turn) * 4 + n) * VALUE_STRIDE + result_at(i)]);
+        FOR_QUERIES sums[q][i] = fma(vec4(w[q][n]), value, sums[q][i]);
+      }
+    }
   }
-  return results;
+  FOR_QUERIES FOR_RESULT_ITEMS results[q][i] = results[q][i] * decay[q] + sums[q][i];
+  barrier();
 }
 uvec4 pack_weights(float w[4]) { return floatBitsToUint(vec4(w[0], w[1], w[2], w[3])); }
 
-float across_query(float x, bool largest) {
-  partials[thread] = x;
+void across_queries(inout float x[QUERIES], bool largest) {
+  FOR_QUERIES partials[local_row(q) * SHARING + part] = x[q];
   barrier();
-  x = partials[local_row * SHARING];
-  [[unroll]] for (int i = 1; i < SHARING; ++i) {
-    float other = partials[local_row * SHARING + i];
-    x = largest ? max(x, other) : x + other;
+  FOR_QUERIES {
+    x[q] = partials[local_row(q) * SHARING];
+    [[unroll]] for (int i = 1; i < SHARING; ++i) {
+      float other = partials[local_row(q) * SHARING + i];
+      x[q] = largest ? max(x[q], other) : x[q] + other;
+    }
   }
-  return x;
 }
 #endif
 
@@ -126,22 +161,45 @@ float across_query(float x, bool largest) {
     if (ROWS_ * VECTORS_ % THREADS == 0 || row < ROWS_) { statement; }                           \
   }
 
-// Keys past the end repeat the last one, and are masked.
-void fetch(int first_key) {
-  FOR_SHARE(KEY_LOADS, TILE_KEYS, QUERY_VECTORS,
-            fetched_keys[i] = vector * OPERAND_LANES < DEPTH ? load_1(batch, min(first_key + row, KEYS - 1), vector) : uvec4(0))
-  FOR_SHARE(VALUE_LOADS, TILE_KEYS, VALUE_VECTORS,
-            fetched_values[i] = vector * OPERAND_LANES < COLUMNS ? load_2(batch, min(first_key + row, KEYS - 1), vector) : uvec4(0))
+// Keys past the end repeat the last one, and are masked. A head's padding is zeros.
+#define KEY_AT batch, min(first_key + row, KEYS - 1), vector
+#define IN_QUERY (DEPTH == PADDED_DEPTH || vector * OPERAND_LANES < DEPTH)
+#define IN_VALUE (COLUMNS == PADDED_COLUMNS || vector * OPERAND_LANES < COLUMNS)
+
+void fetch_keys(int first_key) {
+  FOR_SHARE(KEY_LOADS, TILE_KEYS, QUERY_VECTORS, if (IN_QUERY) fetched_keys[i] = fetch_1(KEY_AT))
+}
+void fetch_values(int first_key) {
+  FOR_SHARE(VALUE_LOADS, TILE_KEYS, VALUE_VECTORS, if (IN_VALUE) fetched_values[i] = fetch_2(KEY_AT))
 #if HAS_BIAS
-  [[unroll]] for (int i = 0; i < KEY_ITEMS; ++i) {
-    int row = min(first_row + local_row, ROWS - 1);
-    int vector = min(DIVIDE(first_key, OPERAND_LANES) + part + i * SHARING, DIVIDE(KEYS - 1, OPERAND_LANES));
-    load_bias(batch, row, vector, bias[i]);
+  FOR_QUERIES FOR_KEY_ITEMS {
+    int row = min(first_row + local_row(q), ROWS - 1);
+    int vector = min(DIVIDE(first_key, OPERAND_LANES) + item_at(i), DIVIDE(KEYS - 1, OPERAND_LANES));
+    load_bias(batch, row, vector, bias[q][i]);
 #if HAS_FILLS
-    filled[i] = load_filled(batch, row, vector);
+    filled[q][i] = load_filled(batch, row, vector);
 #endif
   }
 #endif
+}
+
+// Scales and masks the scores, and raises `largest` to the thread's own.
+void finish_scores(int first_key, inout float largest[QUERIES]) {
+  FOR_QUERIES FOR_KEY_ITEMS {
+    int visible = CAUSAL ? min(KEYS, first_row + local_row(q) + 1) : KEYS;
+    int remaining = visible - first_key - item_at(i) * OPERAND_LANES;
+    [[unroll]] for (int lane = 0; lane < OPERAND_LANES; ++lane) {
+      float score = scores[q][i][lane] * SCALE;
+#if HAS_FILLS
+      if ((filled[q][i] >> lane & 1u) != 0u) score = 0.0;
+#endif
+#if HAS_BIAS
+      score += bias[q][i][lane];
+#endif
+      scores[q][i][lane] = !CAUSAL && KEYS % TILE_KEYS == 0 || lane < remaining ? score : -INFINITY;
+      largest[q] = max(largest[q], scores[q][i][lane]);
+    }
+  }
 }
 
 void main() {
@@ -149,72 +207,61 @@ void main() {
   int down = DIVIDE(ROWS + TILE_ROWS - 1, TILE_ROWS);
   batch = DIVIDE(GROUP, down);
   first_row = DIVIDE_REST(GROUP, down) * TILE_ROWS;
-  local_row = DIVIDE(thread, SHARING);
+  team = DIVIDE(thread, SHARING);
   part = DIVIDE_REST(thread, SHARING);
 
-  fetch(0);
+  fetch_keys(0);
+#define QUERY_AT batch, min(first_row + row, ROWS - 1), vector
   FOR_SHARE(QUERY_LOADS, TILE_ROWS, QUERY_VECTORS,
-            queries[row * QUERY_STRIDE + vector] =
-                vector * OPERAND_LANES < DEPTH ? load_0(batch, min(first_row + row, ROWS - 1), vector) : uvec4(0))
+            queries[row * QUERY_STRIDE + vector] = IN_QUERY ? ready_0(QUERY_AT, fetch_0(QUERY_AT)) : uvec4(0))
 
-  // Finite, so that a row that is masked so far needs no case of its own.
-  float largest = -3.4028234663852886e38, total = 0.0;
-  vec4 results[RESULT_ITEMS];
-  [[unroll]] for (int i = 0; i < RESULT_ITEMS; ++i) results[i] = vec4(0.0);
-  int visible = CAUSAL ? min(KEYS, first_row + local_row + 1) : KEYS;
+  float largest[QUERIES], total[QUERIES];
+  FOR_QUERIES {
+    largest[q] = -3.4028234663852886e38;  // finite, so that a row that is masked so far needs no case of its own
+    total[q] = 0.0;
+    FOR_RESULT_ITEMS results[q][i] = vec4(0.0);
+  }
   int end = keys_to_visit(batch, first_row);
 
+  // Values arrive while the keys are multiplied and the next keys while the values are, so that
+  // they take turns in the registers.
   [[dont_unroll]] for (int first_key = 0; first_key < end; first_key += TILE_KEYS) {
-    FOR_SHARE(KEY_LOADS, TILE_KEYS, QUERY_VECTORS, block[row * QUERY_STRIDE + vector] = fetched_keys[i])
+    FOR_SHARE(KEY_LOADS, TILE_KEYS, QUERY_VECTORS,
+              block[KEY_SLOT(row) * QUERY_STRIDE + vector] = IN_QUERY ? ready_1(KEY_AT, fetched_keys[i]) : uvec4(0))
+    fetch_values(first_key);
     barrier();
-    multiply_keys();
+    find_scores();
+    float decay[QUERIES] = largest;
+    finish_scores(first_key, largest);
+    across_queries(largest, true);  // By now, every thread is done with the keys.
+    FOR_SHARE(VALUE_LOADS, TILE_KEYS, VALUE_VECTORS,
+              block[row * VALUE_STRIDE + vector] = IN_VALUE ? ready_2(KEY_AT, fetched_values[i]) : uvec4(0))
+    if (first_key + TILE_KEYS < end) fetch_keys(first_key + TILE_KEYS);
 
-    float scores[KEY_ITEMS][OPERAND_LANES];
-    float previous = largest;
-    [[unroll]] for (int i = 0; i < KEY_ITEMS; ++i) {
-      int key = (part + i * SHARING) * OPERAND_LANES;
-      [[unroll]] for (int lane = 0; lane < OPERAND_LANES; lane += 4) {
-        vec4 four = four_scores(DIVIDE(key + lane, 4)) * SCALE;
-        [[unroll]] for (int n = 0; n < 4; ++n) {
-#if HAS_FILLS
-          if ((filled[i] >> lane + n & 1u) != 0u) four[n] = 0.0;
-#endif
-          float score = four[n] + (HAS_BIAS != 0 ? bias[i][lane + n] : 0.0);
-          scores[i][lane + n] = first_key + key + lane + n < visible ? score : -INFINITY;
-          largest = max(largest, scores[i][lane + n]);
+    FOR_QUERIES {
+      decay[q] = exp(decay[q] - largest[q]);
+      total[q] *= decay[q];
+      FOR_KEY_ITEMS {
+        [[unroll]] for (int lane = 0; lane < OPERAND_LANES; ++lane) {
+          scores[q][i][lane] = exp(scores[q][i][lane] - largest[q]);
+          total[q] += scores[q][i][lane];
         }
+        weights[local_row(q) * WEIGHT_STRIDE + item_at(i)] = pack_weights(scores[q][i]);
       }
-    }
-    largest = across_query(largest, true);  // By now, every thread is done with the keys.
-    FOR_SHARE(VALUE_LOADS, TILE_KEYS, VALUE_VECTORS, block[row * VALUE_STRIDE + vector] = fetched_values[i])
-    if (first_key + TILE_KEYS < end) fetch(first_key + TILE_KEYS);
-
-    float decay = exp(previous - largest);
-    total *= decay;
-    [[unroll]] for (int i = 0; i < KEY_ITEMS; ++i) {
-      [[unroll]] for (int lane = 0; lane < OPERAND_LANES; ++lane) {
-        scores[i][lane] = exp(scores[i][lane] - largest);
-        total += scores[i][lane];
-      }
-      weights[local_row * WEIGHT_STRIDE + part + i * SHARING] = pack_weights(scores[i]);
     }
     barrier();
-    multiply_values();
-    [[unroll]] for (int i = 0; i < RESULT_ITEMS; ++i) {
-      int group = min(part + i * SHARING, PADDED_COLUMNS / 4 - 1);
-      results[i] = results[i] * decay + four_results(group);
-    }
-    if (MATRIX_UNITS == 0) barrier();
+    add_values(decay);
   }
 
-  total = across_query(total, false);
-  float scale = total == 0.0 ? 0.0 : 1.0 / total;
-  [[unroll]] for (int i = 0; i < RESULT_ITEMS; ++i) {
+  across_queries(total, false);
+  FOR_QUERIES FOR_RESULT_ITEMS {
+    float scale = total[q] == 0.0 ? 0.0 : 1.0 / total[q];
+    int row = first_row + local_row(q);
     [[unroll]] for (int lane = 0; lane < 4; lane += LANES) {
-      int column = (part + i * SHARING) * 4 + lane;
+      int column = item_at(i) * 4 + lane;
       float values[LANES];
-      [[unroll]] for (int n = 0; n < LANES; ++n) values[n] = results[i][lane + n] * scale;
-      if (first_row + local_row < ROWS && column < COLUMNS) finish(batch, first_row + local_row, DIVIDE(column, LANES), values);
+      [[unroll]] for (int n = 0; n < LANES; ++n) values[n] = results[q][i][lane + n] * scale;
+      if (row < ROWS && column < COLUMNS) finish(batch, row, DIVIDE(column, LANES), values);
     }
   }
 }

@@ -13,6 +13,7 @@ struct StagedAttentionCosts {
   double element = named("element");
   double cooperative_row = named("cooperative_row");
   double scalar_row = named("scalar_row");
+  double scalar_multiply = named("scalar_multiply");
   double step_latency = named("step_latency");
 };
 
@@ -27,6 +28,9 @@ struct FragmentAttentionCosts {
   double depth_unit = named("depth_unit");
   double uneven_factor = named("uneven_factor");
 };
+
+// Of one thread, in a staged tile.
+int queries_of(const Tile& tile) { return tile.rows * tile.columns / tile.threads; }
 
 double attention_time(const Product& p, const DeviceProfile& profile,
                       const FragmentAttentionCosts& cost, const Tile& tile, int registers,
@@ -64,14 +68,20 @@ Footprint attention_footprint(const Product& p, const Tile& tile) {
     return {real(registers), real(rows)};
   }
   const int multiple = attention_head_multiple(p.fragment, p.operand_lanes);
-  const auto loads = [&](int64_t width) {
-    return ceil_div(tile.depth * round_up(width, multiple) / p.operand_lanes, tile.threads);
-  };
-  const int64_t results = ceil_div(round_up(p.columns, multiple) / 4, tile.columns);
-  const int64_t registers =
-      32 + 4 * (loads(p.depth) + loads(p.columns) + results) + 2 * tile.depth / tile.columns;
-  return {real(registers),
-          p.uses_matrix_units ? real(tile.rows * p.fragment.n) / (tile.rows + p.fragment.n) : 0.8};
+  const int64_t width = round_up(std::max(p.depth, p.columns), multiple);
+  const int64_t fetched = 4 * ceil_div(tile.depth * width / p.operand_lanes, tile.threads);
+  const int64_t results = 4 * ceil_div(round_up(p.columns, multiple) / 4, tile.columns);
+  const int keys = tile.depth / tile.columns;
+  if (p.uses_matrix_units) {
+    const int sums = tile.rows * p.fragment.n / p.unit_threads;
+    return {real(48 + fetched + results + 2 * keys + sums),
+            real(tile.rows * p.fragment.n) / (tile.rows + p.fragment.n)};
+  }
+  // Scores with their biases, and then the sums of a block, come on top of the results.
+  const int queries = queries_of(tile);
+  const int64_t held = results + std::max<int64_t>(2 * keys, results) + 8;
+  return {real(40 + fetched + queries * held),
+          2 / (2.0 / queries + 1.0 / keys + 1 / real(results))};
 }
 
 std::vector<Tile> staged_attention_tiles(const Product& p, const DeviceProfile& profile) {
@@ -81,7 +91,7 @@ std::vector<Tile> staged_attention_tiles(const Product& p, const DeviceProfile& 
   const auto fits = [&](const Tile& tile) {
     int64_t vectors = tile.rows * query_vectors +
                       tile.depth * std::max(query_vectors, value_vectors) +
-                      tile.rows * (tile.depth / p.operand_lanes + 1) + tile.threads / 4;
+                      tile.rows * (tile.depth / p.operand_lanes + 1) + tile.rows * tile.columns / 4;
     if (p.uses_matrix_units)
       vectors += tile.rows * (std::max<int64_t>(tile.depth, round_up(p.columns, multiple)) / 4 + 2);
     return vectors * kVectorBytes <= profile.limits.shared_memory_bytes &&
@@ -93,9 +103,11 @@ std::vector<Tile> staged_attention_tiles(const Product& p, const DeviceProfile& 
     const auto per_core =
         static_cast<double>(ceil_div(p.batch * ceil_div(p.rows, tile.rows), profile.cores));
     const auto steps = static_cast<double>(ceil_div(p.keys, tile.depth));
+    const double reads = std::max(
+        cost.scalar_row / attention_footprint(p, tile).multiplies_per_load, cost.scalar_multiply);
     const double work =
         static_cast<double>(tile.depth * (p.depth + p.columns)) *
-        (cost.element + tile.rows * (p.uses_matrix_units ? cost.cooperative_row : cost.scalar_row));
+        (cost.element + tile.rows * (p.uses_matrix_units ? cost.cooperative_row : reads));
     const double busy =
         per_core * work * std::max(1.0, 256 / (tile.threads * std::min(per_core, 4.0)));
     return steps * (busy + std::ceil(per_core / 4) * cost.step_latency);
@@ -108,9 +120,14 @@ std::vector<Tile> staged_attention_tiles(const Product& p, const DeviceProfile& 
       for (int sharing = 2;
            sharing <= std::min(keys / p.operand_lanes, p.uses_matrix_units ? p.unit_threads : 16);
            sharing *= 2) {
-        const Tile tile{.threads = rows * sharing, .rows = rows, .columns = sharing, .depth = keys};
-        if (fits(tile))
-          ranking.add(tile, cycles(tile), 1.0 * keys / sharing + 256.0 * keys / tile.threads);
+        for (int queries = 1; queries <= (p.uses_matrix_units ? 1 : 4); queries *= 2) {
+          const Tile tile{
+              .threads = rows / queries * sharing, .rows = rows, .columns = sharing, .depth = keys};
+          if (!fits(tile) || (queries > 1 && tile.threads < 64)) continue;
+          ranking.add(
+              tile, cycles(tile), 1.0 * queries * keys / sharing + 256.0 * keys / tile.threads,
+              attention_footprint(p, tile).registers - most_registers(profile.core, tile.threads));
+        }
       }
     }
   }
@@ -128,7 +145,7 @@ std::vector<Tile> fragment_attention_tiles(const Product& p, const DeviceProfile
       const auto registers = static_cast<int>(attention_footprint(p, tile).registers);
       const int64_t shared = int64_t{tile.depth_units} * tile.rows * (value / 4 + 1) * kVectorBytes;
       const int64_t spare = profile.tuning.emulate_matrix_registers ? 24 * tile.threads : 0;
-      if (registers <= most_registers(profile, tile.threads, true) &&
+      if (registers <= most_registers(profile.core, tile.threads) &&
           shared + spare <= profile.limits.shared_memory_bytes &&
           tile.rows < 2 * std::max<int64_t>(p.rows, 9)) {
         ranking.add(tile, attention_time(p, profile, costs, tile, registers, shared), fragments);

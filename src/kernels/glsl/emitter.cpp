@@ -202,9 +202,11 @@ Texts Emitter::load_words(const Scalar& load, const Expr& index, int count, int 
     std::string name = fmt::format("raw{}", temporaries_++);
     if (loads_early_ && load.inputs.empty()) {
       early_fields_ += fmt::format("  {} {};\n", item_type(item_bytes), name);
+      early_bytes_ += item_bytes;
       name.insert(0, "early.");
       early_code_ += fmt::format("  {} = {};\n", name, text);
     } else {
+      late_bytes_ += item_bytes;
       line("{} {} = {};", item_type(item_bytes), name, text);
     }
     for (int word = 0; word < item_bytes / kWordBytes; ++word) {

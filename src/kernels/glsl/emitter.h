@@ -55,6 +55,9 @@ class Emitter {
   void load_early() { loads_early_ = true; }
   const std::string& early_fields() const { return early_fields_; }
   const std::string& early_code() const { return early_code_; }
+  /// What that struct holds, and what is loaded without it.
+  int early_bytes() const { return early_bytes_; }
+  int late_bytes() const { return late_bytes_; }
 
   std::string integer(const Expr& expr, int lane = 0);
   std::string condition(const Expr& expr, int lane = 0);
@@ -92,6 +95,8 @@ class Emitter {
   int temporaries_ = 0;
   std::string code_;
   bool loads_early_ = false;
+  int early_bytes_ = 0;
+  int late_bytes_ = 0;
   std::string early_fields_;
   std::string early_code_;
   std::map<ScalarId, Texts> names_;

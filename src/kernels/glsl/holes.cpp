@@ -26,6 +26,11 @@ std::string epilogue_functions(const Kernel& kernel, Memory& memory) {
              kPosition, results);
 }
 
+void return_operand(const Kernel& kernel, size_t position, Emitter& out) {
+  const DType stored = kernel.uses_matrix_units ? DType::Float16 : DType::Float32;
+  out.line("return uvec4({});", fmt::join(out.words(kernel.operands[position], stored), ", "));
+}
+
 std::string tile_settings(const Kernel& kernel, const Tile& tile, const DeviceProfile& profile) {
   const MatrixShape fragment = fragment_of(kernel.uses_matrix_units, profile);
   std::string text;
@@ -41,6 +46,7 @@ std::string tile_settings(const Kernel& kernel, const Tile& tile, const DevicePr
            {"PASSES", tile.passes},
            {"UNIT_THREADS",
             kernel.kind->uses_subgroups(kernel, tile, profile) ? profile.subgroup_size : 1},
+           {"FEW_REGISTERS", has_few_registers(profile)},
            {"EMULATED_FRAGMENTS", profile.tuning.emulate_matrix_registers},
            {"FRAGMENT_M", fragment.m},
            {"FRAGMENT_N", fragment.n},
@@ -95,7 +101,6 @@ std::string lanes_function(const Kernel& kernel, Memory& memory, std::string_vie
 }
 
 std::string operand_functions(const Kernel& kernel, Memory& memory, size_t count) {
-  const DType stored = kernel.uses_matrix_units ? DType::Float16 : DType::Float32;
   std::string text;
   for (size_t i = 0; i < count; ++i) {
     const std::string name = fmt::format("load_{}", i);
@@ -104,8 +109,32 @@ std::string operand_functions(const Kernel& kernel, Memory& memory, size_t count
       continue;
     }
     Emitter out(kernel, memory, kernel.operand_lanes);
-    out.line("return uvec4({});", fmt::join(out.words(kernel.operands[i], stored), ", "));
+    return_operand(kernel, i, out);
     text += function("uvec4", name, "", out);
+  }
+  return text;
+}
+
+// Converting what was just loaded would wait for it, with nothing to do meanwhile. So the bits are
+// kept as they are stored, unless those take more registers.
+std::string staged_operand_functions(const Kernel& kernel, Memory& memory, size_t count) {
+  std::string text;
+  for (size_t i = 0; i < count; ++i) {
+    const std::string type = fmt::format("Fetched{}", i);
+    const std::string fetch = fmt::format("fetch_{}", i);
+    const std::string ready = fmt::format("ready_{}", i);
+    Emitter late(kernel, memory, kernel.operand_lanes);
+    late.load_early();
+    return_operand(kernel, i, late);
+    if (late.late_bytes() == 0 && late.early_bytes() <= kVectorBytes) {
+      text += early_loads(type, fetch, late) +
+              function("uvec4", ready, fmt::format(", {} early", type), late);
+      continue;
+    }
+    Emitter whole(kernel, memory, kernel.operand_lanes);
+    return_operand(kernel, i, whole);
+    text += define(type, "uvec4") + function("uvec4", fetch, "", whole) +
+            fmt::format("uvec4 {}({}, uvec4 early) {{ return early; }}\n", ready, kPosition);
   }
   return text;
 }

@@ -30,6 +30,9 @@ std::string lanes_function(const Kernel& kernel, Memory& memory, std::string_vie
                            ScalarId scalar);
 /// `load_0`, `load_1` and so on, for the first `count` operands: an element, or 16 bytes of lanes.
 std::string operand_functions(const Kernel& kernel, Memory& memory, size_t count);
+/// The same in two halves, for a template that loads a step ahead: `fetch_0` gives a `Fetched0`,
+/// which `ready_0` turns into the 16 bytes.
+std::string staged_operand_functions(const Kernel& kernel, Memory& memory, size_t count);
 
 /// All that comes before a template's text: the extents, `operands`, the epilogue and the tile.
 std::string filled_holes(const Kernel& kernel, const Tile& tile, const DeviceProfile& profile,

@@ -96,7 +96,7 @@ double fragment_time(const Product& p, const DeviceProfile& profile, const Tile&
                      cost.item_epilogue_latency * epilogue);
   const double spilling =
       1 + cost.spill_factor *
-              std::max(registers / most_registers(profile, tile.threads, true) - 0.9, 0.0);
+              std::max(registers / most_registers(profile.core, tile.threads) - 0.9, 0.0);
   // Shared memory is taken from the cache, which loads in flight need.
   const bool is_lopsided =
       tile.threads > 64 && tile.threads % (kSchedulersPerCore * kUnitThreads) != 0;
@@ -113,7 +113,7 @@ bool fit_fragments(const Product& p, const DeviceProfile& profile, Tile& tile) {
   constexpr int kMostItems = 16;
   constexpr int kLargestTile = 192 * 128;  // Larger ones never won.
   const Share first(p, tile);
-  if (first.registers > std::min(244, most_registers(profile, tile.threads, true)) ||
+  if (first.registers > std::min(244, most_registers(profile.core, tile.threads)) ||
       tile.rows * tile.columns > kLargestTile)
     return false;
   if (tile.depth_units == 1 && first.b_loads % 4 == 0 && p.lanes == 8) {

@@ -54,10 +54,12 @@ class MatmulTemplate final : public TiledProduct {
 
   std::string emit(const Kernel& kernel, const Tile& tile, const DeviceProfile& profile,
                    glsl::Memory& memory) const override {
-    const std::string holes = glsl::filled_holes(kernel, tile, profile, memory,
-                                                 glsl::operand_functions(kernel, memory, 2));
+    const bool is_staged = !tile.in_fragments && tile.depth != 0;
+    const auto operands = is_staged ? glsl::staged_operand_functions : glsl::operand_functions;
+    const std::string holes =
+        glsl::filled_holes(kernel, tile, profile, memory, operands(kernel, memory, 2));
     if (tile.in_fragments) return holes + embedded::fragments + embedded::matmul_fragments;
-    return holes + (tile.depth == 0 ? embedded::matmul_registers : embedded::matmul);
+    return holes + (is_staged ? embedded::matmul : embedded::matmul_registers);
   }
 
   std::string variant(const Kernel& kernel, const Tile& tile) const override {

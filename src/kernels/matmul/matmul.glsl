@@ -1,8 +1,8 @@
 // One tile of A B, with both operands staged through shared memory.
 //
-// Generated: load_0 and load_1 give 16 bytes of a row of A or a column of B, and load_early and
-// finish_with run the epilogue on LANES sums. A unit (a subgroup on the matrix units, else a thread)
-// owns a grid of fragments, and a share of each step's depth.
+// Generated: fetch_0 and ready_0 give 16 bytes of a row of A, fetch_1 and ready_1 of a column of B,
+// and load_early and finish_with run the epilogue on LANES sums. A unit (a subgroup on the matrix
+// units, else a thread) owns a grid of fragments, and a share of each step's depth.
 
 const int ROW_FRAGMENTS = TILE_ROWS / (ROW_UNITS * FRAGMENT_M);
 const int COLUMN_FRAGMENTS = TILE_COLUMNS / (COLUMN_UNITS * FRAGMENT_N);
@@ -29,36 +29,44 @@ shared uvec4 tile[COPIES * OPERANDS > SUMS ? COPIES * OPERANDS : SUMS];
 #define B_SLOT(column) (TILE_ROWS + (column) % 4 * (TILE_COLUMNS / 4) + (column) / 4)
 #endif
 
+#if FEW_REGISTERS
+#define UNROLL_IF_ROOM [[dont_unroll]]
+#else
+#define UNROLL_IF_ROOM [[unroll]]
+#endif
+
 int thread, batch, first_row, first_column;
 int row_unit, column_unit, depth_unit;
 Sums sums[ROW_FRAGMENTS][COLUMN_FRAGMENTS];
-uvec4 fetched_a[PREFETCH][A_LOADS], fetched_b[PREFETCH][B_LOADS];
+Fetched0 fetched_a[PREFETCH][A_LOADS];
+Fetched1 fetched_b[PREFETCH][B_LOADS];
 
+// Compilers cannot tell that a step is then never past the end.
+#define IN_WHOLE_ROUNDS (DEPTH > 0 && DEPTH % (PREFETCH * TILE_DEPTH) == 0)
+int vector_at(int step) { return step * VECTORS + DIVIDE_REST(thread, VECTORS); }
+bool is_inside(int step) { return IN_WHOLE_ROUNDS || vector_at(step) * OPERAND_LANES < DEPTH; }
+// The row of A or column of B, within the tile, that a thread's load is for.
+int line_at(int load) { return DIVIDE(thread, VECTORS) + load * (THREADS / VECTORS); }
 // Rows past the edge repeat the last one, and their results are dropped.
+#define A_AT(load, step) batch, min(first_row + line_at(load), ROWS - 1), vector_at(step)
+#define B_AT(load, step) batch, min(first_column + line_at(load), COLUMNS - 1), vector_at(step)
+
 void fetch(int slot, int step) {
-  int vector = step * VECTORS + DIVIDE_REST(thread, VECTORS);
-  bool inside = vector * OPERAND_LANES < DEPTH;
-  [[unroll]] for (int i = 0; i < A_LOADS; ++i) {
-    int row = first_row + DIVIDE(thread, VECTORS) + i * (THREADS / VECTORS);
-    fetched_a[slot][i] = inside ? load_0(batch, min(row, ROWS - 1), vector) : uvec4(0);
-  }
-  [[unroll]] for (int i = 0; i < B_LOADS; ++i) {
-    int column = first_column + DIVIDE(thread, VECTORS) + i * (THREADS / VECTORS);
-    fetched_b[slot][i] = inside ? load_1(batch, min(column, COLUMNS - 1), vector) : uvec4(0);
-  }
+  if (!is_inside(step)) return;
+  [[unroll]] for (int i = 0; i < A_LOADS; ++i) fetched_a[slot][i] = fetch_0(A_AT(i, step));
+  [[unroll]] for (int i = 0; i < B_LOADS; ++i) fetched_b[slot][i] = fetch_1(B_AT(i, step));
 }
 
-void share(int slot, int base) {
+void share(int slot, int step, int base) {
   base += DIVIDE_REST(thread, VECTORS);
   [[unroll]] for (int i = 0; i < A_LOADS; ++i) {
-    int row = DIVIDE(thread, VECTORS) + i * (THREADS / VECTORS);
-    if (TILE_ROWS * VECTORS % THREADS == 0 || row < TILE_ROWS) tile[base + row * STRIDE] = fetched_a[slot][i];
+    uvec4 a = is_inside(step) ? ready_0(A_AT(i, step), fetched_a[slot][i]) : uvec4(0);
+    if (TILE_ROWS * VECTORS % THREADS == 0 || line_at(i) < TILE_ROWS) tile[base + line_at(i) * STRIDE] = a;
   }
   [[unroll]] for (int i = 0; i < B_LOADS; ++i) {
-    uint column = DIVIDE(thread, VECTORS) + i * (THREADS / VECTORS);
-    if (TILE_COLUMNS * VECTORS % THREADS == 0 || column < TILE_COLUMNS) {
-      tile[base + B_SLOT(column) * STRIDE] = fetched_b[slot][i];
-    }
+    uvec4 b = is_inside(step) ? ready_1(B_AT(i, step), fetched_b[slot][i]) : uvec4(0);
+    uint column = line_at(i);
+    if (TILE_COLUMNS * VECTORS % THREADS == 0 || column < TILE_COLUMNS) tile[base + B_SLOT(column) * STRIDE] = b;
   }
 }
 
@@ -66,7 +74,7 @@ int row_of(int fragment) { return (fragment * ROW_UNITS + row_unit) * FRAGMENT_M
 int column_of(int fragment) { return (fragment * COLUMN_UNITS + column_unit) * FRAGMENT_N; }
 
 void multiply(int base) {
-  [[unroll]] for (int k = 0; k < UNIT_DEPTH; k += FRAGMENT_K) {
+  UNROLL_IF_ROOM for (int k = 0; k < UNIT_DEPTH; k += FRAGMENT_K) {
     int start = base + depth_unit * (UNIT_DEPTH / OPERAND_LANES) + k / OPERAND_LANES;
 #if MATRIX_UNITS
     FRAGMENT(float16_t, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA) a[ROW_FRAGMENTS];
@@ -99,8 +107,11 @@ void multiply(int base) {
 void finish_pass(int pass) {
   const int PASS_FRAGMENTS = ROW_FRAGMENTS / PASSES;
   const int ROW_ITEMS = TILE_COLUMNS / LANES;
-  Early early[(PASS_ROWS * ROW_ITEMS + THREADS - 1) / THREADS];
-  [[unroll]] for (int first = 0; first < PASS_ROWS * ROW_ITEMS; first += THREADS) {
+  // What the epilogue reads is loaded ahead only where that fits beside the sums.
+  const int ITEMS = (PASS_ROWS * ROW_ITEMS + THREADS - 1) / THREADS;
+  const bool LOADS_AHEAD = FEW_REGISTERS == 0 && ITEMS * LANES <= 32;
+  Early early[ITEMS];
+  [[unroll]] for (int first = 0; first < (LOADS_AHEAD ? PASS_ROWS * ROW_ITEMS : 0); first += THREADS) {
     int row = first_row + pass * PASS_ROWS + DIVIDE(first + thread, ROW_ITEMS);
     int column = first_column + DIVIDE_REST(first + thread, ROW_ITEMS) * LANES;
     early[first / THREADS] = load_early(batch, min(row, ROWS - 1), DIVIDE(min(column, COLUMNS - 1), LANES));
@@ -118,7 +129,7 @@ void finish_pass(int pass) {
   }
   barrier();
 
-  [[unroll]] for (int first = 0; first < PASS_ROWS * ROW_ITEMS; first += THREADS) {
+  UNROLL_IF_ROOM for (int first = 0; first < PASS_ROWS * ROW_ITEMS; first += THREADS) {
     int local_row = DIVIDE(first + thread, ROW_ITEMS), item = DIVIDE_REST(first + thread, ROW_ITEMS);
     int row = first_row + pass * PASS_ROWS + local_row, column = first_column + item * LANES;
     if (local_row >= PASS_ROWS || row >= ROWS || column >= COLUMNS) continue;
@@ -130,7 +141,8 @@ void finish_pass(int pass) {
       }
       [[unroll]] for (int n = 0; n < min(LANES, 4); ++n) results[lane + n] = total[(item * LANES + n) & 3];
     }
-    finish_with(batch, row, DIVIDE(column, LANES), results, early[first / THREADS]);
+    if (LOADS_AHEAD) finish_with(batch, row, DIVIDE(column, LANES), results, early[first / THREADS]);
+    else finish(batch, row, DIVIDE(column, LANES), results);
   }
 }
 
@@ -143,7 +155,7 @@ void fetch_round(int first) {
 void take_step(int slot, int step) {
   int base = DIVIDE_REST(step, COPIES) * OPERANDS;
   if (COPIES == 1 && step > 0) barrier();
-  share(slot, base);
+  share(slot, step, base);
   if (slot == PREFETCH - 1 && (step + 1) * TILE_DEPTH < DEPTH) fetch_round(step + 1);
   barrier();
   multiply(base);
@@ -168,7 +180,7 @@ void main() {
   }
   int steps = DIVIDE(DEPTH + TILE_DEPTH - 1, TILE_DEPTH);
   [[dont_unroll]] for (int first = 0; first < steps; first += PREFETCH) {
-#define STEP(slot) if (first + slot < steps) take_step(slot, first + slot);
+#define STEP(slot) if (IN_WHOLE_ROUNDS || first + slot < steps) take_step(slot, first + slot);
     FOR_PREFETCH(STEP)
   }
 #define PASS(pass) finish_pass(pass);

@@ -22,7 +22,9 @@ void main() {
     }
     [[unroll]] for (int j = 0; j < THREAD_COLUMNS; ++j) {
       vec4 b = uintBitsToFloat(load_1(batch, min(column + j, COLUMNS - 1), vector));
-      [[unroll]] for (int i = 0; i < THREAD_ROWS; ++i) sums[i][j] += dot(a[i], b);
+      [[unroll]] for (int i = 0; i < THREAD_ROWS; ++i) {
+        sums[i][j] = fma(a[i].w, b.w, fma(a[i].z, b.z, fma(a[i].y, b.y, fma(a[i].x, b.x, sums[i][j]))));
+      }
     }
   }
   [[unroll]] for (int i = 0; i < THREAD_ROWS; ++i) {

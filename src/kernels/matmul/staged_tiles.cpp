@@ -134,9 +134,14 @@ std::vector<int> sides_for(const Product& p, int64_t extent, int fragment) {
 Footprint staged_matmul_footprint(const Product& p, const Tile& tile) {
   const double rows = real(tile.rows) / tile.row_units;
   const double columns = real(tile.columns) / tile.column_units;
-  const double registers =
-      tile.depth == 0 ? 16 + rows * (columns + 4) : real(registers_of(tile, Step(p, tile)));
-  return {registers, rows * columns / (rows + columns)};
+  const double multiplies_per_load = rows * columns / (rows + columns);
+  if (tile.depth == 0) return {16 + rows * (columns + 4), multiplies_per_load};
+  const Step step(p, tile);
+  // For addresses, and for decoding.
+  constexpr int kMostForScalars = 16;
+  const int64_t holes =
+      8 + std::min(p.epilogue, kMostForScalars) + 2 * step.a_loads * p.gathers.value();
+  return {real(registers_of(tile, step) + holes), multiplies_per_load};
 }
 
 std::vector<Tile> staged_matmul_tiles(const Product& p, const DeviceProfile& profile) {
@@ -156,7 +161,9 @@ std::vector<Tile> staged_matmul_tiles(const Product& p, const DeviceProfile& pro
         const Step step(p, fitted);
         ranking.add(fitted, staged_time(p, profile, costs, fitted),
                     tile.prefetch * (step.multiplies() + static_cast<double>(step.loads)) +
-                        tile.depth_units + step.accumulators / 4.0);
+                        tile.depth_units + step.accumulators / 4.0,
+                    staged_matmul_footprint(p, fitted).registers -
+                        most_registers(profile.core, tile.threads));
       }
     }
   };

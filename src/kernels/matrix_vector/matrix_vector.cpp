@@ -11,6 +11,11 @@
 namespace pumice::templates {
 namespace {
 
+// Each step in flight has 16 bytes of each of eight columns.
+double matrix_vector_registers(const Problem& p, const Tile& tile) {
+  return 32 + p.operand_lanes + 40 * tile.prefetch;
+}
+
 std::vector<Tile> matrix_vector_tiles(const Product& p, const DeviceProfile& profile) {
   constexpr int kColumns = 8;  // for each team of threads
   const double lanes_per_core = profile.costs.at("matrix_vector.lanes_in_flight");
@@ -19,6 +24,9 @@ std::vector<Tile> matrix_vector_tiles(const Product& p, const DeviceProfile& pro
   const double wanted = std::clamp(lanes_per_core / p.operand_lanes * profile.cores /
                                        static_cast<double>(std::max<int64_t>(teams, 1)),
                                    32.0, 256.0);
+  // Compilers decode many weights at once, and take about this many registers for it.
+  constexpr double kUsedRegisters = 256;
+  const double usual_threads = std::min(256.0, profile.core.registers / kUsedRegisters);
   Ranking ranking(profile);
   for (int threads = 64; threads <= std::min<int64_t>(512, profile.limits.workgroup_invocations);
        threads *= 2) {
@@ -36,8 +44,9 @@ std::vector<Tile> matrix_vector_tiles(const Product& p, const DeviceProfile& pro
                             static_cast<double>(std::max<int64_t>(vectors, 1));
         ranking.add(unrolled,
                     std::abs(std::log2(sharing / wanted)) + 2 * idle +
-                        0.1 * std::abs(std::log2(threads / 256.0)) + 0.1 * prefetch,
-                    prefetch + sharing);
+                        0.1 * std::abs(std::log2(threads / usual_threads)) + 0.1 * prefetch,
+                    prefetch + sharing,
+                    matrix_vector_registers(p, unrolled) - profile.core.thread_registers);
       }
     }
   }
@@ -121,7 +130,7 @@ class MatrixVectorTemplate final : public Template {
 
   Footprint footprint(const Problem& problem, const Tile& tile,
                       const DeviceProfile& /*profile*/) const override {
-    return {real(24 + problem.operand_lanes + 32 * tile.prefetch), 8.0 / 9};
+    return {matrix_vector_registers(problem, tile), 8.0 / 9};
   }
 
   Expr grid(const Kernel& kernel, const Tile& tile) const override {

@@ -19,7 +19,7 @@ struct Occupancy {
     constexpr double kEvenness = 0.25;
     const double most = real(ceil_div(all, profile.cores));
     const double allotted =
-        8 * std::ceil(std::min(registers, real(most_registers(profile, threads, true))) / 8);
+        8 * std::ceil(std::min(registers, real(most_registers(profile.core, threads))) / 8);
     const double resident = resident_groups(profile.core, threads, allotted, shared);
     groups = std::lerp(most, std::max(real(all) / profile.cores, 1.0), kEvenness);
     units = most == 1 ? real(round_up(threads / kUnitThreads, kSchedulersPerCore))

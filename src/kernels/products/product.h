@@ -11,11 +11,8 @@ namespace pumice::templates {
 constexpr double real(auto value) { return static_cast<double>(value); }
 
 /// How many registers each of a workgroup's threads can have before the driver spills some.
-inline int most_registers(const DeviceProfile& profile, int threads, bool in_subgroups) {
-  const Core& core = profile.core;
-  const int width = in_subgroups ? profile.subgroup_size : 1;
-  return std::min(
-      {core.thread_registers, core.registers / threads, core.subgroup_registers / width});
+inline int most_registers(const Core& core, int threads) {
+  return std::min(core.thread_registers, core.registers / threads);
 }
 
 /// How many workgroups share a core at once.

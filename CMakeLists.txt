@@ -1,4 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
+# The first with std::to_chars for floats.
+set(CMAKE_OSX_DEPLOYMENT_TARGET 13.3 CACHE STRING "The oldest macOS to run on")
 project(pumice VERSION 0.1.0 LANGUAGES C CXX)
 
 option(PUMICE_BUILD_PYTHON "Build the Python extension" OFF)
@@ -13,12 +15,11 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-dangling-reference)
 
+include(cmake/compilers.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/embed.cmake)
 include(cmake/folders.cmake)

@@ -1,9 +1,11 @@
-# Every library that Pumice needs, from conda-forge or from Debian's packages.
+# Every library that Pumice needs, from conda-forge, Debian, Homebrew or vcpkg.
 find_package(Threads REQUIRED)
+set(CMAKE_FIND_FRAMEWORK LAST)  # Mono's has old headers of libpng and libjpeg.
 
 function(pumice_missing what debian conda)
   message(FATAL_ERROR "${what} was not found. Install ${debian} (Debian, Ubuntu) or ${conda} "
-                      "(conda-forge), or run ./dev, which does so.")
+                      "(conda-forge), or run ./dev, which does so. docs/building.md has the "
+                      "packages for Windows and macOS.")
 endfunction()
 
 macro(pumice_find name debian conda)
@@ -13,19 +15,23 @@ macro(pumice_find name debian conda)
   endif()
 endmacro()
 
-macro(pumice_find_module name debian conda)
-  pkg_check_modules(${name} QUIET IMPORTED_TARGET ${name})
-  if(NOT ${name}_FOUND)
-    pumice_missing(${name} ${debian} ${conda})
-  endif()
-endmacro()
-
-pumice_find(PkgConfig pkg-config pkg-config)
 pumice_find(Eigen3 libeigen3-dev eigen CONFIG)
 pumice_find(fmt libfmt-dev fmt CONFIG)
 pumice_find(glslang glslang-dev glslang CONFIG)
 pumice_find(nlohmann_json nlohmann-json3-dev nlohmann_json CONFIG)
-pumice_find_module(libzip libzip-dev libzip)
+
+# Debian's CMake package of libzip fails unless its programs are installed too.
+if(CMAKE_SYSTEM_NAME STREQUAL Linux AND NOT VCPKG_TOOLCHAIN)
+  find_package(PkgConfig QUIET)
+  if(PKG_CONFIG_FOUND)
+    pkg_check_modules(LIBZIP QUIET IMPORTED_TARGET libzip)
+  endif()
+endif()
+if(TARGET PkgConfig::LIBZIP)
+  add_library(libzip::zip ALIAS PkgConfig::LIBZIP)
+else()
+  pumice_find(libzip "libzip-dev and pkg-config" libzip CONFIG)
+endif()
 
 # A compiler such as conda's comes with a libstdc++ of its own.
 cmake_path(APPEND CMAKE_CXX_COMPILER ../../lib/libstdc++.so.6 OUTPUT_VARIABLE runtime)

@@ -15,4 +15,6 @@ endif()
 
 install(TARGETS _core LIBRARY DESTINATION pumice COMPONENT python EXCLUDE_FROM_ALL)
 install(TARGETS pumice_cli RUNTIME DESTINATION pumice/bin COMPONENT python EXCLUDE_FROM_ALL)
-install(SCRIPT ../cmake/bundle.cmake COMPONENT python EXCLUDE_FROM_ALL)
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  install(SCRIPT ../cmake/bundle.cmake COMPONENT python EXCLUDE_FROM_ALL)
+endif()

@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "base/cache.h"
+#include "base/fail.h"
 #include "base/os/output_file.h"
 #include "frontends/source.h"
 
@@ -71,7 +72,7 @@ void define_files(nb::module_& module) {
       .def_static("at", [](const Path& path) { return Source(path); })
       .def_static("of", source_of)
       .def_static("open_as",
-                  [](int descriptor, const Path& name) {
+                  [](os::Descriptor::Number descriptor, const Path& name) {
                     return Source({{name, Blob(os::InputFile(descriptor, name))}});
                   })
       .def("name", [](const Source& self) { return self.model().path; })
@@ -83,7 +84,12 @@ void define_files(nb::module_& module) {
              new (self) Output{std::make_optional<os::OutputFile>(
                  path, is_cached ? os::Purpose::Cache : os::Purpose::UserFile)};
            })
-      .def("descriptor", [](const Output& self) { return self.file.value().descriptor(); })
+      .def("duplicate",
+           [](const Output& self) {
+             os::Descriptor copy = os::Descriptor::duplicate(self.file.value().descriptor());
+             if (!copy) fail("cannot open another file: {}", os::last_error());
+             return copy.release();
+           })
       .def(
           "commit", [](Output& self) { self.file.value().commit(); },
           nb::call_guard<nb::gil_scoped_release>())

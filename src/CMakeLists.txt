@@ -7,14 +7,15 @@ include(../cmake/targets.cmake)
 add_library(pumice_core STATIC)
 pumice_add_folders(pumice_core
   ops frontends compiler kernels runtime reports ir backends/vulkan backends/cpu device base)
+pumice_add_system(pumice_core)
 target_sources(pumice_core PRIVATE api/model.cpp)
 target_include_directories(pumice_core PUBLIC . ../include)
 target_include_directories(pumice_core SYSTEM PUBLIC ${VULKAN_INCLUDE_DIR} ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(pumice_core PUBLIC
-  PUMICE_VERSION="${PROJECT_VERSION}" PUMICE_COOPERATIVE_MATRIX=${PUMICE_COOPERATIVE_MATRIX})
+  $<$<BOOL:${WIN32}>:PUMICE_BUILDING> PUMICE_VERSION="${PROJECT_VERSION}" PUMICE_COOPERATIVE_MATRIX=${PUMICE_COOPERATIVE_MATRIX})
 target_link_libraries(pumice_core
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json
-  PRIVATE PkgConfig::libzip glslang::glslang glslang::SPIRV glslang::glslang-default-resource-limits
+  PRIVATE libzip::zip glslang::glslang glslang::SPIRV glslang::glslang-default-resource-limits
           Threads::Threads ${CMAKE_DL_LIBS})
 
 # The CPU's inner loops, once for each instruction set; the best is chosen at run time.
@@ -22,15 +23,18 @@ function(pumice_add_simd_loops name)
   add_library(simd_${name} OBJECT backends/cpu/simd.cpp)
   target_include_directories(simd_${name} PRIVATE .)
   target_compile_definitions(simd_${name} PRIVATE PUMICE_SIMD_NAME=k${name}Loops Eigen=Eigen${name})
-  target_compile_options(simd_${name} PRIVATE -O3 -fno-trapping-math -Wno-uninitialized ${ARGN})
+  target_compile_options(simd_${name} PRIVATE ${PUMICE_LOOP_FLAGS} ${ARGN})
   target_link_libraries(simd_${name} PRIVATE Eigen3::Eigen)
   target_sources(pumice_core PRIVATE $<TARGET_OBJECTS:simd_${name}>)
 endfunction()
 
 pumice_add_simd_loops(Baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  pumice_add_simd_loops(Avx2 -mavx2 -mfma -mf16c)
-  pumice_add_simd_loops(Avx512 -mavx512f -mavx512dq -mfma -mf16c)
+# The compiler is asked, since it may build for another processor than the system's.
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" PUMICE_IS_X86_64)
+if(PUMICE_IS_X86_64 OR CMAKE_CXX_COMPILER_ARCHITECTURE_ID STREQUAL x64)
+  pumice_add_simd_loops(Avx2 ${PUMICE_AVX2_FLAGS})
+  pumice_add_simd_loops(Avx512 ${PUMICE_AVX512_FLAGS})
 endif()
 
 add_library(pumice_c_api OBJECT)
@@ -41,8 +45,12 @@ target_link_libraries(pumice_c_api PUBLIC pumice_core)
 add_library(pumice SHARED $<TARGET_OBJECTS:pumice_c_api>)
 add_library(pumice::pumice ALIAS pumice)
 target_link_libraries(pumice PRIVATE pumice_core)
-target_link_options(pumice PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
-set_property(TARGET pumice PROPERTY LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
+if(NOT WIN32 AND NOT APPLE)
+  target_link_options(pumice PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
+  set_property(TARGET pumice PROPERTY LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
+elseif(MSVC)
+  target_compile_options(pumice INTERFACE /wd4251)
+endif()
 target_include_directories(pumice INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_features(pumice INTERFACE cxx_std_20)

@@ -4,6 +4,8 @@
  * nothing. Whatever a function gives through its last argument, the caller frees. Handles may be
  * freed in any order and used from any thread, and every `free` accepts NULL.
  *
+ * All text is UTF-8, paths included.
+ *
  * A struct begins with its `size`. Set that to its sizeof, and the fields that you do not use to 0,
  * as a designated initialiser does: later releases add fields at the end, where none has padding.
  */
@@ -14,10 +16,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "pumice/export.h"
+
 #ifdef __cplusplus
 extern "C" {
 #endif
-#pragma GCC visibility push(default)
 
 typedef struct pumice_error pumice_error;
 typedef struct pumice_options pumice_options;
@@ -25,10 +28,13 @@ typedef struct pumice_context pumice_context;
 typedef struct pumice_tensor pumice_tensor;
 typedef struct pumice_model pumice_model;
 
-const char* pumice_version(void);
+PUMICE_API const char* pumice_version(void);
 /** What `pumice devices --json` prints. */
-pumice_error* pumice_devices_json(char** text);
-void pumice_text_free(char* text);
+PUMICE_API pumice_error* pumice_devices_json(char** text);
+PUMICE_API void pumice_text_free(char* text);
+/** Where the whole process keeps compiled shaders and tuning from now on, or NULL for the default.
+ *  An Android app has no default, and gives a folder under its `getCacheDir()`. */
+PUMICE_API pumice_error* pumice_set_cache_folder(const char* folder);
 
 /* Errors */
 
@@ -39,26 +45,28 @@ enum {
   PUMICE_ERROR_CANCELLED = 4, /**< A `should_stop` said so. */
   PUMICE_ERROR_INTERNAL = 5   /**< A fault in Pumice. */
 };
-int32_t pumice_error_code(const pumice_error* error);
+PUMICE_API int32_t pumice_error_code(const pumice_error* error);
 /** It lasts as long as the error. */
-const char* pumice_error_message(const pumice_error* error);
-void pumice_error_free(pumice_error* error);
+PUMICE_API const char* pumice_error_message(const pumice_error* error);
+PUMICE_API void pumice_error_free(pumice_error* error);
 
 /* Options. A load copies them. They are not for several threads to change at once. */
 
 /** Is asked often, on the thread that waits. Anything but 0 cancels the work. */
 typedef int (*pumice_should_stop)(void* user);
 
-pumice_error* pumice_options_new(pumice_options** options);
+PUMICE_API pumice_error* pumice_options_new(pumice_options** options);
 /** By the names and values that Python has, such as "precision" and "fp16". Commas part a list. */
-pumice_error* pumice_options_set(pumice_options* options, const char* name, const char* value);
+PUMICE_API pumice_error* pumice_options_set(pumice_options* options, const char* name,
+                                            const char* value);
 /** For notes and warnings, which otherwise go to standard error. */
-pumice_error* pumice_options_on_note(pumice_options* options,
-                                     void (*on_note)(const char* note, void* user), void* user);
+PUMICE_API pumice_error* pumice_options_on_note(pumice_options* options,
+                                                void (*on_note)(const char* note, void* user),
+                                                void* user);
 /** For the load, and for all later work of the model. */
-pumice_error* pumice_options_should_stop(pumice_options* options, pumice_should_stop should_stop,
-                                         void* user);
-void pumice_options_free(pumice_options* options);
+PUMICE_API pumice_error* pumice_options_should_stop(pumice_options* options,
+                                                    pumice_should_stop should_stop, void* user);
+PUMICE_API void pumice_options_free(pumice_options* options);
 
 /* The caller's own Vulkan device. These are Vulkan's types, named without its header. */
 
@@ -90,10 +98,11 @@ typedef struct pumice_vulkan {
 } pumice_vulkan;
 
 /** The device must outlast the context, and every model and tensor that came of it. */
-pumice_error* pumice_context_borrow(const pumice_vulkan* vulkan, pumice_context** context);
+PUMICE_API pumice_error* pumice_context_borrow(const pumice_vulkan* vulkan,
+                                               pumice_context** context);
 /** What Pumice uses of the device, and why any tier is off, as `pumice_devices_json` has it. */
-pumice_error* pumice_context_json(const pumice_context* context, char** text);
-void pumice_context_free(pumice_context* context);
+PUMICE_API pumice_error* pumice_context_json(const pumice_context* context, char** text);
+PUMICE_API void pumice_context_free(pumice_context* context);
 
 /* Tensors */
 
@@ -136,15 +145,15 @@ typedef struct pumice_memory {
 } pumice_memory;
 
 /** Nothing is copied but the description. */
-pumice_error* pumice_tensor_wrap(const pumice_memory* memory, pumice_tensor** tensor);
-int32_t pumice_tensor_dtype(const pumice_tensor* tensor);
-size_t pumice_tensor_rank(const pumice_tensor* tensor);
-const int64_t* pumice_tensor_shape(const pumice_tensor* tensor);
+PUMICE_API pumice_error* pumice_tensor_wrap(const pumice_memory* memory, pumice_tensor** tensor);
+PUMICE_API int32_t pumice_tensor_dtype(const pumice_tensor* tensor);
+PUMICE_API size_t pumice_tensor_rank(const pumice_tensor* tensor);
+PUMICE_API const int64_t* pumice_tensor_shape(const pumice_tensor* tensor);
 /** NULL if it lies on a device. Those that Pumice makes are row-major. */
-void* pumice_tensor_data(const pumice_tensor* tensor);
+PUMICE_API void* pumice_tensor_data(const pumice_tensor* tensor);
 /** Copies its elements, row-major, from wherever they lie. `bytes` must be their size. */
-pumice_error* pumice_tensor_read(const pumice_tensor* tensor, void* out, size_t bytes);
-void pumice_tensor_free(pumice_tensor* tensor);
+PUMICE_API pumice_error* pumice_tensor_read(const pumice_tensor* tensor, void* out, size_t bytes);
+PUMICE_API void pumice_tensor_free(pumice_tensor* tensor);
 
 /** Tensors by their names in the module, as in its `state_dict`. */
 typedef struct pumice_named_tensors {
@@ -170,21 +179,21 @@ typedef struct pumice_source {
 } pumice_source;
 
 /** With no context, the options choose the device. With no options, all have their defaults. */
-pumice_error* pumice_model_load(pumice_context* context, const pumice_source* source,
-                                const pumice_options* options, pumice_model** model);
+PUMICE_API pumice_error* pumice_model_load(pumice_context* context, const pumice_source* source,
+                                           const pumice_options* options, pumice_model** model);
 /** It has the same weights and pipelines, and state of its own, from the saved values. */
-pumice_error* pumice_model_instance(const pumice_model* model, pumice_model** other);
+PUMICE_API pumice_error* pumice_model_instance(const pumice_model* model, pumice_model** other);
 /** Another method of the file, which shares the weights and this instance's state. */
-pumice_error* pumice_model_method(const pumice_model* model, const char* name,
-                                  pumice_model** method);
-void pumice_model_free(pumice_model* model);
+PUMICE_API pumice_error* pumice_model_method(const pumice_model* model, const char* name,
+                                             pumice_model** method);
+PUMICE_API void pumice_model_free(pumice_model* model);
 
 /* What a model has. Names and shapes last as long as its handle. */
 
 /** The name of the GPU, or "cpu". */
-const char* pumice_model_device(const pumice_model* model);
+PUMICE_API const char* pumice_model_device(const pumice_model* model);
 /** The name of each method in the file, and NULL past the last. */
-const char* pumice_model_method_name(const pumice_model* model, size_t index);
+PUMICE_API const char* pumice_model_method_name(const pumice_model* model, size_t index);
 
 enum { PUMICE_INPUTS, PUMICE_OUTPUTS, PUMICE_WEIGHTS, PUMICE_STATES };
 
@@ -199,12 +208,12 @@ typedef struct pumice_tensor_info {
   int64_t is_written;
 } pumice_tensor_info;
 
-size_t pumice_model_count(const pumice_model* model, int32_t kind);
+PUMICE_API size_t pumice_model_count(const pumice_model* model, int32_t kind);
 /** Set `info->size` first. */
-pumice_error* pumice_model_describe(const pumice_model* model, int32_t kind, size_t index,
-                                    pumice_tensor_info* info);
+PUMICE_API pumice_error* pumice_model_describe(const pumice_model* model, int32_t kind,
+                                               size_t index, pumice_tensor_info* info);
 /** JSON: how the inputs and outputs nest in Python, and the values that were frozen among them. */
-const char* pumice_model_signature(const pumice_model* model);
+PUMICE_API const char* pumice_model_signature(const pumice_model* model);
 
 /* Plans: where each op runs, and why. */
 
@@ -215,10 +224,10 @@ enum {
   PUMICE_PLAN_OPS,       /**< That, and every op. */
   PUMICE_PLAN_HTML
 };
-pumice_error* pumice_model_plan(const pumice_model* model, int32_t format, char** text);
+PUMICE_API pumice_error* pumice_model_plan(const pumice_model* model, int32_t format, char** text);
 /** Without loading it, even if it cannot run. With a target, it needs no GPU. */
-pumice_error* pumice_plan(const pumice_source* source, const pumice_options* options,
-                          int32_t format, char** text);
+PUMICE_API pumice_error* pumice_plan(const pumice_source* source, const pumice_options* options,
+                                     int32_t format, char** text);
 
 /* Calls */
 
@@ -239,23 +248,24 @@ typedef struct pumice_call {
 } pumice_call;
 
 /** Comes after all that was submitted to a borrowed queue, and returns when it is done. */
-pumice_error* pumice_model_run(pumice_model* model, const pumice_call* call);
+PUMICE_API pumice_error* pumice_model_run(pumice_model* model, const pumice_call* call);
 /** A copy on the model's device. */
-pumice_error* pumice_model_to_device(pumice_model* model, const pumice_tensor* tensor,
-                                     pumice_tensor** copy);
+PUMICE_API pumice_error* pumice_model_to_device(pumice_model* model, const pumice_tensor* tensor,
+                                                pumice_tensor** copy);
 
 /* Weights and state */
 
 /** For all instances, and the methods that share them, from their next calls on. */
-pumice_error* pumice_model_set_weights(pumice_model* model, const pumice_named_tensors* weights);
+PUMICE_API pumice_error* pumice_model_set_weights(pumice_model* model,
+                                                  const pumice_named_tensors* weights);
 /** A copy, on the host, of a buffer that calls change. */
-pumice_error* pumice_model_get_state(const pumice_model* model, const char* name,
-                                     pumice_tensor** value);
-pumice_error* pumice_model_set_state(pumice_model* model, const pumice_named_tensors* state);
+PUMICE_API pumice_error* pumice_model_get_state(const pumice_model* model, const char* name,
+                                                pumice_tensor** value);
+PUMICE_API pumice_error* pumice_model_set_state(pumice_model* model,
+                                                const pumice_named_tensors* state);
 /** Puts the state back to its saved values, for all methods. */
-pumice_error* pumice_model_reset(pumice_model* model);
+PUMICE_API pumice_error* pumice_model_reset(pumice_model* model);
 
-#pragma GCC visibility pop
 #ifdef __cplusplus
 }
 #endif

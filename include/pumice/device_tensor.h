@@ -2,17 +2,16 @@
 
 #include <memory>
 
+#include "pumice/export.h"
 #include "pumice/tensor.h"
 
 namespace pumice {
 
 class DeviceArray;
 
-#pragma GCC visibility push(default)
-
 /// A tensor that may lie in a GPU's memory, where it changes only if it is the input of a model
 /// that writes to that. Copies share its elements.
-class DeviceTensor {
+class PUMICE_API DeviceTensor {
  public:
   /// One that lies on the host, so that both kinds can be given to a call.
   DeviceTensor(const Tensor& tensor);
@@ -28,7 +27,5 @@ class DeviceTensor {
 
   std::shared_ptr<const DeviceArray> array_;
 };
-
-#pragma GCC visibility pop
 
 }  // namespace pumice

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "pumice/device_tensor.h"
+#include "pumice/export.h"
 #include "pumice/options.h"
 #include "pumice/plan.h"
 #include "pumice/tensor.h"
@@ -16,8 +17,6 @@
 namespace pumice {
 
 class Session;
-
-#pragma GCC visibility push(default)
 
 struct TensorInfo {
   std::string name;
@@ -31,7 +30,7 @@ using NamedTensors = std::map<std::string, Tensor>;
 /// A model, compiled for the device that `Options` choose. It is what the file held at that time:
 /// whatever must read an overwritten file again fails. Copies of a Model are the same instance, and
 /// its calls take turns. A call that throws has changed neither its state nor its inputs.
-class Model {
+class PUMICE_API Model {
  public:
   /// Copies of `weights` stand in for those of the file.
   explicit Model(const std::filesystem::path& path, const Options& options = {},
@@ -85,8 +84,10 @@ class Model {
 };
 
 /// What `pumice devices --json` prints. docs/json.md has its schema.
-std::string devices_json();
+PUMICE_API std::string devices_json();
 
-#pragma GCC visibility pop
+/// Where the whole process keeps compiled shaders and tuning from now on. Empty: the default. An
+/// Android app has no default, and gives a folder under its `getCacheDir()`.
+PUMICE_API void set_cache_folder(const std::filesystem::path& folder);
 
 }  // namespace pumice

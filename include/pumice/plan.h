@@ -3,13 +3,13 @@
 #include <filesystem>
 #include <string>
 
+#include "pumice/export.h"
 #include "pumice/options.h"
 
-#pragma GCC visibility push(default)
 namespace pumice {
 
 /// Where each op of a model runs, and why.
-class Plan {
+class PUMICE_API Plan {
  public:
   /// From the text that `json` gives.
   explicit Plan(std::string json) : json_(std::move(json)) {}
@@ -26,7 +26,6 @@ class Plan {
 };
 
 /// Plans a model without loading it, even one that cannot run. With a target, it needs no GPU.
-Plan plan(const std::filesystem::path& path, const Options& options = {});
+PUMICE_API Plan plan(const std::filesystem::path& path, const Options& options = {});
 
 }  // namespace pumice
-#pragma GCC visibility pop

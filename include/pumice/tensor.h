@@ -6,7 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#pragma GCC visibility push(default)
+#include "pumice/export.h"
+
 namespace pumice {
 
 enum class DType : uint8_t {
@@ -23,12 +24,12 @@ enum class DType : uint8_t {
 };
 
 /// The name that NumPy and PyTorch use, such as "float32".
-std::string_view name_of(DType dtype);
+PUMICE_API std::string_view name_of(DType dtype);
 /// Bytes per element.
-size_t size_of(DType dtype);
+PUMICE_API size_t size_of(DType dtype);
 
 /// A row-major array in host memory. Copies of a Tensor share its elements.
-class Tensor {
+class PUMICE_API Tensor {
  public:
   /// Allocates elements and leaves them uninitialised.
   Tensor(DType dtype, std::vector<int64_t> shape);
@@ -54,4 +55,3 @@ class Tensor {
 };
 
 }  // namespace pumice
-#pragma GCC visibility pop

@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 from pumice._core import DeviceError, Error
 
+_BROKEN_PIPE = 141  # what a shell gives for SIGPIPE, which Windows lacks
+
 
 def note(message: object) -> None:
     print(f"pumice: {message}", file=sys.stderr, flush=True)
@@ -20,7 +22,7 @@ def _drop_unwritten_output() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def exit_status(work: Callable[[], int], if_reader_leaves: int = 128 + signal.SIGPIPE) -> int:
+def exit_status(work: Callable[[], int], if_reader_leaves: int = _BROKEN_PIPE) -> int:
     """What `work` gives, if it ends well and all that it printed could be written."""
     try:
         status = work()

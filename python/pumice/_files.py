@@ -3,12 +3,24 @@
 import contextlib
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from typing import IO
 
 from pumice import _core
 from pumice._core import Error
+
+# On Windows the engine has the system's handles, since a descriptor belongs to one C runtime.
+if sys.platform == "win32":
+    import msvcrt
+
+    _handle_of = msvcrt.get_osfhandle
+
+    def _descriptor_of(handle: int) -> int:
+        return msvcrt.open_osfhandle(handle, os.O_NOINHERIT)
+else:
+    _handle_of = _descriptor_of = int
 
 
 @contextlib.contextmanager
@@ -27,10 +39,10 @@ def writing(path: str | os.PathLike[str], is_cached: bool = False) -> Iterator[I
             with scratch() as file:
                 yield file
                 file.seek(0)
-                with open(output.descriptor(), "wb", closefd=False) as stream:
+                with open(_descriptor_of(output.duplicate()), "wb") as stream:
                     shutil.copyfileobj(file, stream)
         else:
-            with open(output.descriptor(), "w+b", closefd=False) as file:
+            with open(_descriptor_of(output.duplicate()), "w+b") as file:
                 yield file
         output.commit()
 
@@ -45,4 +57,4 @@ def scratch() -> Iterator[IO[bytes]]:
 def source_of(file: IO[bytes], name: str | os.PathLike[str]) -> _core.Source:
     """All that has been written to `file`, which must not be written to again."""
     file.flush()
-    return _core.Source.open_as(file.fileno(), name)
+    return _core.Source.open_as(_handle_of(file.fileno()), name)

@@ -1,6 +1,7 @@
 import copy
 import json
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -198,7 +199,8 @@ def _renew_lock() -> None:
 
 # A signal's handler may come for it again, and a fork may inherit it from a thread that is gone.
 _loading = threading.RLock()
-os.register_at_fork(after_in_child=_renew_lock)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 class Model:

@@ -18,7 +18,7 @@ class OptionFiles:
     def named_by(cls, options: Options) -> "OptionFiles":
         texts = {name: text for name in ("target", "tuning") for text in options.get(name, [])}
         # A built-in target, which is a bare word, goes before a file of that name.
-        paths = {name: Path(text) for name, text in texts.items() if {".", os.sep} & set(text)}
+        paths = {name: Path(text) for name, text in texts.items() if set("./\\") & set(text)}
         return cls({name: path.read_bytes() for name, path in paths.items() if path.is_file()})
 
     def without_folders(self, options: Options) -> Options:

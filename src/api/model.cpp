@@ -1,6 +1,7 @@
 #include "pumice/model.h"
 
 #include "api/stoppable.h"
+#include "base/cache.h"
 #include "reports/plan.h"
 #include "runtime/devices.h"
 #include "runtime/session.h"
@@ -111,6 +112,8 @@ std::string Plan::text(bool show_fallbacks, bool show_ops) const {
 }
 
 std::string Plan::html() const { return reports::plan_page(json_); }
+
+void set_cache_folder(const std::filesystem::path& folder) { choose_cache_root(folder); }
 
 Plan plan(const std::filesystem::path& path, const Options& options) {
   return stoppable(options.should_stop,

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/os/input_file.h"
+#include "base/os/paths.h"
 #include "base/os/system.h"
 
 namespace pumice {
@@ -31,8 +32,8 @@ Bytes Bytes::allocate(size_t size) {
 Bytes read_file(const std::filesystem::path& path) {
   const os::InputFile file(path);
   Bytes bytes = Bytes::try_allocate(file.size());
-  if (!bytes.owner) fail("{} is too large to be read into memory", path.string());
-  if (!file.read(0, bytes.data)) fail("{} was cut short while it was being read", path.string());
+  if (!bytes.owner) fail("{} is too large to be read into memory", utf8(path));
+  if (!file.read(0, bytes.data)) fail("{} was cut short while it was being read", utf8(path));
   return bytes;
 }
 

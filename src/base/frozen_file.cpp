@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "base/fail.h"
+#include "base/os/paths.h"
 #include "base/threads.h"
 
 namespace pumice {
@@ -17,7 +18,7 @@ constexpr int64_t kRun = 16 * kBlock;
 size_t count_blocks(const os::InputFile& file) {
   constexpr uint64_t kLargestFile = uint64_t{1} << 40;
   if (file.size() > kLargestFile)
-    fail("{} is larger than the limit of {} GiB", file.path().string(), kLargestFile >> 30);
+    fail("{} is larger than the limit of {} GiB", utf8(file.path()), kLargestFile >> 30);
   return ceil_div(static_cast<int64_t>(file.size()), kBlock);
 }
 
@@ -25,7 +26,7 @@ size_t count_blocks(const os::InputFile& file) {
   fail(
       "{} was overwritten after it was loaded, and its weights are gone. Load it again. To replace "
       "a file that is in use, write another and rename it",
-      file.path().string());
+      utf8(file.path()));
 }
 
 }  // namespace

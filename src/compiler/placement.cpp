@@ -4,7 +4,7 @@
 #include <cctype>
 #include <cstring>
 
-#include "base/os/system.h"
+#include "base/glob.h"
 
 namespace pumice {
 namespace {
@@ -31,15 +31,7 @@ struct List {
 }  // namespace
 
 bool matches_module_path(std::string_view glob, std::string_view path) {
-  // With dots as slashes, these are the rules of file names.
-  const auto as_file_name = [](std::string_view dotted) {
-    std::string name(dotted);
-    for (char& letter : name) {
-      if (letter == '.' || letter == '/') letter = letter == '.' ? '/' : '.';
-    }
-    return name;
-  };
-  return !path.empty() && os::matches_glob(as_file_name(glob), as_file_name(path));
+  return !path.empty() && matches_glob(glob, path);
 }
 
 bool is_under(const std::string& glob, const SourceOp& op) {

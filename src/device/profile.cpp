@@ -8,6 +8,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "base/os/paths.h"
 #include "device/architectures.h"
 #include "device/targets.h"
 #include "pumice/error.h"
@@ -130,7 +131,7 @@ DeviceProfile load_target(const std::string& name_or_path) {
   for (const DeviceProfile& target : built_in_targets()) {
     if (target.name == name_or_path) return target;
   }
-  std::ifstream file(name_or_path);
+  std::ifstream file(utf8_path(name_or_path));
   if (!file) {
     throw Error(fmt::format("the target {} is neither a file nor one of {}", name_or_path,
                             fmt::join(built_in_target_names(), ", ")));

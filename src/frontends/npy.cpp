@@ -34,7 +34,8 @@ Extents read_shape(std::string_view text) {
   Extents shape;
   text = text.substr(0, text.find(')'));
   for (size_t at = 0; (at = text.find_first_not_of("(, ", at)) != std::string_view::npos;) {
-    const auto [end, error] = std::from_chars(&text[at], text.end(), shape.emplace_back());
+    const auto [end, error] =
+        std::from_chars(&text[at], text.data() + text.size(), shape.emplace_back());
     if (error != std::errc()) fail("its shape is damaged");
     at = end - text.data();
   }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/overflow.h"
 #include "frontends/archive.h"
 #include "frontends/description.h"
 #include "frontends/pt2_program.h"
@@ -48,8 +49,9 @@ Contents list_contents(const Archive& archive) {
     return std::ranges::any_of(
         names, [&](const std::string& name) { return name.find(part) != std::string::npos; });
   };
+  const auto last_part = [](const std::string& name) { return name.substr(name.rfind('/') + 1); };
   const auto marker = std::ranges::find_if(
-      names, [&](const std::filesystem::path& name) { return name.filename() == kMarker; });
+      names, [&](const std::string& name) { return last_part(name) == kMarker; });
   if (has("serialized_exported_program.json")) refuse("this was saved by PyTorch 2.7 or older");
   if (marker == names.end()) {
     if (has("constants.pkl")) refuse("this is a TorchScript file");
@@ -61,7 +63,8 @@ Contents list_contents(const Archive& archive) {
   Contents contents{marker->substr(0, marker->size() - kMarker.size())};
   for (const std::string& name : names) {
     if (name.starts_with(contents.folder + "models/") && name.ends_with(".json")) {
-      contents.models.push_back(std::filesystem::path(name).stem());
+      const std::string file = last_part(name);
+      contents.models.push_back(file.substr(0, file.rfind('.')));
     }
   }
   if (contents.models.empty()) {
@@ -122,13 +125,14 @@ class Payloads {
       refuse(fmt::format("{} has no data: the model was built on the meta device", name));
     }
     const int64_t offset = read_integer(meta.at("storage_offset").at("as_int"));
-    __int128 last = offset;
-    for (size_t axis = 0; axis < shape.size(); ++axis)
-      last += __int128{shape[axis] - 1} * strides[axis];
-    if (offset < 0 ||
-        std::ranges::any_of(
-            strides, [](int64_t s) { return s < 0; }) ||
-        last >= static_cast<__int128>(blob.size() / size_of(*dtype))) {
+    // How many elements follow the furthest one, while that is not negative.
+    int64_t spare =
+        offset < 0 ? -1 : static_cast<int64_t>(blob.size() / size_of(*dtype)) - 1 - offset;
+    for (size_t axis = 0; axis < shape.size() && spare >= 0; ++axis) {
+      const std::optional<int64_t> reach = exact_product(shape[axis] - 1, strides[axis]);
+      spare = reach && strides[axis] >= 0 ? spare - *reach : -1;
+    }
+    if (spare < 0) {
       fail("{} reaches outside its {} bytes of data", name, blob.size());
     }
     return {*dtype, shape, strides, blob.part(offset * size_of(*dtype), 0)};

@@ -155,7 +155,7 @@ class SignatureReader {
       return joined(sources, std::vector{"L" + path, "L['kwargs']" + path});
     }
     sources.push_back("L['args']" + path);
-    const auto argument = static_cast<size_t>(std::strtol(path.c_str() + 1, nullptr, 10));
+    const auto argument = static_cast<size_t>(std::strtoll(path.c_str() + 1, nullptr, 10));
     if (const Json& names = convention_["argument_names"]; argument < names.size()) {
       const auto name = names[argument].get<std::string>();
       const std::string rest = path.substr(path.find(']') + 1);

@@ -4,6 +4,7 @@
 
 #include "base/bytes.h"
 #include "base/fail.h"
+#include "base/overflow.h"
 
 namespace pumice {
 
@@ -13,10 +14,8 @@ int64_t element_count(const Extents& shape) {
   bool empty = false;
   for (const int64_t size : shape) {
     empty |= size == 0;
-    if (size < 0 || __builtin_mul_overflow(nonzero, size == 0 ? 1 : size, &nonzero) ||
-        nonzero > kMostElements) {
-      fail("{} is not a possible shape", shape);
-    }
+    nonzero = exact_product(nonzero, size == 0 ? 1 : size).value_or(-1);
+    if (nonzero < 0 || nonzero > kMostElements) fail("{} is not a possible shape", shape);
   }
   return empty ? 0 : nonzero;
 }

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "base/fail.h"
+#include "base/overflow.h"
 #include "ir/limits.h"
 
 namespace pumice {
@@ -27,20 +28,22 @@ using Kind = Atom::Kind;
 // Bounds saturate here, which leaves room to add two of them.
 constexpr int64_t kUnbounded = int64_t{1} << 61;
 
-int64_t saturate(__int128 value) {
-  return static_cast<int64_t>(std::clamp<__int128>(value, -kUnbounded, kUnbounded));
+int64_t saturate(int64_t value) { return std::clamp(value, -kUnbounded, kUnbounded); }
+
+int64_t saturated_product(int64_t a, int64_t b) {
+  return saturate(exact_product(a, b).value_or((a < 0) == (b < 0) ? kUnbounded : -kUnbounded));
 }
 
 int64_t checked_add(int64_t a, int64_t b) {
-  int64_t result = 0;
-  if (__builtin_add_overflow(a, b, &result)) fail("a size overflows: {} + {}", a, b);
-  return result;
+  const std::optional<int64_t> sum = exact_sum(a, b);
+  if (!sum) fail("a size overflows: {} + {}", a, b);
+  return *sum;
 }
 
 int64_t checked_multiply(int64_t a, int64_t b) {
-  int64_t result = 0;
-  if (__builtin_mul_overflow(a, b, &result)) fail("a size overflows: {} * {}", a, b);
-  return result;
+  const std::optional<int64_t> product = exact_product(a, b);
+  if (!product) fail("a size overflows: {} * {}", a, b);
+  return *product;
 }
 
 // Expressions are walked recursively, and one that uses itself twice doubles at each step.
@@ -55,9 +58,10 @@ struct Interval {
 };
 
 Interval operator*(Interval a, Interval b) {
-  const auto [low, high] = std::minmax({__int128{a.min} * b.min, __int128{a.min} * b.max,
-                                        __int128{a.max} * b.min, __int128{a.max} * b.max});
-  return {saturate(low), saturate(high)};
+  const auto [low, high] =
+      std::minmax({saturated_product(a.min, b.min), saturated_product(a.min, b.max),
+                   saturated_product(a.max, b.min), saturated_product(a.max, b.max)});
+  return {low, high};
 }
 
 Interval range_of(Kind kind, const Expr& a, const Expr& b) {
@@ -169,7 +173,7 @@ Expr unsimplified(Kind kind, const Expr& a, const Expr& b) {
            .min = range.min,
            .max = range.max,
            .hint = evaluate_operation(kind, a.hint(), b.hint()),
-           .complexity = saturate(__int128{1} + a.complexity() + b.complexity()),
+           .complexity = saturate(1 + a.complexity() + b.complexity()),
            .indices = a.indices() | b.indices(),
            .uses_symbols = a.uses_symbols() || b.uses_symbols(),
            .hash = hash_combine(hash_combine(static_cast<size_t>(kind), a.hash()), b.hash())}));
@@ -224,8 +228,8 @@ Expr Expr::sum(std::vector<Term> terms, int64_t offset) {
     body.hash = hash_combine(body.hash, term.coefficient);
     for (const AtomPtr& factor : term.factors) {
       range = range * Interval{factor->min, factor->max};
-      hint = saturate(__int128{hint} * factor->hint);
-      body.complexity = saturate(__int128{body.complexity} + factor->complexity);
+      hint = saturated_product(hint, factor->hint);
+      body.complexity = saturate(body.complexity + factor->complexity);
       body.indices |= factor->indices;
       body.uses_symbols |= factor->uses_symbols;
       body.hash = hash_combine(body.hash, factor->hash);

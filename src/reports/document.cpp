@@ -6,6 +6,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/fail.h"
+#include "base/os/paths.h"
+#include "base/os/system.h"
 
 namespace pumice::reports {
 namespace {
@@ -16,18 +18,26 @@ std::string dump(const Json& json, int indent) {
   return json.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
+constexpr const char* kSeparators = os::kSystem == os::System::Windows ? "/\\" : "/";
+
+// Also one that lacks only a drive.
+bool is_absolute(const std::string& path) {
+  return path.find_first_of(kSeparators) == 0 || utf8_path(path).is_absolute();
+}
+
 // The folder of its own file is known, even if that has spaces.
 std::string error_without_folders(const Json& model) {
   auto error = model["error"].get<std::string>();
-  const std::string folder =
-      (std::filesystem::path(model.value("file", "")).parent_path() / "").string();
+  const std::string file = model.value("file", "");
+  const std::string folder = file.substr(0, file.find_last_of(kSeparators) + 1);
   for (size_t at = 0;
-       folder.size() > 1 && folder[0] == '/' && (at = error.find(folder)) != std::string::npos;)
+       folder.size() > 1 && is_absolute(folder) && (at = error.find(folder)) != std::string::npos;)
     error.erase(at, folder.size());
   // Any other absolute path is taken to be one word.
   for (size_t at = 0; at < error.size(); ++at) {
     const size_t end = std::min(error.find_first_of(" \t\n\v\f\r", at), error.size());
-    const size_t last = error[at] == '/' ? error.rfind('/', end - 1) : at;
+    const size_t last =
+        is_absolute(error.substr(at, end - at)) ? error.find_last_of(kSeparators, end - 1) : at;
     const size_t cut = last > at + 1 ? last + 1 - at : 0;
     error.erase(at, cut);
     at = end - cut;
@@ -70,8 +80,7 @@ bool is_whole(const Json& json, double least, double beyond) {
 double rounded(double measured) { return std::stod(fmt::format("{:.6g}", measured)); }
 
 std::string without_folder(const std::string& path) {
-  const std::filesystem::path parts = path;
-  return parts.is_absolute() ? parts.filename().string() : path;
+  return is_absolute(path) ? path.substr(path.find_last_of(kSeparators) + 1) : path;
 }
 
 Document::Document() : Document(Json()) {}

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/bytes.h"
+#include "base/os/paths.h"
 #include "compiler/compile.h"
 #include "compiler/schedule/work.h"
 #include "compiler/specialize.h"
@@ -345,7 +346,7 @@ FilePlan plan_file(const Source& source, const Options& options, const PlanObser
   for (const std::string& method :
        options.method.empty() ? methods_in(source) : std::vector{options.method}) {
     const Executable executable = compile(read_program(source, method), profile,
-                                          {.name = source.model().path.string(),
+                                          {.name = utf8(source.model().path),
                                            .options = options,
                                            .tuned = tuned,
                                            .prints_stages = observer.wants_stages});

@@ -28,7 +28,7 @@ const Adapter& find_named(const std::string& wanted) {
       wanted.size() <= 2 && wanted.find_first_not_of("0123456789") == std::string::npos;
   std::vector<std::string> names;
   for (const Adapter& adapter : all) {
-    if (is_index ? std::stoul(wanted) == names.size()
+    if (is_index ? std::stoull(wanted) == names.size()
                  : lower_case(adapter.profile.name).find(lower_case(wanted)) != std::string::npos) {
       return adapter;
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/blocks.h"
+#include "base/os/paths.h"
 #include "base/progress.h"
 #include "compiler/specialize.h"
 #include "frontends/program_file.h"
@@ -49,12 +50,12 @@ const StoredArray& find_state(const NamedWeights& states, const std::string& nam
 Session::Session(const Source& source, const Options& options, const NamedWeights& weights) try
     : Session(source, options, choose_adapter(options), weights) {
 } catch (const std::bad_alloc&) {
-  fail("{}: out of host memory", source.model().path.string());
+  fail("{}: out of host memory", utf8(source.model().path));
 }
 
 Session::Session(const Source& source, const Options& options, const vulkan::Adapter* adapter,
                  const NamedWeights& weights)
-    : Session(source.model().path.string(), read_program(source, options.method), options, adapter,
+    : Session(utf8(source.model().path), read_program(source, options.method), options, adapter,
               adapter ? std::optional(profile_for(*adapter, options)) : std::nullopt, weights) {}
 
 Session::Session(std::string name, SourceProgram program, const Options& options,

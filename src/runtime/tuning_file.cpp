@@ -3,8 +3,9 @@
 #include <nlohmann/json.hpp>
 
 #include "base/bytes.h"
+#include "base/cache.h"
 #include "base/os/output_file.h"
-#include "base/os/system.h"
+#include "base/os/paths.h"
 #include "runtime/devices.h"
 
 namespace pumice {
@@ -31,11 +32,11 @@ nlohmann::json read_document(const std::filesystem::path& path) {
   try {
     nlohmann::json document = nlohmann::json::parse(read_file(path).text());
     if (document.at("format_version").get<int>() > kFormatVersion)
-      fail("{} is from a later release", path.string());
+      fail("{} is from a later release", utf8(path));
     std::ignore = document.at("devices").get<std::map<std::string, TunedTiles>>();
     return document;
   } catch (const nlohmann::json::exception& error) {
-    fail<Damaged>("{} is not a tuning file: {}", path.string(), error.what());
+    fail<Damaged>("{} is not a tuning file: {}", utf8(path), error.what());
   }
 }
 
@@ -54,8 +55,7 @@ nlohmann::json document_to_add_to(const Options& options) {
 }  // namespace
 
 std::filesystem::path tuning_path(const Options& options) {
-  return options.tuning.empty() ? os::cache_directory() / "tuning.json"
-                                : std::filesystem::path(options.tuning);
+  return options.tuning.empty() ? cache_root() / "tuning.json" : utf8_path(options.tuning);
 }
 
 TunedTiles read_tuning(const Options& options, const DeviceProfile& profile) {

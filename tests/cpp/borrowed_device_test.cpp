@@ -92,7 +92,7 @@ struct Borrowed : testing::Test {
   }
 
   static inline const vulkan::Api& own_instance() {
-    static const vulkan::Api started = vulkan::load_api("libvulkan.so.1");
+    static const vulkan::Api started = vulkan::load_api({"libvulkan.so.1"});
     return started;
   }
   const vulkan::Api& api = own_instance();

@@ -250,8 +250,8 @@ TEST_F(Embedding, AStridedInputIsWrittenBackUnlessItIsShared) {
 }
 
 TEST_F(Embedding, NoLoaderIsAnError) {
-  EXPECT_THROW(vulkan::load_api("libabsent.so.1"), DeviceError);
-  EXPECT_THROW(vulkan::load_api("libm.so.6"), DeviceError);
+  EXPECT_THROW(vulkan::load_api({"libabsent.so.1"}), DeviceError);
+  EXPECT_THROW(vulkan::load_api({"libm.so.6"}), DeviceError);
 }
 
 TEST_F(Embedding, SavingTheStateTakesNoSubmissionOfItsOwn) {

@@ -67,6 +67,7 @@ int main(int /*count*/, char** arguments) {
   const pumice::Plan plan(model.plan().json());
   require(has(plan.text(true, true), "aten.linear") && has(plan.html(), "<script"));
   require(has(pumice::plan(digits, {.target = "android-baseline"}).json(), "android-baseline"));
+  pumice::set_cache_folder({});
   require(has(pumice::devices_json(), "format_version"));
 
   require(fails_with<pumice::Error>(digits / "absent", on_cpu));

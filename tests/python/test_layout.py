@@ -89,8 +89,7 @@ def test_the_compiler_includes_neither_the_operating_system_nor_vulkan(folder):
         for file, header in includes_in(f"src/{folder}")
         if re.match(r"base/os/|vulkan/|volk|vk_|glslang/|fstream", header)
     }
-    # For `matches_glob`, which compares two strings.
-    assert found <= {("src/compiler/placement.cpp", "base/os/system.h")}
+    assert not found
 
 
 def test_a_template_is_named_only_in_its_folder_and_in_the_list():
@@ -112,10 +111,13 @@ def test_a_template_is_named_only_in_its_folder_and_in_the_list():
 
 
 def test_the_operating_system_is_called_from_one_folder():
-    headers = r"sys/\w+|dlfcn|fcntl|fnmatch|poll|pthread|sched|signal|spawn|strings|unistd"
+    headers = r"sys/\w+|dlfcn|fcntl|fnmatch|poll|pthread|sched|signal|spawn|strings|unistd|windows"
     calls = rf"<({headers})\.h>|<csignal>|getenv\(|\"/proc/"
     found = having(calls, product_files("*.cpp", "*.h"))
-    assert {Path(name).parent.as_posix() for name in found} == {"src/base/os"}
+    assert {Path(name).parent.as_posix() for name in found} == {
+        "src/base/os/posix",
+        "src/base/os/windows",
+    }
 
 
 def test_no_file_is_mapped():
@@ -123,8 +125,11 @@ def test_no_file_is_mapped():
 
 
 def test_one_routine_writes_every_file():
-    in_cpp = r"ofstream|\bfopen\(|O_CREAT|\brename\(|copy_file"
-    assert having(in_cpp, product_files("*.cpp", "*.h")) == {"src/base/os/output_file.cpp"}
+    in_cpp = r"ofstream|\bfopen\(|O_CREAT|CREATE_(NEW|ALWAYS)|\brename\(|copy_file"
+    assert having(in_cpp, product_files("*.cpp", "*.h")) == {
+        "src/base/os/posix/output_file.cpp",
+        "src/base/os/windows/output_file.cpp",
+    }
     in_python = r"write_(text|bytes)\(|\bopen\(.*\"[wax]\+?b?\"[,)]|os\.(replace|rename)\("
     assert having(in_python, product_files("*.py")) == {
         "python/pumice/_files.py",
@@ -145,7 +150,7 @@ def test_the_library_exports_the_public_headers_and_nothing_else():
     public = "".join(header.read_text() for header in CPP_HEADERS)
     for symbol in symbols - C_FUNCTIONS:
         name = re.match(r"(?:typeinfo (?:name )?for |vtable for )?pumice::(\w+)", symbol)
-        assert name and re.search(rf"class {name[1]}\b[^;]*\{{| {name[1]}\(", public), symbol
+        assert name and re.search(rf"class \w+ {name[1]}\b[^;]*\{{| {name[1]}\(", public), symbol
 
 
 def test_every_function_of_the_c_api_is_called_by_a_test():

@@ -34,8 +34,8 @@ perf::Suite suite_of(const Arguments& arguments) {
     fail("a suite gives each model's files under `inputs` and `outputs`, not -i or --expected");
   if (!is_suite(arguments) && arguments.accept)
     fail("--accept rewrites a suite. For results, use `pumice compare --accept`");
-  const perf::Benchmark alone{fs::path(arguments.model).stem(), arguments.model, arguments.inputs,
-                              arguments.expected};
+  const perf::Benchmark alone{fs::path(arguments.model).stem().string(), arguments.model,
+                              arguments.inputs, arguments.expected};
   perf::Suite suite =
       is_suite(arguments) ? perf::read_suite(arguments.model) : perf::Suite{{alone}};
   for (perf::Benchmark& model : suite.models) {

@@ -103,7 +103,7 @@ class Parser {
     if (command_ == tune_command) {
       arguments_.written.push_back({"--tuning", tuning_path(arguments_.options)});
     } else {
-      read_.push_back(tuning_path(arguments_.options));
+      read_.push_back(tuning_path(arguments_.options).string());
     }
     require_apart(read_, arguments_.written);
     for (const std::filesystem::path path : replaced_) {
@@ -341,7 +341,7 @@ int main(int argc, char** argv) {
   using namespace pumice::cli;
   try {
     const pumice::Watcher watcher({.on_progress = pumice::progress_line()});
-    pumice::os::survive_file_size_limit();
+    pumice::os::prepare_command();
     const int status = Parser().run(argc, argv);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
       pumice::fail("cannot write to standard output: {}", pumice::os::last_error());

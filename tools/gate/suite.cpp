@@ -112,7 +112,9 @@ class SuiteReader {
     return value;
   }
 
-  std::string beside(const std::string& file) const { return path_.parent_path() / file; }
+  std::string beside(const std::string& file) const {
+    return (path_.parent_path() / file).string();
+  }
 
   void read_options(const toml::node& node, OptionTexts& options) const {
     const Names of_images{"resize", "crop", "mean", "std"};

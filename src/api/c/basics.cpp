@@ -1,7 +1,10 @@
 // Errors, texts and options.
+#include <algorithm>
 #include <ranges>
 
 #include "api/c/handles.h"
+#include "base/cache.h"
+#include "base/os/paths.h"
 #include "runtime/option_names.h"
 
 namespace pumice::c {
@@ -70,6 +73,10 @@ pumice_error* pumice_devices_json(char** text) {
 }
 
 void pumice_text_free(char* text) { delete[] text; }
+
+pumice_error* pumice_set_cache_folder(const char* folder) {
+  return guarded([&] { choose_cache_root(utf8_path(folder ? folder : "")); });
+}
 
 int32_t pumice_error_code(const pumice_error* error) { return error ? error->code : 0; }
 

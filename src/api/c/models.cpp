@@ -1,5 +1,6 @@
 #include "api/c/handles.h"
 #include "api/stoppable.h"
+#include "base/os/paths.h"
 #include "reports/plan.h"
 
 namespace pumice::c {
@@ -8,7 +9,7 @@ namespace {
 Source open_source(const pumice_source& given) {
   if (!given.path == !given.bytes) fail("pumice_source needs either a path or bytes");
   return given.path
-             ? Source(std::filesystem::path(given.path))
+             ? Source(utf8_path(given.path))
              : Source::copy_of({static_cast<const std::byte*>(given.bytes), given.byte_count});
 }
 

@@ -9,6 +9,7 @@
 #include <limits>
 
 #include "backends/cpu/simd.h"
+#include "base/os/processor.h"
 #include "base/threads.h"
 #include "ir/tensor_type.h"
 
@@ -17,9 +18,10 @@ namespace pumice::cpu {
 extern const SimdLoops kBaselineLoops, kAvx2Loops, kAvx512Loops;
 
 const SimdLoops& simd() {
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq")) return kAvx512Loops;
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return kAvx2Loops;
+#if defined(__x86_64__) || defined(_M_X64)
+  static const os::VectorInstructions widest = os::vector_instructions();
+  if (widest == os::VectorInstructions::Avx512) return kAvx512Loops;
+  if (widest == os::VectorInstructions::Avx2) return kAvx2Loops;
 #endif
   return kBaselineLoops;
 }

@@ -2,6 +2,7 @@
 #include "backends/cpu/simd.h"
 
 #include <Eigen/Core>
+#include <bit>
 #include <cmath>
 #include <unsupported/Eigen/SpecialFunctions>
 
@@ -13,9 +14,16 @@ using Eigen::Dynamic;
 auto in(const float* x, int count) { return Eigen::Map<const Eigen::ArrayXf>(x, count); }
 auto to(float* x, int count) { return Eigen::Map<Eigen::ArrayXf>(x, count); }
 
-template <typename Function>
+float sum_of(float a, float b) { return a + b; }
+float difference_of(float a, float b) { return a - b; }
+float product_of(float a, float b) { return a * b; }
+float quotient_of(float a, float b) { return a / b; }
+float smaller_of(float a, float b) { return (a < b) | (a != a) ? a : b; }
+float larger_of(float a, float b) { return (a > b) | (a != a) ? a : b; }
+
+template <float (*Function)(float, float)>
 void each_pair(const float* a, const float* b, float* out, int count) {
-  for (int i = 0; i < count; ++i) out[i] = Function()(a[i], b[i]);
+  for (int i = 0; i < count; ++i) out[i] = Function(a[i], b[i]);
 }
 
 // Eigen's exp stops short of the subnormal results and of 0, which a masked score must give.
@@ -62,7 +70,7 @@ bool to_half_in_range(const float* x, uint16_t* out, int count) {
     const int end = count - start < kChunk ? count : start + kChunk;
     to_half(x + start, out + start, end - start);
     for (int i = start; i < end; ++i) {
-      const uint32_t excess = 2 * (__builtin_bit_cast(uint32_t, x[i]) - kFirstBeyond);
+      const uint32_t excess = 2 * (std::bit_cast<uint32_t>(x[i]) - kFirstBeyond);
       least = excess < least ? excess : least;
     }
   }
@@ -91,12 +99,12 @@ extern const SimdLoops PUMICE_SIMD_NAME = {
     .exp = exponential,
     .erf = [](const float* x, float* out, int n) { to(out, n) = in(x, n).erf(); },
     .tanh = [](const float* x, float* out, int n) { to(out, n) = in(x, n).tanh(); },
-    .add = each_pair<decltype([](float a, float b) { return a + b; })>,
-    .subtract = each_pair<decltype([](float a, float b) { return a - b; })>,
-    .multiply = each_pair<decltype([](float a, float b) { return a * b; })>,
-    .divide = each_pair<decltype([](float a, float b) { return a / b; })>,
-    .min = each_pair<decltype([](float a, float b) { return (a < b) | (a != a) ? a : b; })>,
-    .max = each_pair<decltype([](float a, float b) { return (a > b) | (a != a) ? a : b; })>,
+    .add = each_pair<sum_of>,
+    .subtract = each_pair<difference_of>,
+    .multiply = each_pair<product_of>,
+    .divide = each_pair<quotient_of>,
+    .min = each_pair<smaller_of>,
+    .max = each_pair<larger_of>,
     .sum = [](const float* x, int n) { return in(x, n).sum(); },
     .largest = [](const float* x, int n) { return in(x, n).maxCoeff<Eigen::PropagateNaN>(); },
     .add_scaled = add_scaled,

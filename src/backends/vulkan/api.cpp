@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <atomic>
+#include <exception>
 
+#include "backends/vulkan/libraries.h"
 #include "base/fail.h"
 #include "base/os/system.h"
 
@@ -43,13 +45,7 @@ Api with_functions(Api api) {
   return api;
 }
 
-}  // namespace
-
-Api load_api(const char* loader) {
-  void* library = os::open_library(loader);
-  // A wheel brings one, for containers that have a driver and no loader.
-  if (!library) library = os::open_library(fmt::format("pumice-{}", loader));
-  if (!library) fail<DeviceError>("the Vulkan loader, {}, is not installed", loader);
+Api start_instance(void* library) {
   Api api;
   api.GetInstanceProcAddr = reinterpret_cast<PFN_vkGetInstanceProcAddr>(
       os::find_symbol(library, "vkGetInstanceProcAddr"));
@@ -76,6 +72,25 @@ Api load_api(const char* loader) {
   return with_functions(api);
 }
 
+}  // namespace
+
+Api load_api(const std::vector<std::string>& libraries) {
+  std::exception_ptr first_failure;
+  for (const std::string& name : libraries) {
+    try {
+      if (void* library = os::open_library(name)) return start_instance(library);
+    } catch (const DeviceError&) {
+      // A loader that knows no driver may be followed by MoltenVK itself.
+      if (!first_failure) first_failure = std::current_exception();
+    }
+  }
+  if (first_failure) std::rethrow_exception(first_failure);
+  fail<DeviceError>("the Vulkan loader, {}, is not installed{}", libraries.at(0),
+                    os::kSystem == os::System::MacOs
+                        ? ", nor is MoltenVK. `brew install molten-vk` gives that"
+                        : "");
+}
+
 Api borrow_api(PFN_vkGetInstanceProcAddr find, VkInstance instance) {
   note_start();
   return with_functions({instance, find});
@@ -83,7 +98,7 @@ Api borrow_api(PFN_vkGetInstanceProcAddr find, VkInstance instance) {
 
 Api& vk() {
   note_start();
-  static Api api = load_api("libvulkan.so.1");
+  static Api api = load_api(library_names());
   return api;
 }
 

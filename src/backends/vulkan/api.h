@@ -4,6 +4,7 @@
 #define VK_NO_PROTOTYPES
 #include <vulkan/vulkan_core.h>
 
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -37,8 +38,8 @@ struct Api {
 #undef PUMICE_DECLARE
 };
 
-/// Starts an instance. Throws DeviceError if there is no loader or no driver.
-Api load_api(const char* loader);
+/// Starts an instance with the first library that can. Throws DeviceError if none does.
+Api load_api(const std::vector<std::string>& libraries);
 /// The functions of an instance that is someone else's.
 Api borrow_api(PFN_vkGetInstanceProcAddr find, VkInstance instance);
 /// Pumice's own instance. Throws DeviceError as `load_api` does, and if `was_forked`.

@@ -14,7 +14,7 @@ class InputFile {
  public:
   explicit InputFile(std::filesystem::path path);
   /// Duplicates a descriptor. `name` is for messages.
-  InputFile(int descriptor, std::filesystem::path name);
+  InputFile(Descriptor::Number descriptor, std::filesystem::path name);
 
   const std::filesystem::path& path() const { return path_; }
   /// When it was opened.
@@ -33,6 +33,7 @@ class InputFile {
     std::pair<int64_t, int64_t> modified;
     std::pair<int64_t, int64_t> changed;  // which, unlike `modified`, no program can set back
   };
+  static Descriptor open_to_read(const std::filesystem::path& path);
   Stamp stamp() const;
 
   std::filesystem::path path_;

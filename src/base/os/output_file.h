@@ -10,7 +10,7 @@
 namespace pumice::os {
 
 enum class Purpose : uint8_t {
-  /// It keeps the mode and the owner of the file that it replaces.
+  /// It keeps the permissions and the owner of the file that it replaces.
   UserFile,
   /// Only its owner can read it.
   Cache,
@@ -29,13 +29,14 @@ class OutputFile {
 
   void write(std::initializer_list<std::string_view> parts);
   /// For another library to write through, and to read back from.
-  int descriptor() const { return *descriptor_; }
+  Descriptor::Number descriptor() const { return *descriptor_; }
   /// Does all of `commit` that a full disk can stop, and closes the descriptor.
   void finish();
   void commit();
 
  private:
   void open_beside_target();
+  std::filesystem::path hidden_name() const;
 
   std::filesystem::path path_;
   Purpose purpose_;

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "base/os/paths.h"
 #include "frontends/pte/method.h"
 #include "frontends/pytree.h"
 #include "schemas/vulkan.h"
@@ -104,7 +105,7 @@ Json describe_partition(File& file, const schema::Delegate& delegate) {
     }
     payload = file.named(link["key"].get<std::string>());
   }
-  partition.update({{"file", payload.path.string()},
+  partition.update({{"file", utf8(payload.path)},
                     {"offset", payload.bytes.offset()},
                     {"bytes", payload.bytes.size()}});
   return partition;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/os/paths.h"
 #include "frontends/pte/file.h"
 
 namespace pumice::pte {
@@ -59,7 +60,7 @@ void WeightsFiles::survey() {
       for (const auto& [key, _] : read_weights_file(source_.open(path)))
         holders_[key].push_back(path);
     } catch (const Error& fault) {
-      const std::string message = fmt::format("{}: {}", path.filename().string(), fault.what());
+      const std::string message = fmt::format("{}: {}", utf8(path.filename()), fault.what());
       // Another file must not stand in for it.
       if (owner_of(path) == programs_[0]) fail<Refusal>("its weights are in {}", message);
       faults_ += ". " + message;
@@ -87,7 +88,7 @@ void WeightsFiles::require_agreement(const std::vector<Path>& paths, const std::
     if (value_in(other).text() == value_in(paths[0]).text()) continue;
     fail<Refusal>(
         "{} and {} have different values for the weight {:?}. Rename the right one to {}.ptd",
-        paths[0].filename().string(), other.filename().string(), key, programs_[0].stem().string());
+        utf8(paths[0].filename()), utf8(other.filename()), key, utf8(programs_[0].stem()));
   }
 }
 
@@ -104,7 +105,7 @@ WeightsFiles::Path WeightsFiles::choose(const std::string& key) {
   if (namesake != paths.end()) return *namesake;
   if (is_digest(key)) return paths[0];
 
-  const std::string found = paths[0].filename().string();
+  const std::string found = utf8(paths[0].filename());
   const auto is_own = [&](const Path& path) { return owner_of(path) == program; };
   std::ranges::stable_partition(paths, is_own);
   if (!source_.has_folder()) return paths[0];  // It has only the files that were chosen before.
@@ -121,14 +122,14 @@ WeightsFiles::Path WeightsFiles::choose(const std::string& key) {
   const auto by_default = std::ranges::find(paths, Path(kDefaultName), &Path::filename);
   const std::string remedy = fmt::format(
       "If it was exported with this one, rename it, or link to it, as {0}.ptd or {0}.ANYTHING.ptd",
-      program.stem().string());
+      utf8(program.stem()));
   if (by_default == paths.end()) {
     fail<Refusal>("it needs the weight {:?}, which {} has, but that may be another model's. {}",
                   key, found, remedy);
   }
   if (const std::optional<Path> rival = rival_for(key)) {
     fail<Refusal>("it needs the weight {:?}, which {} has, but that may belong to {}. {}", key,
-                  kDefaultName, rival->filename().string(), remedy);
+                  kDefaultName, utf8(rival->filename()), remedy);
   }
   return *by_default;
 }
@@ -138,7 +139,7 @@ Located WeightsFiles::find(const std::string& key) {
   const Path path = choose(key);
   if (!in_use_.contains(path)) in_use_[path] = read_weights_file(source_.add(path));
   const Index& index = in_use_.at(path);
-  if (!index.contains(key)) fail("{} was replaced while it was being read", path.string());
+  if (!index.contains(key)) fail("{} was replaced while it was being read", utf8(path));
   return {index.at(key), path};
 }
 

@@ -2,13 +2,18 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#ifdef __APPLE__
+#include <mach-o/dyld.h>
+#else
+#include <sys/prctl.h>
+#endif
 
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <climits>
 #include <csignal>
 #include <cstring>
 
@@ -21,9 +26,27 @@ using Clock = std::chrono::steady_clock;
 
 constexpr int kCannotStart = 127;
 
+#ifdef __APPLE__
+// Nothing ends a child with its parent here, so it stays in the group that Ctrl-C reaches.
+constexpr bool kHasOwnGroup = false;
+
+void end_with_parent() {}
+
+bool open_pipe(std::array<int, 2>& ends) {
+  return pipe(ends.data()) == 0 && fcntl(ends[0], F_SETFD, FD_CLOEXEC) == 0 &&
+         fcntl(ends[1], F_SETFD, FD_CLOEXEC) == 0;
+}
+#else
+constexpr bool kHasOwnGroup = true;
+
+void end_with_parent() { prctl(PR_SET_PDEATHSIG, SIGKILL); }
+
+bool open_pipe(std::array<int, 2>& ends) { return pipe2(ends.data(), O_CLOEXEC) == 0; }
+#endif
+
 [[noreturn]] void become(char** command, int output, pid_t parent) {
-  setpgid(0, 0);
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (kHasOwnGroup) setpgid(0, 0);
+  end_with_parent();
   signal(SIGTTOU, SIG_IGN);  // Its group is not the terminal's, yet its notes go there.
   if (getppid() == parent && dup2(output, STDOUT_FILENO) >= 0) execvp(command[0], command);
   _exit(kCannotStart);
@@ -43,10 +66,10 @@ ProcessResult run_process(std::vector<std::string> command, double seconds) {
   words.push_back(nullptr);
   std::array<int, 2> ends{};
   const pid_t parent = getpid();
-  const pid_t child = pipe2(ends.data(), O_CLOEXEC) == 0 ? fork() : -1;
+  const pid_t child = open_pipe(ends) ? fork() : -1;
   if (child < 0) fail("cannot start {}: {}", command[0], std::strerror(errno));
   if (child == 0) become(words.data(), ends[1], parent);
-  setpgid(child, child);
+  if (kHasOwnGroup) setpgid(child, child);
   close(ends[1]);
 
   ProcessResult result;
@@ -56,7 +79,7 @@ ProcessResult run_process(std::vector<std::string> command, double seconds) {
   // A driver may also hang while it shuts down, after the output has ended.
   while (pipe.fd >= 0 || waitpid(child, &status, WNOHANG) == 0) {
     if (Clock::now() > deadline) {
-      kill(-child, SIGKILL);
+      kill(kHasOwnGroup ? -child : child, SIGKILL);
       waitpid(child, &status, 0);
       result.timed_out = true;
       break;
@@ -78,7 +101,16 @@ ProcessResult run_process(std::vector<std::string> command, double seconds) {
   return result;
 }
 
-std::string own_program() { return "/proc/self/exe"; }
+std::string own_program() {
+#ifdef __APPLE__
+  std::array<char, PATH_MAX> path{};
+  uint32_t size = path.size();
+  if (_NSGetExecutablePath(path.data(), &size) != 0) fail("this program's path is too long");
+  return path.data();
+#else
+  return "/proc/self/exe";
+#endif
+}
 
 std::FILE* take_standard_output() {
   std::FILE* const output = fdopen(dup(STDOUT_FILENO), "w");
@@ -86,6 +118,6 @@ std::FILE* take_standard_output() {
   return output;
 }
 
-void survive_file_size_limit() { signal(SIGXFSZ, SIG_IGN); }
+void prepare_command() { signal(SIGXFSZ, SIG_IGN); }
 
 }  // namespace pumice::os

@@ -1,11 +1,16 @@
 #include "base/os/system.h"
 
 #include <dlfcn.h>
-#include <fnmatch.h>
 #include <pthread.h>
 #include <sched.h>
+#include <sys/syscall.h>
 #include <unistd.h>
+#ifdef __APPLE__
+#include <sys/sysctl.h>
+#endif
 
+#include <array>
+#include <cstdlib>
 #include <fstream>
 
 namespace pumice::os {
@@ -19,6 +24,18 @@ int forks = 0;
 
 size_t installed_memory() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
 
+#ifdef __APPLE__
+int processor_count() { return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)); }
+
+std::string processor_name() {
+  std::array<char, 256> name{};
+  size_t size = name.size() - 1;
+  const int status = sysctlbyname("machdep.cpu.brand_string", name.data(), &size, nullptr, 0);
+  return status == 0 ? name.data() : "CPU";
+}
+
+bool is_main_thread() { return pthread_main_np() != 0; }
+#else
 int processor_count() {
   cpu_set_t allowed;
   return sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
@@ -33,28 +50,20 @@ std::string processor_name() {
   return "CPU";
 }
 
-std::filesystem::path cache_directory() {
-  for (const auto& [variable, below] : {std::pair{"PUMICE_CACHE_DIR", ""},
-                                        {"XDG_CACHE_HOME", "pumice"},
-                                        {"HOME", ".cache/pumice"}}) {
-    const char* folder = std::getenv(variable);
-    if (folder && *folder) return std::filesystem::path(folder) / below;
-  }
-  return "/nonexistent";
+bool is_main_thread() { return syscall(SYS_gettid) == getpid(); }
+#endif
+
+std::string environment_variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? value : "";
 }
 
 int fork_depth() { return forks; }
-
-bool is_main_thread() { return gettid() == getpid(); }
 
 bool is_terminal(std::FILE* stream) { return isatty(fileno(stream)) != 0; }
 
 void* open_library(const std::string& name) { return dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL); }
 
 void* find_symbol(void* library, const char* name) { return dlsym(library, name); }
-
-bool matches_glob(const std::string& glob, const std::string& path) {
-  return fnmatch(glob.c_str(), path.c_str(), FNM_PATHNAME | FNM_LEADING_DIR) == 0;
-}
 
 }  // namespace pumice::os

@@ -61,7 +61,7 @@ Array read_npy(const Bytes& file) {
   descriptor = descriptor.substr(0, descriptor.find_first_of("'\""));
   // Token ids are often kept as uint16 or uint32, which become int64.
   const bool is_unsigned = descriptor.ends_with("u2") || descriptor.ends_with("u4");
-  const auto* code = std::ranges::find_if(kCodes, [&](const Code& known) {
+  const auto code = std::ranges::find_if(kCodes, [&](const Code& known) {
     return descriptor.size() == 3 && descriptor[2] == known.first[1] &&
            (is_unsigned ? 'i' : descriptor[1]) == known.first[0];
   });
@@ -99,7 +99,7 @@ Array read_npy(const Bytes& file) {
 void write_npy(os::OutputFile& file, const Tensor& tensor) {
   constexpr size_t kPreamble = 10;
   constexpr size_t kAlignment = 64;
-  const auto* code = std::ranges::find(kCodes, tensor.dtype(), &Code::second);
+  const auto code = std::ranges::find(kCodes, tensor.dtype(), &Code::second);
   if (code == kCodes.end()) fail("a .npy file cannot hold {}", name_of(tensor.dtype()));
   std::string header =
       fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",

@@ -153,7 +153,7 @@ class Parser {
     Fraction value = operand();
     for (;;) {
       skip_spaces();
-      const auto* next = std::ranges::find_if(
+      const auto next = std::ranges::find_if(
           kOperators, [&](const Operator& op) { return rest_.starts_with(op.first); });
       if (next == kOperators.end() || next->second < weakest) break;
       rest_.remove_prefix(next->first.size());

@@ -35,6 +35,7 @@ def portable_sources():
         pytest.param(r"\b(ssize_t|off_t|u_?int|M_PI\w*|M_SQRT\w+|M_LN\w+|M_E)\b", id="posix"),
         pytest.param(r"\blong\b|\b\d+[uU]?[lL]\b|\b(l(round|rint)|stou?l)\b", id="32-bit long"),
         pytest.param(r"\b[01]\.0?[fF]? / 0(\.0?)?[fF]?\b(?!\.)", id="constant division by zero"),
+        pytest.param(r"auto\* \w+ =\s+std::(ranges::|find)", id="iterator as pointer"),
         pytest.param(r"uniform_int_distribution<(u?int8_t|char|bool)", id="narrow distribution"),
         pytest.param(r"std::(jthread|stop_token|cyl_\w+|expint|riemann_zeta)\b", id="apple"),
     ],

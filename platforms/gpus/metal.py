@@ -25,15 +25,16 @@ CASES = [
     Case("llama_decode", weights="int8"),
     Case("llama_decode", "fp16", "int4"),
     Case("llama_decode", "fp16"),
+    # A later MoltenVK offers the tiers of these targets too.
+    Case("bert", "fp16", "int4", target="mali"),
+    Case("upscaler", "fp16", target="adreno"),
 ]
-# This one is for devices whose shared memory is slow.
-KERNELS = [kind for kind in models.PLAIN_KERNELS if kind != "matmul registers"]
 
 
 def plan(case: Case, folder: Path) -> list[str]:
     """Writes the shaders, and gives the kernels' variants."""
-    flags = [f"--{name}={value}" for name, value in case.options.items()]
-    words = ["pumice", "plan", str(case.file), "--target=apple", "--json", f"--shaders={folder}"]
+    flags = [f"--{name}={value}" for name, value in ({"target": "apple"} | case.options).items()]
+    words = ["pumice", "plan", str(case.file), "--json", f"--shaders={folder}"]
     document = json.loads(subprocess.check_output([*words, *flags]))
     return [kernel["variant"] for kernel in document["kernels"]]
 
@@ -58,7 +59,8 @@ def main() -> int:
                 if (code := shader.read_bytes()) not in seen and (fault := fault_of(shader, tree)):
                     faults.append(f"{shader.name} of {case} {fault}")
                 seen.add(code)
-    faults += [f"no model has a {kind} kernel" for kind in models.unreached(KERNELS, variants)]
+    missed = models.unreached(models.PLAIN_KERNELS, variants)
+    faults += [f"no model has a {kind} kernel" for kind in missed]
     for fault in faults:
         print(f"FAILED: {fault}", file=sys.stderr)
     print(f"{len(seen)} distinct shaders for Metal, {len(faults)} faults")

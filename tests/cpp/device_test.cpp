@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "device/identify.h"
+#include "device/statistics.h"
 
 namespace pumice {
 namespace {
@@ -23,6 +24,10 @@ TEST(Identify, ArchitecturesComeFromIdsAndFeatures) {
   EXPECT_EQ(identified({.vendor_id = 0x1002}, 64).architecture, "gcn");
   EXPECT_EQ(identified({.vendor_id = 0x1002, .waves_per_core = 20}).architecture, "rdna1");
   EXPECT_EQ(identified({.vendor_id = 0x1002, .fast_mixed_int8_dot = true}).architecture, "rdna3");
+  EXPECT_EQ(identified({.vendor_id = 0x1002, .fast_mixed_int8_dot = true, .has_float8 = true})
+                .architecture,
+            "rdna4");
+  EXPECT_EQ(identified({.vendor_id = 0x10005, .driver_id = 26}).vendor, "Apple");
   EXPECT_EQ(identified({.vendor_id = 0x8086}, 16, 32).architecture, "xe2");
   EXPECT_FALSE(identified({.vendor_id = 0x13b5}, 16, 16).tuning.fast_shared_memory);
   EXPECT_EQ(
@@ -36,8 +41,37 @@ TEST(Identify, QuirksTurnTiersOffAndSayWhy) {
   const DeviceProfile adreno = identified({.vendor_id = 0x5143}, 64, 128);
   EXPECT_FALSE(adreno.features.subgroups || adreno.features.cooperative_matrix);
   EXPECT_NE(adreno.notes.at(0).find("broken_shuffles"), std::string::npos);
+  EXPECT_TRUE(identified({.vendor_id = 0x5143, .driver_id = 18}, 64, 128).features.subgroups);
+  EXPECT_TRUE(identified({.vendor_id = 0x1002, .device_id = 0x7550, .driver_id = 1})
+                  .features.cooperative_matrix);
   EXPECT_FALSE(identified({.vendor_id = 0x1002, .driver_id = 1}).features.cooperative_matrix);
   EXPECT_TRUE(identified({.vendor_id = 0x1002, .driver_id = 3}).features.cooperative_matrix);
+}
+
+TEST(Identify, AnArchitectureBringsItsCoreSubgroupsAndCosts) {
+  const DeviceProfile xe = identified({.vendor_id = 0x8086, .fast_int8_dot = true}, 8, 32);
+  EXPECT_EQ(std::pair(xe.subgroup_size, xe.core.thread_registers), std::pair(8, 128));
+  EXPECT_EQ(identified({.vendor_id = 0x10de, .device_id = 0x2330}).costs, default_costs());
+  EXPECT_GT(identified({.vendor_id = 0x1002}, 64).costs.at("matmul.scalar.multiply"),
+            2 * default_costs().at("matmul.scalar.multiply"));
+}
+
+TEST(Identify, PanfrostsShorterWatchdogGetsShorterSubmissions) {
+  EXPECT_EQ(4 * identified({.vendor_id = 0x13b5, .driver_id = 20}).tuning.flops_per_submission,
+            identified({.vendor_id = 0x13b5, .driver_id = 9}).tuning.flops_per_submission);
+}
+
+TEST(Profile, WhatAFileLeavesOutComesFromItsArchitecture) {
+  const DeviceProfile profile =
+      parse_profile(R"({"architecture": "rdna2", "limits": {}, "core": {"threads": 512}})");
+  EXPECT_EQ(std::pair(profile.core.thread_registers, profile.core.threads), std::pair(256, 512));
+  EXPECT_EQ(profile.costs, identified({.vendor_id = 0x1002}).costs);
+  EXPECT_ANY_THROW(parse_profile(R"({"limits": {}, "core": {"registers": 0}})"));
+}
+
+TEST(Statistics, OnlySpillsToMemoryCount) {
+  EXPECT_EQ(spills_in({{"Spilled SGPRs", 9}, {"Spilled VGPRs", 0}, {"Spills to reg", 2}}), 0);
+  EXPECT_EQ(spills_in({{"Spilled VGPRs", 7}}), 7);
 }
 
 TEST(Identify, AnUnknownDeviceGetsDefaults) {

@@ -79,5 +79,27 @@ TEST(MemoryPlan, NothingIsOverwrittenBeforeItIsReadOrWithoutABarrier) {
   }
 }
 
+TEST(MemoryPlan, TheSameHoldsByAddressAndAcrossAllocations) {
+  for (const char* name : {"convnet", "encoder", "llama"}) {
+    SCOPED_TRACE(name);
+    DeviceProfile profile = load_target("adreno");
+    const Executable executable = compile(
+        read_program(Source(fmt::format("{}/{}-plain.pte", PUMICE_TEST_PROGRAMS, name)), ""),
+        profile, {});
+    const Sizes sizes = executable.program->example_sizes();
+    const CommandList usual = plan_memory(executable.schedule, profile, sizes);
+    profile.limits.binding_bytes = 256;
+    profile.limits.push_constant_bytes = 256;
+    profile.limits.allocation_bytes = std::ranges::max(usual.buffers, {}, &Range::bytes).bytes;
+    for (const bool keep_all : {false, true}) {
+      const CommandList plan = plan_memory(executable.schedule, profile, sizes, keep_all);
+      EXPECT_LE(std::ranges::max(plan.activation_allocations), profile.limits.allocation_bytes);
+      EXPECT_TRUE(!keep_all || plan.activation_allocations.size() > 1);
+      EXPECT_FALSE(plan.stages.at(0).dispatches.at(0).reach.addressed.empty());
+      Replay(executable.schedule, plan).run();
+    }
+  }
+}
+
 }  // namespace
 }  // namespace pumice

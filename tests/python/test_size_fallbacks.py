@@ -24,9 +24,9 @@ class Wide(nn.Module):
 @pytest.fixture
 def small_bindings(tmp_path):
     path = tmp_path / "small.json"
-    path.write_text(
-        json.dumps({**DEVICE, "limits": {**DEVICE["limits"], "binding_bytes": 1 << 20}})
-    )
+    limits = DEVICE["limits"] | {"binding_bytes": 1 << 20}
+    features = DEVICE["features"] | {"device_addresses": False}
+    path.write_text(json.dumps(DEVICE | {"limits": limits, "features": features}))
     return path
 
 

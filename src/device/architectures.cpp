@@ -27,7 +27,7 @@ constexpr auto kArchitectures = std::to_array<Architecture>({
     {"rdna4",      {98304,  256, 1024,  64 * kKiB},    32, {2.9,  128,  512,  128, 128}},
     // An Intel subgroup's threads share its registers, so the narrowest gives each the most.
     {"gen9",       {57344,  128,  448,  64 * kKiB},     8, {1.1,   64,   64,   64,  64}},
-    {"xe",         {114688, 128,  896,  64 * kKiB},     8, {1.7,  128, 1024,  128,  64}},
+    {"xe",         {114688, 128,  896, 128 * kKiB},     8, {1.7,  128, 1024,  128, 128}},
     {"xe2",        {131072, 128, 1024, 128 * kKiB},    16, {2.4,  128, 1024,  128, 128}},
     // A thread could have 192, but that leaves two waves to hide each other's waits.
     {"adreno",     {32768,   96, 2048,  32 * kKiB},    64, {0.8,  256,  256,   64,  64}},

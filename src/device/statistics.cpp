@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 namespace pumice {
 
@@ -19,6 +20,9 @@ double spills_in(const PipelineStatistics& statistics) {
   for (const char* name : kNames) {
     if (statistics.contains(name)) most = std::max(most, statistics.at(name));
   }
+  // NVIDIA's own driver gives 32 bits of this, and leaves something else above them.
+  if (const auto local = statistics.find("Local Memory Size"); local != statistics.end())
+    most = std::fmod(local->second, 0x1p32);
   return most;
 }
 

@@ -72,6 +72,8 @@ TEST(Profile, WhatAFileLeavesOutComesFromItsArchitecture) {
 TEST(Statistics, OnlySpillsToMemoryCount) {
   EXPECT_EQ(spills_in({{"Spilled SGPRs", 9}, {"Spilled VGPRs", 0}, {"Spills to reg", 2}}), 0);
   EXPECT_EQ(spills_in({{"Spilled VGPRs", 7}}), 7);
+  EXPECT_EQ(spills_in({{"Local Memory Size", 0x1p36}}), 0);
+  EXPECT_EQ(spills_in({{"Local Memory Size", 0x1p36 + 48}}), 48);
 }
 
 TEST(Identify, AnUnknownDeviceGetsDefaults) {

@@ -129,13 +129,28 @@ std::vector<int> sides_for(const Product& p, int64_t extent, int fragment) {
   return sides;
 }
 
+// With no shared memory, the most reuse of each load that the registers allow.
+std::vector<Tile> register_tiles(const Product& p, const DeviceProfile& profile) {
+  Ranking ranking(profile);
+  for (const auto& [rows, columns] : {std::pair{4, 8}, {4, 4}, {2, 8}, {2, 4}}) {
+    if (columns % p.lanes != 0) continue;
+    const Tile tile{
+        .threads = 64, .rows = 8 * rows, .columns = 8 * columns, .row_units = 8, .column_units = 8};
+    const Footprint footprint = staged_matmul_footprint(p, tile);
+    ranking.add(tile, 1 / footprint.multiplies_per_load, 0,
+                footprint.registers - most_registers(profile.core, tile.threads));
+  }
+  return std::move(ranking).best_first();
+}
+
 }  // namespace
 
 Footprint staged_matmul_footprint(const Product& p, const Tile& tile) {
   const double rows = real(tile.rows) / tile.row_units;
   const double columns = real(tile.columns) / tile.column_units;
   const double multiplies_per_load = rows * columns / (rows + columns);
-  if (tile.depth == 0) return {16 + rows * (columns + 4), multiplies_per_load};
+  if (tile.depth == 0)
+    return {16 + rows * (columns + 4 + std::min(p.gathers.value(), 2)), multiplies_per_load};
   const Step step(p, tile);
   // For addresses, and for decoding.
   constexpr int kMostForScalars = 16;
@@ -145,9 +160,7 @@ Footprint staged_matmul_footprint(const Product& p, const Tile& tile) {
 }
 
 std::vector<Tile> staged_matmul_tiles(const Product& p, const DeviceProfile& profile) {
-  if (!p.uses_matrix_units && !profile.tuning.fast_shared_memory) {
-    return {{.threads = 64, .rows = 32, .columns = 64, .row_units = 8, .column_units = 8}};
-  }
+  if (!p.uses_matrix_units && !profile.tuning.fast_shared_memory) return register_tiles(p, profile);
   Ranking ranking(profile);
   const StagedCosts costs{
       {profile.costs, p.uses_matrix_units ? "matmul.cooperative" : "matmul.scalar"}};

@@ -14,7 +14,10 @@ from typing import Any
 from . import debian
 
 BUILD = debian.ROOT / "build" / "drivers"
-PACKAGES = ["mesa-vulkan-drivers", "mesa-drm-shim", "vulkan-validationlayers", "libdrm-dev"]
+DRIVERS = ["mesa-vulkan-drivers", "mesa-drm-shim"]
+# What platforms/arm builds, and the libraries that it links.
+ARM_PROGRAMS = debian.ROOT / "build/arm/bin"
+ARM_LIBRARIES = debian.ROOT / ".dev/arm/tree/usr/lib/aarch64-linux-gnu"
 # A program's own search path could supply older ones, and conda's libdrm sees no fake device.
 PRELOADED = [
     "libdrm.so.2",
@@ -31,7 +34,7 @@ class ChipError(Exception):
 
 @functools.cache
 def mesa() -> debian.Tree:
-    return debian.unpack("mesa", "unstable", PACKAGES)
+    return debian.unpack("mesa", "unstable", [*DRIVERS, "vulkan-validationlayers", "libdrm-dev"])
 
 
 @functools.cache
@@ -58,18 +61,21 @@ class Chip:
     kernel: str
     settings: Mapping[str, str]
 
+    def tree(self) -> debian.Tree:
+        return mesa()
+
     def command(self, words: Sequence[str | Path]) -> list[str]:
         """Words that run a program, which must be a binary, with this chip's fake kernel."""
         program = shutil.which(words[0])
         if program is None:
             raise ChipError(f"no program is named {words[0]}")
-        libraries = [mesa().libraries / name for name in PRELOADED]
-        loader = mesa().loader(_fake_kernel(self.kernel), *libraries)
+        libraries = [self.tree().libraries / name for name in PRELOADED]
+        loader = self.tree().loader([_fake_kernel(self.kernel), *libraries])
         return [*loader, program, *map(str, words[1:])]
 
     def environment(self) -> dict[str, str]:
         """Only this driver is seen, and what it compiles stays out of the user's caches."""
-        shared = mesa().path / "usr/share"
+        shared = self.tree().path / "usr/share"
         hidden = {"VK_ADD_DRIVER_FILES", "VK_ADD_LAYER_PATH", "DISPLAY", "WAYLAND_DISPLAY"}
         return {
             **{name: value for name, value in os.environ.items() if name not in hidden},
@@ -96,6 +102,22 @@ class Chip:
         if not devices:
             raise ChipError("the driver does not find its fake device")
         return dict(devices[0])
+
+
+class ArmChip(Chip):
+    """One whose driver Debian builds only for Arm. It runs the Arm build's programs in qemu."""
+
+    def tree(self) -> debian.Tree:
+        return debian.unpack("mesa-arm64", "unstable", DRIVERS, architecture="arm64")
+
+    def command(self, words: Sequence[str | Path]) -> list[str]:
+        program, tree = ARM_PROGRAMS / words[0], self.tree()
+        qemu = debian.unpack("qemu", "unstable", ["qemu-user"], alone=True)
+        names = [f"lib{self.kernel}_noop_drm_shim.so", *PRELOADED]
+        loader = tree.loader([tree.libraries / name for name in names], [ARM_LIBRARIES])
+        return [
+            str(word) for word in [qemu.path / "usr/bin/qemu-aarch64", *loader, program, *words[1:]]
+        ]
 
 
 def _radv(name: str, product: str) -> Chip:
@@ -142,3 +164,5 @@ CHIPS = {
         Chip("asahi-m1", "Apple M1", "asahi", "asahi", {}),
     ]
 }
+# Emulation is too slow for the check, so this one only gives its profile.
+MALI = ArmChip("panvk-g610", "Mali-G610", "panfrost", "panfrost", {"PAN_GPU_ID": "a867"})

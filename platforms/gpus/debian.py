@@ -16,6 +16,11 @@ FOLDER = ROOT / ".dev" / "debian"
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 # Automake's status for a test that could not be run. Pumice's own are 0 to 3.
 UNAVAILABLE = 77
+# The loader of each architecture, in the folder of its libraries.
+LOADERS = {
+    "amd64": "usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2",
+    "arm64": "usr/lib/aarch64-linux-gnu/ld-linux-aarch64.so.1",
+}
 
 
 class UnavailableError(Exception):
@@ -27,16 +32,17 @@ class Tree:
     """The files of some packages."""
 
     path: Path
+    architecture: str
 
     @property
     def libraries(self) -> Path:
-        return self.path / "usr/lib/x86_64-linux-gnu"
+        return (self.path / LOADERS[self.architecture]).parent
 
-    def loader(self, *preloaded: Path) -> list[str]:
+    def loader(self, preloaded: Sequence[Path] = (), searched: Sequence[Path] = ()) -> list[str]:
         """Words that start a program with this tree's C library, which is newer than the host's."""
         return [
-            str(self.libraries / "ld-linux-x86-64.so.2"),
-            *("--library-path", str(self.libraries)),
+            str(self.path / LOADERS[self.architecture]),
+            *("--library-path", ":".join(map(str, [self.libraries, *searched]))),
             *("--preload", ":".join(map(str, preloaded))),
         ]
 
@@ -66,9 +72,9 @@ def _archive() -> str:
     )
 
 
-def _fetch(suite: str, packages: Sequence[str], alone: bool, tree: Path) -> None:
+def _fetch(suite: str, packages: Sequence[str], alone: bool, tree: Tree) -> None:
     # An apt that believes nothing is installed fetches every dependency.
-    state = FOLDER / f"apt-{suite}"
+    state = FOLDER / f"apt-{suite}-{tree.architecture}"
     archives = state / "cache/archives"
     shutil.rmtree(archives, ignore_errors=True)
     for folder in (state / "empty", state / "lists/partial", archives / "partial"):
@@ -76,7 +82,8 @@ def _fetch(suite: str, packages: Sequence[str], alone: bool, tree: Path) -> None
     (state / "status").touch()
     (state / "sources.list").write_text(f"deb [signed-by={KEYRING}] {_archive()} {suite} main\n")
     settings = {
-        "APT::Architectures": "amd64",
+        "APT::Architecture": tree.architecture,
+        "APT::Architectures": tree.architecture,
         "APT::Sandbox::User": getpass.getuser(),
         "Acquire::Languages": "none",
         "Dir::Cache": state / "cache",
@@ -92,21 +99,29 @@ def _fetch(suite: str, packages: Sequence[str], alone: bool, tree: Path) -> None
     how = ["download"] if alone else ["install", "--download-only", "--no-install-recommends"]
     _output(*apt, *how, *packages, cwd=archives)
     for package in archives.glob("*.deb"):
-        _output("dpkg-deb", "--extract", package, tree)
+        _output("dpkg-deb", "--extract", package, tree.path)
     shutil.rmtree(archives)
 
 
-def unpack(name: str, suite: str, packages: Sequence[str], *, alone: bool = False) -> Tree:
+def unpack(
+    name: str,
+    suite: str,
+    packages: Sequence[str],
+    *,
+    alone: bool = False,
+    architecture: str = "amd64",
+) -> Tree:
     """The packages, with their dependencies unless `alone`. Exits if they cannot be had."""
-    tree, wanted = FOLDER / name, f"{', '.join(packages)} from Debian {suite}"
-    stamp = tree / "unpacked"
+    tree = Tree(FOLDER / name, architecture)
+    wanted = f"{', '.join(packages)} from Debian {suite}"
+    stamp = tree.path / "unpacked"
     FOLDER.mkdir(parents=True, exist_ok=True)
     with (FOLDER / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if stamp.exists() and stamp.read_text() == wanted:
-            return Tree(tree)
-        print(f"Fetching {wanted} into {tree}", file=sys.stderr)
-        shutil.rmtree(tree, ignore_errors=True)
+            return tree
+        print(f"Fetching {wanted} into {tree.path}", file=sys.stderr)
+        shutil.rmtree(tree.path, ignore_errors=True)
         try:
             if platform.machine() != "x86_64":
                 raise UnavailableError(f"they are for x86_64, and this is {platform.machine()}")
@@ -115,4 +130,4 @@ def unpack(name: str, suite: str, packages: Sequence[str], *, alone: bool = Fals
             print(f"NOT CHECKED: cannot get {wanted}: {error}", file=sys.stderr)
             sys.exit(UNAVAILABLE)
         stamp.write_text(wanted)
-    return Tree(tree)
+    return tree

@@ -1,33 +1,41 @@
 """The built-in targets that are captured from Mesa's drivers."""
 
 import json
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from . import debian
-from .chips import CHIPS
+from .chips import ARM_PROGRAMS, CHIPS, MALI, Chip
 
-CHIP_OF_TARGET = {"adreno": "turnip-a750", "amd-rdna3": "radv-navi31", "intel-xe": "anv-dg2"}
 # The last two follow from the architecture at each load. The rest mean nothing on a fake device.
 LEFT_OUT = ["index", "uuid", "memory_bytes", "core", "costs"]
 
 Profile = dict[str, Any]
 
 
+def _sources() -> dict[str, Chip]:
+    names = {"adreno": "turnip-a750", "amd-rdna3": "radv-navi31", "intel-xe": "anv-dg2"}
+    sources = {target: CHIPS[name] for target, name in names.items()}
+    if (ARM_PROGRAMS / "pumice").exists():
+        return sources | {"mali": MALI}
+    print("The target mali is left out: its driver needs platforms/arm run first", file=sys.stderr)
+    return sources
+
+
 def _file(target: str) -> Path:
     return debian.ROOT / "src/device/targets" / f"{target}.json"
 
 
-def _from_driver(target: str) -> Profile:
-    profile = CHIPS[CHIP_OF_TARGET[target]].profile()
-    return {field: value for field, value in profile.items() if field not in LEFT_OUT}
+def _from_driver(chip: Chip) -> Profile:
+    return {field: value for field, value in chip.profile().items() if field not in LEFT_OUT}
 
 
 def capture() -> None:
-    for target in CHIP_OF_TARGET:
-        _file(target).write_text(json.dumps(_from_driver(target), indent=2, sort_keys=True) + "\n")
-        print(f"Wrote {_file(target)} from {CHIP_OF_TARGET[target]}")
+    for target, chip in _sources().items():
+        _file(target).write_text(json.dumps(_from_driver(chip), indent=2, sort_keys=True) + "\n")
+        print(f"Wrote {_file(target)} from {chip.name}")
 
 
 def _overstated(stored: Profile, live: Profile) -> Iterator[str]:
@@ -52,9 +60,9 @@ def differences(stored: Profile, live: Profile) -> list[str]:
 
 
 def faults() -> Iterator[str]:
-    for target, chip in CHIP_OF_TARGET.items():
-        if fields := differences(json.loads(_file(target).read_text()), _from_driver(target)):
+    for target, chip in _sources().items():
+        if fields := differences(json.loads(_file(target).read_text()), _from_driver(chip)):
             yield (
-                f"the target {target} differs from {chip} in {', '.join(fields)}. "
+                f"the target {target} differs from {chip.name} in {', '.join(fields)}. "
                 "`platforms/drivers capture` rewrites it"
             )

@@ -6,6 +6,7 @@ channels:
 dependencies:
   # Build
   - gxx 13.*
+  - sysroot_linux-64 2.28.*  # the glibc of releases; later ones mark programs as needing x86-64-v2
   - cmake >=3.25
   - ninja
   - pkg-config
@@ -24,6 +25,7 @@ dependencies:
   - zlib
   # Python package
   - python 3.12.*
+  - auditwheel
   - nanobind
   - numpy
   - patchelf

@@ -30,6 +30,7 @@ endif()
 if(TARGET PkgConfig::LIBZIP)
   add_library(libzip::zip ALIAS PkgConfig::LIBZIP)
 else()
+  find_package(ZLIB QUIET)  # An older static libzip names it without finding it.
   pumice_find(libzip "libzip-dev and pkg-config" libzip CONFIG)
 endif()
 

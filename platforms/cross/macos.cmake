@@ -1,0 +1,15 @@
+# For macOS on Apple silicon, with the Clang and libc++ of Zig, as platforms/macos installs them.
+set(CMAKE_SYSTEM_NAME Darwin)
+set(CMAKE_SYSTEM_PROCESSOR arm64)
+cmake_path(SET tools NORMALIZE ${CMAKE_CURRENT_LIST_DIR}/../../.dev/macos/bin)
+set(CMAKE_C_COMPILER ${tools}/cc)
+set(CMAKE_CXX_COMPILER ${tools}/c++)
+set(CMAKE_AR ${tools}/ar CACHE FILEPATH "")
+set(CMAKE_RANLIB ${tools}/ranlib CACHE FILEPATH "")
+set(CMAKE_INSTALL_NAME_TOOL true CACHE FILEPATH "Nothing is installed")
+# The first link of C++ takes minutes, since it builds libc++.
+set(CMAKE_CXX_COMPILER_WORKS ON)
+set(CMAKE_CXX_ABI_COMPILED ON)
+set(CMAKE_CXX_COMPILER_ID_FLAGS_ALWAYS -c)
+set(CMAKE_SIZEOF_VOID_P 8)
+include(${CMAKE_CURRENT_LIST_DIR}/only_the_root.cmake)

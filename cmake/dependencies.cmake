@@ -1,4 +1,5 @@
 # Every library that Pumice needs, from conda-forge, Debian, Homebrew or vcpkg.
+set(THREADS_PREFER_PTHREAD_FLAG ON)  # As other packages ask, or a second configuring changes the flags.
 find_package(Threads REQUIRED)
 set(CMAKE_FIND_FRAMEWORK LAST)  # Mono's has old headers of libpng and libjpeg.
 

@@ -4,9 +4,9 @@ cmake_path(GET FLATBUFFERS_INCLUDE_DIR PARENT_PATH library_prefix)
 
 # `kind` is FILES, or DIRECTORY for a `path` that ends in a slash.
 function(pumice_install_licence name kind path)
-  install(${kind} ${path} DESTINATION pumice/licences/${name} OPTIONAL COMPONENT python EXCLUDE_FROM_ALL)
-  install(${kind} ${path} DESTINATION share/pumice/licences/${name} OPTIONAL COMPONENT licences
-          EXCLUDE_FROM_ALL)
+  cmake_path(SET folder NORMALIZE pumice/licences/${name})
+  install(${kind} ${path} DESTINATION ${folder} OPTIONAL COMPONENT python EXCLUDE_FROM_ALL)
+  install(${kind} ${path} DESTINATION share/${folder} OPTIONAL COMPONENT licences EXCLUDE_FROM_ALL)
 endfunction()
 
 function(pumice_install_conda_licences)

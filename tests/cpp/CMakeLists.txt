@@ -2,7 +2,7 @@ pumice_find(GTest libgtest-dev gtest CONFIG)
 
 add_executable(pumice_tests)
 pumice_add_folders(pumice_tests .)
-target_link_libraries(pumice_tests PRIVATE pumice_c_api pumice_measuring GTest::gtest_main)
+target_link_libraries(pumice_tests PRIVATE util pumice_c_api pumice_measuring GTest::gtest_main)
 target_compile_definitions(pumice_tests PRIVATE PUMICE_EXAMPLES="${PROJECT_SOURCE_DIR}/examples"
   PUMICE_TEST_PROGRAMS="${PROJECT_SOURCE_DIR}/tests/pte")
 target_compile_options(pumice_tests PRIVATE -O0)

@@ -357,7 +357,14 @@ TEST_F(Embedding, ALongLoadShowsProgressOnlyOnATerminal) {
 
 // Runs `step` `count` times, after a tenth as many in which caches and arenas may fill.
 void expect_flat_memory(int count, const std::function<void(int)>& step) {
-  const auto heap = [] { return static_cast<int64_t>(mallinfo2().uordblks + mallinfo2().hblkhd); };
+  const auto heap = [] {
+#if __GLIBC_PREREQ(2, 33)
+    const auto usage = mallinfo2();
+#else
+    const auto usage = mallinfo();
+#endif
+    return static_cast<int64_t>(usage.uordblks) + static_cast<int64_t>(usage.hblkhd);
+  };
   for (int i = 0; i < count / 10; ++i) step(i);
   const int64_t bytes = heap();
   const int64_t objects = live_objects;

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import subprocess
-import tempfile
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -28,12 +27,10 @@ def on_windows(word):
 
 def wine(*words, status=0, **variables):
     environment = os.environ | {name: on_windows(value) for name, value in variables.items()}
-    # Files, since Wine's own services may inherit a pipe and keep it open.
-    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
-        command = ["wine", *map(on_windows, words)]
-        done = subprocess.run(command, stdout=out, stderr=errors, env=environment, timeout=900)
-        out.seek(0), errors.seek(0)
-        done.stdout, done.stderr = out.read(), errors.read()
+    command = ["wine", *map(on_windows, words)]
+    done = subprocess.run(
+        command, input="", capture_output=True, text=True, env=environment, timeout=900
+    )
     assert done.returncode == status, done.stdout + done.stderr
     return done
 
@@ -56,6 +53,8 @@ def script(text, *words):
 def one_server(tmp_path_factory):
     os.environ["PUMICE_CACHE_DIR"] = on_windows(tmp_path_factory.mktemp("cache") / "一時 保存")
     subprocess.run(["wineserver", "--persistent"], check=True)
+    # Wine's services would otherwise inherit the first test's pipes, and keep them open.
+    subprocess.run(["wine", "wineboot"], stdout=subprocess.DEVNULL, stderr=subprocess.STDOUT)
     yield
     subprocess.run(["wineserver", "--kill"], check=True)  # only that of WINEPREFIX
 
@@ -124,7 +123,7 @@ def test_bench_compare_and_history(folder):
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda name: pumice(*bench, *CPU, "-o", name), ["a.json", "b.json"]))
 
-    (model,) = json.loads((folder / "基準.json").read_text())["models"]
+    model = json.loads((folder / "基準.json").read_text())
     assert model["name"] == "数字 模型" and "llvmpipe" in model["device"]["name"]
     assert model["options"]["module_path_blocklist"] == [awkward[1]]
     history = (folder / "履歴 1.jsonl").read_text()
@@ -134,6 +133,29 @@ def test_bench_compare_and_history(folder):
     assert "数字 模型" in (folder / "推移.html").read_text()
     assert "数字 模型" in pumice("compare", "基準.json", "基準.json").stdout
     assert not list(folder.glob(".*"))
+
+
+def test_every_other_flag_that_names_a_file(folder):
+    shutil.copy(DIGITS, model := "模型.pt2")
+    shutil.copy(DIGIT, "入力.npy")
+    shutil.move(scores_of_digit(folder), "答え.npy")
+    Path("装置.json").write_text(pumice("devices", "--json").stdout)
+    pumice("plan", model, "--target", "装置.json", "--shaders", "影", "--dump-ir", "中間")
+    pumice("plan", model, *CPU, "--html", "計画.html")
+    pumice("check", model, *GPU, "-i", "入力.npy", "--expected", "答え.npy")
+    pumice("profile", model, *CPU, "--seconds", "0.02", "--csv", "表.csv", "--trace", "跡.json")
+    tuned = pumice("tune", model, *GPU, "--budget", "0", "--tuning", "調整.json")
+    assert "調整.json" in tuned.stdout
+
+    suite = Path("影/一式.toml")
+    files = 'file = "../模型.pt2"\ninputs = ["../入力.npy"]\noutputs = ["../答え.npy"]'
+    suite.write_text(f"[models.digits]\n{files}\nexpected.llvmpipe.dispatches = 999\n")
+    pumice("bench", str(suite), "--device", "llvmpipe", *QUICK, "--accept", "-o", "結果.json")
+    assert "dispatches = 4" in suite.read_text()
+    pumice("compare", "基準.json", "結果.json", "--accept", "--csv", "差.csv", "--markdown", "差.md")
+    pumice("history", "履歴.jsonl", "--add", "結果.json")
+    made = "影/0.spv 中間/000-source.txt 計画.html 表.csv 跡.json 基準.json 差.csv 差.md 履歴.jsonl"
+    assert [name for name in made.split() if not Path(name).exists()] == []
 
 
 def test_bench_ends_a_process_that_takes_too_long(folder):
@@ -209,8 +231,8 @@ def test_python_files_and_errors(folder):
         for place in (_files.scratch(), _files.writing("保存.pt2")):
             with place as file:
                 file.write(contents)
-                source = _files.source_of(file, "graph")
-            assert (pumice.Model(source, device="cpu")(x) == y).all()
+                made = pumice.Model(_files.source_of(file, "graph"), device="cpu")
+            assert (pickle.loads(pickle.dumps(made))(x) == y).all()
 
         import threading
         thread = threading.Thread(target=lambda: print("thread", (model(x) == y).all()))

@@ -64,8 +64,8 @@ struct PlanSummary {
 };
 
 /// The summary's count of ops for each OpUnit.
-constexpr std::array kOpCounts{&PlanSummary::gpu, &PlanSummary::cpu, &PlanSummary::folded,
-                               &PlanSummary::unsupported};
+inline constexpr std::array kOpCounts{&PlanSummary::gpu, &PlanSummary::cpu, &PlanSummary::folded,
+                                      &PlanSummary::unsupported};
 
 using CountsByOp = std::map<std::string, int64_t>;
 

@@ -45,10 +45,8 @@ def test_no_source_needs_one_compiler(pattern):
     assert not {name: match[0] for name, match in found.items() if match}
 
 
-def test_the_library_never_uses_the_code_page_for_a_path():
-    # The command may: its manifest makes that UTF-8.
-    library = [path for path in portable_sources() if not path.is_relative_to(ROOT / "tools")]
-    assert not having(r"\.(generic_)?string\(\)|\bpath\([a-z]", library)
+def test_no_path_is_converted_by_the_code_page():
+    assert not having(r"\.(generic_)?string\(\)|\bpath\([a-z*]", portable_sources())
 
 
 def test_embedded_texts_are_within_msvcs_limits():

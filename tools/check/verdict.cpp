@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/os/paths.h"
 #include "frontends/program_file.h"
 #include "runtime/devices.h"
 
@@ -46,7 +47,7 @@ const vulkan::Adapter* adapter_under_test(const Options& options, const std::str
   try {
     return choose_adapter(strict);
   } catch (const DeviceError& error) {
-    if (!model.empty()) methods_in(Source(model));
+    if (!model.empty()) methods_in(Source(utf8_path(model)));
     fail<DeviceError>(
         "{}. Name a device with --device, or ask for the CPU with --compute-units cpu_only",
         error.what());

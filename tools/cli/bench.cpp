@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <regex>
 
+#include "base/os/paths.h"
 #include "base/os/process.h"
 #include "runtime/devices.h"
 #include "runtime/tracy_zones.h"
@@ -34,10 +35,10 @@ perf::Suite suite_of(const Arguments& arguments) {
     fail("a suite gives each model's files under `inputs` and `outputs`, not -i or --expected");
   if (!is_suite(arguments) && arguments.accept)
     fail("--accept rewrites a suite. For results, use `pumice compare --accept`");
-  const perf::Benchmark alone{fs::path(arguments.model).stem().string(), arguments.model,
+  const perf::Benchmark alone{utf8(utf8_path(arguments.model).stem()), arguments.model,
                               arguments.inputs, arguments.expected};
   perf::Suite suite =
-      is_suite(arguments) ? perf::read_suite(arguments.model) : perf::Suite{{alone}};
+      is_suite(arguments) ? perf::read_suite(utf8_path(arguments.model)) : perf::Suite{{alone}};
   for (perf::Benchmark& model : suite.models) {
     for (const auto& [name, values] : arguments.option_texts) model.options[name] = values;
     if (!arguments.margin.empty()) model.margin = perf::parse_margin(arguments.margin);
@@ -58,7 +59,7 @@ void check_before_measuring(const perf::Suite& suite, const Arguments& arguments
     }
   }
   require_apart(files, arguments.written);
-  if (!arguments.history.empty()) perf::prepare_history(arguments.history);
+  if (!arguments.history.empty()) perf::prepare_history(utf8_path(arguments.history));
   if (arguments.against.empty()) return;
   if (arguments.bench.processes == 1 || arguments.bench.processes == 2)
     fail("--against needs at least 3 processes, to tell a change from noise");
@@ -81,7 +82,7 @@ void write_results(const std::string& path, const Results& results) {
   if (std::ranges::all_of(results.models, perf::has_failed)) {
     note({}, fmt::format("{} is not written, since every model failed", path));
   } else {
-    os::write_file(path, {perf::results_json(results)});
+    os::write_file(utf8_path(path), {perf::results_json(results)});
   }
 }
 
@@ -169,11 +170,11 @@ ExitStatus bench_command(const Arguments& arguments) {
     fmt::print("{}", perf::results_json(results));
   }
   write_results(arguments.output, results);
-  if (!arguments.history.empty()) perf::append_to_history(arguments.history, results);
+  if (!arguments.history.empty()) perf::append_to_history(utf8_path(arguments.history), results);
   if (!arguments.against.empty())
     verdict.include(hold_to_other_build(of_builds[1], results, arguments));
   if (arguments.accept && verdict.passed()) {
-    const size_t changed = perf::accept_as_expected(arguments.model, suite, results);
+    const size_t changed = perf::accept_as_expected(utf8_path(arguments.model), suite, results);
     note({}, fmt::format("{} expected values changed in {}", changed, arguments.model));
   } else if (arguments.accept) {
     note({}, fmt::format("{} is unchanged, since the run failed", arguments.model));
@@ -207,21 +208,23 @@ ExitStatus compare_command(const Arguments& arguments) {
                                .allows_unlike = arguments.bench.allows_unlike,
                                .makes_baselines = arguments.accept};
   if (!arguments.margin.empty()) options.margin = perf::parse_margin(arguments.margin);
-  const Results results = perf::read_results(arguments.results);
-  const bool is_first = arguments.accept && !fs::exists(arguments.baseline);
-  Results baseline = is_first ? results : perf::read_results(arguments.baseline);
+  const Results results = perf::read_results(utf8_path(arguments.results));
+  const bool is_first = arguments.accept && !fs::exists(utf8_path(arguments.baseline));
+  Results baseline = is_first ? results : perf::read_results(utf8_path(arguments.baseline));
   if (is_first) baseline.models.clear();
 
   const auto [comparison, verdict] = perf::compare(baseline, results, options);
   print_comparison(comparison, arguments);
-  if (!arguments.csv.empty()) os::write_file(arguments.csv, {perf::comparison_csv(comparison)});
+  if (!arguments.csv.empty())
+    os::write_file(utf8_path(arguments.csv), {perf::comparison_csv(comparison)});
   if (!arguments.markdown.empty())
-    os::write_file(arguments.markdown, {perf::comparison_markdown(comparison)});
+    os::write_file(utf8_path(arguments.markdown), {perf::comparison_markdown(comparison)});
   if (!verdict.passed()) {
     if (arguments.accept) note({}, "the baseline is unchanged, since the comparison failed");
   } else if (const auto accepted = perf::accept_improvements(baseline, results, comparison);
              accepted && !options.allows_unlike) {
-    if (arguments.accept) os::write_file(arguments.baseline, {perf::results_json(*accepted)});
+    if (arguments.accept)
+      os::write_file(utf8_path(arguments.baseline), {perf::results_json(*accepted)});
     note({}, fmt::format("{} what is new or improved in {}",
                          arguments.accept ? "put" : "--accept would put", arguments.baseline));
   }
@@ -230,12 +233,12 @@ ExitStatus compare_command(const Arguments& arguments) {
 
 ExitStatus history_command(const Arguments& arguments) {
   std::optional<Results> added;
-  if (!arguments.results.empty()) added = perf::read_results(arguments.results);
-  if (added) perf::append_to_history(arguments.history, *added);
-  const perf::Trend trend = perf::read_trend(arguments.history);
+  if (!arguments.results.empty()) added = perf::read_results(utf8_path(arguments.results));
+  if (added) perf::append_to_history(utf8_path(arguments.history), *added);
+  const perf::Trend trend = perf::read_trend(utf8_path(arguments.history));
   fmt::print("{}",
              arguments.json ? Document::of(trend).indented() + "\n" : perf::trend_text(trend));
-  if (!arguments.html.empty()) os::write_file(arguments.html, {perf::trend_page(trend)});
+  if (!arguments.html.empty()) os::write_file(utf8_path(arguments.html), {perf::trend_page(trend)});
   // A model that failed adds no point, as with `bench --history`.
   return added ? conclude(perf::judge_measurements(*added)) : kDone;
 }

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/fail.h"
+#include "base/os/paths.h"
 
 namespace pumice::cli {
 namespace {
@@ -18,7 +19,7 @@ std::set<fs::path> files_in(const fs::path& folder, const char* names) {
   for (fs::directory_iterator entry(folder / ".", error), end; !error && entry != end;
        entry.increment(error)) {
     const fs::path name = entry->path().filename();
-    if (std::regex_match(name.string(), pattern)) paths.insert(folder / name);
+    if (std::regex_match(utf8(name), pattern)) paths.insert(folder / name);
   }
   return paths;
 }
@@ -36,7 +37,8 @@ std::set<fs::path> files_meant_by(const std::vector<std::string>& arguments) {
   std::set<fs::path> paths;
   for (const std::string& argument : arguments) {
     std::error_code ignored;
-    for (const fs::path path : {argument, argument.substr(argument.find('=') + 1)}) {
+    for (const fs::path& path :
+         {utf8_path(argument), utf8_path(argument.substr(argument.find('=') + 1))}) {
       if (!fs::is_regular_file(path, ignored)) continue;
       paths.insert(path);
       if (path.extension() == ".pte") paths.merge(files_in(path.parent_path(), R"(.*\.ptd)"));
@@ -56,12 +58,12 @@ void require_apart(const std::vector<std::string>& read, const std::vector<Desti
       const auto is_it = [&](const fs::path& other) { return is_same_file(path, other); };
       if (std::ranges::any_of(inputs, is_it)) {
         fail("{} would replace {}, which this command reads. Give it another name", own->flag,
-             path.string());
+             utf8(path));
       }
       for (auto other = written.begin(); other != written.end(); ++other) {
         if (other == own || !is_it(other->path)) continue;
         fail("{} and {} would both write {}. Give each its own name", own->flag, other->flag,
-             path.string());
+             utf8(path));
       }
     }
   }
@@ -70,13 +72,13 @@ void require_apart(const std::vector<std::string>& read, const std::vector<Desti
 void OutputFolder::create() const {
   std::error_code error;
   fs::create_directories(folder_, error);
-  if (error) fail("cannot create the folder {}: {}", folder_.string(), error.message());
+  if (error) fail("cannot create the folder {}: {}", utf8(folder_), error.message());
 }
 
 os::OutputFile& OutputFolder::add(const std::string& name) {
   // There may be more than a process can keep open.
   files_.empty() ? create() : files_.back().finish();
-  return files_.emplace_back(paths_.emplace_back(folder_ / name));
+  return files_.emplace_back(paths_.emplace_back(folder_ / utf8_path(name)));
 }
 
 void OutputFolder::commit() {

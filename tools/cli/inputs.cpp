@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/os/paths.h"
 #include "frontends/npy.h"
 #include "runtime/devices.h"
 #include "tools/cli/commands.h"
@@ -19,7 +20,7 @@ auto naming_file(const std::string& path, const auto& work) {
 }
 
 Array read_as(const std::string& path, const std::function<Array(const Bytes&)>& read) {
-  const Bytes file = read_file(path);
+  const Bytes file = read_file(utf8_path(path));
   return naming_file(path, [&] { return read(file); });
 }
 
@@ -39,7 +40,8 @@ std::vector<std::string> match_files(const std::vector<std::string>& given,
   for (const std::string& text : given) {
     const size_t equals = text.find('=');
     const auto input = std::ranges::find(inputs, text.substr(0, equals), &UserInput::name);
-    if (equals == std::string::npos || (input == inputs.end() && std::filesystem::exists(text))) {
+    if (equals == std::string::npos ||
+        (input == inputs.end() && std::filesystem::exists(utf8_path(text)))) {
       unnamed.push_back(text);
     } else if (input == inputs.end()) {
       fail("there is no input called {}: {}", text.substr(0, equals), expected);

@@ -1,5 +1,6 @@
 // The commands that report on a model or a machine.
 #include "backends/vulkan/spirv.h"
+#include "base/os/paths.h"
 #include "compiler/specialize.h"
 #include "reports/plan.h"
 #include "reports/table.h"
@@ -78,8 +79,8 @@ ExitStatus devices_command(const Arguments& arguments) {
 }
 
 ExitStatus plan_command(const Arguments& arguments) {
-  OutputFolder shaders(arguments.shaders, kShaderNames);
-  OutputFolder stages(arguments.dump_ir, kStageNames);
+  OutputFolder shaders(utf8_path(arguments.shaders), kShaderNames);
+  OutputFolder stages(utf8_path(arguments.dump_ir), kStageNames);
   int shader_count = 0;
   int stage_count = 0;
   const auto write_part = [&](const Executable& part) {
@@ -88,12 +89,12 @@ ExitStatus plan_command(const Arguments& arguments) {
       stages.add(fmt::format("{:03}-{}.txt", stage_count++, name)).write({text});
   };
   const auto [report, plan, obstacles] =
-      reports::plan_file(Source(arguments.model), arguments.options,
+      reports::plan_file(Source(utf8_path(arguments.model)), arguments.options,
                          {[&](const Executable& method) { for_each_part(method, write_part); },
                           !arguments.dump_ir.empty()});
   if (!arguments.shaders.empty()) shaders.commit();
   if (!arguments.dump_ir.empty()) stages.commit();
-  if (!arguments.html.empty()) os::write_file(arguments.html, {plan.html()});
+  if (!arguments.html.empty()) os::write_file(utf8_path(arguments.html), {plan.html()});
   fmt::print("{}", arguments.json ? plan.json() + "\n"
                                   : plan.text(arguments.show_fallbacks, arguments.show_ops));
   if (!obstacles.empty()) throw Error(obstacles);
@@ -102,7 +103,7 @@ ExitStatus plan_command(const Arguments& arguments) {
 
 ExitStatus check_command(const Arguments& arguments) {
   reports::adapter_under_test(arguments.options, arguments.model);
-  Session session(Source(arguments.model), arguments.options);
+  Session session(Source(utf8_path(arguments.model)), arguments.options);
   reports::CheckRequest request{
       read_or_invent_inputs(arguments, session.executable()), {}, arguments.repeats};
   for (const std::string& path : arguments.expected)
@@ -115,17 +116,17 @@ ExitStatus check_command(const Arguments& arguments) {
 
 ExitStatus profile_command(const Arguments& arguments) {
   reports::adapter_under_test(arguments.options, arguments.model);
-  Session session(Source(arguments.model), arguments.options);
+  Session session(Source(utf8_path(arguments.model)), arguments.options);
   const auto [report, trace, plan] =
       perf::profile(session, read_or_invent_inputs(arguments, session.executable()),
                     arguments.seconds, arguments.remeasure);
   fmt::print("{}", arguments.json ? Document::of(report).indented() + "\n"
                                   : perf::profile_text(report, arguments.top));
-  if (!arguments.csv.empty()) os::write_file(arguments.csv, {perf::profile_csv(report)});
+  if (!arguments.csv.empty()) os::write_file(utf8_path(arguments.csv), {perf::profile_csv(report)});
   if (!arguments.trace.empty())
-    os::write_file(arguments.trace, {Document::of(trace).on_one_line(), "\n"});
+    os::write_file(utf8_path(arguments.trace), {Document::of(trace).on_one_line(), "\n"});
   if (!arguments.html.empty())
-    os::write_file(arguments.html, {Plan(Document::of(plan).on_one_line()).html()});
+    os::write_file(utf8_path(arguments.html), {Plan(Document::of(plan).on_one_line()).html()});
   return kDone;
 }
 

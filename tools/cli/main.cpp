@@ -1,6 +1,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 
+#include "base/os/paths.h"
 #include "base/os/process.h"
 #include "base/progress.h"
 #include "runtime/option_names.h"
@@ -103,10 +104,10 @@ class Parser {
     if (command_ == tune_command) {
       arguments_.written.push_back({"--tuning", tuning_path(arguments_.options)});
     } else {
-      read_.push_back(tuning_path(arguments_.options).string());
+      read_.push_back(utf8(tuning_path(arguments_.options)));
     }
     require_apart(read_, arguments_.written);
-    for (const std::filesystem::path path : replaced_) {
+    for (const std::filesystem::path& path : replaced_) {
       // Its folder may be one that this command is about to make.
       if ((arguments_.shaders.empty() && arguments_.dump_ir.empty()) ||
           std::filesystem::exists(path.parent_path() / "."))
@@ -240,13 +241,14 @@ class Parser {
                                const char* names = nullptr) {
     CLI::Option& option = *app.add_option(flag, path, help)->type_name("FILE");
     return *option.each([this, &option, names](const std::string& given) {
-      if (!given.empty()) arguments_.written.push_back({option.get_name(), given, names});
+      if (!given.empty())
+        arguments_.written.push_back({option.get_name(), utf8_path(given), names});
     });
   }
 
   CLI::Option& add_output(CLI::App& app, const char* flag, std::string& path, const char* help) {
     return *add_destination(app, flag, path, help).each([this](const std::string& given) {
-      if (!given.empty()) replaced_.push_back(given);
+      if (!given.empty()) replaced_.push_back(utf8_path(given));
     });
   }
 
@@ -325,7 +327,7 @@ class Parser {
   Arguments arguments_;
   Command command_ = nullptr;
   std::vector<std::string> read_;
-  std::vector<std::string> replaced_;
+  std::vector<std::filesystem::path> replaced_;
 };
 
 ExitStatus report(const std::exception& error, ExitStatus status) {

@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "backends/cpu/blocks.h"
+#include "base/os/paths.h"
 #include "frontends/npy.h"
 #include "reports/table.h"
 #include "runtime/devices.h"
@@ -27,7 +28,7 @@ std::string preview(const std::string& name, const Tensor& tensor) {
 }
 
 void write_outputs(const std::vector<Tensor>& outputs, const Arguments& arguments) {
-  OutputFolder folder(arguments.output, kOutputNames);
+  OutputFolder folder(utf8_path(arguments.output), kOutputNames);
   for (size_t i = 0; i < outputs.size(); ++i) {
     Tensor output = outputs[i];
     if (output.dtype() == DType::BFloat16) {
@@ -45,7 +46,7 @@ void write_outputs(const std::vector<Tensor>& outputs, const Arguments& argument
 ExitStatus run_command(const Arguments& arguments) {
   std::optional<Labels> labels;
   if (!arguments.labels.empty()) labels.emplace(arguments.labels);
-  Session session(Source(arguments.model), arguments.options);
+  Session session(Source(utf8_path(arguments.model)), arguments.options);
   const std::vector<Tensor> outputs = session.run(read_inputs(arguments, session.executable()));
   const std::string ranking = labels ? labels->top_five(session.executable(), outputs) : "";
   if (!arguments.output.empty()) write_outputs(outputs, arguments);

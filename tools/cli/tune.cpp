@@ -3,6 +3,7 @@
 #include <chrono>
 #include <iostream>
 
+#include "base/os/paths.h"
 #include "base/os/system.h"
 #include "reports/plan.h"
 #include "runtime/tuning_file.h"
@@ -16,7 +17,7 @@ ExitStatus tune_command(const Arguments& arguments) {
   using Clock = std::chrono::steady_clock;
   reports::adapter_under_test(arguments.options, arguments.model);
   const std::filesystem::path path = tuning_path(arguments.options);
-  Session session(Source(arguments.model), prepare_tuning(arguments.options));
+  Session session(Source(utf8_path(arguments.model)), prepare_tuning(arguments.options));
   const std::vector<Array> inputs = read_or_invent_inputs(arguments, session.executable());
 
   const bool is_terminal = os::is_terminal(stderr);
@@ -34,7 +35,7 @@ ExitStatus tune_command(const Arguments& arguments) {
 
   save_tuning(arguments.options, session.executable().profile, result.winners);
   fmt::print("Tried {} tiles on {}, and kept {} in {}.\n", result.tried,
-             session.executable().device_name(), result.winners.size(), path.string());
+             session.executable().device_name(), result.winners.size(), utf8(path));
   if (result.rounds_discarded > 0)
     fmt::print("{} rounds gave a wrong result or did not compile, and were discarded.\n",
                result.rounds_discarded);
@@ -47,13 +48,13 @@ ExitStatus tiles_command(const Arguments& arguments) {
   // As for `plan`, a target alone needs no device.
   if (!arguments.options.target.empty() && arguments.options.device.empty()) {
     std::vector<Executable> methods;
-    reports::plan_file(Source(arguments.model), arguments.options,
+    reports::plan_file(Source(utf8_path(arguments.model)), arguments.options,
                        {.on_method = [&](const Executable& each) { methods.push_back(each); }});
     reports::serve_tiles(methods.at(0), std::cin, std::cout);
     return kDone;
   }
   reports::adapter_under_test(arguments.options, arguments.model);
-  Session session(Source(arguments.model), arguments.options);
+  Session session(Source(utf8_path(arguments.model)), arguments.options);
   const std::vector<Array> inputs = read_or_invent_inputs(arguments, session.executable());
   reports::TileTimer timer(session, inputs);
   reports::serve_tiles(timer, std::cin, std::cout);

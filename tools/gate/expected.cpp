@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/fail.h"
+#include "base/os/paths.h"
 #include "tools/gate/setup.h"
 #include "tools/timing/architectures.h"
 
@@ -143,7 +144,7 @@ size_t accept_as_expected(const std::filesystem::path& path, const Suite& as_rea
     const Benchmark* benchmark = find_benchmark(suite, model);
     if (!benchmark || !asks_the_same(*benchmark, *find_benchmark(as_read, model))) {
       fail("the model {} changed in {} while it was measured, so nothing is accepted. Run again",
-           model.name, path.string());
+           model.name, utf8(path));
     }
     for (const auto& [name, value] : expected_of(*benchmark, model)) {
       const std::optional<Figure> measured = figure_of(model, name);

@@ -5,6 +5,7 @@
 
 #include "base/bytes.h"
 #include "base/os/output_file.h"
+#include "base/os/paths.h"
 #include "embedded_trend_page.h"
 #include "reports/table.h"
 #include "runtime/devices.h"
@@ -24,7 +25,7 @@ void check_is_history(const std::filesystem::path& path, std::string_view text) 
     // A document that is laid out over many lines opens with a lone brace too.
     if (is_torn && !text.starts_with("{\n ")) return;
   }
-  fail("{} is not a history, which has one line of JSON for each run", path.string());
+  fail("{} is not a history, which has one line of JSON for each run", utf8(path));
 }
 
 os::LogFile open_history(const std::filesystem::path& path) {
@@ -135,12 +136,12 @@ Trend read_trend(const std::filesystem::path& path) {
       check_version(run, kHistoryVersion);
       reader.add_run(run.as<Results>());
     } catch (const reports::Malformed&) {
-      note({}, fmt::format("{}, line {} is incomplete, and is skipped", path.string(), number));
+      note({}, fmt::format("{}, line {} is incomplete, and is skipped", utf8(path), number));
     } catch (const Error& error) {
-      fail("{}, line {}: {}", path.string(), number, error.what());
+      fail("{}, line {}: {}", utf8(path), number, error.what());
     }
   }
-  return {.file = path.string(), .series = reader.finish()};
+  return {.file = utf8(path), .series = reader.finish()};
 }
 
 std::string trend_text(const Trend& trend) {

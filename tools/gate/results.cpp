@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/bytes.h"
+#include "base/os/paths.h"
 #include "reports/table.h"
 
 namespace pumice::perf {
@@ -109,7 +110,7 @@ Results read_results(const std::filesystem::path& path) {
     }
     return results;
   } catch (const std::exception& error) {
-    fail("{} cannot be read as the results of `pumice bench`: {}", path.string(), error.what());
+    fail("{} cannot be read as the results of `pumice bench`: {}", utf8(path), error.what());
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/os/paths.h"
 #include "runtime/option_names.h"
 #include "tools/timing/architectures.h"
 
@@ -21,7 +22,7 @@ std::string text_of_option(const std::string& name, Texts values) {
   if (std::ranges::any_of(option_names(), is_this_list)) std::ranges::sort(values);
   const std::string text = fmt::to_string(fmt::join(values, ","));
   // A file is the same in another checkout.
-  if (name == "tuning" || name == "target") return std::filesystem::path(text).filename().string();
+  if (name == "tuning" || name == "target") return utf8(utf8_path(text).filename());
   return defaults.contains(name) && defaults.at(name) == text ? "" : text;
 }
 
@@ -36,7 +37,7 @@ Setup circumstances_of(const Provenance& run, const ModelResult& model) {
   for (const auto& [name, text] : Document::of(build).field_texts()) setup["build." + name] = text;
   // These are what a gate is meant to follow.
   for (const char* name : {"build.version", "build.commit", "build.compiler"}) setup.erase(name);
-  if (model.file) setup["file.type"] = std::filesystem::path(*model.file).extension().string();
+  if (model.file) setup["file.type"] = utf8(utf8_path(*model.file).extension());
   if (!is_timed(model) && model.architecture != kCpuArchitecture)
     setup["compute_units"] = units_of_plan(texts_of(model));
   if (model.batch) setup["batch"] = std::to_string(*model.batch);

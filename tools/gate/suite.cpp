@@ -9,6 +9,7 @@
 #include "base/bytes.h"
 #include "base/fail.h"
 #include "base/os/output_file.h"
+#include "base/os/paths.h"
 #include "device/profile.h"
 #include "runtime/option_names.h"
 #include "tools/gate/results.h"
@@ -45,13 +46,13 @@ class SuiteReader {
         suite_.models.push_back(read_model(name, *node, defaults));
     }
     if (suite_.models.empty())
-      fail("{} has no models. Each is a table such as [models.resnet] with a file", path_.string());
+      fail("{} has no models. Each is a table such as [models.resnet] with a file", utf8(path_));
     return suite_;
   }
 
  private:
   [[noreturn]] void refuse(const toml::source_region& where, std::string_view problem) const {
-    fail("{}, line {}: {}", path_.string(), where.begin.line, problem);
+    fail("{}, line {}: {}", utf8(path_), where.begin.line, problem);
   }
 
   // Runs `step`, and gives any error the line of `node`.
@@ -113,7 +114,7 @@ class SuiteReader {
   }
 
   std::string beside(const std::string& file) const {
-    return (path_.parent_path() / file).string();
+    return utf8(path_.parent_path() / utf8_path(file));
   }
 
   void read_options(const toml::node& node, OptionTexts& options) const {

@@ -7,6 +7,7 @@
 
 #include "backends/cpu/blocks.h"
 #include "base/bytes.h"
+#include "base/os/paths.h"
 #include "reports/document.h"
 #include "reports/table.h"
 #include "runtime/devices.h"
@@ -74,7 +75,7 @@ std::vector<size_t> best_five(const Row& row) {
 
 Labels::Labels(std::string path) : path_(std::move(path)) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  const Bytes file = read_file(path_);
+  const Bytes file = read_file(utf8_path(path_));
   std::string_view text = file.text();
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   std::istringstream lines{std::string(text)};

@@ -1,6 +1,7 @@
 #include "tools/timing/measure.h"
 
 #include "backends/cpu/blocks.h"
+#include "base/os/paths.h"
 #include "frontends/program_file.h"
 #include "reports/plan.h"
 #include "runtime/devices.h"
@@ -111,7 +112,7 @@ Measurement measure(const MeasureRequest& request) {
   const vulkan::Adapter* adapter = reports::adapter_under_test(request.options, request.model);
   const auto device = adapter ? vulkan::Device::open(*adapter) : nullptr;  // No part of loading.
   const Clock::time_point start = Clock::now();
-  Session session(Source(request.model), request.options, adapter);
+  Session session(Source(utf8_path(request.model)), request.options, adapter);
   const std::chrono::duration<double, std::milli> loading = Clock::now() - start;
 
   const Executable& executable = session.executable();
@@ -153,7 +154,7 @@ Measurement measure(const MeasureRequest& request) {
 Measurement count(const std::string& model, const Options& options) {
   const vulkan::Adapter* adapter =
       options.target.empty() ? reports::adapter_under_test(options, model) : nullptr;
-  const Source source(model);
+  const Source source(utf8_path(model));
   const reports::FilePlan planned = reports::plan_file(source, options);
   if (!planned.obstacles.empty()) throw Error(planned.obstacles);
   const std::string& device = planned.report.device;

@@ -16,9 +16,12 @@ jobs:
   # The tests include the gate on the suite's counters, which needs no GPU.
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 40
+    # The checks of other platforms take their packages from Debian's archive.
+    container: buildpack-deps:bookworm
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v7
+      - run: git config --global --add safe.directory "$PWD"
       - uses: mamba-org/setup-micromamba@v3
       - run: .ci/run
 
@@ -32,6 +35,16 @@ jobs:
       - uses: actions/checkout@v7
       - uses: mamba-org/setup-micromamba@v3
       - run: ./dev test --slow
+
+  platforms:
+    if: github.event_name == 'push'
+    runs-on: ubuntu-24.04
+    container: buildpack-deps:bookworm
+    timeout-minutes: 120
+    steps:
+      - uses: actions/checkout@v7
+      - uses: mamba-org/setup-micromamba@v3
+      - run: platforms/check
 
   preset:
     if: github.event_name == 'push'

@@ -99,7 +99,7 @@ build_libraries() {
   rm -rf "$sources" "$own/apt"
 }
 
-# configure FOLDER TOOLCHAIN [OPTIONS...]. The build type has no flags: optimising would triple the time.
+# configure FOLDER TOOLCHAIN [OPTIONS...]. The build type has no flags of its own: optimising would triple the time.
 configure() {
   quietly cmake -S "$root" -B "$1" -G Ninja --toolchain "$2" -DCMAKE_BUILD_TYPE=Check \
     -DFLATC="$host/bin/flatc" "${@:3}"

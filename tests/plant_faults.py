@@ -25,7 +25,12 @@ FAULTS = [
     ("matmul", f"{PRODUCTS}[staged]", "first_row + line_at(load)", "first_row * line_at(load)"),
     ("matmul_fragments", f"{PRODUCTS}[fragments]", "2 + (n) % 2]", "2 + (n) % 1]"),
     ("fragments", f"{PRODUCTS}[fragments]", "b.zw, multiply_add", "b.xy, multiply_add"),
-    ("matmul_registers", "test_tiles.py::test_products_in_registers", "fma(a[i].w, b.w", "fma(a[i].w, b.x"),
+    (
+        "matmul_registers",
+        "test_tiles.py::test_products_in_registers",
+        "fma(a[i].w, b.w",
+        "fma(a[i].w, b.x",
+    ),
     (
         "matrix_vector",
         "test_low_bit_weights.py::test_one_row_at_a_time[4-32]",

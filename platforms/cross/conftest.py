@@ -66,7 +66,9 @@ def cases(tmp_path_factory):
         module, x = make()
         stem = folder / f"{make.__name__} 模型"
         with torch.no_grad():
-            case = Case(stem.with_suffix(".pt2"), stem.with_suffix(".npy"), module.eval()(x).numpy())
+            case = Case(
+                stem.with_suffix(".pt2"), stem.with_suffix(".npy"), module.eval()(x).numpy()
+            )
         torch.export.save(torch.export.export(module, (x,)), case.model)
         np.save(case.input, x.numpy())
         made[make.__name__] = case

@@ -90,7 +90,9 @@ def test_images_and_labels(folder, kind):
 
 def scores_of_digit(folder):
     """From this system's build."""
-    subprocess.run(["pumice", "run", DIGITS, "-i", DIGIT, "-o", folder / "native", *CPU], check=True)
+    subprocess.run(
+        ["pumice", "run", DIGITS, "-i", DIGIT, "-o", folder / "native", *CPU], check=True
+    )
     return next((folder / "native").iterdir())
 
 
@@ -152,7 +154,9 @@ def test_every_other_flag_that_names_a_file(folder):
     suite.write_text(f"[models.digits]\n{files}\nexpected.llvmpipe.dispatches = 999\n")
     pumice("bench", str(suite), "--device", "llvmpipe", *QUICK, "--accept", "-o", "結果.json")
     assert "dispatches = 4" in suite.read_text()
-    pumice("compare", "基準.json", "結果.json", "--accept", "--csv", "差.csv", "--markdown", "差.md")
+    pumice(
+        "compare", "基準.json", "結果.json", "--accept", "--csv", "差.csv", "--markdown", "差.md"
+    )
     pumice("history", "履歴.jsonl", "--add", "結果.json")
     made = "影/0.spv 中間/000-source.txt 計画.html 表.csv 跡.json 基準.json 差.csv 差.md 履歴.jsonl"
     assert [name for name in made.split() if not Path(name).exists()] == []
@@ -161,7 +165,9 @@ def test_every_other_flag_that_names_a_file(folder):
 def test_bench_ends_a_process_that_takes_too_long(folder):
     done = pumice("bench", DIGITS, *CPU, "--seconds", "600", "--timeout", "1", status=1)
     assert "timed out after 1 s" in done.stdout + done.stderr
-    assert "which 無い.exe is not" in pumice("bench", DIGITS, "--against", "無い.exe", status=2).stderr
+    assert (
+        "which 無い.exe is not" in pumice("bench", DIGITS, "--against", "無い.exe", status=2).stderr
+    )
 
 
 def test_bad_paths_get_clear_errors_and_lose_nothing(folder):
@@ -249,4 +255,6 @@ def test_python_files_and_errors(folder):
 
 
 def test_python_passes_on_the_commands_arguments_and_status():
-    assert "cannot open 無い 物.pt2" in python("-m", "pumice", "plan", "無い 物.pt2", status=2).stderr
+    assert (
+        "cannot open 無い 物.pt2" in python("-m", "pumice", "plan", "無い 物.pt2", status=2).stderr
+    )

@@ -128,7 +128,7 @@ void apply_quirks(const DriverReport& report, DeviceProfile& profile) {
         !std::exchange(profile.features.*quirk.turns_off, false))
       continue;
     const auto tier = std::ranges::find(kFeatureNames, quirk.turns_off,
-                                         &decltype(kFeatureNames)::value_type::second);
+                                        &decltype(kFeatureNames)::value_type::second);
     profile.notes.push_back(
         fmt::format("{} is off for the quirk {}: {}", tier->first, quirk.name, quirk.report));
   }

@@ -23,10 +23,10 @@ def _both_precisions(*names: str) -> list[Case]:
 
 KINDS = {
     "convolutional": _both_precisions("resnet18", "mobilenet_v3"),
-    "attention": _both_precisions("bert", "vit", "llama_prompt", "llama_decode"),
+    "attention": _both_precisions("bert", "vit", "swin", "heads", "llama_prompt", "llama_decode"),
     "low-bit": [
         Case(name, precision, weights)
-        for name in ("llama_prompt", "llama_decode")
+        for name in ("llama_prompt", "llama_decode", "feed_forward")
         for precision, weights in [("model", "int8"), ("fp16", "int8"), ("fp16", "int4")]
     ],
 }

@@ -26,6 +26,14 @@ class Selection(torch.nn.Module):  # type: ignore[misc]
         return torch.zeros_like(logits).scatter_add(-1, tokens, kept), kept.sqrt() / kept.sum()
 
 
+class Heads(torch.nn.Module):  # type: ignore[misc]
+    """Attention with the wide and uneven heads of diffusion models, SigLIP, Phi and Gemma."""
+
+    def forward(self, *heads: Any) -> Any:
+        attention = torch.nn.functional.scaled_dot_product_attention
+        return [attention(*x, is_causal=x.shape[-1] in (96, 256)) for x in heads]
+
+
 def main(folder: Path) -> None:
     def save(name: str, model: Any, *inputs: Any, sizes: Any = None) -> None:
         with torch.no_grad():
@@ -38,7 +46,13 @@ def main(folder: Path) -> None:
     save("mobilenet_v3", torchvision.models.mobilenet_v3_small(), image)
     save("selection", Selection(), torch.randn(4, 32000))
 
+    sizes = (1024, 80), (256, 160), (729, 72), (512, 96), (512, 256)
+    save("heads", Heads(), *(torch.empty(3, 2, 8, length, width) for length, width in sizes))
+    save("swin", torchvision.models.SwinTransformer([4, 4], 96, [2, 2], [3, 6], [7, 7]), image)
+
     nn = torch.nn
+    feed_forward = nn.Linear(2048, 5632), nn.SiLU(), nn.Linear(5632, 2048)
+    save("feed_forward", nn.Sequential(*feed_forward), torch.randn(512, 2048))
     widen = nn.Upsample(1024), nn.Conv2d(64, 128, 3, padding=1), nn.GroupNorm(32, 128), nn.SiLU()
     save("upscaler", nn.Sequential(*widen, nn.Conv2d(128, 3, 1)), torch.randn(1, 64, 32, 32))
 

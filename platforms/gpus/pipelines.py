@@ -34,11 +34,11 @@ class Pipeline:
     statistics: str  # which tell apart the kernels of one problem
 
 
-def _intel_subgroups(first: Fields, core: Fields) -> float:
+def _intel_subgroups(first: Fields, profile: Fields) -> float:
     """Each hardware thread has its own registers, so only shared memory can leave some idle."""
-    statistics = first["statistics"]
+    statistics, core = first["statistics"], profile["core"]
     each = math.ceil(first["tile"]["threads"] / statistics["Max dispatch width"])
-    by_threads = core["registers"] // core["subgroup_registers"] // each
+    by_threads = core["threads"] // profile["subgroup_size"] // each
     by_memory = core["shared_memory_bytes"] // max(statistics["Workgroup Memory Size"], 1)
     return float(each * max(min(by_threads, by_memory), 1))
 
@@ -70,7 +70,7 @@ def _read(line: Fields, chip: Chip, profile: Fields) -> Pipeline:
             first["multiplies_per_load"],
             first["spills"],
             line["kept"]["spills"],
-            subgroups(first, profile["core"]),
+            subgroups(first, profile),
             str(first["statistics"]),
         )
     except KeyError as error:

@@ -9,7 +9,7 @@ CompiledTiles compile_without_spills(const Executable& executable, const Sizes& 
   constexpr int kMostTries = 3;
   const std::vector<Kernel>& kernels = executable.schedule.kernels;
   const auto spills = [](const std::shared_ptr<const vulkan::Pipeline>& pipeline) {
-    return pipeline && spills_in(pipeline->statistics) > 0;
+    return pipeline ? spills_in(pipeline->statistics) : 0;
   };
   CompiledTiles best{tiles, compile(tiles)};
   CompiledTiles tried = best;
@@ -18,7 +18,7 @@ CompiledTiles compile_without_spills(const Executable& executable, const Sizes& 
     std::map<std::pair<Problem, Tile>, std::optional<Tile>> successors;
     std::vector<Tile> next = tried.tiles;
     for (size_t i = 0; i < kernels.size(); ++i) {
-      if (!spills(tried.pipelines[i]) || is_tuned(executable, kernels[i], tiles[i], bucket))
+      if (spills(tried.pipelines[i]) == 0 || is_tuned(executable, kernels[i], tiles[i], bucket))
         continue;
       const auto [entry, is_new] =
           successors.try_emplace({problem_of(kernels[i], bucket), next[i]});
@@ -32,7 +32,8 @@ CompiledTiles compile_without_spills(const Executable& executable, const Sizes& 
       break;  // The tiles so far are right, and only slower.
     }
     for (size_t i = 0; i < kernels.size(); ++i) {
-      if (spills(tried.pipelines[i])) continue;
+      // A leaner tile reuses less, so it must save most of the spills.
+      if (2 * spills(tried.pipelines[i]) >= spills(best.pipelines[i])) continue;
       best.tiles[i] = tried.tiles[i];
       best.pipelines[i] = tried.pipelines[i];
     }

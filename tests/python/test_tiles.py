@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -20,6 +21,7 @@ from support import (
     assert_matches,
     check,
     command,
+    new_path,
     randomize,
     save,
     tolerance_for,
@@ -33,7 +35,11 @@ SAMPLE = 24 if os.environ.get("PUMICE_TEST_FULL") else 3
 each_choice = pytest.mark.parametrize(
     "choice", [pytest.param("targets", marks=pytest.mark.slow), SAMPLE]
 )
-TIERS = {"shared": GPU, "staged": STAGED, "fragments": FRAGMENTS}
+# With few registers, as on Intel, Adreno and Apple GPUs, the kernels' loops differ too.
+LEAN = new_path(".json")
+PROFILE = json.loads(Path(STAGED["target"]).read_text())
+LEAN.write_text(json.dumps(PROFILE | {"core": {"thread_registers": 96}}))
+TIERS = {"shared": GPU, "staged": STAGED, "fragments": FRAGMENTS, "lean": FP16 | {"target": LEAN}}
 
 
 def run_with(choice, module, inputs, options, folder):
@@ -108,6 +114,22 @@ def test_attention(tier, choice, tmp_path):
     assert {lanes for lanes, _ in ran} == {"4", "2", "1"}
     assert all(variant.startswith("attention") for _, variant in ran)
     assert len({variant for _, variant in ran}) > 1
+
+
+@pytest.mark.parametrize("options", [GPU, FP16], ids=["fp32", "fp16"])
+def test_more_threads_than_keys_share_a_wide_head(options, tmp_path):
+    def attend(q, k, v, bias):
+        attention = F.scaled_dot_product_attention
+        return attention(q, k, v, bias), attention(q, v, k, is_causal=True)
+
+    inputs = [torch.randn(1, length, 164) for length in (21, 70, 70)] + [torch.randn(21, 70)]
+    target = tmp_path / "target.json"
+    target.write_text(json.dumps(PROFILE | {"core": {"thread_registers": 64}}))
+    options = options | {"target": target}
+    command("plan", check(attend, *inputs, units=[options]), "--shaders", tmp_path, **options)
+    for shader in ("0.comp", "1.comp"):
+        sizes = dict(re.findall(r"#define (\w+) (\d+)\n", (tmp_path / shader).read_text()))
+        assert int(sizes["TILE_COLUMNS"]) * int(sizes["OPERAND_LANES"]) > int(sizes["TILE_DEPTH"])
 
 
 class Rows(nn.Module):

@@ -5,6 +5,8 @@
 // gives the bias for OPERAND_LANES keys, and load_filled a bit for each whose score is the bias
 // alone; finish runs the epilogue. SHARING threads share each query. With no matrix units a thread
 // may have several queries, so that each key and value that it reads serves them all.
+// A wide head may need more threads for its results than there are vectors of keys. Then SLICES
+// threads have the same keys, and with no matrix units each multiplies a part of the depth.
 
 #define TILE_KEYS TILE_DEPTH
 #define SHARING TILE_COLUMNS
@@ -15,7 +17,9 @@ const int VALUE_VECTORS = PADDED_COLUMNS / OPERAND_LANES;
 const int QUERY_STRIDE = QUERY_VECTORS + 1;
 const int VALUE_STRIDE = VALUE_VECTORS + 1;
 const int WEIGHT_STRIDE = TILE_KEYS / OPERAND_LANES + 1;
-const int KEY_ITEMS = TILE_KEYS / OPERAND_LANES / SHARING;
+const int KEY_SHARING = SHARING < TILE_KEYS / OPERAND_LANES ? SHARING : TILE_KEYS / OPERAND_LANES;
+const int SLICES = SHARING / KEY_SHARING;
+const int KEY_ITEMS = TILE_KEYS / OPERAND_LANES / KEY_SHARING;
 const int RESULT_ITEMS = (PADDED_COLUMNS / 4 + SHARING - 1) / SHARING;
 const int QUERY_LOADS = (TILE_ROWS * QUERY_VECTORS + THREADS - 1) / THREADS;
 const int KEY_LOADS = (TILE_KEYS * QUERY_VECTORS + THREADS - 1) / THREADS;
@@ -37,6 +41,8 @@ vec4 results[QUERIES][RESULT_ITEMS];
 #define FOR_RESULT_ITEMS [[unroll]] for (int i = 0; i < RESULT_ITEMS; ++i)
 int local_row(int q) { return team + q * TEAMS; }
 int item_at(int i) { return part + i * SHARING; }
+int keys_at(int i) { return SLICES == 1 ? item_at(i) : DIVIDE_REST(part, KEY_SHARING); }
+int slice() { return SLICES == 1 ? 0 : DIVIDE(part, KEY_SHARING); }
 int result_at(int i) { return PADDED_COLUMNS / 4 % SHARING == 0 ? item_at(i) : min(item_at(i), PADDED_COLUMNS / 4 - 1); }
 
 #if MATRIX_UNITS
@@ -47,18 +53,22 @@ const int PRODUCT_STRIDE = (TILE_KEYS > PADDED_COLUMNS ? TILE_KEYS : PADDED_COLU
 shared uvec4 products[TILE_ROWS * PRODUCT_STRIDE];
 
 // products = left times the keys transposed, or times the values. Subgroups take turns at columns.
+// A compiler reads all the fragments of an unrolled loop first, so only a few steps are written out.
+#define STEPS(DEPTH_) (DEPTH_ * ROW_FRAGMENTS <= (FEW_REGISTERS != 0 ? 64 : 128) ? DEPTH_ : FRAGMENT_K)
 #define MULTIPLY(left, LEFT_STRIDE, DEPTH_, COLUMNS_, RIGHT_AT, RIGHT_STRIDE, RIGHT_LAYOUT)              \
   [[unroll]] for (int first = 0; first < COLUMNS_; first += THREADS / UNIT_THREADS * FRAGMENT_N) {       \
     int n = first + int(gl_SubgroupID) * FRAGMENT_N;                                                     \
     if (n >= COLUMNS_) continue;                                                                         \
     Sums sums[ROW_FRAGMENTS];                                                                            \
     [[unroll]] for (int i = 0; i < ROW_FRAGMENTS; ++i) sums[i] = Sums(0.0);                              \
-    [[unroll]] for (int k = 0; k < DEPTH_; k += FRAGMENT_K) {                                            \
+    [[dont_unroll]] for (int start = 0; start < DEPTH_; start += STEPS(DEPTH_))                          \
+    [[unroll]] for (int step = 0; step < STEPS(DEPTH_); step += FRAGMENT_K) {                            \
+      int k = start + step;                                                                              \
       FRAGMENT(float16_t, FRAGMENT_K, FRAGMENT_N, gl_MatrixUseB) b;                                      \
       coopMatLoad(b, block, RIGHT_AT, RIGHT_STRIDE, RIGHT_LAYOUT);                                       \
       [[unroll]] for (int i = 0; i < ROW_FRAGMENTS; ++i) {                                               \
         FRAGMENT(float16_t, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA) a;                                    \
-        coopMatLoad(a, left, i * FRAGMENT_M * LEFT_STRIDE + k / 8, LEFT_STRIDE,                          \
+        coopMatLoad(a, left, i * FRAGMENT_M * LEFT_STRIDE + DIVIDE(k, 8), LEFT_STRIDE,                   \
                     gl_CooperativeMatrixLayoutRowMajor);                                                 \
         sums[i] = coopMatMulAdd(a, b, sums[i]);                                                          \
       }                                                                                                  \
@@ -74,10 +84,10 @@ shared uvec4 products[TILE_ROWS * PRODUCT_STRIDE];
 vec4 four_products(int group) { return uintBitsToFloat(products[team * PRODUCT_STRIDE + group]); }
 
 void find_scores() {
-  MULTIPLY(queries, QUERY_STRIDE, PADDED_DEPTH, TILE_KEYS, n * QUERY_STRIDE + k / 8, QUERY_STRIDE,
+  MULTIPLY(queries, QUERY_STRIDE, PADDED_DEPTH, TILE_KEYS, n * QUERY_STRIDE + DIVIDE(k, 8), QUERY_STRIDE,
            gl_CooperativeMatrixLayoutColumnMajor)
   FOR_KEY_ITEMS {
-    vec4 low = four_products(2 * item_at(i)), high = four_products(2 * item_at(i) + 1);
+    vec4 low = four_products(2 * keys_at(i)), high = four_products(2 * keys_at(i) + 1);
     scores[0][i] = float[](low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w);
   }
 }
@@ -108,18 +118,27 @@ void across_queries(inout float x[QUERIES], bool largest) {
 const int KEY_TURNS = QUERY_VECTORS % 2 == 0 ? TURNS(KEY_ITEMS) : 1;
 const int VALUE_TURNS = TURNS(RESULT_ITEMS);
 shared float partials[TILE_ROWS * SHARING];
+shared vec4 slices[SLICES > 1 ? TILE_ROWS * SHARING : 1];
 
 void find_scores() {
   FOR_QUERIES FOR_KEY_ITEMS scores[q][i] = float[](0.0, 0.0, 0.0, 0.0);
-  [[dont_unroll]] for (int first = 0; first < QUERY_VECTORS; first += KEY_TURNS) {
+  [[dont_unroll]] for (int first = slice() * KEY_TURNS; first < QUERY_VECTORS; first += SLICES * KEY_TURNS) {
     [[unroll]] for (int turn = 0; turn < KEY_TURNS; ++turn) {
       vec4 a[QUERIES];
       FOR_QUERIES a[q] = uintBitsToFloat(queries[local_row(q) * QUERY_STRIDE + first + turn]);
       FOR_KEY_ITEMS [[unroll]] for (int n = 0; n < 4; ++n) {
-        vec4 b = uintBitsToFloat(block[(n * (TILE_KEYS / 4) + item_at(i)) * QUERY_STRIDE + first + turn]);
+        vec4 b = uintBitsToFloat(block[(n * (TILE_KEYS / 4) + keys_at(i)) * QUERY_STRIDE + first + turn]);
         FOR_QUERIES scores[q][i][n] = fma(a[q].w, b.w, fma(a[q].z, b.z, fma(a[q].y, b.y, fma(a[q].x, b.x, scores[q][i][n]))));
       }
     }
+  }
+  if (SLICES == 1) return;
+  FOR_QUERIES slices[local_row(q) * SHARING + part] = vec4(scores[q][0][0], scores[q][0][1], scores[q][0][2], scores[q][0][3]);
+  barrier();
+  FOR_QUERIES {
+    vec4 sum = vec4(0.0);
+    [[unroll]] for (int i = 0; i < SLICES; ++i) sum += slices[local_row(q) * SHARING + i * KEY_SHARING + keys_at(0)];
+    scores[q][0] = float[](sum.x, sum.y, sum.z, sum.w);
   }
 }
 // A block is summed by itself, or a long row would round each term to the total.
@@ -174,7 +193,7 @@ void fetch_values(int first_key) {
 #if HAS_BIAS
   FOR_QUERIES FOR_KEY_ITEMS {
     int row = min(first_row + local_row(q), ROWS - 1);
-    int vector = min(DIVIDE(first_key, OPERAND_LANES) + item_at(i), DIVIDE(KEYS - 1, OPERAND_LANES));
+    int vector = min(DIVIDE(first_key, OPERAND_LANES) + keys_at(i), DIVIDE(KEYS - 1, OPERAND_LANES));
     load_bias(batch, row, vector, bias[q][i]);
 #if HAS_FILLS
     filled[q][i] = load_filled(batch, row, vector);
@@ -187,7 +206,7 @@ void fetch_values(int first_key) {
 void finish_scores(int first_key, inout float largest[QUERIES]) {
   FOR_QUERIES FOR_KEY_ITEMS {
     int visible = CAUSAL ? min(KEYS, first_row + local_row(q) + 1) : KEYS;
-    int remaining = visible - first_key - item_at(i) * OPERAND_LANES;
+    int remaining = visible - first_key - keys_at(i) * OPERAND_LANES;
     [[unroll]] for (int lane = 0; lane < OPERAND_LANES; ++lane) {
       float score = scores[q][i][lane] * SCALE;
 #if HAS_FILLS
@@ -246,13 +265,14 @@ void main() {
           scores[q][i][lane] = exp(scores[q][i][lane] - largest[q]);
           total[q] += scores[q][i][lane];
         }
-        weights[local_row(q) * WEIGHT_STRIDE + item_at(i)] = pack_weights(scores[q][i]);
+        if (slice() == 0) weights[local_row(q) * WEIGHT_STRIDE + keys_at(i)] = pack_weights(scores[q][i]);
       }
     }
     barrier();
     add_values(decay);
   }
 
+  FOR_QUERIES if (slice() != 0) total[q] = 0.0;
   across_queries(total, false);
   FOR_QUERIES FOR_RESULT_ITEMS {
     float scale = total[q] == 0.0 ? 0.0 : 1.0 / total[q];

@@ -69,18 +69,19 @@ Footprint attention_footprint(const Product& p, const Tile& tile) {
   }
   const int multiple = attention_head_multiple(p.fragment, p.operand_lanes);
   const int64_t width = round_up(std::max(p.depth, p.columns), multiple);
-  const int64_t fetched = 4 * ceil_div(tile.depth * width / p.operand_lanes, tile.threads);
+  // Each load has 4 words, and as many for its places among the keys, the values and shared memory.
+  const int64_t fetched = 8 * ceil_div(tile.depth * width / p.operand_lanes, tile.threads);
   const int64_t results = 4 * ceil_div(round_up(p.columns, multiple) / 4, tile.columns);
-  const int keys = tile.depth / tile.columns;
+  const int keys = std::max(tile.depth / tile.columns, p.operand_lanes);
   if (p.uses_matrix_units) {
     const int sums = tile.rows * p.fragment.n / p.unit_threads;
-    return {real(48 + fetched + results + 2 * keys + sums),
+    return {real(52 + fetched + results + 2 * keys + sums),
             real(tile.rows * p.fragment.n) / (tile.rows + p.fragment.n)};
   }
   // Scores with their biases, and then the sums of a block, come on top of the results.
   const int queries = queries_of(tile);
   const int64_t held = results + std::max<int64_t>(2 * keys, results) + 8;
-  return {real(40 + fetched + queries * held),
+  return {real(44 + fetched + queries * held),
           2 / (2.0 / queries + 1.0 / keys + 1 / real(results))};
 }
 
@@ -92,8 +93,11 @@ std::vector<Tile> staged_attention_tiles(const Product& p, const DeviceProfile& 
     int64_t vectors = tile.rows * query_vectors +
                       tile.depth * std::max(query_vectors, value_vectors) +
                       tile.rows * (tile.depth / p.operand_lanes + 1) + tile.rows * tile.columns / 4;
-    if (p.uses_matrix_units)
+    if (p.uses_matrix_units) {
       vectors += tile.rows * (std::max<int64_t>(tile.depth, round_up(p.columns, multiple)) / 4 + 2);
+    } else {
+      vectors += tile.columns * p.operand_lanes > tile.depth ? tile.rows * tile.columns : 1;
+    }
     return vectors * kVectorBytes <= profile.limits.shared_memory_bytes &&
            tile.threads % p.unit_threads == 0 &&
            tile.threads <= std::min<int64_t>(256, profile.limits.workgroup_invocations);
@@ -105,8 +109,9 @@ std::vector<Tile> staged_attention_tiles(const Product& p, const DeviceProfile& 
     const auto steps = static_cast<double>(ceil_div(p.keys, tile.depth));
     const double reads = std::max(
         cost.scalar_row / attention_footprint(p, tile).multiplies_per_load, cost.scalar_multiply);
+    const int keys = std::max(tile.depth, tile.columns * p.operand_lanes);
     const double work =
-        static_cast<double>(tile.depth * (p.depth + p.columns)) *
+        static_cast<double>(tile.depth * p.depth + keys * p.columns) *
         (cost.element + tile.rows * (p.uses_matrix_units ? cost.cooperative_row : reads));
     const double busy =
         per_core * work * std::max(1.0, 256 / (tile.threads * std::min(per_core, 4.0)));
@@ -116,9 +121,11 @@ std::vector<Tile> staged_attention_tiles(const Product& p, const DeviceProfile& 
   Ranking ranking(profile);
   for (int rows = std::max(8, p.fragment.m); rows <= 64; rows *= 2) {
     for (int keys = std::max(16, multiple); keys <= 128; keys *= 2) {
-      // This many threads share each query.
+      // This many threads share each query. Beyond one for each vector of keys, some repeat the
+      // softmax, which pays only while each still has many results.
+      const int64_t most_sharing = std::max<int64_t>(keys / p.operand_lanes, p.columns / 8);
       for (int sharing = 2;
-           sharing <= std::min(keys / p.operand_lanes, p.uses_matrix_units ? p.unit_threads : 16);
+           sharing <= std::min<int64_t>(most_sharing, p.uses_matrix_units ? p.unit_threads : 16);
            sharing *= 2) {
         for (int queries = 1; queries <= (p.uses_matrix_units ? 1 : 4); queries *= 2) {
           const Tile tile{

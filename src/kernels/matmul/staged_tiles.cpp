@@ -156,7 +156,9 @@ Footprint staged_matmul_footprint(const Product& p, const Tile& tile) {
   constexpr int kMostForScalars = 16;
   const int64_t holes =
       8 + std::min(p.epilogue, kMostForScalars) + 2 * step.a_loads * p.gathers.value();
-  return {real(registers_of(tile, step) + holes), multiplies_per_load};
+  // Compilers read a fragment of the second operand ahead, beside the one in use.
+  const int second = p.uses_matrix_units ? p.fragment.k * p.fragment.n / p.unit_threads : 0;
+  return {real(registers_of(tile, step) + holes + second), multiplies_per_load};
 }
 
 std::vector<Tile> staged_matmul_tiles(const Product& p, const DeviceProfile& profile) {

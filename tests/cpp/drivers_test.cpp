@@ -107,6 +107,12 @@ TEST(Watchdog, AGatherCountsThoughItDoesNoArithmetic) {
   EXPECT_GT(submissions_for(gather, 4e7), 3);
 }
 
+TEST(Watchdog, ALargeTransferIsCut) {
+  const SourceProgram gather = one_op(
+      "aten.take.default", {{"table", {DType::Float32, {1 << 22}}}, {"at", {DType::Int64, {4}}}});
+  EXPECT_GE(submissions_for(gather, kWorkPerByte * (2 << 20)), 8);
+}
+
 TEST(Watchdog, ASortCountsAllItsRounds) {
   const auto rows = [](const char* target, int results) {
     return one_op(target, {{"x", {DType::Float32, {64, 1024}}}}, {{int64_t{1}}}, results);

@@ -79,9 +79,19 @@ void Recording::record_transfer(const Transfer& transfer, bool is_upload,
   const Range& range = plan_.buffers[transfer.buffer];
   const Memory& arena = arenas_.memory_of(range);
   const Span host = staged(transfer.buffer);
-  make_room(kWorkPerByte * static_cast<double>(transfer.bytes), profile);
-  is_upload ? commands_.copy(*host.memory, host.offset, arena, range.offset, transfer.bytes)
-            : commands_.copy(arena, range.offset, *host.memory, host.offset, transfer.bytes);
+  constexpr double kLeastPiece = 1 << 20;
+  const double most = std::max(profile.tuning.flops_per_submission / kWorkPerByte, kLeastPiece);
+  for (int64_t done = 0; done < transfer.bytes;) {
+    const auto left = static_cast<double>(transfer.bytes - done);
+    const int64_t bytes = left <= most ? transfer.bytes - done
+                                       : static_cast<int64_t>(most) / kVectorBytes * kVectorBytes;
+    make_room(kWorkPerByte * static_cast<double>(bytes), profile);
+    const int64_t on_host = host.offset + done;
+    const int64_t in_arena = range.offset + done;
+    is_upload ? commands_.copy(*host.memory, on_host, arena, in_arena, bytes)
+              : commands_.copy(arena, in_arena, *host.memory, on_host, bytes);
+    done += bytes;
+  }
 }
 
 void Recording::record_stage(int index, const Request& request) {
@@ -90,10 +100,12 @@ void Recording::record_stage(int index, const Request& request) {
   if (dispatches.empty() && stage.uploads.empty() && stage.downloads.empty()) return;
   const auto record_transfers = [&](const std::vector<Transfer>& transfers, bool is_upload) {
     for (const Transfer& transfer : transfers) {
-      if (resident_.contains(transfer.buffer))
-        resident_copies_.push_back({index, is_upload, transfer.buffer, transfer.bytes});
-      else
+      if (!resident_.contains(transfer.buffer)) {
         record_transfer(transfer, is_upload, request.profile);
+        continue;
+      }
+      make_room(kWorkPerByte * static_cast<double>(transfer.bytes), request.profile);
+      resident_copies_.push_back({index, is_upload, transfer.buffer, transfer.bytes});
     }
   };
 
@@ -108,6 +120,8 @@ void Recording::record_stage(int index, const Request& request) {
   }
   // In the first submission, since `roll_back` counts on them once that has run.
   copy_saved_states(commands_, stage, false);
+  for (const BufferId id : stage.saved_states)
+    pending_work_ += kWorkPerByte * static_cast<double>(plan_.buffers[id].bytes);
   record_transfers(stage.uploads, true);
   commands_.barrier(kTransfer, kCompute);
 

@@ -88,7 +88,7 @@ DeviceProfile parse_profile(const std::string& json) {
   if (!document.contains("limits")) throw Error("it has no limits");
   const Architecture& typical = find_architecture(document.value("architecture", ""));
   nlohmann::json whole{{"core", typical.core}, {"costs", costs_of(typical)}};
-  whole.merge_patch(document);
+  whole.update(document, /*merge_objects=*/true);
   const auto profile = whole.get<DeviceProfile>();
   check_plausible(profile);
   return profile;

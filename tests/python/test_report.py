@@ -9,6 +9,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import sysconfig
 import time
 from pathlib import Path
 
@@ -186,8 +187,15 @@ def test_bad_input_is_refused_before_any_work(tmp_path, monkeypatch, capfd):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        (r"cannot open C:\Users\Ada King\x.pt2", r"cannot open <folder>\x.pt2"),
-        (r"'c:\\users\\ada king\\x.pt2'", r"'<folder>\\x.pt2'"),
+        (r"cannot open C:\Users\Ada King\x.pt2", "cannot open <folder>/x.pt2"),
+        (r"'c:\\users\\ada king\\x.pt2'", "'<folder>/x.pt2'"),
+        (r"in C:\Users\Ada King", "in <folder>/"),
+        (r"C:\Users\Ada King\OneDrive - Acme\env\x.py", "<folder>/x.py"),
+        (r"no D:\Acme Corp\New Work\x.dll here", "no <folder>/x.dll here"),
+        ("/mnt/My Drive/Acme/y.py", "<folder>/y.py"),
+        ("lib:/opt/acme/lib.so", "lib:<folder>/lib.so"),
+        ("file:///home/acme/x.py", "file:<folder>/x.py"),
+        (f"{sysconfig.get_path('purelib')}/torch/nn/init.py", "<folder>/torch/nn/init.py"),
         ('File "/mnt/secret/venv/run.py", line 3', 'File "<folder>/run.py", line 3'),
         (r"D:\secret\run.py or \\server\share\run.py", "<folder>/run.py or <folder>/run.py"),
         (

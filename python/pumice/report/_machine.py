@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pumice
+from pumice import _core
 
 LIBRARIES = ("torch", "torchvision", "transformers")
 
@@ -15,7 +16,7 @@ LIBRARIES = ("torch", "torchvision", "transformers")
 def describe_system() -> dict[str, Any]:
     return {
         "os": platform.platform(),
-        "processor": platform.processor() or platform.machine(),
+        "processor": f"{_core.processor_name()} ({platform.machine()})",
         "cores": os.cpu_count(),
     }
 

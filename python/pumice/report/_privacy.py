@@ -6,19 +6,21 @@ import os
 import platform
 import re
 import sys
+import sysconfig
 import tempfile
 
 _UUID = r"\b[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}\b"
-# All of an absolute path but its last name. Those in `_folders` may hold spaces too.
-_OTHER_FOLDERS = r"""(?<![\w>/\\.:)\]])([a-z]:[/\\]+|/|\\\\+)([^\s/\\"']+[/\\]+)+"""
+# The folders at the start of a path. Where a space may or may not end it, more is taken out.
+_FOLDERS = r"""(?:[^/\\"'\n:<>]*[^\s/\\"':<>][/\\]+)*"""
+_ABSOLUTE = rf"(?<![\w>/\\.)\]])(?:[a-z]:|~)?[/\\]+(?=[^\s/\\]){_FOLDERS}"
 
 
-def _folders() -> list[str]:
-    """Longest first, as patterns that allow any separator, also a backslash that is doubled."""
-    known = {os.path.expanduser("~"), tempfile.gettempdir(), os.getcwd(), sys.prefix, *sys.path}
-    known |= {os.path.realpath(folder) for folder in known}
-    names = [re.split(r"[/\\]", folder.rstrip("/\\")) for folder in sorted(known, key=len)[::-1]]
-    return [r"[/\\]+".join(map(re.escape, parts)) for parts in names if len(parts) > 1]
+def _patterns(folders: set[str]) -> list[str]:
+    """Longest first. They allow any separator, also a backslash that is doubled."""
+    both = folders | {os.path.realpath(folder) for folder in folders}
+    names = [re.split(r"[/\\]", folder.rstrip("/\\")) for folder in sorted(both, key=len)[::-1]]
+    patterns = [r"[/\\]+".join(map(re.escape, parts)) for parts in names if len(parts) > 1]
+    return [rf"(?<![\w>.]){pattern}(?![\w.-])" for pattern in patterns]
 
 
 def _names() -> list[str]:
@@ -29,9 +31,13 @@ def _names() -> list[str]:
 
 
 def anonymous(text: str) -> str:
+    libraries = {sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}
+    own = {os.path.expanduser("~"), tempfile.gettempdir(), os.getcwd(), sys.prefix, *sys.path}
     rules = [
-        *((rf"(?<![\w>.]){folder}(?![\w.-])", "<folder>") for folder in _folders()),
-        (_OTHER_FOLDERS, "<folder>/"),
+        # Below these, folders are those of packages, which say where a fault lies.
+        *((folder, "<folder>") for folder in _patterns(libraries)),
+        *((rf"{folder}([/\\]+{_FOLDERS})?", "<folder>/") for folder in _patterns(own)),
+        (_ABSOLUTE, "<folder>/"),
         (_UUID, "<uuid>"),
         *((rf"(?<![^\W_]){name}(?![^\W_])", "<name>") for name in _names()),
     ]

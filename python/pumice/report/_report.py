@@ -30,6 +30,7 @@ class Report:
     def __init__(self, flags: argparse.Namespace) -> None:
         self.flags = flags
         self.status = 0
+        self._was_saved = False
         self.document: Document = {
             "format_version": 1,
             "date": datetime.now(timezone.utc).strftime("%Y-%m-%d"),
@@ -136,7 +137,10 @@ class Report:
             if not _core.is_pipe_or_device(self._path):  # A reader expects one document.
                 self._write()
         except Error as error:
-            raise _NotWritten(error) from error
+            if not self._was_saved:
+                raise _NotWritten(error) from error
+            note(f"{error}. It will be tried again")  # Windows refuses while a viewer has it open.
+        self._was_saved = True
 
     def _write(self) -> None:
         with writing(self._path) as file:

@@ -6,6 +6,7 @@ set(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)
 set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64)
 set(ENV{PKG_CONFIG_LIBDIR} ${CMAKE_SYSROOT}/usr/lib/aarch64-linux-gnu/pkgconfig:${CMAKE_SYSROOT}/usr/share/pkgconfig)
 set(ENV{PKG_CONFIG_SYSROOT_DIR} ${CMAKE_SYSROOT})
+set(PKG_CONFIG_ARGN --dont-define-prefix)  # or the sysroot may come twice
 if(CMAKE_SYSROOT OR CMAKE_FIND_ROOT_PATH)
   include(${CMAKE_CURRENT_LIST_DIR}/only_the_root.cmake)
 endif()

@@ -5,7 +5,8 @@ if(MSVC)
   add_compile_options(/utf-8 /bigobj /permissive- /Zc:__cplusplus /W3 /wd4244 /wd4267 /wd4305 /wd4251
     $<$<CXX_COMPILER_ID:MSVC>:/Zc:preprocessor>)
   string(REPLACE /EHsc /EHs CMAKE_CXX_FLAGS "${CMAKE_CXX_FLAGS}")
-  add_compile_definitions(_CRT_SECURE_NO_WARNINGS)
+  # With the second, a mutex also works under an older runtime, such as a host program's.
+  add_compile_definitions(_CRT_SECURE_NO_WARNINGS _DISABLE_CONSTEXPR_MUTEX_CONSTRUCTOR)
   set(PUMICE_AVX2_FLAGS /arch:AVX2)
   set(PUMICE_AVX512_FLAGS /arch:AVX512)
 else()

@@ -11,6 +11,7 @@
 
 #include "arrays.h"
 #include "backends/cpu/blocks.h"
+#include "base/bytes.h"
 #include "base/os/system.h"
 #include "base/progress.h"
 #include "base/threads.h"
@@ -84,12 +85,16 @@ nb::handle define_error(nb::module_& module, const char* name, const char* doc, 
 }
 
 // Notes are collected, to become warnings once the interpreter's lock is held again.
-thread_local std::vector<std::string> notes;
+// A plain pointer, since MinGW destroys a thread's objects after it has freed their memory.
+thread_local std::vector<std::string>* notes = nullptr;
 
 Options options_from(const OptionTexts& texts) {
   Options options;
   for (const auto& [name, values] : texts) set_option(options, name, values);
-  options.on_note = [](const std::string& message) { notes.push_back(message); };
+  options.on_note = [](const std::string& message) {
+    if (!notes) notes = new std::vector<std::string>;
+    notes->push_back(message);
+  };
   return options;
 }
 
@@ -206,7 +211,7 @@ size_t checksum(const nb::ndarray<nb::ro, uint8_t, nb::c_contig, nb::device::cpu
   std::atomic<size_t> sum = 0;
   parallel_for(ceil_div(std::ssize(all), kPart), 1, [&](int64_t part, int64_t end) {
     for (; part < end; ++part)
-      sum += hash_combine(part, std::hash<std::string_view>()(all.substr(part * kPart, kPart)));
+      sum += hash_combine(part, checksum_of(all.substr(part * kPart, kPart)));
   });
   return sum;
 }
@@ -220,7 +225,10 @@ void define_module(nb::module_& module) {
   module.attr("__version__") = PUMICE_VERSION;
   module.def("take_notes", [] {
     nb::list all;
-    for (const std::string& note : std::exchange(notes, {})) all.append(readable(note));
+    if (const std::unique_ptr<std::vector<std::string>> taken(std::exchange(notes, nullptr));
+        taken) {
+      for (const std::string& note : *taken) all.append(readable(note));
+    }
     return all;
   });
   module.def("option_names", [] {
@@ -231,6 +239,7 @@ void define_module(nb::module_& module) {
   module.def("check_options", [](const OptionTexts& texts) { options_from(texts); });
   define_files(module);
   module.def("was_forked", vulkan::was_forked);
+  module.def("processor_name", [] { return readable(os::processor_name()); });
   module.def("checksum", checksum, Unlocked());
   module.def("has_operator", [](const std::string& target) {
     return ops::Table::instance().find(target) != nullptr;

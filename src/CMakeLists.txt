@@ -49,7 +49,7 @@ if(NOT WIN32 AND NOT APPLE)
   target_link_options(pumice PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
   set_property(TARGET pumice PROPERTY LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
 elseif(MSVC)
-  target_compile_options(pumice INTERFACE /wd4251)
+  target_compile_options(pumice INTERFACE $<$<COMPILE_LANG_AND_ID:CXX,MSVC>:/wd4251>)
 endif()
 target_include_directories(pumice INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)

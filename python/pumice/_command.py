@@ -24,6 +24,8 @@ def _drop_unwritten_output() -> None:
 
 def exit_status(work: Callable[[], int], if_reader_leaves: int = _BROKEN_PIPE) -> int:
     """What `work` gives, if it ends well and all that it printed could be written."""
+    if sys.platform == "win32":  # where a file or a pipe would get the code page
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         status = work()
         sys.stdout.flush()

@@ -1,7 +1,11 @@
 #include "base/bytes.h"
 
+#include <array>
+#include <cstring>
 #include <new>
+#include <numeric>
 
+#include "base/arithmetic.h"
 #include "base/fail.h"
 #include "base/os/input_file.h"
 #include "base/os/paths.h"
@@ -27,6 +31,22 @@ Bytes Bytes::allocate(size_t size) {
   Bytes bytes = try_allocate(size);
   if (!bytes.owner) fail("out of host memory for {} bytes", size);
   return bytes;
+}
+
+uint64_t checksum_of(std::string_view bytes) {
+  // Each word is mixed first, or the signs of two floats could cancel. The sums overlap in time.
+  using Words = std::array<uint64_t, 4>;
+  Words sums{};
+  const auto add = [&](const char* first, size_t count) {
+    Words words{};
+    std::memcpy(words.data(), first, count);
+    for (size_t i = 0; i < sums.size(); ++i)
+      sums[i] = hash_combine(sums[i], hash_combine(0, words[i]));
+  };
+  size_t at = 0;
+  for (; at + sizeof(Words) <= bytes.size(); at += sizeof(Words)) add(&bytes[at], sizeof(Words));
+  if (at < bytes.size()) add(&bytes[at], bytes.size() - at);
+  return std::accumulate(sums.begin(), sums.end(), uint64_t{bytes.size()}, hash_combine);
 }
 
 Bytes read_file(const std::filesystem::path& path) {

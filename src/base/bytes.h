@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <span>
@@ -22,6 +23,9 @@ struct Bytes {
     return {reinterpret_cast<const char*>(data.data()), data.size()};
   }
 };
+
+/// For telling whether weights have changed. MSVC's `std::hash` takes a byte at a time.
+uint64_t checksum_of(std::string_view bytes);
 
 /// The whole of a file, in memory of its own. A model's files are read through its Source.
 Bytes read_file(const std::filesystem::path& path);

@@ -25,7 +25,7 @@ size_t count_blocks(const os::InputFile& file) {
 [[noreturn]] void fail_as_overwritten(const os::InputFile& file) {
   fail(
       "{} was overwritten after it was loaded, and its weights are gone. Load it again. To replace "
-      "a file that is in use, write another and rename it",
+      "a file that is in use, remove it and write another",
       utf8(file.path()));
 }
 
@@ -40,7 +40,7 @@ void FrozenFile::read_blocks(uint64_t offset, std::span<std::byte> out) {
   const std::string_view text = Bytes{out}.text();
   bool is_original = false;
   for (size_t at = 0; at < text.size(); at += kBlock) {
-    const uint64_t checksum = std::hash<std::string_view>()(text.substr(at, kBlock)) | 1;
+    const uint64_t checksum = checksum_of(text.substr(at, kBlock)) | 1;
     std::atomic<uint64_t>& known = checksums_[(offset + at) / kBlock];
     if (known == 0 && (is_original || !file_.has_changed())) {
       is_original = true;

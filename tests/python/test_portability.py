@@ -38,6 +38,8 @@ def portable_sources():
         pytest.param(r"auto\* \w+ =\s+std::(ranges::|find)", id="iterator as pointer"),
         pytest.param(r"uniform_int_distribution<(u?int8_t|char|bool)", id="narrow distribution"),
         pytest.param(r"std::(jthread|stop_token|cyl_\w+|expint|riemann_zeta)\b", id="apple"),
+        # MinGW runs such an object's destructor after freeing it, and the process may never end.
+        pytest.param(r"\bthread_local [^*;=]*[;=]", id="an object for each thread"),
     ],
 )
 def test_no_source_needs_one_compiler(pattern):

@@ -77,7 +77,6 @@ uint16_t to_bfloat16(float value) {
 }  // namespace
 
 void for_each_block(int64_t size, const std::function<void(int64_t, int)>& work) {
-  constexpr int64_t kWorthAThread = int64_t{16} * kBlock;
   parallel_for(size, kWorthAThread, [&](int64_t begin, int64_t end) {
     for (int64_t start = begin; start < end; start += kBlock) {
       work(start, static_cast<int>(std::min<int64_t>(kBlock, end - start)));

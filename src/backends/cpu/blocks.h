@@ -11,6 +11,7 @@ namespace pumice::cpu {
 
 /// Elements in a block: several blocks fit the first-level cache.
 constexpr int kBlock = 512;
+constexpr int64_t kWorthAThread = int64_t{16} * kBlock;
 
 /// Calls `function` with a value of the type in which `dtype` is computed.
 template <typename Function>

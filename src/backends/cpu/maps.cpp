@@ -181,20 +181,23 @@ template void apply_binary(MapOp, DType, const int64_t*, const int64_t*, int64_t
 
 Array run_maps(const std::vector<MapStep>& steps, const Extents& shape) {
   Array result = Array::allocate(steps.back().dtype, shape);
-  for_each_block(result.size(), [&](int64_t start, int count) {
-    thread_local std::vector<Register> registers;
-    thread_local std::vector<const void*> values;
-    registers.resize(std::max(registers.size(), steps.size()));
-    values.clear();
-    for (const MapStep& step : steps) {
-      with_compute_type(step.dtype, [&]<typename T>(T) {
-        auto* out = reinterpret_cast<T*>(registers[values.size()].bytes.data());
-        values.push_back(run_step(step, steps, values, start, count, out));
+  parallel_for(result.size(), kWorthAThread, [&](int64_t begin, int64_t end) {
+    const auto registers = std::make_unique_for_overwrite<Register[]>(steps.size());
+    std::vector<const void*> values;
+    for (int64_t start = begin; start < end; start += kBlock) {
+      const auto count = static_cast<int>(std::min<int64_t>(kBlock, end - start));
+      values.clear();
+      for (const MapStep& step : steps) {
+        with_compute_type(step.dtype, [&]<typename T>(T) {
+          auto* out = reinterpret_cast<T*>(registers[values.size()].bytes.data());
+          values.push_back(run_step(step, steps, values, start, count, out));
+        });
+      }
+      with_compute_type(result.dtype, [&]<typename T>(T) {
+        write_block(static_cast<const T*>(values.back()), count, result.dtype,
+                    result.element(start));
       });
     }
-    with_compute_type(result.dtype, [&]<typename T>(T) {
-      write_block(static_cast<const T*>(values.back()), count, result.dtype, result.element(start));
-    });
   });
   return result;
 }

@@ -186,7 +186,7 @@ Array convolution(const prim::Convolution& geometry, Arrays inputs, const Extent
   const int64_t height = piece_length(outputs, groups * tiles);
   const int64_t pieces = ceil_div(outputs, height);
   parallel_for(tiles * groups * pieces, 1, [&](int64_t begin, int64_t end) {
-    thread_local std::vector<T> patches;
+    std::vector<T> patches;
     std::vector<Run> runs;
     for (int64_t task = begin; task < end; ++task) {
       const int64_t first = task / (groups * pieces) * tile;

@@ -11,8 +11,6 @@
 namespace pumice::cpu {
 namespace {
 
-constexpr int64_t kWorthAThread = int64_t{16} * kBlock;
-
 template <typename T>
 T identity(ReduceOp op, DType dtype) {
   return std::visit([](auto value) { return static_cast<T>(value); }, identity_of(op, dtype));

@@ -16,7 +16,7 @@ struct Size {
 };
 
 Size size_of(const Picture& picture) { return {picture.width(), picture.height()}; }
-std::string format_as(const Size& size) { return fmt::format("{} by {}", size.width, size.height); }
+std::string text_of(const Size& size) { return fmt::format("{} by {}", size.width, size.height); }
 
 // How an input holds an image.
 struct Layout {
@@ -65,7 +65,7 @@ Framing framing_of(const Size& own, const Size& example, const Preprocessing& se
   const int64_t shorter = settings.resize > 0 ? settings.resize : covering * 256 / 224;
   const Size resized{own.width * shorter / own_shorter, own.height * shorter / own_shorter};
   if (resized.height < cropped.height || resized.width < cropped.width)
-    fail("resized to {}, it is smaller than the crop of {}", resized, cropped);
+    fail("resized to {}, it is smaller than the crop of {}", text_of(resized), text_of(cropped));
   return {resized, cropped};
 }
 
@@ -127,11 +127,11 @@ std::string describe_geometry(const Picture& picture, const Framing& framing) {
   if (picture.orientation() != 1)
     text += fmt::format("turned upright from EXIF orientation {}, ", picture.orientation());
   if (resized == size_of(picture) && cropped == resized)
-    return text + fmt::format("kept at {}", cropped);
+    return text + fmt::format("kept at {}", text_of(cropped));
   text += resized == size_of(picture)
-              ? format_as(resized)
-              : fmt::format("resized from {} to {}", size_of(picture), resized);
-  return cropped == resized ? text : text + fmt::format(", cropped to {}", cropped);
+              ? text_of(resized)
+              : fmt::format("resized from {} to {}", text_of(size_of(picture)), text_of(resized));
+  return cropped == resized ? text : text + fmt::format(", cropped to {}", text_of(cropped));
 }
 
 }  // namespace

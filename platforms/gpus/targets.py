@@ -29,7 +29,9 @@ def _file(target: str) -> Path:
 
 
 def _from_driver(chip: Chip) -> Profile:
-    return {field: value for field, value in chip.profile().items() if field not in LEFT_OUT}
+    profile = {field: value for field, value in chip.profile().items() if field not in LEFT_OUT}
+    # The Arm build's glslang has no matrices, which says nothing of the device.
+    return profile | {"notes": [note for note in profile["notes"] if "this build" not in note]}
 
 
 def capture() -> None:

@@ -31,13 +31,16 @@ std::vector<Tile> row_tiles(const Problem& p, const DeviceProfile& profile) {
     sharing = std::min(items > kShortRow ? 2 * sharing : sharing,
                        std::max(power_of_two_above(items / 8), 4));
   }
+  // The loads of an unrolled loop all come first. Few registers hold those of a 3 by 3 window.
+  std::vector<int> unrolled{profile.tuning.slow_compiler ? 1 : kShortRow};
+  if (has_few_registers(profile) && !profile.tuning.slow_compiler) unrolled = {9, kShortRow};
   std::vector<Tile> tiles;
-  for (int columns = 1; columns <= most; columns *= 2) {
-    const int threads = std::max(columns, kThreads);
-    tiles.push_back({.threads = threads,
-                     .rows = threads / columns,
-                     .columns = columns,
-                     .prefetch = profile.tuning.slow_compiler ? 1 : kShortRow});
+  for (const int steps : unrolled) {
+    for (int columns = 1; columns <= most; columns *= 2) {
+      const int threads = std::max(columns, kThreads);
+      tiles.push_back(
+          {.threads = threads, .rows = threads / columns, .columns = columns, .prefetch = steps});
+    }
   }
   std::ranges::stable_partition(
       tiles, [&](const Tile& tile) { return tile.columns == std::min(sharing, most); });

@@ -50,8 +50,11 @@ FAULTS = [
         "end = min(end, reach)",
         "end = max(end, reach)",
     ),
-    ("scan", "test_ops.py -k scans", "thread - distance, 0", "thread + distance, 0"),
-    ("sort", "test_ops.py -k sort", "op_less(a, b) : first", "op_less(b, a) : first"),
+    ("scan", "test_ops.py -k long_rows", "thread - distance *", "thread + distance *"),
+    ("ordering", "test_ops.py -k sort", "op_less(a, b) : first", "op_less(b, a) : first"),
+    ("sort", "test_ops.py -k sort", "2 * run - 1", "2 * run - 2"),
+    ("merge", "test_long_rows.py -k stable", "place += low - start", "place  = low - start"),
+    ("search", "test_long_rows.py -k searches", "!RIGHT", " RIGHT"),
     ("overflow", f"{OVERFLOW}[large_activation]", "least = min(least", "least = max(least"),
     (
         "wide_integers",

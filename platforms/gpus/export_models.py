@@ -23,7 +23,8 @@ class Selection(torch.nn.Module):  # type: ignore[misc]
     def forward(self, logits: Any) -> Any:
         chances, tokens = logits.softmax(-1).sort(descending=True)
         kept = torch.where(chances.cumsum(-1) < 0.9, chances, 0)
-        return torch.zeros_like(logits).scatter_add(-1, tokens, kept), kept.sqrt() / kept.sum()
+        counts = torch.zeros_like(logits).scatter_add(-1, tokens, kept)
+        return counts, kept.sqrt() / kept.sum(), torch.searchsorted(-chances, -kept)
 
 
 class Heads(torch.nn.Module):  # type: ignore[misc]

@@ -16,10 +16,10 @@ std::string_view name_of(MapOp op) {
 }
 
 std::string_view name_of(const Primitive& primitive) {
-  constexpr std::array kNames{"input",     "state",  "constant", "literal", "iota",
-                              "map",       "view",   "concat",   "reduce",  "gather",
-                              "scatter",   "scan",   "sort",     "matmul",  "convolution",
-                              "attention", "decode", "loop",     "missing"};
+  constexpr std::array kNames{"input",       "state",     "constant", "literal", "iota",
+                              "map",         "view",      "concat",   "reduce",  "gather",
+                              "scatter",     "scan",      "sort",     "search",  "matmul",
+                              "convolution", "attention", "decode",   "loop",    "missing"};
   static_assert(kNames.size() == std::variant_size_v<Primitive>);
   if (const auto* map = std::get_if<prim::Map>(&primitive)) return name_of(map->op);
   return kNames.at(primitive.index());
@@ -43,6 +43,11 @@ Number identity_of(ReduceOp op, DType dtype) {
 
 IndexMap IndexMap::after(const IndexMap& first) const {
   return {at(coordinates, first.coordinates), valid.at(first.coordinates) * first.valid};
+}
+
+Expr prim::Sort::result_length(const Expr& length) const {
+  if (kept >= span) return length;
+  return span == kAll ? min(length, kept) : length / span * kept + min(length % span, kept);
 }
 
 bool prim::Literal::operator==(const Literal& other) const {

@@ -1,6 +1,7 @@
 // The primitives that every operator is lowered to. Each says what its inputs are.
 #pragma once
 
+#include <limits>
 #include <optional>
 #include <string_view>
 #include <variant>
@@ -144,8 +145,27 @@ struct Scan {
 
 /// The int64 positions that put the last axis in order. It is stable, and NaN is the largest.
 struct Sort {
+  static constexpr int64_t kAll = std::numeric_limits<int64_t>::max();
+  /// As many keys and positions of any dtype fit the shared memory of any device.
+  static constexpr int64_t kShortSpan = 1024;
+
   bool descending;
+  /// The axis is cut into spans of this length, which are sorted apart. The last may be shorter.
+  int64_t span = kAll;
+  /// The result has only the first so many of each span.
+  int64_t kept = kAll;
+  /// Runs of this length are in order already. It divides any span that is not short.
+  int64_t sorted_run = 1;
+
+  Expr result_length(const Expr& length) const;
   bool operator==(const Sort&) const = default;
+};
+
+/// Inputs: sorted sequences [batch..., S] and values [batch..., V]. The int64 position of the first
+/// entry that is at least each value, or with `right` above it, as a binary search finds that.
+struct Search {
+  bool right;
+  bool operator==(const Search&) const = default;
 };
 
 /// Inputs: [batch..., M, K] and [batch..., K, N].
@@ -207,8 +227,8 @@ struct Missing {
 using Primitive =
     std::variant<prim::Input, prim::State, prim::Constant, prim::Literal, prim::Iota, prim::Map,
                  prim::View, prim::Concat, prim::Reduce, prim::Gather, prim::Scatter, prim::Scan,
-                 prim::Sort, prim::Matmul, prim::Convolution, prim::Attention, prim::Decode,
-                 prim::Loop, prim::Missing>;
+                 prim::Sort, prim::Search, prim::Matmul, prim::Convolution, prim::Attention,
+                 prim::Decode, prim::Loop, prim::Missing>;
 
 std::string_view name_of(const Primitive& primitive);
 

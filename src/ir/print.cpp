@@ -28,7 +28,13 @@ struct Attributes {
   }
   std::string operator()(const prim::Gather& p) const { return text_of(p.source); }
   std::string operator()(const prim::Scan& p) const { return std::string(name_of(p.op)); }
-  std::string operator()(const prim::Sort& p) const { return p.descending ? "descending" : ""; }
+  std::string operator()(const prim::Search& p) const { return p.right ? "right" : "left"; }
+  std::string operator()(const prim::Sort& p) const {
+    std::string text = p.descending ? "descending" : "ascending";
+    if (p.span != prim::Sort::kAll) text += fmt::format(" spans of {}", p.span);
+    if (p.kept != prim::Sort::kAll) text += fmt::format(" keeps {}", p.kept);
+    return p.sorted_run == 1 ? text : fmt::format("{} from runs of {}", text, p.sorted_run);
+  }
   std::string operator()(const prim::Loop& p) const { return fmt::format("result {}", p.result); }
   std::string operator()(const prim::View& p) const {
     const std::string place = "at " + to_string(p.source.coordinates);

@@ -238,11 +238,31 @@ Value scan(ReduceOp op, Value x, int axis) {
   return move_axis(add_node(prim::Scan{op}, {x.dtype(), x.shape()}, {x}), x.rank() - 1, axis);
 }
 
-Value argsort(Value x, int axis, bool descending) {
-  if (x.rank() == 0 || x.shape(axis).max() <= 1) return full(*x.graph, x.shape(), {}, DType::Int64);
-  x = move_axis(x, axis, x.rank() - 1);
-  const Value order = add_node(prim::Sort{descending}, {DType::Int64, x.shape()}, {x});
-  return move_axis(order, x.rank() - 1, axis);
+Value argsort(Value x, int axis, bool descending, const std::optional<Expr>& count) {
+  if (x.rank() == 0) return full(*x.graph, {}, {}, DType::Int64);
+  const int last = x.rank() - 1;
+  x = move_axis(x, axis, last);
+  prim::Sort sort{descending};
+  if (count && count->max() < x.shape(last).max()) sort.kept = std::max<int64_t>(count->max(), 1);
+  const Value order =
+      x.shape(last).max() <= 1 ? full(*x.graph, x.shape(), {}, DType::Int64) : sort_rows(x, sort);
+  return move_axis(count ? slice(order, last, 0, *count) : order, last, axis);
+}
+
+Value sort_rows(Value x, const prim::Sort& sort) {
+  Shape shape = x.shape();
+  shape.back() = sort.result_length(shape.back());
+  return add_node(sort, {DType::Int64, shape}, {x});
+}
+
+Value search(Value sequences, Value values, bool right) {
+  if (sequences.rank() != values.rank()) fail("its sequences and values differ in rank");
+  for (int axis = 0; axis + 1 < values.rank(); ++axis) {
+    require_equal(*values.graph, sequences.shape(axis), values.shape(axis),
+                  "the leading sizes of sequences and values");
+  }
+  if (sequences.shape(-1) == 0) return full(*values.graph, values.shape(), {}, DType::Int64);
+  return add_node(prim::Search{right}, {DType::Int64, values.shape()}, {sequences, values});
 }
 
 Value matmul(Value a, Value b) {

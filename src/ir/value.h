@@ -121,7 +121,11 @@ Value gather(Value data, const Shape& shape, IndirectMap source, const Values& i
 Value scatter(Value base, Value updates, IndirectMap target, const Values& indices,
               std::optional<ReduceOp> combine = {});
 Value scan(ReduceOp op, Value x, int axis);
-Value argsort(Value x, int axis, bool descending);
+/// Only the first `count` positions, if that is given.
+Value argsort(Value x, int axis, bool descending, const std::optional<Expr>& count = {});
+Value sort_rows(Value x, const prim::Sort& sort);
+/// Along the last axis. The other axes must be equal.
+Value search(Value sequences, Value values, bool right);
 /// Broadcasts the batch axes.
 Value matmul(Value a, Value b);
 

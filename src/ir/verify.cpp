@@ -74,8 +74,21 @@ class Rules {
     return have_shape(0, shape_) ? nullptr : "it changes shape";
   }
 
-  const char* operator()(const prim::Sort& /*sort*/) const {
-    return have_shape(0, shape_) ? nullptr : "it changes shape";
+  const char* operator()(const prim::Sort& sort) const {
+    Shape kept = input(0).shape;
+    if (kept.empty()) return "it needs an axis";
+    kept.back() = sort.result_length(kept.back());
+    return agree(kept, shape_) ? nullptr : "it changes shape";
+  }
+
+  const char* operator()(const prim::Search& /*search*/) const {
+    if (node_.inputs.size() != 2 || shape_.empty() || input(0).rank() != node_.type.rank())
+      return "it needs sequences and values of its own rank";
+    if (input(0).dtype != input(1).dtype) return "its operands differ in dtype";
+    Shape sequences = shape_;
+    sequences.back() = input(0).shape.back();
+    return agree(input(0).shape, sequences) && have_shape(1, shape_) ? nullptr
+                                                                     : "its operands do not match";
   }
 
   const char* operator()(const prim::Matmul& /*matmul*/) const {
@@ -166,7 +179,7 @@ const char* fault_in(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   if (std::ranges::any_of(node.inputs, [&](NodeId input) { return input < 0 || input >= id; }))
     return "an input does not come before it";
-  if (!node.is<prim::Map, prim::Sort, prim::Decode, prim::Loop, prim::Missing>() &&
+  if (!node.is<prim::Map, prim::Sort, prim::Search, prim::Decode, prim::Loop, prim::Missing>() &&
       !node.inputs.empty() && graph[node.inputs[0]].type.dtype != node.type.dtype)
     return "it changes dtype";
   return std::visit(Rules(graph, node), node.primitive);

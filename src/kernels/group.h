@@ -10,7 +10,8 @@ namespace pumice {
 /// What one kernel computes: a stored value, and all that is inlined into it.
 struct Group {
   NodeId root;
-  /// The Matmul, Attention, Scan or Sort of which the root is an elementwise function, if any.
+  /// The Matmul, Attention, Scan, Sort or Search of which the root is an elementwise function, if
+  /// any.
   NodeId anchor = kNoNode;
   /// The extents that its reductions run over; empty if it has none.
   Shape columns;

@@ -11,11 +11,14 @@ const Template& matmul_template();
 const Template& matrix_vector_template();
 const Template& attention_template();
 const Template& scan_template();
+const Template& merge_template();
 const Template& sort_template();
+const Template& search_template();
 
 // Where several accept a group, the last wins.
 constexpr std::array kAll{rows_template,      matmul_template, matrix_vector_template,
-                          attention_template, scan_template,   sort_template};
+                          attention_template, scan_template,   merge_template,
+                          sort_template,      search_template};
 
 }  // namespace templates
 

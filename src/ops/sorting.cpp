@@ -25,7 +25,7 @@ Values top_k(const Call& call) {
     return {call.tensor("self"), full(call.graph, {}, {}, DType::Int64)};
   const bool largest = call.flag("largest");
   const Value order = count == 1 && largest ? position_of_extreme(ReduceOp::Max, x, axis)
-                                            : slice(argsort(x, axis, largest), axis, 0, count);
+                                            : argsort(x, axis, largest, count);
   return {take_along(x, axis, order), order};
 }
 
@@ -104,18 +104,17 @@ Value quantile(const Call& call, bool ignores_nan) {
   return reshape(move_axis(result, axis, 0), joined(q.shape(), shape));
 }
 
-// Counts the entries that come before each value, which needs no chain of dependent reads.
 Value search_sorted(const Call& call) {
   const DType dtype = call.result_type({"sequence", "self"});
   const Value values = call.operand("self", dtype);
   Value sequence = call.operand("sequence", dtype);
   if (sequence.rank() == 0) fail("its sequence must have at least one axis");
-  if (sequence.rank() > 1) sequence = unsqueeze(sequence, sequence.rank() - 1);
-  const Value wanted = unsqueeze(values, values.rank());
+  if (call.given("sorter"))
+    sequence = take_along(sequence, sequence.rank() - 1, call.tensor("sorter"));
   const bool right = call.flag("right") || (call.given("side") && call.text("side") == "right");
-  const Value before = right ? ~(sequence > wanted) : ~(sequence >= wanted);
-  return cast(reshape(count_of(before, before.rank() - 1), values.shape()),
-              call.flag("out_int32") ? DType::Int32 : DType::Int64);
+  const Value places = search(sequence, sequence.rank() == 1 ? flattened(values) : values, right);
+  return reshape(cast(places, call.flag("out_int32") ? DType::Int32 : DType::Int64),
+                 values.shape());
 }
 
 // Equal bounds stand for those of the data.
@@ -179,14 +178,13 @@ void define_sorting(Table& table) {
     const Expr k = call.size("k");
     call.graph.require(less(0, k), "a k of at least 1");
     x = with_at_least(x, axis, k, "its k is above the size of its input");
-    return slice(argsort(x, axis, false), axis, k - 1, 1);
+    return slice(argsort(x, axis, false, k), axis, k - 1, 1);
   });
   constexpr std::string_view kQuantile = "self q dim=None keepdim=False interpolation='linear'";
   table.define("quantile quantile.scalar", kQuantile, [](C call) { return quantile(call, false); });
   table.define("nanquantile nanquantile.scalar", kQuantile,
                [](C call) { return quantile(call, true); });
 
-  // A count does not depend on the order of the entries, so `sorter` is not needed.
   table.define("searchsorted.Tensor searchsorted.Scalar",
                "sequence self out_int32=False right=False side=None sorter=None", search_sorted);
   table.define("bucketize.Tensor bucketize.Scalar", "self sequence out_int32=False right=False",

@@ -26,7 +26,7 @@ int64_t flops_of(const Graph& graph, const Node& node) {
   if (node.is<prim::Attention>())
     return 2 * (size + input(0).size().hint()) * input(1).shape.end()[-2].hint();
   if (node.is<prim::Reduce>()) return input(0).size().hint();
-  return node.is<prim::Map, prim::Scan, prim::Sort>() ? size : 0;
+  return node.is<prim::Map, prim::Scan, prim::Sort, prim::Search>() ? size : 0;
 }
 
 // What is known of one source op.

@@ -103,6 +103,13 @@ TEST_F(Verify, ScanAndSort) {
   expect_refused(argsort(matrix, 1, false), with_input(0, square), "it changes shape");
 }
 
+TEST_F(Verify, Search) {
+  const Value x = search(matrix, matrix, false);
+  expect_refused(x, drop_last_input, "it needs sequences and values of its own rank");
+  expect_refused(x, with_input(1, integers), "its operands differ in dtype");
+  expect_refused(x, with_input(1, square), "its operands do not match");
+}
+
 TEST_F(Verify, Matmul) {
   const Value x = matmul(matrix, square);
   expect_refused(x, with_input(1, vector), "it needs two matrices of its own rank");

@@ -39,7 +39,7 @@ class Assorted(nn.Module):
         x = self.norm(self.convolution(x).transpose(1, 2))
         x = F.scaled_dot_product_attention(x, x, x)
         totals = torch.zeros_like(x).scatter_add(1, keys % 41, x)
-        ordered = keys.argsort(dim=1, stable=True)
+        ordered = torch.bucketize(keys.argsort(dim=1, stable=True), keys.flatten().sort().values)
         return x.cumsum(2), totals, ordered, keys.transpose(0, 2) > 9, self.head(x.reshape(1, -1))
 
 
@@ -63,7 +63,16 @@ def test_every_template_reaches_tensors_by_address(precision, features, limits, 
         for kernel in kernels
         if "address_of(low" in (tmp_path / f"{kernel['id']}.comp").read_text()
     }
-    assert by_address == {"rows", "matmul", "matrix-vector", "attention", "scan", "sort"}
+    assert by_address == {
+        "rows",
+        "matmul",
+        "matrix-vector",
+        "attention",
+        "scan",
+        "sort",
+        "merge",
+        "search",
+    }
 
 
 def test_calls_on_both_sides_of_the_binding_range(target):

@@ -29,6 +29,7 @@ FAMILIES: list[Callable[[Draw], Recipe]] = [
     *(_attention.attention, _products.few_rows, _reductions.pool),
     *(_products.linear, _convolutions.convolution, _products.embedding),
     *(_products.like_layers, _attention.attention, _reductions.softmax_or_scan),
+    _reductions.long_rows,
 ]
 # The most elements in a tensor, and operations in a block. The first keeps every tensor within the
 # least binding range, and the second keeps a reference on one core to about a second.

@@ -41,6 +41,16 @@ _ALONG_AN_AXIS: dict[str, Callable[[Tensor, int], Tensor]] = {
     "reversed cumsum": lambda x, axis: x.flip(axis).cumsum(axis).flip(axis),
     "sort": lambda x, axis: x.sort(axis).values,
 }
+# Their results stay within half precision's range at any length.
+_ALONG_A_LONG_AXIS: dict[str, Callable[[Tensor, int], Tensor]] = {
+    **{name: _ALONG_AN_AXIS[name] for name in ("log_softmax", "centre", "cumsum", "sort")},
+    "standardize": lambda x, axis: x / x.std(axis, keepdim=True),
+    "cummax": lambda x, axis: x.cummax(axis).values,
+    "descending order": lambda x, axis: x.argsort(dim=axis, descending=True, stable=True),
+    "top 32": lambda x, axis: x.topk(32, axis).values,
+    "least half": lambda x, axis: x.topk(x.shape[axis] // 2, axis, largest=False).values,
+    "ranks": lambda x, axis: torch.searchsorted(x.flatten().sort().values, x.flatten()),
+}
 
 
 def norm(draw: Draw) -> Recipe:
@@ -116,3 +126,10 @@ def softmax_or_scan(draw: Draw) -> Recipe:
         return [Op(f"{name} along {axis}", lambda x: _ALONG_AN_AXIS[name](x, axis)), *store(draw)]
 
     return _on_any_axis(draw, build)
+
+
+def long_rows(draw: Draw) -> Recipe:
+    name, rows, axis = draw.one_of(*_ALONG_A_LONG_AXIS), draw.size(1, 40), draw.one_of(1, 1, 0)
+    module = Chain(Op(f"{name} along {axis}", lambda x: _ALONG_A_LONG_AXIS[name](x, axis)))
+    lengths = draw.sizes(max(draw.size(1024, 4_000_000 // rows), 64), 100_000, 64)
+    return Recipe(module, [(torch.randn((rows, n) if axis else (n, rows)),) for n in lengths])

@@ -39,7 +39,8 @@ Array run_scatter(const prim::Scatter& scatter, Arrays inputs, const Sizes& size
 
 Array run_reduce(const prim::Reduce& reduce, const Array& input, const Extents& shape);
 Array run_scan(const prim::Scan& scan, const Array& input);
-Array run_sort(const prim::Sort& sort, const Array& input);
+Array run_sort(const prim::Sort& sort, const Array& input, const Extents& shape);
+Array run_search(const prim::Search& search, const Array& sequences, const Array& values);
 
 Array run_matmul(const Array& a, const Array& b, const Extents& shape);
 Array run_convolution(const prim::Convolution& geometry, Arrays inputs, const Extents& shape);

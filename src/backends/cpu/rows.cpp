@@ -1,4 +1,4 @@
-// Reductions, scans and sorts.
+// Reductions, scans, sorts and searches.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -143,19 +143,60 @@ Array run_scan(const prim::Scan& scan, const Array& input) {
       });
 }
 
-Array run_sort(const prim::Sort& sort, const Array& input) {
-  Array result = Array::allocate(DType::Int64, input.shape);
+Array run_sort(const prim::Sort& sort, const Array& input, const Extents& shape) {
+  Array result = Array::allocate(DType::Int64, shape);
   with_compute_type(input.dtype, [&]<typename T>(T) {
     const Array keys = dense(input, dtype_of<T>());
     for_each_row(input, [&](int64_t start, int64_t length) {
       const T* row = keys.as<T>() + start;
-      int64_t* order = result.as<int64_t>() + start;
-      std::iota(order, order + length, 0);
-      std::stable_sort(order, order + length, [&](int64_t i, int64_t j) {
+      const auto is_less = [&](int64_t i, int64_t j) {
         const T a = row[sort.descending ? j : i];
         const T b = row[sort.descending ? i : j];
         return a < b || (std::isnan(b) && !std::isnan(a));
-      });
+      };
+      int64_t* out = result.as<int64_t>() + start / length * shape.back();
+      for (int64_t first = 0; first < length;) {
+        const int64_t end = first + std::min(sort.span, length - first);
+        std::vector<int64_t> order(end - first);
+        std::iota(order.begin(), order.end(), first);
+        const auto kept = order.begin() + std::min(sort.kept, end - first);
+        if (kept != order.end()) {
+          std::nth_element(order.begin(), kept, order.end(), [&](int64_t i, int64_t j) {
+            return i < j ? !is_less(j, i) : is_less(i, j);
+          });
+          std::sort(order.begin(), kept);
+        }
+        std::stable_sort(order.begin(), kept, is_less);
+        out = std::copy(order.begin(), kept, out);
+        first = end;
+      }
+    });
+  });
+  return result;
+}
+
+Array run_search(const prim::Search& search, const Array& sequences, const Array& values) {
+  Array result = Array::allocate(DType::Int64, values.shape);
+  with_compute_type(values.dtype, [&]<typename T>(T) {
+    const Array entries = dense(sequences, dtype_of<T>());
+    const Array wanted = dense(values, dtype_of<T>());
+    const int64_t length = sequences.shape.back();
+    for_each_row(values, [&](int64_t start, int64_t count) {
+      const T* row = entries.as<T>() + start / count * length;
+      for (int64_t i = start; i < start + count; ++i) {
+        // With PyTorch's own steps, which decide the result for a sequence that holds NaN.
+        const T value = wanted.as<T>()[i];
+        int64_t low = 0;
+        for (int64_t high = length; low < high;) {
+          const int64_t middle = std::midpoint(low, high);
+          if (search.right ? row[middle] > value : row[middle] >= value) {
+            high = middle;
+          } else {
+            low = middle + 1;
+          }
+        }
+        result.as<int64_t>()[i] = low;
+      }
     });
   });
   return result;

@@ -54,6 +54,10 @@ Graph bound_attention(const Graph& graph);
 Graph split_deep_products(const Graph& graph, const Settings& settings);
 /// Cuts the depth of a product that has too few results to keep every core busy.
 Graph split_depth(const Graph& graph, const DeviceProfile& profile, const Settings& settings);
+/// Reductions and scans of a few long rows become ones of many runs, and of those runs' totals.
+Graph split_long_rows(const Graph& graph, const DeviceProfile& profile, const Settings& settings);
+/// A sort that is too long for one workgroup becomes sorts of short spans, and rounds of merging.
+Graph split_long_sorts(const Graph& graph, const Settings& settings);
 /// Lays constant operands out the way that kernels read them.
 Graph pack_weights(const Graph& graph, const DeviceProfile& profile, const Settings& settings);
 /// Rounds weights to few bits, and reads them through a Decode. With `in_kernels`, those that the

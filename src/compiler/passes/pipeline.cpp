@@ -53,6 +53,8 @@ Graph optimize_for_gpu(Graph graph, const DeviceProfile& profile, Settings setti
       {"bound_attention", bound_attention},
       {"sink_views", sink_views},
       {"split_depth", [&](G g) { return split_depth(g, profile, settings); }},
+      {"split_long_rows", [&](G g) { return split_long_rows(g, profile, settings); }},
+      {"split_long_sorts", [&](G g) { return split_long_sorts(g, settings); }},
       {"pack_weights", [&](G g) { return pack_weights(g, profile, settings); }},
       {"share_duplicates", share_duplicates},
       {"quantize_weights", [&](G g) { return quantize_weights(g, settings, true); }, quantizes},

@@ -13,6 +13,7 @@ constexpr size_t kMostTensors = 20;
 constexpr int kMostNodes = 256;
 constexpr size_t kMostLoadedIndices = 24;
 constexpr size_t kMostUses = 12;
+constexpr size_t kMostRereads = 3;
 constexpr int64_t kMostAtoms = 200;
 constexpr int kCheapOps = 8;
 constexpr double kTolerableRecomputation = 1.25;
@@ -34,7 +35,9 @@ struct Use {
   bool operator==(const Use&) const = default;
 };
 
-bool is_anchor(const Node& node) { return node.is<prim::Matmul, prim::Attention, prim::Scan>(); }
+bool is_anchor(const Node& node) {
+  return node.is<prim::Matmul, prim::Attention, prim::Scan, prim::Search>();
+}
 
 double size_of(const Node& node) { return static_cast<double>(node.type.size().hint()); }
 
@@ -141,9 +144,40 @@ class Fuser {
       return is_anchor(graph_[producer]) ? adopt_anchor(producer, uses[0])
                                          : adopt_reduction(producer, uses[0]);
     }
+    const auto reads_once = [&](const Use& use) {
+      return reads_of(use) <= kTolerableRecomputation * size_of(node);
+    };
+    const auto reduces = [&](const Use& use) {
+      return !fusion_.groups.at(use.root).columns.empty();
+    };
+    // As in a norm whose rows are split: storing the centred values would only add traffic.
+    if (uses.size() <= kMostRereads && std::ranges::all_of(uses, reads_once) &&
+        std::ranges::any_of(uses, reduces) && adjusts_shared_tensor(id))
+      return true;
     double reads = 0;
     for (const Use& use : uses) reads += reads_of(use);
     return uses.size() <= kMostUses && reads <= kTolerableRecomputation * size_of(node);
+  }
+
+  // Whether it is a few steps on one tensor that others read too, with statistics of that tensor.
+  bool adjusts_shared_tensor(NodeId id) const {
+    bool has_statistics = false;
+    for (int step = 0; step < kCheapOps && graph_[id].is<prim::Map>(); ++step) {
+      std::set<NodeId> whole;
+      for (const NodeId input : graph_[id].inputs) {
+        const NodeId base = graph_.base_of(input);
+        if (graph_[base].is<prim::Literal, prim::Iota>()) continue;
+        if (size_of(graph_[base]) >= size_of(graph_[id])) {
+          whole.insert(input);
+        } else {
+          has_statistics |= is_gpu_work(graph_[base]);
+        }
+      }
+      if (whole.size() != 1) return false;
+      id = *whole.begin();
+      if (consumers_[id].size() > 1) return has_statistics;
+    }
+    return false;
   }
 
   bool has_room(NodeId id, const Use& use) {
@@ -312,6 +346,7 @@ class Fuser {
     } else {
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         const bool once = node.is<prim::Scan, prim::Scatter>() ||
+                          (node.is<prim::Search>() && i == 1) ||
                           (node.is<prim::Attention>() &&
                            (i == 0 || i == 3 || graph_[node.inputs[i]].type.dtype == DType::Bool));
         read_whole(node.inputs[i], once ? size_of(graph_[node.inputs[i]]) : kManyTimes);

@@ -197,7 +197,9 @@ Dispatch make_dispatch(const Schedule& schedule, int index, const CommandList& p
     if (extent.evaluate(sizes) > kMostElements)
       fail<DoesNotFit>("it has more work than 32-bit indices reach");
   }
-  if (!kernel.depth.is_constant() && kernel.depth.evaluate(sizes) > kDeepestPlainProduct)
+  const bool is_product = kernel.anchor != kNoNode;
+  if (is_product && !kernel.depth.is_constant() &&
+      kernel.depth.evaluate(sizes) > kDeepestPlainProduct)
     fail<DoesNotFit>("a plain sum of so many products would lose precision");
   for (const int symbol : kernel.pushed_symbols)
     dispatch.push_constants.push_back(static_cast<int32_t>(sizes.at(symbol)));

@@ -96,8 +96,9 @@ std::string lanes_function(const Kernel& kernel, Memory& memory, std::string_vie
       out.define(id, {fmt::format("statistic_{}", id)});
   }
   const Texts lanes = out.all_lanes(scalar);
-  out.line("lanes = float[]({});", fmt::join(lanes, ", "));
-  return function("void", name, ", out float lanes[OPERAND_LANES]", out);
+  const std::string_view type = type_name(kernel.scalars[scalar].dtype);
+  out.line("lanes = {}[]({});", type, fmt::join(lanes, ", "));
+  return function("void", name, fmt::format(", out {} lanes[OPERAND_LANES]", type), out);
 }
 
 std::string operand_functions(const Kernel& kernel, Memory& memory, size_t count) {

@@ -25,7 +25,7 @@ std::string early_loads(std::string_view type, std::string_view name, const Emit
 /// Gives a scalar as it is, for a kernel with one lane or a scalar that is the same in all.
 std::string element_function(const Kernel& kernel, Memory& memory, std::string_view name,
                              ScalarId scalar);
-/// Gives the lanes of a scalar as floats. The row's statistics, if it needs any, are in globals.
+/// Gives the lanes of a scalar. The row's statistics, if it needs any, are in globals.
 std::string lanes_function(const Kernel& kernel, Memory& memory, std::string_view name,
                            ScalarId scalar);
 /// `load_0`, `load_1` and so on, for the first `count` operands: an element, or 16 bytes of lanes.

@@ -1,30 +1,41 @@
-// A bitonic sort of the positions of one row, in the result itself. Every exchange puts the lesser
-// first, so the missing end of a row whose length is no power of two never has to move.
-// Generated: load_0 gives a key, load_1 a position so far, and finish stores a position.
+// A bitonic sort of a few spans in shared memory, with WIDTH slots for each. Every exchange puts
+// the lesser first, so the empty slots at the end of a span never have to move.
+// Generated: load_0 gives a key, and finish stores a position.
 
-// Ties go by position, which makes the sort stable. NaN, which is unequal to itself, is largest.
-bool comes_before(int first, int second) {
-  ELEMENT a = load_0(0, GROUP, DESCENDING ? second : first);
-  ELEMENT b = load_0(0, GROUP, DESCENDING ? first : second);
-  bool a_is_number = op_equal(a, a), b_is_number = op_equal(b, b);
-  if (a_is_number != b_is_number) return a_is_number;
-  return a_is_number && !op_equal(a, b) ? op_less(a, b) : first < second;
-}
+const int SLOTS = SPANS_AT_ONCE * WIDTH;
+const int EMPTY = -1;
+
+shared ELEMENT keys[SLOTS];
+shared int positions[SLOTS];
 
 void main() {
-  for (int column = THREAD; column < COLUMNS; column += THREADS) finish(0, GROUP, column, uvec2[1](to_int64(column)));
-  for (int run = 1; run < COLUMNS; run *= 2) {
+  for (int slot = THREAD; slot < SLOTS; slot += THREADS) {
+    int span = GROUP * SPANS_AT_ONCE + DIVIDE(slot, WIDTH), place = DIVIDE_REST(slot, WIDTH);
+    int row = DIVIDE(span, SPANS_IN_ROW), first = DIVIDE_REST(span, SPANS_IN_ROW) * SPAN;
+    bool is_filled = row < ROWS && place < min(SPAN, DEPTH - first);
+    positions[slot] = is_filled ? first + place : EMPTY;
+    if (is_filled) keys[slot] = load_0(0, row, first + place);
+  }
+  for (int run = 1; run < min(SPAN, DEPTH); run *= 2) {
     for (int distance = run; distance > 0; distance /= 2) {
-      memoryBarrierBuffer();
       barrier();
-      for (int low = THREAD; low < COLUMNS; low += THREADS) {
+      for (int pair = THREAD; pair < SLOTS / 2; pair += THREADS) {
+        int low = 2 * pair - (pair & (distance - 1));
         int high = low ^ (distance == run ? 2 * run - 1 : distance);
-        if (high <= low || high >= COLUMNS) continue;
-        uvec2 first = load_1(0, GROUP, low), second = load_1(0, GROUP, high);
-        if (comes_before(int(first.x), int(second.x))) continue;
-        finish(0, GROUP, low, uvec2[1](second));
-        finish(0, GROUP, high, uvec2[1](first));
+        int first = positions[low], second = positions[high];
+        if (second == EMPTY) continue;
+        ELEMENT a = keys[low], b = keys[high];
+        if (comes_before(a, first, b, second)) continue;
+        keys[low] = b, keys[high] = a;
+        positions[low] = second, positions[high] = first;
       }
     }
+  }
+  barrier();
+  for (int slot = THREAD; slot < SLOTS; slot += THREADS) {
+    int span = GROUP * SPANS_AT_ONCE + DIVIDE(slot, WIDTH), place = DIVIDE_REST(slot, WIDTH);
+    if (positions[slot] == EMPTY || place >= KEPT) continue;
+    int column = DIVIDE_REST(span, SPANS_IN_ROW) * KEPT + place;
+    finish(0, DIVIDE(span, SPANS_IN_ROW), column, uvec2[1](to_int64(positions[slot])));
   }
 }

@@ -1,4 +1,4 @@
-"""Times each family of ops at a large size, in wide, tall and square shapes, and checks the results.
+"""Times and checks each family of ops at a large size, in wide, tall and square shapes.
 
 The peer is eager PyTorch in a CUDA graph, and the slowest against it come first.
 docs/performance.md describes the method. Exits with 1 if any result of Pumice is wrong.

@@ -20,8 +20,9 @@ from pumice.report.timing import in_cuda_graph, median_ms
 from pumice.sweep.comparison import compare, tolerance_of
 
 Shape = tuple[int, ...]
+Shapes = dict[str, Shape]
 
-MATRICES = {"wide": (4, 1_000_003), "tall": (250_001, 16), "square": (2048, 2048)}
+MATRICES: Shapes = {"wide": (4, 1_000_003), "tall": (250_001, 16), "square": (2048, 2048)}
 ON_MATRICES: dict[str, Callable[..., Any]] = {
     "gelu": F.gelu,
     "transpose": lambda x: x.t().contiguous(),
@@ -42,7 +43,11 @@ ON_MATRICES: dict[str, Callable[..., Any]] = {
     "bucketize": lambda x: torch.bucketize(x, torch.arange(-512, 512, device=x.device) / 128),
     "gram matrix": lambda x: x @ x.t() if len(x) <= x.shape[1] else x.t() @ x,
 }
-PICTURES = {"wide": (1, 3, 1024, 1280), "tall": (1, 1024, 64, 64), "square": (1, 64, 256, 256)}
+PICTURES: Shapes = {
+    "wide": (1, 3, 1024, 1280),
+    "tall": (1, 1024, 64, 64),
+    "square": (1, 64, 256, 256),
+}
 ON_PICTURES: dict[str, Callable[..., Any]] = {
     "instance_norm": F.instance_norm,
     "group_norm": lambda x: F.group_norm(x, min(x.shape[1], 32)),

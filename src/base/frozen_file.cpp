@@ -60,7 +60,7 @@ void FrozenFile::read_into(uint64_t offset, std::span<std::byte> out) {
       const Bytes block =
           Bytes::allocate(std::min<uint64_t>(kBlock, file_.size() - offset + skipped));
       read_blocks(offset - skipped, block.data);
-      count = std::min(out.size(), block.data.size() - skipped);
+      count = std::min<size_t>(out.size(), block.data.size() - skipped);
       std::ranges::copy(block.data.subspan(skipped, count), out.begin());
     }
     offset += count;

@@ -210,7 +210,9 @@ def test_deep_products(is_dynamic):
 
 
 def test_short_sums_are_not_compensated():
-    for length, calls in [(768, 0), (1 << 20, 2)]:
-        path = save(lambda x: F.layer_norm(x, x.shape[1:]), (torch.zeros(2, length),))
+    # A row that is known to be long is cut into short ones, so only a dynamic one stays long.
+    for sizes, calls in [(None, 0), ([{1: torch.export.Dim("n")}], 2)]:
+        x = torch.zeros(2, 768)
+        path = save(lambda x: F.layer_norm(x, x.shape[1:]), (x,), dynamic_shapes=sizes)
         (source,) = shaders_of(path, target="nvidia-hopper")
         assert source.read_text().count("add_compensated(total") == calls

@@ -21,8 +21,8 @@ HOPPER = json.loads((Path(__file__).parents[1] / "stored/devices_1.json").read_t
 
 @pytest.fixture(scope="module")
 def products():
-    """Eight products of different shapes."""
-    widths = [64, 256, 96, 512, 128, 384, 192, 320, 160]
+    """Products of different shapes: as many as there are costs to fit, and four to hold out."""
+    widths = [64, 256, 96, 512, 128, 384, 192, 320, 160, 448, 80, 640, 224, 768, 48, 288, 1024]
     return save(nn.Sequential(*map(nn.Linear, widths, widths[1:])), (torch.zeros(300, 64),))
 
 

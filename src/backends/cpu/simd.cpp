@@ -18,8 +18,8 @@ float sum_of(float a, float b) { return a + b; }
 float difference_of(float a, float b) { return a - b; }
 float product_of(float a, float b) { return a * b; }
 float quotient_of(float a, float b) { return a / b; }
-float smaller_of(float a, float b) { return (a < b) | (a != a) ? a : b; }
-float larger_of(float a, float b) { return (a > b) | (a != a) ? a : b; }
+float smaller_of(float a, float b) { return ((a < b) | (a != a)) ? a : b; }
+float larger_of(float a, float b) { return ((a > b) | (a != a)) ? a : b; }
 
 template <float (*Function)(float, float)>
 void each_pair(const float* a, const float* b, float* out, int count) {

@@ -90,7 +90,7 @@ class Document::Writer {
     } else if constexpr (kIsA<T, std::optional> || kIsA<T, Nullable>) {
       if (value) write(*value);
     } else if constexpr (kIsA<T, std::variant>) {
-      std::visit([this](const auto& held) { write(held); }, value);
+      std::visit([this](const auto& held) { this->write(held); }, value);
     } else if constexpr (kIsA<T, std::vector>) {
       start_list();
       for (const auto& item : value) new_item().write(item);
@@ -99,7 +99,8 @@ class Document::Writer {
       for (const auto& [name, item] : value) new_field(name).write(item);
     } else {
       start_object();
-      value.for_each_field([this](std::string_view name, const auto& field) { add(name, field); });
+      value.for_each_field(
+          [this](std::string_view name, const auto& field) { this->add(name, field); });
       if constexpr (requires { value.unknown; }) add_all(value.unknown);
     }
   }

@@ -10,6 +10,11 @@ class AlongRows : public Template {
  protected:
   Kernel build(const KernelBuilder& builder, const Group& group,
                const Destinations& destinations) const override;
+  /// Threads that work alone need no shape.
+  std::vector<Tile> tiles(const Problem& /*problem*/,
+                          const DeviceProfile& /*profile*/) const override {
+    return {Tile{}};
+  }
   std::string variant(const Kernel& /*kernel*/, const Tile& /*tile*/) const override {
     return std::string(name());
   }

@@ -147,9 +147,7 @@ def test_a_sequence_may_be_empty():
     assert not pumice.load(path, device=GPU["device"])(torch.zeros(0), values).any()
 
 
-class Decoder(nn.Sequential):
-    def __init__(self):
-        super().__init__(nn.Conv2d(4, 128, 1), nn.GroupNorm(32, 128), nn.Conv2d(128, 128, 1))
+DECODER = nn.Sequential(nn.Conv2d(4, 128, 1), nn.GroupNorm(32, 128), nn.Conv2d(128, 128, 1))
 
 
 @pytest.mark.parametrize(
@@ -159,7 +157,7 @@ class Decoder(nn.Sequential):
         (lambda x: (x.softmax(0), x.cumsum(0)), (1_000_000, 4)),
         (lambda x: (x.softmax(1), x.cumsum(1), *x.sort(1), *x.topk(40)), (2, 2_000_003)),
         (lambda x: torch.searchsorted(x[0], x[1]), (2, 1_000_000)),
-        (Decoder(), (1, 4, 256, 256)),
+        (DECODER, (1, 4, 256, 256)),
     ],
 )
 def test_a_kernel_that_moves_megabytes_fills_a_large_gpu(function, shape):

@@ -88,8 +88,7 @@ class RowSplitter {
   Value as_runs(Value x, int axis, int64_t longest, ReduceOp op) const {
     constexpr int64_t kWidestVector = 8;
     const int64_t length = length_of(x, {axis});
-    const int64_t run =
-        ceil_div(ceil_div(length, ceil_div(length, longest)), kWidestVector) * kWidestVector;
+    const int64_t run = round_up(ceil_div(length, ceil_div(length, longest)), kWidestVector);
     const Expr runs = ceil_div(x.shape(axis), run);
     Shape shape = x.shape();
     shape[axis] = run;

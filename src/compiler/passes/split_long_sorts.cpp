@@ -5,6 +5,7 @@
 
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
+#include "ops/functions.h"
 
 namespace pumice::passes {
 namespace {
@@ -19,20 +20,14 @@ int64_t runs_to_merge(int64_t runs) {
   return rounds <= 1 ? runs : static_cast<int64_t>(std::ceil(std::exp2(doublings / rounds)));
 }
 
-Value in_order(Value x, Value order) {
-  const Coordinates axes = axes_of(order.shape());
-  IndirectMap source{{axes.begin(), axes.end()}};
-  source.coordinates.back() = std::nullopt;
-  return gather(x, order.shape(), source, {order});
-}
-
 Value sort_in_rounds(const prim::Sort& whole, Value keys, int64_t length) {
+  const int last = keys.rank() - 1;
   std::optional<Value> positions;
   prim::Sort round = whole;
   const auto run_round = [&] {
     const Value order = sort_rows(keys, round);
-    positions = positions ? in_order(*positions, order) : order;
-    keys = in_order(keys, order);
+    positions = positions ? ops::take_along(*positions, last, order) : order;
+    keys = ops::take_along(keys, last, order);
   };
   while (keys.shape(-1).max() > kShortSpan) {
     const bool sorts_afresh = !positions || whole.kept <= kShortSpan / 4;

@@ -15,11 +15,6 @@ class MergeTemplate final : public AlongRows {
     return group.is_anchored_by<prim::Sort>(graph) ? 1 : 0;
   }
 
-  std::vector<Tile> tiles(const Problem& /*problem*/,
-                          const DeviceProfile& /*profile*/) const override {
-    return {Tile{}};
-  }
-
   double passes(const Kernel& kernel, const Sizes& sizes) const override {
     const auto& sort = std::get<prim::Sort>(kernel.primitive);
     const auto span = static_cast<double>(std::min(sort.span, kernel.depth.evaluate(sizes)));

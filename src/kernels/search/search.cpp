@@ -14,11 +14,6 @@ class SearchTemplate final : public AlongRows {
     return group.is_anchored_by<prim::Search>(graph) ? 1 : 0;
   }
 
-  std::vector<Tile> tiles(const Problem& /*problem*/,
-                          const DeviceProfile& /*profile*/) const override {
-    return {Tile{}};
-  }
-
   double passes(const Kernel& kernel, const Sizes& sizes) const override {
     return std::log2(2 + static_cast<double>(kernel.depth.evaluate(sizes)));
   }

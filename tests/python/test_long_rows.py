@@ -45,6 +45,15 @@ def test_a_long_reduction_is_split(function, shape, kernels):
     assert len(variants(path, **GPU)) == kernels
 
 
+def test_norms_of_short_rows_stay_in_one_kernel():
+    def norms(x, gain, weight):
+        y = F.layer_norm(x, (96,), gain, gain)
+        return y + F.layer_norm(y, (96,), gain, gain) @ weight
+
+    path = check(norms, torch.randn(50, 96), torch.randn(96), torch.randn(96, 96), units=[GPU])
+    assert variants(path, **GPU) == ["rows", "matmul"]
+
+
 def test_group_norm_is_split_between_convolutions():
     layers = nn.Conv2d(3, 8, 1), nn.GroupNorm(2, 8), nn.SiLU(), nn.Conv2d(8, 4, 1)
     path = check(randomize(nn.Sequential(*layers)), torch.randn(1, 3, 95, 97), units=[GPU])

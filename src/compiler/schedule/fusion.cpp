@@ -147,16 +147,24 @@ class Fuser {
     const auto reads_once = [&](const Use& use) {
       return reads_of(use) <= kTolerableRecomputation * size_of(node);
     };
-    const auto reduces = [&](const Use& use) {
-      return !fusion_.groups.at(use.root).columns.empty();
-    };
+    const auto reduces_runs = [&](const Use& use) { return is_partial_reduction(use.root); };
     // As in a norm whose rows are split: storing the centred values would only add traffic.
     if (uses.size() <= kMostRereads && std::ranges::all_of(uses, reads_once) &&
-        std::ranges::any_of(uses, reduces) && adjusts_shared_tensor(id))
+        std::ranges::any_of(uses, reduces_runs) && adjusts_shared_tensor(id))
       return true;
     double reads = 0;
     for (const Use& use : uses) reads += reads_of(use);
     return uses.size() <= kMostUses && reads <= kTolerableRecomputation * size_of(node);
+  }
+
+  // Whether it is a reduction that another, or a scan, finishes.
+  bool is_partial_reduction(NodeId id) const {
+    if (!graph_[id].is<prim::Reduce>()) return false;
+    while (consumers_[id].size() == 1 && consumers_[id][0] != kNoNode) {
+      id = consumers_[id][0];
+      if (!graph_[id].is<prim::View>()) return graph_[id].is<prim::Reduce, prim::Scan>();
+    }
+    return false;
   }
 
   // Whether it is a few steps on one tensor that others read too, with statistics of that tensor.

@@ -16,7 +16,7 @@ target_compile_definitions(pumice_core PUBLIC
 target_link_libraries(pumice_core
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json
   PRIVATE libzip::zip glslang::glslang glslang::SPIRV glslang::glslang-default-resource-limits
-          Threads::Threads ${CMAKE_DL_LIBS})
+          Threads::Threads ${CMAKE_DL_LIBS} $<$<BOOL:${WIN32}>:synchronization>)
 
 # The CPU's inner loops, once for each instruction set; the best is chosen at run time.
 function(pumice_add_simd_loops name)

@@ -29,7 +29,7 @@ def wine(*words, status=0, **variables):
     environment = os.environ | {name: on_windows(value) for name, value in variables.items()}
     command = ["wine", *map(on_windows, words)]
     done = subprocess.run(
-        command, input="", capture_output=True, text=True, env=environment, timeout=900
+        command, input="", capture_output=True, text=True, env=environment, timeout=180
     )
     assert done.returncode == status, done.stdout + done.stderr
     return done
@@ -187,6 +187,10 @@ def test_bad_paths_get_clear_errors_and_lose_nothing(folder):
 def test_weights_beside_an_executorch_file(folder):
     shutil.copytree(ROOT / "tests/pte/external", "重み")
     pumice("check", "重み\\vulkan.pte", *GPU)
+
+
+def test_no_wake_up_is_lost():
+    wine(INSTALLED / "bin/wake_threads.exe")
 
 
 def test_programs_link_the_dll():

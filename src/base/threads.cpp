@@ -9,6 +9,7 @@
 
 #include "base/arithmetic.h"
 #include "base/os/system.h"
+#include "base/os/waiting.h"
 #include "base/progress.h"
 
 namespace pumice {
@@ -18,7 +19,7 @@ namespace {
 void await_change(const std::atomic<int>& value, int old) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
   while (value == old && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
-  value.wait(old);
+  os::sleep_while_equal(value, old);
 }
 
 // Its threads live as long as the process, so it is never destroyed.
@@ -35,7 +36,7 @@ class Pool {
     job_ = &job;
     is_open_ = true;
     ++generation_;
-    generation_.notify_all();
+    os::wake_all(generation_);
     job();
     is_open_ = false;
     for (int left = working_; left != 0; left = working_) await_change(working_, left);
@@ -51,7 +52,7 @@ class Pool {
       ++working_;
       if (is_open_) (*job_)();
       --working_;
-      working_.notify_one();
+      os::wake_one(working_);
     }
   }
 

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "base/os/system.h"
+#include "base/os/waiting.h"
 
 namespace pumice {
 
@@ -50,7 +51,7 @@ class Turns {
       if (seen != os::fork_depth()) return Answer::Abandoned;
       if (holder_ == std::this_thread::get_id()) return Answer::Nested;
       if (!waits) return Answer::Busy;
-      held_at_depth_.wait(seen);
+      os::sleep_while_equal(held_at_depth_, seen);
     }
     holder_ = std::this_thread::get_id();
     return Answer::Taken;
@@ -59,7 +60,7 @@ class Turns {
   void give_up() {
     holder_ = std::thread::id();
     held_at_depth_ = kFree;
-    held_at_depth_.notify_one();
+    os::wake_one(held_at_depth_);
   }
 
   std::atomic<int> held_at_depth_ = kFree;

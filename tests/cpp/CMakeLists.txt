@@ -9,13 +9,16 @@ target_compile_options(pumice_tests PRIVATE -O0)
 # conda-forge builds GoogleTest against its newest libstdc++, which is the one found at run time.
 target_link_options(pumice_tests PRIVATE LINKER:--allow-shlib-undefined)
 
-# For the Python tests, which find them beside the command.
-foreach(tool print_pipelines print_plans run_tiles)
+# Programs that tests run. The Python tests find them beside the command.
+foreach(tool print_pipelines print_plans run_tiles wake_threads)
   add_executable(pumice_${tool} ../tools/${tool}.cpp)
   target_link_libraries(pumice_${tool} PRIVATE pumice_core)
   target_compile_options(pumice_${tool} PRIVATE -O0)
   set_target_properties(pumice_${tool} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 endforeach()
+
+add_test(NAME wake_threads COMMAND pumice_wake_threads)
+set_tests_properties(wake_threads PROPERTIES TIMEOUT 120)
 
 add_test(NAME pumice_tests COMMAND pumice_tests)
 set(faults "Validation Error" "a fault in Pumice")

@@ -2,7 +2,6 @@
 // never ends. It is a program of its own so that the build for Windows can run it.
 #include <atomic>
 #include <chrono>
-#include <random>
 #include <thread>
 
 #include "base/threads.h"
@@ -17,11 +16,18 @@ void spin(std::chrono::nanoseconds time) {
   for (const auto end = Clock::now() + time; Clock::now() < end;) continue;
 }
 
+// Steps through the times below `limit`, since the moment that matters depends on the machine.
+std::chrono::nanoseconds next_delay(std::chrono::nanoseconds limit) {
+  static auto delay = 0ns;
+  delay = (delay + 997ns) % limit;
+  return delay;
+}
+
 // The pool's other thread ends its share just as this one stops spinning for it.
-bool the_pool_does_all_work(std::mt19937& random) {
+bool the_pool_does_all_work() {
   const std::thread::id caller = std::this_thread::get_id();
   for (const auto end = Clock::now() + 2s; Clock::now() < end;) {
-    const auto share = 200us + 1ns * static_cast<int>(random() % 100'000);
+    const auto share = 200us + next_delay(100us);
     std::atomic<int> done = 0;
     pumice::parallel_for(2, 1, [&](int64_t begin, int64_t stop) {
       spin(std::this_thread::get_id() == caller ? 10us : share);
@@ -33,7 +39,7 @@ bool the_pool_does_all_work(std::mt19937& random) {
 }
 
 // This thread gives up the turn just as another starts to wait for it.
-bool every_turn_is_taken(std::mt19937& random) {
+bool every_turn_is_taken() {
   using pumice::Turns;
   Turns turns;
   std::atomic<bool> is_asked = false;
@@ -50,7 +56,7 @@ bool every_turn_is_taken(std::mt19937& random) {
     {
       const Turns::Turn turn(turns);
       is_asked = true;
-      spin(1ns * static_cast<int>(random() % 20'000));
+      spin(next_delay(20us));
     }
     while (is_asked) std::this_thread::yield();
   }
@@ -61,7 +67,4 @@ bool every_turn_is_taken(std::mt19937& random) {
 
 }  // namespace
 
-int main() {
-  std::mt19937 random(1);
-  return the_pool_does_all_work(random) && every_turn_is_taken(random) ? 0 : 1;
-}
+int main() { return the_pool_does_all_work() && every_turn_is_taken() ? 0 : 1; }

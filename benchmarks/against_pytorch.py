@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from models import MODELS, REFERENCE_MODELS
 from torch.utils._pytree import tree_leaves
+from zoo import ZOO
 
 import pumice
 from pumice.report.timing import in_cuda_graph, median_ms
@@ -37,7 +38,7 @@ def profile_without(feature: str, device: str, folder: Path) -> Path:
 
 def measure(name: str, settings: argparse.Namespace, folder: Path) -> bool:
     torch.manual_seed(0)
-    module, inputs = MODELS[name](settings.batch)
+    module, inputs = (MODELS | ZOO)[name](settings.batch)
     expected = module(*inputs)
     path = folder / f"{name}_b{settings.batch}.pt2"
     torch.export.save(torch.export.export(module, inputs), path)
@@ -87,7 +88,10 @@ def measure(name: str, settings: argparse.Namespace, folder: Path) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=REFERENCE_MODELS)
+    parser.add_argument("--models", nargs="+", choices=MODELS | ZOO, default=REFERENCE_MODELS)
+    parser.add_argument(
+        "--zoo", dest="models", action="store_const", const=[*ZOO], help="a model of each class"
+    )
     parser.add_argument("--precisions", nargs="+", choices=["fp16", "model"], default=["fp16"])
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--device", help="a Vulkan device's index or name, or cpu")

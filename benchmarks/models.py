@@ -11,7 +11,7 @@ import transformers
 Example = tuple[Any, tuple[Any, ...]]
 
 
-def _randomized(model: Any) -> Any:
+def randomized(model: Any) -> Any:
     """A fresh model has zeroed layers and trivial statistics, which would hide a wrong result."""
     with torch.no_grad():
         for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
@@ -25,18 +25,18 @@ def _randomized(model: Any) -> Any:
 
 
 def _image_model(make: Callable[[], Any]) -> Callable[[int], Example]:
-    return lambda batch: (_randomized(make()), (torch.randn(batch, 3, 224, 224),))
+    return lambda batch: (randomized(make()), (torch.randn(batch, 3, 224, 224),))
 
 
 def _bert_base(batch: int) -> Example:
     config = transformers.BertConfig(return_dict=False)
     tokens = torch.randint(0, config.vocab_size, (batch, 128))
-    return _randomized(transformers.BertModel(config)), (tokens,)
+    return randomized(transformers.BertModel(config)), (tokens,)
 
 
 def _whisper_encoder(batch: int) -> Example:
     config = transformers.WhisperConfig(return_dict=False)
-    return _randomized(transformers.WhisperModel(config).encoder), (torch.randn(batch, 80, 3000),)
+    return randomized(transformers.WhisperModel(config).encoder), (torch.randn(batch, 80, 3000),)
 
 
 class UNet(torch.nn.Module):  # type: ignore[misc]
@@ -76,6 +76,6 @@ MODELS: dict[str, Callable[[int], Example]] = {
     "efficientnet_b0": _image_model(torchvision.models.efficientnet_b0),
     "swin_t": _image_model(torchvision.models.swin_t),
     "whisper_tiny_encoder": _whisper_encoder,
-    "unet": lambda batch: (_randomized(UNet()), (torch.randn(batch, 3, 256, 256),)),
+    "unet": lambda batch: (randomized(UNet()), (torch.randn(batch, 3, 256, 256),)),
 }
 REFERENCE_MODELS = ["mobilenet_v2", "resnet18", "resnet50", "vit_b_16", "bert_base"]

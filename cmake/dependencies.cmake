@@ -58,3 +58,10 @@ else()
                   "matrices, so this build cannot use a GPU's matrix units. The packages in "
                   "environment.yml can.")
 endif()
+file(STRINGS ${VULKAN_INCLUDE_DIR}/vulkan/vulkan_core.h bfloat16_extension
+     REGEX "define VK_KHR_shader_bfloat16 1")
+if(bfloat16_extension AND glslang_VERSION VERSION_GREATER_EQUAL 15.3)
+  set(PUMICE_BFLOAT16 1)
+else()
+  set(PUMICE_BFLOAT16 0)
+endif()

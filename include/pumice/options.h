@@ -16,12 +16,19 @@ enum class ComputeUnits : uint8_t {
 enum class Precision : uint8_t {
   Model,  ///< The model's own dtypes.
   Fp16,   ///< Rounds the operands of products to half precision, and uses the matrix units.
+  Bf16,   ///< The same in bfloat16, which has float32's range and fewer digits.
 };
 
 enum class Weights : uint8_t {
   Model,  ///< As they were saved.
   Int8,
   Int4,
+};
+
+/// When the kernels for other sizes than the example's are compiled.
+enum class Buckets : uint8_t {
+  Lazy,   ///< By the first call that needs them.
+  Ahead,  ///< At load.
 };
 
 /// How a model is loaded. Set fields by name: later releases add more.
@@ -58,12 +65,14 @@ struct Options {
   /// Globs on the paths of modules whose weights stay as they were saved.
   std::vector<std::string> weights_exempt_paths;
 
-  /// Globs on the paths of modules whose products keep float32 under `Precision::Fp16`.
+  /// Globs on the paths of modules whose products keep float32 under `Fp16` or `Bf16`.
   std::vector<std::string> fp32_paths;
 
   /// Is asked often, on the thread that waits, while the model loads or runs. True throws
   /// Cancelled.
   std::function<bool()> should_stop;
+
+  Buckets buckets = Buckets::Lazy;
 };
 
 }  // namespace pumice

@@ -402,11 +402,12 @@ def load(path: ModelFile, *, with_weights: Any = None, **options: Option) -> Mod
         with_weights: arrays by name, as in a `state_dict`. Copies stand in for the file's own.
         device: an index, part of a name, or "cpu". Default: the best hardware GPU, or else the CPU.
         compute_units: "all", "gpu_only" or "cpu_only".
-        precision: "model" or "fp16".
-        fp32_paths: globs on the paths of modules whose products keep float32 under "fp16".
+        precision: "model", "fp16" or "bf16".
+        fp32_paths: globs on the paths of modules whose products keep float32 under those two.
         weights: "model", "int8" or "int4".
         weight_group_size: how many neighbouring low-bit weights share a scale. Default: 32.
         weights_exempt_paths: globs on the paths of modules whose weights stay as they were saved.
+        buckets: "lazy", or "ahead" to compile the kernels of all dynamic sizes now.
         target: a built-in profile's name or a profile's JSON file, to keep the device within.
         tuning: a file from `pumice tune`. Default: the one in the cache folder.
         method: which method to load first, from a file that holds several.

@@ -163,13 +163,20 @@ Executable compile(SourceProgram program, const std::optional<DeviceProfile>& pr
   model.uses_gpu = profile.has_value();
   if (profile) model.profile = *profile;
   Options& chosen = model.options;
-  if (model.program->prefers_half) chosen.precision = Precision::Fp16;
+  if (model.program->prefers_half && chosen.precision == Precision::Model)
+    chosen.precision = Precision::Fp16;
   model.storage = storage_for(model.program->ops, chosen, model.notes);
   const Filters filters{chosen.nn_module_blocklist,   chosen.nn_module_allowlist,
                         chosen.module_path_blocklist, chosen.module_path_allowlist,
                         chosen.operator_blocklist,    chosen.operator_allowlist};
   model.filtered = apply_filters(model.program->ops, filters, model.notes);
   if (!model.notes_unmatched_entries) model.notes.clear();
+  if (profile && chosen.precision == Precision::Bf16 && !profile->features.bfloat16_matrices) {
+    model.notes.push_back(fmt::format(
+        "{} has no matrix units for bfloat16, so products read bfloat16 and multiply in float32{}",
+        profile->name,
+        profile->features.cooperative_matrix ? ". fp16 would use its matrix units" : ""));
+  }
   const Sizes sizes = model.program->example_sizes();
   return finish(std::move(model), sizes, placed);
 }

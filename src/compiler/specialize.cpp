@@ -1,9 +1,7 @@
 #include "compiler/specialize.h"
 
 #include <algorithm>
-#include <cmath>
 
-#include "compiler/schedule/memory.h"
 #include "compiler/schedule/work.h"
 #include "kernels/glsl/shader.h"
 
@@ -32,28 +30,6 @@ struct TileChoice {
 };
 
 }  // namespace
-
-Sizes bucket_of(const Executable& executable, const Sizes& sizes) {
-  // By the product of the dynamic sizes: each bucket's upper end, and what stands for it.
-  constexpr std::array<std::pair<double, double>, 4> kBuckets{
-      {{4, 1}, {48, 16}, {320, 128}, {INFINITY, 512}}};
-  const auto bucket = [&](const Sizes& values) {
-    double product = 1;
-    for (const int64_t value : values) product *= static_cast<double>(value);
-    return std::ranges::find_if(kBuckets,
-                                [&](const auto& range) { return product <= range.first; });
-  };
-  Sizes typical = executable.program->example_sizes();
-  if (bucket(sizes) == bucket(typical)) return typical;
-  double remaining = bucket(sizes)->second;
-  for (size_t i = 0; i < typical.size(); ++i) {
-    const double share = std::pow(remaining, 1.0 / static_cast<double>(typical.size() - i));
-    typical[i] = std::clamp<int64_t>(std::llround(share), executable.program->symbols[i].min,
-                                     executable.program->symbols[i].max);
-    remaining /= static_cast<double>(typical[i]);
-  }
-  return typical;
-}
 
 std::vector<Tile> choose_tiles(const Executable& executable, const Sizes& bucket) {
   // Ranking takes a millisecond, and many kernels have the same problem.
@@ -108,24 +84,26 @@ std::string rule_for(const Executable& executable, const Kernel& kernel, const T
 }
 
 CommandList commands_for(const Executable& executable, const std::vector<Tile>& tiles,
-                         const Sizes& sizes, bool keep_all) {
-  CommandList commands = plan_memory(executable.schedule, executable.profile, sizes, keep_all);
-  for (CommandStage& stage : commands.stages) {
-    for (Dispatch& dispatch : stage.dispatches) {
-      const Kernel& kernel = executable.schedule.kernels[dispatch.kernel];
-      dispatch.work = work_of(kernel, executable.schedule, sizes);
-    }
-  }
-  set_grids(commands, executable, tiles, sizes);
+                         const Sizes& sizes, Fit fit) {
+  CommandList commands = plan_memory(executable.schedule, executable.profile, sizes, fit);
+  set_grids(commands, executable, grids_for(executable, tiles), sizes);
   return commands;
 }
 
-void set_grids(CommandList& commands, const Executable& executable, const std::vector<Tile>& tiles,
+std::vector<Expr> grids_for(const Executable& executable, const std::vector<Tile>& tiles) {
+  std::vector<Expr> grids;
+  for (const Kernel& kernel : executable.schedule.kernels)
+    grids.push_back(kernel.kind->grid(kernel, tiles[grids.size()]));
+  return grids;
+}
+
+void set_grids(CommandList& commands, const Executable& executable, const std::vector<Expr>& grids,
                const Sizes& sizes) {
+  const Schedule& schedule = executable.schedule;
   for (CommandStage& stage : commands.stages) {
     for (Dispatch& dispatch : stage.dispatches) {
-      const Kernel& kernel = executable.schedule.kernels[dispatch.kernel];
-      dispatch.workgroups = kernel.kind->grid(kernel, tiles[dispatch.kernel]).evaluate(sizes);
+      dispatch.workgroups = grids[dispatch.kernel].evaluate(sizes);
+      dispatch.work = work_of(schedule.kernels[dispatch.kernel], schedule, sizes);
     }
   }
 }

@@ -1,13 +1,11 @@
 // From an executable to what runs at given sizes. Like `compile`, these only compute.
 #pragma once
 
-#include "compiler/executable.h"
+#include "compiler/buckets.h"
+#include "compiler/schedule/memory.h"
 #include "device/shader.h"
 
 namespace pumice {
-
-/// The sizes that stand for `sizes` when tiles are chosen. There are at most four such buckets.
-Sizes bucket_of(const Executable& executable, const Sizes& sizes);
 
 /// The tile of each kernel. Throws KernelsRejected.
 std::vector<Tile> choose_tiles(const Executable& executable, const Sizes& bucket);
@@ -22,11 +20,13 @@ std::optional<Tile> leaner_tile(const Executable& executable, const Kernel& kern
 std::string rule_for(const Executable& executable, const Kernel& kernel, const Tile& tile,
                      const Sizes& bucket);
 
-/// With `keep_all`, no activation is overwritten. Throws KernelsRejected.
+/// Throws KernelsRejected.
 CommandList commands_for(const Executable& executable, const std::vector<Tile>& tiles,
-                         const Sizes& sizes, bool keep_all = false);
-/// Gives each dispatch the number of workgroups that it has with these tiles.
-void set_grids(CommandList& commands, const Executable& executable, const std::vector<Tile>& tiles,
+                         const Sizes& sizes, Fit fit = Fit::Tight);
+/// The number of workgroups that each kernel has with these tiles.
+std::vector<Expr> grids_for(const Executable& executable, const std::vector<Tile>& tiles);
+/// Gives each dispatch its number of workgroups and its work.
+void set_grids(CommandList& commands, const Executable& executable, const std::vector<Expr>& grids,
                const Sizes& sizes);
 /// The shader of each dispatch, in order. Throws KernelsRejected.
 std::vector<Shader> shaders_for(const Executable& executable, const std::vector<Tile>& tiles,

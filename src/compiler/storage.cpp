@@ -26,7 +26,9 @@ passes::Settings storage_for(const std::vector<SourceOp>& ops, const Options& op
   if (group < kVectorHalves || group > kLargestGroup || group % kVectorHalves != 0)
     fail("weight_group_size must be a multiple of {} up to {}; it got {}", kVectorHalves,
          kLargestGroup, group);
-  passes::Settings settings{.half_precision = options.precision == Precision::Fp16};
+  passes::Settings settings{
+      .half_precision = options.precision != Precision::Model,
+      .half_dtype = options.precision == Precision::Bf16 ? DType::BFloat16 : DType::Float16};
   for (const std::string& glob : options.fp32_paths) {
     bool is_used = false;
     for (int op = 0; op < std::ssize(ops); ++op) {

@@ -3,6 +3,7 @@
 
 #include <compare>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 namespace pumice {
@@ -45,6 +46,8 @@ struct Dispatch {
   /// Whether it touches memory that dispatches since the last barrier conflict with.
   bool needs_barrier;
   Reach reach;
+  /// Where each of `reach.addressed` starts.
+  std::vector<Range> addresses;
   int64_t workgroups = 0;
   /// As many flops as take as long as all that it does, its loads and stores included.
   double work = 0;
@@ -57,6 +60,8 @@ constexpr double kWorkPerByte = 16;
 struct Transfer {
   BufferId buffer;
   int64_t bytes;
+  /// How many of the stage's dispatches need not wait for an upload, or must precede a download.
+  int after_dispatches = 0;
 };
 
 /// The elements of a state that a scatter overwrites, kept until the call is known to be good.
@@ -78,6 +83,8 @@ struct CommandStage {
   std::vector<Transfer> uploads;
   /// Copied aside before the dispatches, each to its own offset.
   std::vector<BufferId> saved_states;
+  /// Filled with zeros before the dispatches.
+  std::optional<BufferId> cleared;
   std::vector<Dispatch> dispatches;
   std::vector<Undo> undos;
   std::vector<Transfer> downloads;

@@ -85,6 +85,15 @@ const Costs& default_costs() {
       {"attention.fragments.depth_unit", 0.02},
       {"attention.fragments.uneven_factor", 1.15},
 
+      // The same, with keys and values staged for all the units.
+      {"attention.long.multiply",
+       0.02},  // for each unit, 16 queries, 32 keys and 128 elements of those
+      {"attention.long.read", 0.02},    // the same, however many queries
+      {"attention.long.score", 0.02},   // the same, however many elements
+      {"attention.long.staged", 0.05},  // for each workgroup, 32 keys and 128 elements
+      {"attention.long.start", 2},
+      {"attention.long.step_latency", 0.5},
+
       // Products with few rows.
       {"matrix_vector.lanes_in_flight", 6144},  // that keep one core busy
 

@@ -22,7 +22,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Limits, workgroup_invocations, w
                                                 binding_alignment)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Features, subgroups, narrow_storage,
                                                 cooperative_matrix, float_controls,
-                                                matrix_registers, half_rounding, device_addresses)
+                                                matrix_registers, half_rounding, device_addresses,
+                                                bfloat16_matrices, workgroup_handoff)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Core, registers, thread_registers, threads,
                                                 shared_memory_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MatrixShape, m, n, k)
@@ -112,6 +113,9 @@ DeviceProfile restrict_to(DeviceProfile device, const DeviceProfile& target) {
   device.features.matrix_registers =
       device.features.cooperative_matrix &&
       (device.features.matrix_registers || target.tuning.emulate_matrix_registers);
+  device.features.bfloat16_matrices =
+      device.features.cooperative_matrix && target.features.bfloat16_matrices &&
+      (device.features.bfloat16_matrices || target.tuning.emulate_matrix_registers);
   device.tuning.fast_shared_memory &= target.tuning.fast_shared_memory;
   device.tuning.flops_per_submission =
       std::min(device.tuning.flops_per_submission, target.tuning.flops_per_submission);

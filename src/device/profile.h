@@ -42,16 +42,22 @@ struct Features {
   bool half_rounding = false;
   /// Shaders can reach memory by its address, and so a tensor that no binding can hold.
   bool device_addresses = false;
+  /// The matrix units take bfloat16 operands too, in the first of their shapes.
+  bool bfloat16_matrices = false;
+  /// The last workgroup of a dispatch to finish can read what the others wrote.
+  bool workgroup_handoff = false;
 };
 
-constexpr std::array<std::pair<const char*, bool Features::*>, 7> kFeatureNames{
+constexpr std::array<std::pair<const char*, bool Features::*>, 9> kFeatureNames{
     {{"subgroups", &Features::subgroups},
      {"narrow_storage", &Features::narrow_storage},
      {"cooperative_matrix", &Features::cooperative_matrix},
      {"float_controls", &Features::float_controls},
      {"matrix_registers", &Features::matrix_registers},
      {"half_rounding", &Features::half_rounding},
-     {"device_addresses", &Features::device_addresses}}};
+     {"device_addresses", &Features::device_addresses},
+     {"bfloat16_matrices", &Features::bfloat16_matrices},
+     {"workgroup_handoff", &Features::workgroup_handoff}}};
 
 struct MatrixShape {
   int m = 0;

@@ -34,18 +34,6 @@ int64_t saturated_product(int64_t a, int64_t b) {
   return saturate(exact_product(a, b).value_or((a < 0) == (b < 0) ? kUnbounded : -kUnbounded));
 }
 
-int64_t checked_add(int64_t a, int64_t b) {
-  const std::optional<int64_t> sum = exact_sum(a, b);
-  if (!sum) fail("a size overflows: {} + {}", a, b);
-  return *sum;
-}
-
-int64_t checked_multiply(int64_t a, int64_t b) {
-  const std::optional<int64_t> product = exact_product(a, b);
-  if (!product) fail("a size overflows: {} * {}", a, b);
-  return *product;
-}
-
 // Expressions are walked recursively, and one that uses itself twice doubles at each step.
 void check_complexity(int64_t operations) {
   if (operations > limits::kIndexOperations)
@@ -150,6 +138,18 @@ int compare_factors(const Term& a, const Term& b) {
     if (int c = compare(*a.factors[i], *b.factors[i])) return c;
   }
   return 0;
+}
+
+int64_t checked_add(int64_t a, int64_t b) {
+  const std::optional<int64_t> sum = exact_sum(a, b);
+  if (!sum) fail("a size overflows: {} + {}", a, b);
+  return *sum;
+}
+
+int64_t checked_multiply(int64_t a, int64_t b) {
+  const std::optional<int64_t> product = exact_product(a, b);
+  if (!product) fail("a size overflows: {} * {}", a, b);
+  return *product;
 }
 
 int64_t evaluate_operation(Kind kind, int64_t a, int64_t b) {

@@ -99,6 +99,9 @@ int compare(const Atom& a, const Atom& b);
 int compare_factors(const Term& a, const Term& b);
 /// An operation on `a` and `b` as it stands. The functions below simplify first.
 Expr unsimplified(Atom::Kind kind, const Expr& a, const Expr& b = 0);
+/// These fail where the result overflows.
+int64_t checked_add(int64_t a, int64_t b);
+int64_t checked_multiply(int64_t a, int64_t b);
 int64_t evaluate_operation(Atom::Kind kind, int64_t a, int64_t b);
 
 Expr operator+(const Expr& a, const Expr& b);

@@ -123,6 +123,9 @@ class Graph {
   /// The measured symbols in `expr`, as positions in `measured`.
   std::vector<int> measured_in(const Expr& expr) const;
 
+  /// The half precision that nodes' flags speak of.
+  DType half_dtype = DType::Float16;
+
   Origin current_origin;
   /// While a branch is lowered, the bool of rank 0 that says whether it is taken.
   NodeId current_predicate = kNoNode;

@@ -1,5 +1,6 @@
 #include "ir/primitives.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
@@ -16,13 +17,18 @@ std::string_view name_of(MapOp op) {
 }
 
 std::string_view name_of(const Primitive& primitive) {
-  constexpr std::array kNames{"input",       "state",     "constant", "literal", "iota",
-                              "map",         "view",      "concat",   "reduce",  "gather",
-                              "scatter",     "scan",      "sort",     "search",  "matmul",
-                              "convolution", "attention", "decode",   "loop",    "missing"};
+  constexpr std::array kNames{
+      "input",  "state",       "constant",  "literal",    "iota",   "map",  "view",
+      "concat", "reduce",      "gather",    "scatter",    "scan",   "sort", "search",
+      "matmul", "convolution", "attention", "recurrence", "decode", "loop", "missing"};
   static_assert(kNames.size() == std::variant_size_v<Primitive>);
   if (const auto* map = std::get_if<prim::Map>(&primitive)) return name_of(map->op);
   return kNames.at(primitive.index());
+}
+
+std::string_view name_of(prim::Recurrence::Cell cell) {
+  constexpr std::array kNames{"lstm", "gru", "tanh", "relu"};
+  return kNames.at(static_cast<size_t>(cell));
 }
 
 std::string_view name_of(ReduceOp op) {
@@ -43,6 +49,19 @@ Number identity_of(ReduceOp op, DType dtype) {
 
 IndexMap IndexMap::after(const IndexMap& first) const {
   return {at(coordinates, first.coordinates), valid.at(first.coordinates) * first.valid};
+}
+
+bool IndexMap::is_strided() const {
+  const auto is_linear = [](const Term& term) {
+    int indices = 0;
+    for (const AtomPtr& factor : term.factors) {
+      if (factor->indices != 0) indices += factor->kind == Atom::Kind::Index ? 1 : 2;
+    }
+    return indices <= 1;
+  };
+  return valid == 1 && std::ranges::all_of(coordinates, [&](const Expr& at) {
+           return std::ranges::all_of(at.terms(), is_linear);
+         });
 }
 
 Expr prim::Sort::result_length(const Expr& length) const {

@@ -43,6 +43,8 @@ struct IndexMap {
 
   /// This map, applied to the positions that `first` gives.
   IndexMap after(const IndexMap& first) const;
+  /// Whether it is a matter of strides.
+  bool is_strided() const;
   bool operator==(const IndexMap&) const = default;
 };
 
@@ -183,7 +185,7 @@ struct Convolution {
 };
 
 /// softmax(scale * Q K^T + bias) V, with zeros for a row that is wholly masked. Inputs: the factors
-/// [batch..., L, D], [batch..., S, D] and [batch..., S, E], then one for each `has_` that is set.
+/// [batch..., L, D], [batch..., S, D] and [batch..., S, E], then those of each `has_` that is set.
 struct Attention {
   static constexpr size_t kFactors = 3;
 
@@ -193,9 +195,24 @@ struct Attention {
   bool has_bias = false;
   /// Booleans of that shape. Where one is true, the score is the bias alone.
   bool has_fills = false;
-  /// int32 [batch..., L, 1]. From this key on, the bias leaves a query no weight.
+  /// Two of int32 [batch..., L, 1]. The bias leaves a query no weight but among so many of the last
+  /// keys, and so many of the first.
   bool has_reach = false;
   bool operator==(const Attention&) const = default;
+};
+
+/// All the steps of a small recurrent layer, in float32. Each of H units has four gates side by
+/// side, in PyTorch's order, of which a cell may use only the first. Inputs: the input's share of
+/// the gates [B, T, 4 H], the state's weights [H, 4 H] and bias [4 H], and the first output and
+/// memory [B, 2, H]. The result is [B, T + 1, H]: each output, and then the last memory.
+struct Recurrence {
+  enum class Cell : uint8_t { Lstm, Gru, Tanh, Relu };
+  static constexpr int kGates = 4;
+  /// Any device has a thread for each of so many units.
+  static constexpr int64_t kMostUnits = 128;
+
+  Cell cell;
+  bool operator==(const Recurrence&) const = default;
 };
 
 /// Low-bit weights as float32, as decode.h defines them. Inputs: the codes and the scales of
@@ -228,8 +245,9 @@ using Primitive =
     std::variant<prim::Input, prim::State, prim::Constant, prim::Literal, prim::Iota, prim::Map,
                  prim::View, prim::Concat, prim::Reduce, prim::Gather, prim::Scatter, prim::Scan,
                  prim::Sort, prim::Search, prim::Matmul, prim::Convolution, prim::Attention,
-                 prim::Decode, prim::Loop, prim::Missing>;
+                 prim::Recurrence, prim::Decode, prim::Loop, prim::Missing>;
 
+std::string_view name_of(prim::Recurrence::Cell cell);
 std::string_view name_of(const Primitive& primitive);
 
 }  // namespace pumice

@@ -54,6 +54,7 @@ struct Attributes {
                        p.has_bias ? " bias" : "", p.has_fills ? " fills" : "",
                        p.has_reach ? " reach" : "");
   }
+  std::string operator()(const prim::Recurrence& p) const { return std::string(name_of(p.cell)); }
   std::string operator()(const prim::Decode& p) const {
     return fmt::format("{} of {} bits in groups of {}{}", p.format.packing->name(),
                        p.format.code_bits, p.format.group_size,

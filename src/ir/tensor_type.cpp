@@ -10,6 +10,16 @@ Expr TensorType::size() const { return product(shape); }
 
 Expr TensorType::nbytes() const { return size() * static_cast<int64_t>(size_of(dtype)); }
 
+int64_t TensorType::size_at(const Sizes& sizes) const {
+  int64_t count = 1;
+  for (const Expr& extent : shape) count = checked_multiply(count, extent.evaluate(sizes));
+  return count;
+}
+
+int64_t TensorType::nbytes_at(const Sizes& sizes) const {
+  return checked_multiply(size_at(sizes), static_cast<int64_t>(size_of(dtype)));
+}
+
 Shape TensorType::strides() const {
   Shape strides(shape.size());
   Expr stride = 1;

@@ -25,6 +25,9 @@ struct TensorType {
   int rank() const { return static_cast<int>(shape.size()); }
   Expr size() const;
   Expr nbytes() const;
+  /// The same as numbers, which is far quicker than evaluating those.
+  int64_t size_at(const Sizes& sizes) const;
+  int64_t nbytes_at(const Sizes& sizes) const;
   Shape strides() const;
   /// The position, in elements, of the element at `coordinates`.
   Expr offset(std::span<const Expr> coordinates) const;

@@ -101,7 +101,7 @@ class Rules {
   }
 
   const char* operator()(const prim::Attention& attention) const {
-    const size_t masks = attention.has_bias + attention.has_fills + attention.has_reach;
+    const size_t masks = attention.has_bias + attention.has_fills + 2 * attention.has_reach;
     if (node_.inputs.size() != prim::Attention::kFactors + masks ||
         (masks > 0 && !attention.has_bias) || !have_own_rank())
       return "its inputs are not those that it names";
@@ -117,11 +117,25 @@ class Rules {
     if (attention.has_fills &&
         (input(fills).dtype != DType::Bool || !is_matrix(fills, queries, keys)))
       return "its fills do not match";
-    const size_t reach = fills + attention.has_fills;
-    if (attention.has_reach &&
-        (input(reach).dtype != DType::Int32 || !is_matrix(reach, queries, 1)))
-      return "its reach does not match";
+    for (size_t reach = fills + attention.has_fills; reach < node_.inputs.size(); ++reach) {
+      if (input(reach).dtype != DType::Int32 || !is_matrix(reach, queries, 1))
+        return "its reach does not match";
+    }
     return nullptr;
+  }
+
+  const char* operator()(const prim::Recurrence& /*recurrence*/) const {
+    if (node_.inputs.size() != 4 || shape_.size() != 3 || node_.type.dtype != DType::Float32)
+      return "it needs four inputs, and gives float32 of rank 3";
+    const Expr& units = shape_[2];
+    const Expr gates = units * prim::Recurrence::kGates;
+    if (!units.is_constant() || units.offset() > prim::Recurrence::kMostUnits)
+      return "it has too many units";
+    return agree(input(0).shape, {shape_[0], shape_[1] - 1, gates}) &&
+                   agree(input(1).shape, {units, gates}) && agree(input(2).shape, {gates}) &&
+                   agree(input(3).shape, {shape_[0], 2, units})
+               ? nullptr
+               : "its operands do not match";
   }
 
   const char* operator()(const prim::Decode& how) const {

@@ -10,15 +10,15 @@ namespace pumice {
 /// What one kernel computes: a stored value, and all that is inlined into it.
 struct Group {
   NodeId root;
-  /// The Matmul, Attention, Scan, Sort or Search of which the root is an elementwise function, if
-  /// any.
+  /// The Matmul, Attention, Recurrence, Scan, Sort or Search of which the root is an elementwise
+  /// function, if any.
   NodeId anchor = kNoNode;
   /// The extents that its reductions run over; empty if it has none.
   Shape columns;
   /// The axes of the root that are those columns, as in a norm. If there are none, the root has
   /// one element for each row, as in a pool.
   std::vector<int> column_axes;
-  /// 2 if the anchor has twice the root's columns, and each result is made from a pair of them.
+  /// 2 or 4 if each result is made from so many neighbouring columns of the anchor.
   int columns_per_result = 1;
   /// Values of the root's size that it computes on the way and stores for later kernels, each with
   /// its coordinates in terms of the root's axes.

@@ -19,7 +19,7 @@ const DecodedWeight* Kernel::find_decoded(ScalarId DecodedWeight::* role, Scalar
 }
 
 std::vector<BufferId> Kernel::reads() const {
-  std::vector<BufferId> ids;
+  std::vector<BufferId> ids = scratch;
   for (const Scalar& scalar : scalars) {
     if (scalar.kind == Scalar::Kind::Load) ids.push_back(scalar.buffer);
   }
@@ -27,7 +27,7 @@ std::vector<BufferId> Kernel::reads() const {
 }
 
 std::vector<BufferId> Kernel::writes() const {
-  std::vector<BufferId> ids;
+  std::vector<BufferId> ids = scratch;
   for (const Store& store : stores) ids.push_back(store.buffer);
   if (fault_buffer) ids.push_back(*fault_buffer);
   return distinct(ids);

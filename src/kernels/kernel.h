@@ -110,6 +110,18 @@ struct Binding {
   bool writes = false;
 };
 
+/// How a kernel uses one buffer.
+struct Access {
+  BufferId buffer;
+  /// Its binding starts this many bytes in, and its positions count from there. So the steps of a
+  /// loop, which differ only in where they read and write, have one shader.
+  int64_t skipped_bytes = 0;
+  /// The most elements that lie from the first that it touches to the last.
+  int64_t span = 0;
+  /// How many of its loads and stores have positions that are known beforehand.
+  int direct_uses = 0;
+};
+
 struct Kernel {
   const Template* kind = nullptr;
   NodeId root = kNoNode;
@@ -124,14 +136,18 @@ struct Kernel {
   Expr columns = 1;
   Expr depth = 1;  // what is summed over: K, or the size of a query
   Expr keys = 1;
+  /// The most workgroups that share the keys of one tile.
+  Expr shares = 1;
   int lanes = 1;
   int operand_lanes = 1;
-  /// 2 if the epilogue joins each pair of neighbouring columns into one result, as a gate does.
+  /// 2 or 4 if the epilogue joins so many neighbouring columns into one result, as gates do.
   int columns_per_result = 1;
   bool lanes_in_columns = true;
   /// Its threads share no work: each computes its own elements from start to end.
   bool is_elementwise = false;
   bool uses_matrix_units = false;
+  /// What a product's operands are rounded to as they are read.
+  DType operand_dtype = DType::Float32;
   /// The anchor's, which the template computes.
   Primitive primitive = prim::Matmul{};
 
@@ -145,9 +161,15 @@ struct Kernel {
   std::vector<ScalarId> watched_operands;
   /// For its FaultRecord, if it checks an index or watches a value.
   std::optional<BufferId> fault_buffer;
+  /// What the template itself reads and writes.
+  std::vector<BufferId> scratch;
   /// It only saves what a scatter is about to overwrite.
   bool is_undo_log = false;
 
+  /// In order of use, and without its fault record.
+  std::vector<Access> accesses;
+  /// How many of its loads and stores have a position that comes from a tensor.
+  int indexed_accesses = 0;
   std::vector<Binding> bindings;
   /// The push constants are the first workgroup, these buffers' offsets in their bindings, and
   /// sizes.

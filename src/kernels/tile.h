@@ -28,7 +28,7 @@ struct Tile {
   int passes = 1;
   /// Operands go straight into the matrix units' registers, and a unit is 32 threads. With 2
   /// copies, a step's registers are filled again as soon as they are used. With 0 passes, each
-  /// thread finishes its own sums.
+  /// thread finishes its own sums. In attention, 2 copies mean that keys and values are staged.
   bool in_fragments = false;
 
   auto operator<=>(const Tile&) const = default;

@@ -1,12 +1,43 @@
 #include "ops/aliases.h"
 
 namespace pumice::ops {
+namespace {
 
 Value write_through(Value base, const prim::View& window, Value update) {
   if (!window.inverse) fail("it writes through a view whose elements may overlap");
   const Value placed = view(update, base.shape(), {*window.inverse, window.source});
   if (window.inverse->valid == 1) return placed;
   return where(iota(*base.graph, base.shape(), window.inverse->valid, DType::Bool), placed, base);
+}
+
+// Where in `base` each element of `window` lies, if that is a small part of a large tensor. Writing
+// only there beats making the whole anew, although that could be fused with its neighbours.
+std::optional<IndirectMap> small_part_of(Value base, Value window) {
+  constexpr int64_t kLargeTensor = 4096;
+  constexpr int64_t kLeastSaving = 8;
+  const int64_t size = base.type().size().hint();
+  if (size < kLargeTensor || window.type().size().hint() * kLeastSaving > size ||
+      !window.node().measures.empty())
+    return std::nullopt;
+  IndexMap place{axes_of(window.shape())};
+  for (; window.id != base.id; window = window.input(0)) {
+    const prim::View& step = *window.node().as<prim::View>();
+    if (!step.inverse) return std::nullopt;
+    place = step.source.after(place);
+  }
+  if (place.valid != 1) return std::nullopt;
+  return IndirectMap{{place.coordinates.begin(), place.coordinates.end()}};
+}
+
+}  // namespace
+
+Value overwrite(Value base, Value window, Value update) {
+  if (window.type().size() == 0) return base;
+  update = broadcast_to(cast(update, base.dtype()), window.shape());
+  if (const auto place = small_part_of(base, window)) return scatter(base, update, *place, {});
+  for (; window.id != base.id; window = window.input(0))
+    update = write_through(window.input(0), *window.node().as<prim::View>(), update);
+  return update;
 }
 
 Aliases::Handle Aliases::fresh(Value value) {
@@ -46,14 +77,10 @@ Value Aliases::read(Handle tensor) {
 }
 
 void Aliases::write(Handle tensor, Value value) {
-  value = broadcast_to(cast(value, read(tensor).dtype()), read(tensor).shape());
-  for (; entries_[tensor].parent != tensor; tensor = entries_[tensor].parent) {
-    const Entry& entry = entries_[tensor];
-    value =
-        write_through(entries_[entry.parent].value, *entry.value.node().as<prim::View>(), value);
-  }
-  entries_[tensor].value = value;
-  ++entries_[tensor].version;
+  const Value window = read(tensor);
+  Entry& root = entries_[entries_[tensor].root];
+  root.value = overwrite(root.value, window, value);
+  ++root.version;
 }
 
 }  // namespace pumice::ops

@@ -29,7 +29,7 @@ class Aliases {
   std::vector<Entry> entries_;
 };
 
-/// `base`, with `update` written where the view `window` of it shows.
-Value write_through(Value base, const prim::View& window, Value update);
+/// `base`, with `update` in place of `window`, which is a view of it.
+Value overwrite(Value base, Value window, Value update);
 
 }  // namespace pumice::ops

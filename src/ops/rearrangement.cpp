@@ -122,16 +122,6 @@ Value triangle(const Call& call, bool upper) {
                0);
 }
 
-// `base`, with `update` in place of `window`, which is a view of it.
-Value overwrite(Value base, Value window, Value update) {
-  if (window.type().size() == 0) return base;
-  update = broadcast_to(cast(update, base.dtype()), window.shape());
-  for (; window.id != base.id; window = window.input(0)) {
-    update = write_through(window.input(0), *window.node().as<prim::View>(), update);
-  }
-  return update;
-}
-
 Value embed_diagonal(Value x, int64_t offset, int64_t dim1, int64_t dim2) {
   const int first = wrap_axis(dim1, x.rank() + 1);
   const int second = wrap_axis(dim2, x.rank() + 1);

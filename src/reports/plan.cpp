@@ -25,6 +25,8 @@ int64_t flops_of(const Graph& graph, const Node& node) {
   if (node.is<prim::Convolution>()) return 2 * size * (input(1).size() / input(1).shape[0]).hint();
   if (node.is<prim::Attention>())
     return 2 * (size + input(0).size().hint()) * input(1).shape.end()[-2].hint();
+  if (node.is<prim::Recurrence>())
+    return 2 * input(0).size().hint() * node.type.shape.back().hint();
   if (node.is<prim::Reduce>()) return input(0).size().hint();
   return node.is<prim::Map, prim::Scan, prim::Sort, prim::Search>() ? size : 0;
 }
@@ -313,7 +315,8 @@ void append_model(const Executable& executable, PlanReport& plan,
   if (plan.models.empty()) {
     plan.file = executable.name;
     plan.device = executable.device_name();
-    plan.precision = executable.options.precision == Precision::Fp16 ? "fp16" : "model";
+    plan.precision =
+        std::array{"model", "fp16", "bf16"}.at(static_cast<size_t>(executable.options.precision));
     plan.dynamic = !executable.program->symbols.empty();
   }
   std::vector<Facts> facts(executable.program->ops.size());

@@ -30,6 +30,24 @@ std::vector<NodeId> constants_read_by_cpu(const Graph& graph, std::vector<NodeId
   return read;
 }
 
+// Spare room is never worth a rejection, or a shader that needs addresses.
+CommandList plan_within_limits(const Executable& executable, const Sizes& sizes, Fit fit) {
+  const auto plan = [&](Fit how) {
+    return plan_memory(executable.schedule, executable.profile, sizes, how);
+  };
+  if (fit != Fit::Roomy) return plan(fit);
+  const auto is_bound = [](const CommandStage& stage) {
+    return std::ranges::all_of(stage.dispatches,
+                               [](const Dispatch& each) { return each.addresses.empty(); });
+  };
+  try {
+    CommandList roomy = plan(Fit::Roomy);
+    return std::ranges::all_of(roomy.stages, is_bound) ? roomy : plan(Fit::Tight);
+  } catch (const KernelsRejected&) {
+    return plan(Fit::Tight);
+  }
+}
+
 }  // namespace
 
 LoadingTurn::LoadingTurn(Turns& turns, const std::string& name) : turn_(turns) {
@@ -146,8 +164,7 @@ std::optional<std::vector<Tile>> Form::tiles_of(const Executable& part, const Si
 }
 
 Form::Specialization Form::specialize(const std::shared_ptr<vulkan::Device>& device,
-                                      const Sizes& sizes, const std::vector<Tile>& tiles,
-                                      bool keep_all) {
+                                      const Sizes& sizes, const std::vector<Tile>& tiles, Fit fit) {
   const Executable& executable = *executable_;
   const LoadingTurn turn(loader_->turns, executable.name);
   if (device->is_lost())
@@ -156,7 +173,7 @@ Form::Specialization Form::specialize(const std::shared_ptr<vulkan::Device>& dev
   std::pair<Sizes, Running> key{bucket_of(executable, sizes), {}};
   auto& [bucket, running] = key;
   if (!tiles_.contains(bucket)) tiles_.emplace(bucket, tiles_for(executable, bucket));
-  Specialization result{commands_for(executable, tiles_.at(bucket), sizes, keep_all)};
+  Specialization result{plan_within_limits(executable, sizes, fit)};
   for (const CommandStage& stage : result.commands.stages) {
     for (const Dispatch& dispatch : stage.dispatches)
       running.emplace_back(dispatch.kernel, dispatch.reach);
@@ -171,7 +188,8 @@ Form::Specialization Form::specialize(const std::shared_ptr<vulkan::Device>& dev
   }
   const CompiledTiles& usual = pipelines_.at(key);
   result.pipelines = tiles.empty() ? usual.pipelines : compile_with(tiles);
-  set_grids(result.commands, executable, tiles.empty() ? usual.tiles : tiles, sizes);
+  result.grids = grids_for(executable, tiles.empty() ? usual.tiles : tiles);
+  set_grids(result.commands, executable, result.grids, sizes);
   // Only now, so that an executable whose kernels are rejected never packs its weights.
   result.weights = load_weights(device, executable, weights_);
   return result;

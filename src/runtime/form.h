@@ -3,6 +3,7 @@
 #include "backends/cpu/evaluate.h"
 #include "base/turns.h"
 #include "compiler/replace_weights.h"
+#include "compiler/schedule/memory.h"
 #include "runtime/pipeline_cache.h"
 #include "runtime/spills.h"
 #include "runtime/weights.h"
@@ -52,13 +53,14 @@ class Form {
 
   struct Specialization {
     CommandList commands;
+    std::vector<Expr> grids;
     vulkan::Pipelines pipelines;
     std::vector<vulkan::SharedMemory> weights;
   };
   /// Compiles and loads on first use. `tiles`, if any, replace the executable's own. Throws
   /// KernelsRejected, or HalfOverflow for a weight.
   Specialization specialize(const std::shared_ptr<vulkan::Device>& device, const Sizes& sizes,
-                            const std::vector<Tile>& tiles, bool keep_all);
+                            const std::vector<Tile>& tiles, Fit fit);
 
   /// The tiles that `part` runs with at `sizes`, if it is this form's executable or that of a body.
   /// They are the compiler's own, but for those that were found to spill.

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backends/cpu/blocks.h"
 #include "compiler/passes/half_precision.h"
+#include "compiler/specialize.h"
 
 namespace pumice {
 
@@ -25,6 +27,43 @@ Array GpuRunner::read(BufferId buffer, const Range& range, const Sizes& sizes) c
   return array;
 }
 
+CommandList GpuRunner::arrange(const Sizes& sizes, const Instrumentation& instrumentation) {
+  constexpr size_t kMostArrangements = 32;
+  const Sizes bucket = bucket_of(executable_, sizes);
+  for (auto known = arrangements_.begin(); known != arrangements_.end(); ++known) {
+    if (known->bucket != bucket || known->instrumentation != instrumentation) continue;
+    if (std::optional<CommandList> plan = resize_plan(known->plan, schedule_, sizes)) {
+      set_grids(*plan, executable_, known->grids, sizes);
+      arrangements_.splice(arrangements_.begin(), arrangements_, known);
+      return std::move(*plan);
+    }
+  }
+
+  const Fit usual = sizes == executable_.program->example_sizes() ? Fit::Tight : Fit::Roomy;
+  auto [plan, grids, pipelines, weights] = form_.specialize(
+      device_, sizes, instrumentation.tiles, instrumentation.keep_all ? Fit::KeepAll : usual);
+  arenas_.use_weights(std::move(weights));
+  vulkan::Staging staging(plan, executable_.profile.limits);
+  // Memory that has moved, or has failed to, leaves them all void.
+  std::pair earlier(std::exchange(arrangements_, {}), std::exchange(recordings_, {}));
+  if (!arenas_.reserve(plan.activation_allocations, staging.allocations))
+    std::tie(arrangements_, recordings_) = std::move(earlier);
+  if (arrangements_.size() == kMostArrangements) arrangements_.pop_back();
+  arrangements_.push_front({bucket, instrumentation, plan, std::move(grids),
+                            std::make_shared<vulkan::BoundPlan>(arenas_, plan, std::move(staging),
+                                                                std::move(pipelines))});
+  return plan;
+}
+
+void GpuRunner::compile_buckets() {
+  for (const Sizes& sizes : sizes_to_compile(executable_)) {
+    try {
+      form_.specialize(device_, sizes, {}, Fit::Tight);
+    } catch (const KernelsRejected&) {  // NOLINT(bugprone-empty-catch): a call gets a plainer form
+    }
+  }
+}
+
 vulkan::Recording& GpuRunner::recording_for(const Sizes& sizes,
                                             const Instrumentation& instrumentation) {
   constexpr size_t kMostRecordings = 32;
@@ -36,19 +75,18 @@ vulkan::Recording& GpuRunner::recording_for(const Sizes& sizes,
     return *known->recording;
   }
 
-  auto [plan, pipelines, weights] =
-      form_.specialize(device_, sizes, instrumentation.tiles, instrumentation.keep_all);
-  arenas_.use_weights(std::move(weights));
-  std::list<Cached> earlier = std::exchange(recordings_, {});
-  if (!arenas_.reserve(plan.activation_allocations,
-                       vulkan::Staging(plan, executable_.profile.limits).allocations))
-    recordings_ = std::move(earlier);
-  if (recordings_.size() == kMostRecordings) recordings_.pop_back();
+  CommandList plan = arrange(sizes, instrumentation);
+  std::unique_ptr<vulkan::Recording> spare;
+  if (recordings_.size() == kMostRecordings) {
+    spare = std::move(recordings_.back().recording);
+    recordings_.pop_back();
+  }
   const vulkan::Recording::Request request{
-      executable_.profile, pipelines, instrumentation.timing,
+      executable_.profile, arrangements_.front().bound, instrumentation.timing,
       find_resident_buffers(executable_, instrumentation.residence)};
-  recordings_.push_front({sizes, instrumentation,
-                          std::make_unique<vulkan::Recording>(arenas_, std::move(plan), request)});
+  recordings_.push_front(
+      {sizes, instrumentation,
+       std::make_unique<vulkan::Recording>(arenas_, std::move(plan), request, std::move(spare))});
   return *recordings_.front().recording;
 }
 
@@ -94,18 +132,30 @@ void GpuRunner::check_faults(const vulkan::Recording& recording, int stage) cons
 void GpuRunner::run_stage(vulkan::Recording& recording, int index, const Sizes& sizes,
                           cpu::Values& values, const vulkan::Attachments& attachments) {
   const Stage& stage = schedule_.stages[index];
-  std::vector<NodeId> too_large;
-  for (const BufferId id : stage.uploads) {
-    const NodeId node = schedule_.buffers[id].node;
-    if (!attachments.contains(id) &&
-        !write_as(schedule_.buffers[id].type.dtype, values.at(node), recording.host_memory(id)))
-      too_large.push_back(node);
+  for (const auto& [id, bytes, after_dispatches] : recording.plan().stages[index].downloads) {
+    const Buffer& buffer = schedule_.buffers[id];
+    const Extents shape = evaluate(buffer.type.shape, sizes);
+    Array& value = values[buffer.node] = {buffer.type.dtype, shape, row_major_strides(shape),
+                                          recording.host_memory(id)};
+    if (bytes < vulkan::kLargeTransferBytes || attachments.contains(id)) continue;
+    const Bytes memory = result_memory_[id].take(bytes);
+    value.data = memory.data.data();
+    value.owner = memory.owner;
   }
-  if (!too_large.empty())
-    throw HalfOverflow(passes::products_that_round(executable_.graph, too_large));
+  const auto fill = [&](const vulkan::Piece& piece) {
+    const Buffer& buffer = schedule_.buffers[piece.buffer];
+    const auto width = static_cast<int64_t>(size_of(buffer.type.dtype));
+    if (!write_as(buffer.type.dtype, values.at(buffer.node), piece.data,
+                  cpu::Part{piece.offset / width, piece.bytes / width}))
+      throw HalfOverflow(passes::products_that_round(executable_.graph, {buffer.node}));
+  };
+  const auto drain = [&](const vulkan::Piece& piece) {
+    const Array& value = values.at(schedule_.buffers[piece.buffer].node);
+    if (value.owner) cpu::copy_bytes(piece.data, piece.bytes, value.data + piece.offset);
+  };
   if (std::exchange(may_hold_faults_, true)) arenas_.clear_faults();
   try {
-    recording.run(index, attachments);
+    recording.run(index, attachments, {std::cref(fill), std::cref(drain)});
   } catch (const DeviceError& error) {
     if (stage.levels.empty()) throw;
     const auto& ops = [&](const std::vector<int>& level) {
@@ -117,12 +167,6 @@ void GpuRunner::run_stage(vulkan::Recording& recording, int index, const Sizes& 
   }
   check_faults(recording, index);
   may_hold_faults_ = false;
-  for (const BufferId id : stage.downloads) {
-    const Buffer& buffer = schedule_.buffers[id];
-    const Extents shape = evaluate(buffer.type.shape, sizes);
-    values[buffer.node] = {buffer.type.dtype, shape, row_major_strides(shape),
-                           recording.host_memory(id)};
-  }
 }
 
 }  // namespace pumice

@@ -7,6 +7,7 @@
 #include "compiler/executable.h"
 #include "runtime/form.h"
 #include "runtime/residence.h"
+#include "runtime/result_memory.h"
 
 namespace pumice {
 
@@ -31,8 +32,10 @@ class GpuRunner {
 
   /// Compiles and records on first use. Throws KernelsRejected, or HalfOverflow for a weight.
   vulkan::Recording& recording_for(const Sizes& sizes, const Instrumentation& instrumentation);
-  /// Sends the stage's uploads from `values`, runs it, and adds its downloads, which last until the
-  /// next call. Throws HalfOverflow.
+  /// Compiles the kernels of all the sizes that the model allows, where they fit the device.
+  void compile_buckets();
+  /// Sends the stage's uploads from `values`, runs it, and adds its downloads. A large one owns its
+  /// memory, and the others last until the next call. Throws HalfOverflow.
   void run_stage(vulkan::Recording& recording, int index, const Sizes& sizes, cpu::Values& values,
                  const vulkan::Attachments& attachments);
 
@@ -43,6 +46,17 @@ class GpuRunner {
 
  private:
   void check_faults(const vulkan::Recording& recording, int stage) const;
+
+  /// A plan of memory with its descriptors, from which recordings for other sizes are made.
+  struct Arrangement {
+    Sizes bucket;
+    Instrumentation instrumentation;
+    CommandList plan;
+    std::vector<Expr> grids;
+    std::shared_ptr<const vulkan::BoundPlan> bound;
+  };
+  /// The commands for `sizes`. Their arrangement is then the first.
+  CommandList arrange(const Sizes& sizes, const Instrumentation& instrumentation);
 
   struct Cached {
     Sizes sizes;
@@ -56,7 +70,9 @@ class GpuRunner {
   std::shared_ptr<vulkan::Device> device_;
   vulkan::Arenas arenas_;
   bool may_hold_faults_ = false;
-  std::list<Cached> recordings_;  // latest first
+  std::list<Arrangement> arrangements_;  // latest first
+  std::list<Cached> recordings_;         // the same
+  std::map<BufferId, ResultMemory> result_memory_;
 };
 
 }  // namespace pumice

@@ -177,7 +177,8 @@ void ResidentCall::write_later(const std::shared_ptr<const DeviceArray>& target,
                                                    : value);
 }
 
-void ResidentCall::add_result(NodeId id, const Array& value) {
+void ResidentCall::add_result(NodeId id, const Array& value,
+                              const std::function<Tensor(NodeId)>& take) {
   std::shared_ptr<const DeviceArray> target = request_.targets[results_.size()];
   if (target &&
       (target->outline().dtype != value.dtype || target->outline().shape != value.shape)) {
@@ -192,9 +193,8 @@ void ResidentCall::add_result(NodeId id, const Array& value) {
     write_later(target, id, value);
     results_.push_back(target);
   } else {
-    results_.push_back(kept_.contains(id)
-                           ? kept_.at(id)
-                           : std::make_shared<DeviceArray>(Array::of(cpu::copy_of(value))));
+    results_.push_back(kept_.contains(id) ? kept_.at(id)
+                                          : std::make_shared<DeviceArray>(Array::of(take(id))));
   }
 }
 

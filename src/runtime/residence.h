@@ -45,7 +45,8 @@ class ResidentCall {
 
   // Once the stages have run. `value` has no elements if the node `id` stayed on the device.
 
-  void add_result(NodeId id, const Array& value);
+  /// `take` gives the node's value in memory that the caller may keep.
+  void add_result(NodeId id, const Array& value, const std::function<Tensor(NodeId)>& take);
   /// For an input that lies on the device.
   void add_write(int input, NodeId id, const Array& value);
   const DeviceArrays& results() const { return results_; }

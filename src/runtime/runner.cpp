@@ -28,6 +28,10 @@ Runner::Runner(std::shared_ptr<Form> form, const std::shared_ptr<vulkan::Device>
       places_[graph_[buffer.node].as<prim::State>()->position].second = {
           memories[buffer.allocation], buffer.offset};
   }
+  for (const Stage& stage : executable_.schedule.stages) {
+    for (const BufferId id : stage.downloads)
+      downloads_.insert(executable_.schedule.buffers[id].node);
+  }
   if (!executable_.schedule.buffers.empty())
     gpu_ = std::make_unique<GpuRunner>(*form_, device, std::move(memories));
   for (const auto& [source, body] : form_->bodies())
@@ -36,6 +40,7 @@ Runner::Runner(std::shared_ptr<Form> form, const std::shared_ptr<vulkan::Device>
 
 void Runner::prepare(const Sizes& sizes) {
   if (gpu_) gpu_->recording_for(sizes, {});
+  if (gpu_ && executable_.options.buckets == Buckets::Ahead) gpu_->compile_buckets();
   for (const auto& [source, body] : bodies_) body->prepare(sizes);
 }
 
@@ -133,13 +138,21 @@ std::vector<Tensor> Runner::run_and_commit(const Call& call, vulkan::Recording* 
   run_stages(call, recording, values);
   if (call.inspect) call.inspect({executable_, call.sizes, gpu_.get(), recording});
 
-  // Copies, since a result may be a view of an input, of a weight or of staging memory.
+  // A result may be a view of an input, of a weight or of staging memory. Only a download that has
+  // memory of its own needs no copy, and only once.
+  std::set<NodeId> taken;
+  const auto take = [&](NodeId id) {
+    const Array& value = values.at(id);
+    return downloads_.contains(id) && value.owner && taken.insert(id).second
+               ? Tensor(value.dtype, value.shape, value.data, value.owner)
+               : cpu::copy_of(value);
+  };
   const std::vector<int>& written = executable_.lowered->mutated_inputs;
   const size_t results = graph_.outputs.size() - written.size();
   std::vector<Tensor> outputs;
   for (const NodeId id : std::span(graph_.outputs).first(results)) {
-    call.resident ? call.resident->add_result(id, values.at(id))
-                  : outputs.push_back(cpu::copy_of(values.at(id)));
+    call.resident ? call.resident->add_result(id, values.at(id), take)
+                  : outputs.push_back(take(id));
   }
   std::vector<WriteBack> writes;
   for (size_t i = 0; i < written.size(); ++i) {

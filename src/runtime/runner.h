@@ -75,6 +75,7 @@ class Runner {
   std::map<const Graph*, std::unique_ptr<Runner>> bodies_;
   std::vector<NodeId> input_nodes_;
   std::vector<NodeId> state_nodes_;
+  std::set<NodeId> downloads_;
   vulkan::Recording* under_way_ = nullptr;
 };
 

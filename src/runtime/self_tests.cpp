@@ -15,9 +15,11 @@ namespace {
 using vulkan::Adapter;
 using vulkan::Words;
 
+template <DType Operands>
 bool has_expected_layout(const Adapter& adapter) {
   constexpr size_t kThreads = 32;
-  return run_once(adapter, fragment_probe_shader(), 1, Words(kThreads)) == Words(kThreads, 1);
+  return run_once(adapter, fragment_probe_shader(Operands), 1, Words(kThreads)) ==
+         Words(kThreads, 1);
 }
 
 bool rounds_halves_to_nearest(const Adapter& adapter) {
@@ -46,11 +48,15 @@ struct SelfTest {
   bool (*passes)(const Adapter&);
   const char* name;
   const char* failure;
+  /// The tier without which there is nothing to test.
+  bool Features::* relied_on_by = feature;
 };
 
 constexpr auto kSelfTests = std::to_array<SelfTest>({
-    {&Features::matrix_registers, has_expected_layout, "matrix_registers",
+    {&Features::matrix_registers, has_expected_layout<DType::Float16>, "matrix_registers",
      "this driver lays fragments out otherwise"},
+    {&Features::bfloat16_matrices, has_expected_layout<DType::BFloat16>, "bfloat16_matrices",
+     "this driver lays their fragments out otherwise", &Features::matrix_registers},
     {&Features::half_rounding, rounds_halves_to_nearest, "half_rounding",
      "this driver rounds halves otherwise"},
 });
@@ -64,7 +70,7 @@ DeviceProfile proven_profile(const Adapter& adapter,
   const std::scoped_lock lock(mutex);
   DeviceProfile profile = adapter.profile;
   for (const SelfTest& test : kSelfTests) {
-    if (!(profile.features.*test.feature)) continue;
+    if (!(profile.features.*test.feature && profile.features.*test.relied_on_by)) continue;
     const std::pair key{profile.uuid + profile.driver + profile.name, &test};
     try {
       if (!verdicts.contains(key)) verdicts.emplace(key, test.passes(adapter));

@@ -59,10 +59,10 @@ void require_loadable(const Executable& executable, const Allocations& allocatio
   }
 }
 
-bool write_as(DType stored, const Array& value, std::byte* out) {
+bool write_as(DType stored, const Array& value, std::byte* out, std::optional<cpu::Part> part) {
   if (value.dtype == DType::Float32 && stored == DType::Float16)
-    return cpu::round_to_half(value, out);
-  cpu::convert_into(value, stored, out);
+    return cpu::round_to_half(value, out, part);
+  cpu::convert_into(value, stored, out, part);
   return true;
 }
 

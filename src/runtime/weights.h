@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "backends/cpu/blocks.h"
 #include "backends/vulkan/device.h"
 #include "compiler/executable.h"
 
@@ -44,7 +45,8 @@ std::vector<vulkan::SharedMemory> load_weights(const std::shared_ptr<vulkan::Dev
 /// Fails now if `load_weights` would need a part of the file that has been overwritten.
 void require_loadable(const Executable& executable, const Allocations& allocations);
 
-/// Writes `value` as `stored`. False if that rounds a float32 beyond the range of half precision.
-bool write_as(DType stored, const Array& value, std::byte* out);
+/// Writes `value`, or a part of it, as `stored`. False if that rounds a float32 beyond the range of
+/// half precision.
+bool write_as(DType stored, const Array& value, std::byte* out, std::optional<cpu::Part> part = {});
 
 }  // namespace pumice

@@ -92,7 +92,8 @@ TEST(MemoryPlan, TheSameHoldsByAddressAndAcrossAllocations) {
     profile.limits.push_constant_bytes = 256;
     profile.limits.allocation_bytes = std::ranges::max(usual.buffers, {}, &Range::bytes).bytes;
     for (const bool keep_all : {false, true}) {
-      const CommandList plan = plan_memory(executable.schedule, profile, sizes, keep_all);
+      const CommandList plan =
+          plan_memory(executable.schedule, profile, sizes, keep_all ? Fit::KeepAll : Fit::Tight);
       EXPECT_LE(std::ranges::max(plan.activation_allocations), profile.limits.allocation_bytes);
       EXPECT_TRUE(!keep_all || plan.activation_allocations.size() > 1);
       EXPECT_FALSE(plan.stages.at(0).dispatches.at(0).reach.addressed.empty());

@@ -11,6 +11,7 @@ namespace {
 
 constexpr double kFloatTolerance = 1e-4;
 constexpr double kHalfTolerance = 1e-2;
+constexpr double kBfloat16Tolerance = 8 * kHalfTolerance;  // It has three bits fewer.
 // Wider than in python/pumice/sweep/comparison.py, whose blocks are well conditioned. Pretrained
 // Whisper on noise, with only its operands rounded in PyTorch, has elements 23 tolerances off.
 constexpr double kElementFactor = 32;
@@ -122,6 +123,8 @@ Difference difference(const Array& result, const Array& reference,
 
 double tolerance_of(const Executable& executable) {
   const Graph& graph = executable.lowered->graph;
+  if (executable.uses_gpu && executable.options.precision == Precision::Bf16)
+    return kBfloat16Tolerance;
   bool has_halves = executable.uses_gpu && executable.options.precision == Precision::Fp16;
   for (NodeId id = 0; id < graph.size(); ++id) has_halves |= is_half(graph[id].type.dtype);
   return has_halves ? kHalfTolerance : kFloatTolerance;

@@ -32,7 +32,7 @@ struct Difference {
 Difference difference(const Array& result, const Array& reference,
                       const std::optional<Array>& original = {});
 
-/// 1e-4, or 1e-2 wherever half precision is in use.
+/// 1e-4, or 1e-2 wherever half precision is in use, or 8e-2 under `bf16`.
 double tolerance_of(const Executable& executable);
 
 }  // namespace pumice::reports

@@ -15,6 +15,7 @@ using Texts = std::vector<std::string>;
 std::string text_of_option(const std::string& name, Texts values) {
   const Setup defaults{{"precision", "model"},
                        {"weights", "model"},
+                       {"buckets", "lazy"},
                        {"weight_group_size", std::to_string(Options().weight_group_size)}};
   // These choose the device, which results name.
   if (name == "device" || name == "compute_units") return "";

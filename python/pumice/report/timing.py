@@ -38,13 +38,17 @@ def in_eager(module: Any, inputs: tuple[Any, ...], half: bool, device: Any) -> A
 
 def in_cuda_graph(module: Any, inputs: tuple[Any, ...], half: bool, compiled: bool) -> Any:
     """One CUDA graph, copies included, between pinned tensors of the host's dtypes."""
-    module = copy.deepcopy(module).cuda().to(memory_format=torch.channels_last)
+    layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
+    rank = max([4, *(x.dim() for x in inputs)])
+    module = copy.deepcopy(module).cuda().to(memory_format=layouts[rank])
     module = module.half() if half else module
 
     def on_device(*tensors: Any) -> list[Any]:
         tensors = tuple(x.half() if half and x.is_floating_point() else x for x in tensors)
-        layout = torch.channels_last
-        tensors = tuple(x.contiguous(memory_format=layout) if x.dim() == 4 else x for x in tensors)
+        layout = layouts[rank]
+        tensors = tuple(
+            x.contiguous(memory_format=layout) if x.dim() == rank else x for x in tensors
+        )
         return [y.float() for y in tree_leaves(module(*tensors))]
 
     if compiled:

@@ -95,6 +95,21 @@ def attention(draw: Draw) -> Recipe:
     return Recipe(module, [call(rows) for rows in draw.sizes(draw.rows(2048), 2048)])
 
 
+def long_attention(draw: Draw) -> Recipe:
+    """Thousands of keys, for as many queries or for a few."""
+    heads, size = draw.one_of(1, 2, 3, 8), draw.one_of(64, 128, 128, 40, 96, 256, draw.size(8, 256))
+    kind = draw.one_of("none", "causal", "padding", "window", "window")
+    keys = None if kind == "causal" or draw.chance(0.5) else draw.size(1024, 20_000)
+    module = Chain(Attention(draw, is_causal=kind == "causal"), _merge_heads(), *store(draw))
+
+    def call(rows: int) -> Call:
+        tensors = (torch.randn(1, heads, n, size) for n in (rows, keys or rows, keys or rows))
+        return (*tensors, *_mask(kind, 1, heads, rows, keys or rows))
+
+    example = draw.size(1, 40) if keys else draw.size(1024, 5000)
+    return Recipe(module, [call(rows) for rows in draw.sizes(example, 3000)])
+
+
 def self_attention(draw: Draw) -> Recipe:
     """A transformer's whole layer of attention, whose first and last products may be alike."""
     heads, shared, size = _heads(draw)

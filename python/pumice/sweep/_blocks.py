@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from pumice.sweep import _attention, _convolutions, _products, _reductions
+from pumice.sweep import _attention, _convolutions, _products, _reductions, _resampling, _sequences
 from pumice.sweep._draw import Call, Draw, Recipe
 
 # Seeds take these in turn. Those with the most kernels to choose from come more than once.
@@ -29,7 +29,8 @@ FAMILIES: list[Callable[[Draw], Recipe]] = [
     *(_attention.attention, _products.few_rows, _reductions.pool),
     *(_products.linear, _convolutions.convolution, _products.embedding),
     *(_products.like_layers, _attention.attention, _reductions.softmax_or_scan),
-    _reductions.long_rows,
+    *(_reductions.long_rows, _attention.long_attention, _sequences.recurrent),
+    *(_resampling.resampling, _attention.long_attention, _sequences.filling),
 ]
 # The most elements in a tensor, and operations in a block. The first keeps every tensor within the
 # least binding range, and the second keeps a reference on one core to about a second.
@@ -96,6 +97,8 @@ def randomize(module: nn.Module) -> None:
                 tensor.data.uniform_(0.6, 1.4)
             elif tensor.dim() == 1:
                 tensor.data.normal_(0, 0.2)
+            elif isinstance(layer, nn.RNNBase):  # Small, so that errors fade from step to step.
+                tensor.data.normal_(0, 0.5 * tensor.shape[1] ** -0.5)
             elif not name.endswith("weight") or isinstance(layer, nn.Embedding):
                 tensor.data.normal_()
             else:

@@ -4,9 +4,9 @@ import random
 from typing import NamedTuple
 
 TARGETS = ("android-baseline", "adreno", "mali", "apple", "intel-xe", "amd-rdna3", "nvidia-hopper")
-# "float16" is a model that is saved in it, and "fp16" is the option.
+# "float16" and "bfloat16" are models that are saved so, and "fp16" and "bf16" are the option.
 _PRECISIONS = ("fp32", "fp16", "float16")
-RUNS_PER_BLOCK = 8
+RUNS_PER_BLOCK = 9
 
 
 class Form(NamedTuple):
@@ -19,7 +19,7 @@ class Form(NamedTuple):
     def options(self) -> dict[str, str | int | None]:
         """For `pumice.load`."""
         return {
-            "precision": "fp16" if self.precision == "fp16" else None,
+            "precision": self.precision if self.precision in ("fp16", "bf16") else None,
             "weights": self.weight_bits and f"int{self.weight_bits}",
             "weight_group_size": self.group_size,
             "target": self.target,
@@ -35,7 +35,7 @@ class Form(NamedTuple):
 
 
 def forms_for(seed: int, has_layer_weights: bool) -> list[Form]:
-    """Each precision on the device as it is, low-bit weights if they apply, then some targets."""
+    """Each precision on the device as it is, low-bit weights if they apply, some targets, bfloat16."""
     draw = random.Random(f"forms {seed}")
 
     def varied(bits: int | None, target: str | None = None) -> Form:
@@ -44,6 +44,7 @@ def forms_for(seed: int, has_layer_weights: bool) -> list[Form]:
 
     forms = [Form(precision) for precision in _PRECISIONS]
     forms += [varied(8), varied(4)] if has_layer_weights else []
-    for target in draw.sample(TARGETS, RUNS_PER_BLOCK - len(forms)):
+    for target in draw.sample(TARGETS, RUNS_PER_BLOCK - 1 - len(forms)):
         forms.append(varied(draw.choice([None, None, 8, 4]) if has_layer_weights else None, target))
-    return forms
+    bits = draw.choice([None, None, None, 4]) if has_layer_weights else None
+    return [*forms, Form(draw.choice(["bf16", "bfloat16"]), bits, bits and 32)]

@@ -15,7 +15,15 @@ from pumice.sweep._blocks import Block
 from pumice.sweep._forms import Form
 from pumice.sweep._outcome import Outcome
 from pumice.sweep._reference import expected_results
-from pumice.sweep.comparison import FLOAT_TOLERANCE, HALF_TOLERANCE, compare, tolerance_of
+from pumice.sweep.comparison import (
+    BFLOAT16_TOLERANCE,
+    FLOAT_TOLERANCE,
+    HALF_TOLERANCE,
+    compare,
+    tolerance_of,
+)
+
+_TOLERANCES = {"fp32": FLOAT_TOLERANCE, "bf16": BFLOAT16_TOLERANCE, "bfloat16": BFLOAT16_TOLERANCE}
 
 
 def dynamic_axes(block: Block) -> list[list[int]]:
@@ -61,10 +69,11 @@ def run(saved: Saved, form: Form, device: str | None, outcome: Outcome) -> None:
     expected = saved.expected(form)
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
+        warnings.filterwarnings("ignore", ".* has no matrix units for bfloat16")
         model = pumice.load(saved.path, device=device, **form.options)
         results = [tree_leaves(model(*call)) for call in saved.block.calls]
         plan = model.plan().to_dict()
-    tolerance = FLOAT_TOLERANCE if form.precision == "fp32" else HALF_TOLERANCE
+    tolerance = _TOLERANCES.get(form.precision, HALF_TOLERANCE)
     faults = []
     for call, (ours, theirs) in enumerate(zip(results, expected, strict=True)):
         for index, (y, wanted, dtype) in enumerate(zip(ours, theirs, saved.dtypes, strict=True)):

@@ -18,6 +18,8 @@ from pumice.sweep._reference import layer_weights, reference_device
 from pumice.sweep._runs import Saved, dynamic_axes, run
 from pumice.sweep._workers import Settings
 
+_SAVED_DTYPES = {"float16": torch.float16, "bfloat16": torch.bfloat16}
+
 
 def serve(pipe: Connection, settings: Settings, folder: str) -> None:
     """Sends pairs of a word and a value, which `_workers` reads."""
@@ -58,7 +60,7 @@ def _run_block(pipe: Connection, seed: int, first: int, settings: Settings, fold
     for index, form in list(enumerate(forms))[first:]:
         outcome = Outcome(seed, block.description, str(form), form.kind, any(dynamic_axes(block)))
         pipe.send(("started", (outcome, index)))
-        dtype = torch.float16 if form.precision == "float16" else torch.float32
+        dtype = _SAVED_DTYPES.get(form.precision, torch.float32)
         try:
             if dtype not in saved:
                 saved[dtype] = Saved(block, dtype, folder)

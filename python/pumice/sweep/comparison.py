@@ -8,6 +8,7 @@ import torch
 
 FLOAT_TOLERANCE = 1e-4
 HALF_TOLERANCE = 1e-2
+BFLOAT16_TOLERANCE = 8 * HALF_TOLERANCE  # It has three bits fewer.
 # An element may be off by this many tolerances of its own size plus the typical size. Rounding
 # noise that only just meets the norm's bound peaks at 6 of them in a billion elements.
 ELEMENT_FACTOR = 8

@@ -28,7 +28,15 @@ const SimdLoops& simd() {
 
 namespace {
 
-constexpr size_t kLargestSerialCopy = size_t{3} << 18;
+// Calls `work(start, count)` for long runs of [0, bytes).
+void for_each_stretch(int64_t bytes, const std::function<void(int64_t, int64_t)>& work) {
+  constexpr int64_t kLargestSerialCopy = 3 << 18;
+  constexpr int64_t kStretch = 1 << 16;
+  if (bytes <= kLargestSerialCopy) return work(0, bytes);
+  parallel_for(bytes, kStretch, [&](int64_t begin, int64_t end) {
+    for (; begin < end; begin += kStretch) work(begin, std::min(kStretch, end - begin));
+  });
+}
 
 template <typename To, typename From>
 To narrow(From value) {
@@ -189,33 +197,47 @@ template void write_block(const float*, int, DType, std::byte*);
 template void write_block(const double*, int, DType, std::byte*);
 template void write_block(const int64_t*, int, DType, std::byte*);
 
-void convert_into(const Array& source, DType dtype, std::byte* out) {
-  if (source.size() == 0) return;
-  if (dtype == source.dtype && source.is_contiguous() && source.nbytes() <= kLargestSerialCopy) {
-    std::memcpy(out, source.data, source.nbytes());
-    return;
-  }
-  const BlockReader reader(source);
+void copy_bytes(const std::byte* from, int64_t bytes, std::byte* to) {
+  for_each_stretch(
+      bytes, [&](int64_t start, int64_t count) { std::memcpy(to + start, from + start, count); });
+}
+
+void convert_into(const Array& source, DType dtype, std::byte* out, std::optional<Part> part) {
+  const Part own = part.value_or(Part{0, source.size()});
+  if (own.count == 0) return;
   const auto width = static_cast<int64_t>(size_of(dtype));
+  if (dtype == source.dtype && source.is_contiguous())
+    return copy_bytes(source.element(own.first), own.count * width, out);
+  const BlockReader reader(source);
   with_compute_type(source.dtype, [&]<typename T>(T) {
-    for_each_block(source.size(), [&](int64_t start, int count) {
-      if (dtype == source.dtype) return reader.copy(start, count, out + start * width);
+    for_each_block(own.count, [&](int64_t start, int count) {
+      if (dtype == source.dtype) return reader.copy(own.first + start, count, out + start * width);
       std::array<T, kBlock> scratch;
-      write_block(reader.read(start, count, scratch.data()), count, dtype, out + start * width);
+      write_block(reader.read(own.first + start, count, scratch.data()), count, dtype,
+                  out + start * width);
     });
   });
 }
 
-bool round_to_half(const Array& source, std::byte* out) {
-  auto* halves = reinterpret_cast<uint16_t*>(out);
-  const auto convert = simd().to_half_in_range;
-  if (source.is_contiguous() && source.nbytes() <= kLargestSerialCopy)
-    return convert(source.as<float>(), halves, static_cast<int>(source.size()));
-  const BlockReader reader(source);
+bool round_to_half(const Array& source, std::byte* out, std::optional<Part> part) {
+  const Part own = part.value_or(Part{0, source.size()});
   std::atomic<bool> all_fit = true;
-  for_each_block(source.size(), [&](int64_t start, int count) {
+  const auto convert = [&](const float* values, int64_t start, int64_t count) {
+    if (!simd().to_half_in_range(values, reinterpret_cast<uint16_t*>(out) + start,
+                                 static_cast<int>(count)))
+      all_fit = false;
+  };
+  if (source.is_contiguous()) {
+    constexpr int64_t kWidth = sizeof(float);
+    for_each_stretch(own.count * kWidth, [&](int64_t start, int64_t bytes) {
+      convert(source.as<float>() + own.first + start / kWidth, start / kWidth, bytes / kWidth);
+    });
+    return all_fit;
+  }
+  const BlockReader reader(source);
+  for_each_block(own.count, [&](int64_t start, int count) {
     std::array<float, kBlock> scratch;
-    if (!convert(reader.read(start, count, scratch.data()), halves + start, count)) all_fit = false;
+    convert(reader.read(own.first + start, count, scratch.data()), start, count);
   });
   return all_fit;
 }

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 
 #include "ir/array.h"
 
@@ -53,10 +54,18 @@ class BlockReader {
 template <typename T>
 void write_block(const T* values, int count, DType dtype, std::byte* out);
 
-/// Copies `source` to dense memory as `dtype`.
-void convert_into(const Array& source, DType dtype, std::byte* out);
+/// On several threads, if there are many.
+void copy_bytes(const std::byte* from, int64_t bytes, std::byte* to);
+
+/// Elements of an array, by row-major position.
+struct Part {
+  int64_t first;
+  int64_t count;
+};
+/// Copies `source`, or a part of it, to dense memory as `dtype`.
+void convert_into(const Array& source, DType dtype, std::byte* out, std::optional<Part> part = {});
 /// The same from float32 to float16. False if a finite element is beyond its range.
-bool round_to_half(const Array& source, std::byte* out);
+bool round_to_half(const Array& source, std::byte* out, std::optional<Part> part = {});
 /// `source` as a row-major array of `dtype`, which is `source` itself if it is one.
 Array dense(const Array& source, DType dtype);
 inline Array dense(const Array& source) { return dense(source, source.dtype); }

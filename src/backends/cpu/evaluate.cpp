@@ -194,6 +194,13 @@ class Evaluation {
     return static_cast<int>(steps.size()) - 1;
   }
 
+  // Whether an earlier scatter made it, for the node in hand alone.
+  bool may_overwrite(NodeId id) const {
+    const auto need = needed_.find(id);
+    return graph_[id].is<prim::Scatter>() && need != needed_.end() && need->second.readers == 1 &&
+           !need->second.is_target && known_.at(id).owner.use_count() == 1;
+  }
+
   Array compute(NodeId id) {
     const Node& node = graph_[id];
     const DType dtype = node.type.dtype;
@@ -205,6 +212,7 @@ class Evaluation {
       add_steps(id, steps);
       return run_maps(steps, shape);
     }
+    const bool in_place = node.is<prim::Scatter>() && may_overwrite(node.inputs[0]);
     std::vector<Array> in;
     for (const NodeId input : node.inputs) in.push_back(value_of(input));
     return std::visit(
@@ -214,13 +222,14 @@ class Evaluation {
                    [&](const prim::Concat& p) { return run_concat(p, in, shape); },
                    [&](const prim::Reduce& p) { return run_reduce(p, in[0], shape); },
                    [&](const prim::Gather& p) { return run_gather(p, in, shape, sizes_); },
-                   [&](const prim::Scatter& p) { return run_scatter(p, in, sizes_); },
+                   [&](const prim::Scatter& p) { return run_scatter(p, in, sizes_, in_place); },
                    [&](const prim::Scan& p) { return run_scan(p, in[0]); },
                    [&](const prim::Sort& p) { return run_sort(p, in[0], shape); },
                    [&](const prim::Search& p) { return run_search(p, in[0], in[1]); },
                    [&](const prim::Matmul&) { return run_matmul(in[0], in[1], shape); },
                    [&](const prim::Convolution& p) { return run_convolution(p, in, shape); },
                    [&](const prim::Attention& p) { return run_attention(p, in, shape); },
+                   [&](const prim::Recurrence& p) { return run_recurrence(p, in, shape); },
                    [&](const prim::Decode& p) { return run_decode(p, in, shape); },
                    [&](const prim::Loop& p) { return run_loop(p, in); },
                    [&](const auto&) -> Array {

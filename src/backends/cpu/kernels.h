@@ -35,7 +35,8 @@ std::optional<StoredArray> view_in_place(const prim::View& view, const StoredArr
 Array run_concat(const prim::Concat& concat, Arrays inputs, const Extents& shape);
 Array run_gather(const prim::Gather& gather, Arrays inputs, const Extents& shape,
                  const Sizes& sizes);
-Array run_scatter(const prim::Scatter& scatter, Arrays inputs, const Sizes& sizes);
+/// With `in_place`, the base is dense and nothing else has its memory.
+Array run_scatter(const prim::Scatter& scatter, Arrays inputs, const Sizes& sizes, bool in_place);
 
 Array run_reduce(const prim::Reduce& reduce, const Array& input, const Extents& shape);
 Array run_scan(const prim::Scan& scan, const Array& input);
@@ -45,5 +46,6 @@ Array run_search(const prim::Search& search, const Array& sequences, const Array
 Array run_matmul(const Array& a, const Array& b, const Extents& shape);
 Array run_convolution(const prim::Convolution& geometry, Arrays inputs, const Extents& shape);
 Array run_attention(const prim::Attention& settings, Arrays inputs, const Extents& shape);
+Array run_recurrence(const prim::Recurrence& recurrence, Arrays inputs, const Extents& shape);
 
 }  // namespace pumice::cpu

@@ -120,6 +120,8 @@ class IndirectOffsets {
     direct_ = offset_in(data, direct, sizes);
   }
 
+  const Expr& direct() const { return direct_; }
+
   Block at(const Extents& shape, int64_t start, int count) const {
     Block offsets = Positions(shape, start, count).evaluate(direct_);
     auto reader = indices_.begin();
@@ -233,11 +235,16 @@ Array run_gather(const prim::Gather& gather, Arrays inputs, const Extents& shape
   return result;
 }
 
-Array run_scatter(const prim::Scatter& scatter, Arrays inputs, const Sizes& sizes) {
+Array run_scatter(const prim::Scatter& scatter, Arrays inputs, const Sizes& sizes, bool in_place) {
   const DType dtype = inputs[0].dtype;
-  Array result = Array::allocate(dtype, inputs[0].shape);
-  convert_into(inputs[0], dtype, result.data);
+  Array result = in_place ? inputs[0] : Array::of(copy_of(inputs[0]));
   const IndirectOffsets target(scatter.target, result, inputs.subspan(2), sizes);
+  if (inputs.size() == 2 && !scatter.combine) {
+    if (const auto slice = strided(result, target.direct(), inputs[1].shape)) {
+      copy_into(inputs[1], *slice);
+      return result;
+    }
+  }
   const BlockReader updates(inputs[1]);
   const BlockReader current(result);
   // In order and on one thread, since several updates may land on one element.

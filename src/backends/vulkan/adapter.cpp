@@ -59,6 +59,14 @@ class Prober {
     read_tiers(features);
     read_matrix_shapes(features);
     identify(report_, profile_);
+    if (profile_.features.cooperative_matrix) {
+      profile_.features.bfloat16_matrices =
+          std::ranges::count(bfloat16_shapes_, profile_.matrix_shapes[0]) != 0;
+      if (!profile_.features.bfloat16_matrices)
+        profile_.notes.emplace_back(
+            "bfloat16_matrices is off: it needs VK_KHR_shader_bfloat16, in the driver and in this "
+            "build");
+    }
     if (profile_.features.subgroups && takes_subgroup_size()) {
       const int64_t most =
           int64_t{vulkan13().maxComputeWorkgroupSubgroups} * profile_.subgroup_size;
@@ -69,6 +77,7 @@ class Prober {
                    device_,
                    profile_,
                    static_cast<uint32_t>(best - families.begin()),
+                   best->queueCount,
                    best->timestampValidBits,
                    basic_.limits.timestampPeriod,
                    extensions_.contains("VK_KHR_portability_subset"),
@@ -183,6 +192,10 @@ class Prober {
         PUMICE_TYPE(COOPERATIVE_MATRIX_FEATURES_KHR)};
     if (extensions_.contains("VK_KHR_cooperative_matrix")) chain(all, matrix);
 #endif
+#if PUMICE_BFLOAT16
+    VkPhysicalDeviceShaderBfloat16FeaturesKHR bfloat16{PUMICE_TYPE(SHADER_BFLOAT16_FEATURES_KHR)};
+    if (extensions_.contains(VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME)) chain(all, bfloat16);
+#endif
     vk().GetPhysicalDeviceFeatures2(device_, &all);
     return features_in(all.pNext);
   }
@@ -199,6 +212,7 @@ class Prober {
     };
     features.device_addresses &= has_version(2);
     features.cooperative_matrix &= has_version(3) && has_extension("VK_KHR_cooperative_matrix");
+    features.bfloat16_matrices &= has_extension("VK_KHR_shader_bfloat16");
     features.pipeline_statistics &=
         has_extension(VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME);
     return features;
@@ -234,6 +248,10 @@ class Prober {
           "float_controls is off: it needs Vulkan 1.2 with infinities and NaN preserved");
     offer(&Features::device_addresses, features.device_addresses,
           "device_addresses is off: it needs Vulkan 1.2 with buffer device addresses");
+    // Vulkan promises it of every device, but only the memory model's conformance tests try it.
+    offer(&Features::workgroup_handoff,
+          features.memory_model && !extensions_.contains("VK_KHR_portability_subset"),
+          "workgroup_handoff is off: it needs a native driver with Vulkan's memory model");
   }
 
   void read_matrix_shapes([[maybe_unused]] const DeviceFeatures& features) {
@@ -248,14 +266,17 @@ class Prober {
                [&](auto... out) { list_shapes(device_, out...); },
                {VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR})) {
         const auto is_usable = [](uint32_t size) { return size == 8 || size == 16 || size == 32; };
-        if (shape.AType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
-            shape.BType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
-            shape.CType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
-            shape.ResultType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
-            shape.scope == VK_SCOPE_SUBGROUP_KHR && is_usable(shape.MSize) &&
-            is_usable(shape.NSize) && is_usable(shape.KSize)) {
-          profile_.matrix_shapes.push_back({int(shape.MSize), int(shape.NSize), int(shape.KSize)});
-        }
+        if (shape.AType != shape.BType || shape.CType != VK_COMPONENT_TYPE_FLOAT32_KHR ||
+            shape.ResultType != VK_COMPONENT_TYPE_FLOAT32_KHR ||
+            shape.scope != VK_SCOPE_SUBGROUP_KHR || !is_usable(shape.MSize) ||
+            !is_usable(shape.NSize) || !is_usable(shape.KSize))
+          continue;
+        const MatrixShape sizes{int(shape.MSize), int(shape.NSize), int(shape.KSize)};
+        if (shape.AType == VK_COMPONENT_TYPE_FLOAT16_KHR) profile_.matrix_shapes.push_back(sizes);
+#if PUMICE_BFLOAT16
+        if (shape.AType == VK_COMPONENT_TYPE_BFLOAT16_KHR && features.bfloat16_matrices)
+          bfloat16_shapes_.push_back(sizes);
+#endif
       }
     }
     profile_.features.cooperative_matrix = !profile_.matrix_shapes.empty();
@@ -274,6 +295,7 @@ class Prober {
   const Creation* creation_;
   VkPhysicalDeviceProperties basic_{};
   std::set<std::string> extensions_;
+  std::vector<MatrixShape> bfloat16_shapes_;
   DriverReport report_;
   DeviceProfile profile_;
 };

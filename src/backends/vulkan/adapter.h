@@ -17,6 +17,7 @@ struct Adapter {
   VkPhysicalDevice handle;
   DeviceProfile profile;
   uint32_t queue_family;
+  uint32_t queue_count;
   uint32_t timestamp_bits;
   double nanoseconds_per_tick;
   bool is_portability_subset;

@@ -1,11 +1,10 @@
 #include "backends/vulkan/device.h"
 
 #include <algorithm>
-#include <chrono>
 #include <map>
 
+#include "backends/vulkan/stream.h"
 #include "base/fail.h"
-#include "base/progress.h"
 
 namespace pumice::vulkan {
 namespace {
@@ -63,11 +62,12 @@ std::shared_ptr<Device> Device::open(const Adapter& adapter) {
 
 Device::Device(const Adapter& adapter) : adapter_(adapter) {
   const Features& features = adapter.profile.features;
-  const float priority = 1;
+  constexpr uint32_t kMostQueues = 8;
+  const std::vector<float> priorities(std::min(adapter.queue_count, kMostQueues), 1);
   const VkDeviceQueueCreateInfo queue{.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                       .queueFamilyIndex = adapter.queue_family,
-                                      .queueCount = 1,
-                                      .pQueuePriorities = &priority};
+                                      .queueCount = static_cast<uint32_t>(priorities.size()),
+                                      .pQueuePriorities = priorities.data()};
   VkDeviceCreateInfo info{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
                           .queueCreateInfoCount = 1,
                           .pQueueCreateInfos = &queue};
@@ -102,62 +102,31 @@ Device::Device(const Adapter& adapter) : adapter_(adapter) {
     extensions.push_back(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);
   }
 #endif
+#if PUMICE_BFLOAT16
+  VkPhysicalDeviceShaderBfloat16FeaturesKHR bfloat16{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_BFLOAT16_FEATURES_KHR,
+      .shaderBFloat16Type = VK_TRUE,
+      .shaderBFloat16CooperativeMatrix = VK_TRUE};
+  if (features.bfloat16_matrices) {
+    chain(info, bfloat16);
+    extensions.push_back(VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME);
+  }
+#endif
   info.enabledExtensionCount = static_cast<uint32_t>(extensions.size());
   info.ppEnabledExtensionNames = extensions.data();
   check(vk().CreateDevice(adapter.handle, &info, nullptr, &handle_), "open the device");
-  vk().GetDeviceQueue(handle_, adapter.queue_family, 0, &queue_);
+  for (uint32_t i = 0; i < queue.queueCount; ++i)
+    vk().GetDeviceQueue(handle_, adapter.queue_family, i, &queues_.emplace_back().handle);
 }
 
 Device::Device(Adapter adapter, Loan loan)
-    : adapter_(std::move(adapter)),
-      handle_(loan.device),
-      queue_(loan.queue),
-      lock_queue_(std::move(loan.lock_queue)) {
+    : adapter_(std::move(adapter)), handle_(loan.device), lock_queue_(std::move(loan.lock_queue)) {
   adapter_.borrowed = this;
+  queues_.emplace_back().handle = loan.queue;
 }
 
 Device::~Device() {
   if (!is_borrowed() && !was_forked()) vk().DestroyDevice(handle_, nullptr);
-}
-
-VkResult Device::with_queue(const auto& call) {
-  const std::scoped_lock lock(queue_mutex_);
-  if (lock_queue_) lock_queue_(true);
-  const VkResult result = call();
-  if (lock_queue_) lock_queue_(false);
-  return result;
-}
-
-VkResult Device::wait(VkFence fence) const {
-  // Waking from a sleep adds 30 microseconds, which matters only to short work. A software
-  // driver needs the processor itself.
-  const auto spin = std::chrono::milliseconds(adapter_.profile.type == "software" ? 0 : 3);
-  const auto deadline = std::chrono::steady_clock::now() + spin;
-  while (std::chrono::steady_clock::now() < deadline) {
-    if (const VkResult status = vk().GetFenceStatus(handle_, fence); status != VK_NOT_READY)
-      return status;
-  }
-  return vk().WaitForFences(handle_, 1, &fence, VK_TRUE, UINT64_MAX);
-}
-
-void Device::execute(std::span<const VkCommandBuffer> commands, VkFence fence) {
-  const VkSubmitInfo submit{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
-                            .commandBufferCount = static_cast<uint32_t>(commands.size()),
-                            .pCommandBuffers = commands.data()};
-  checkpoint();
-  VkResult result = lost_ ? VK_ERROR_DEVICE_LOST : vk().ResetFences(handle_, 1, &fence);
-  if (result == VK_SUCCESS)
-    result = with_queue([&] { return vk().QueueSubmit(queue_, 1, &submit, fence); });
-  if (result == VK_SUCCESS) {
-    result = wait(fence);
-    if (result != VK_SUCCESS) {
-      // Nobody knows how much of the work was done, and it must end before its memory is freed.
-      lost_ = true;
-      with_queue([&] { return vk().QueueWaitIdle(queue_); });
-    }
-  }
-  if (result == VK_ERROR_DEVICE_LOST) lost_ = true;
-  check(result, "run on the device");
 }
 
 Memory::Memory(const Device& device, int64_t bytes, Place place) : device_(device), bytes_(bytes) {
@@ -222,9 +191,21 @@ Commands::Commands(Device& device)
       pool_(*device, vk().CreateCommandPool, vk().DestroyCommandPool,
             VkCommandPoolCreateInfo{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                     .queueFamilyIndex = device.adapter().queue_family},
-            "create a command pool"),
-      fence_(*device, vk().CreateFence, vk().DestroyFence,
-             VkFenceCreateInfo{VK_STRUCTURE_TYPE_FENCE_CREATE_INFO}, "create a fence") {}
+            "create a command pool") {}
+
+VkFence Commands::fence(size_t index) {
+  while (fences_.size() <= index) {
+    fences_.emplace_back(*device_, vk().CreateFence, vk().DestroyFence,
+                         VkFenceCreateInfo{VK_STRUCTURE_TYPE_FENCE_CREATE_INFO}, "create a fence");
+  }
+  return *fences_[index];
+}
+
+void Commands::execute(int index) {
+  Stream stream(device_);
+  stream.submit({&buffers_[index], 1}, fence(0));
+  stream.wait(fence(0));
+}
 
 VkCommandBuffer Commands::begin() {
   end();

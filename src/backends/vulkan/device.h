@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -10,7 +11,7 @@
 
 namespace pumice::vulkan {
 
-/// A logical device and its one queue, shared by all models on an adapter.
+/// A logical device and its queues, shared by all models on an adapter.
 class Device : public std::enable_shared_from_this<Device> {
  public:
   /// The same device each time, until it is lost. One that is borrowed is never opened again.
@@ -40,18 +41,19 @@ class Device : public std::enable_shared_from_this<Device> {
     return reinterpret_cast<Function>(vk().GetInstanceProcAddr(vk().instance, name));
   }
 
-  /// Submits `commands` and waits for them.
-  void execute(std::span<const VkCommandBuffer> commands, VkFence fence);
-
  private:
-  VkResult wait(VkFence fence) const;
-  VkResult with_queue(const auto& call);
+  friend class Stream;
+
+  struct Queue {
+    VkQueue handle = VK_NULL_HANDLE;
+    std::mutex mutex;
+    std::atomic<int> streams = 0;
+  };
 
   Adapter adapter_;
   VkDevice handle_ = VK_NULL_HANDLE;
-  VkQueue queue_ = VK_NULL_HANDLE;
+  std::deque<Queue> queues_;
   std::function<void(bool)> lock_queue_;
-  std::mutex queue_mutex_;
   std::atomic<bool> lost_ = false;
 };
 
@@ -110,9 +112,10 @@ class Commands {
   VkCommandBuffer operator[](int index) const { return buffers_[index]; }
   VkCommandBuffer current() const { return buffers_[size_ - 1]; }
   int size() const { return size_; }
-  void execute(int index) { execute({&buffers_[index], 1}); }
-  /// In one submission.
-  void execute(std::span<const VkCommandBuffer> buffers) { device_.execute(buffers, *fence_); }
+  /// Submits one, and waits for it.
+  void execute(int index);
+  /// There are as many as are asked for.
+  VkFence fence(size_t index);
 
   /// Makes all that the stages `from` wrote visible to the stages `to`.
   void barrier(VkPipelineStageFlags from, VkPipelineStageFlags to) const;
@@ -124,7 +127,7 @@ class Commands {
 
   Device& device_;
   Owned<VkCommandPool> pool_;
-  Owned<VkFence> fence_;
+  std::vector<Owned<VkFence>> fences_;
   std::vector<VkCommandBuffer> buffers_;
   int size_ = 0;
   bool recording_ = false;

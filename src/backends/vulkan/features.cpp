@@ -24,6 +24,8 @@ void read_features(const VkBaseInStructure* link, VkStructureType type, DeviceFe
   if constexpr (requires { given.maintenance4; }) features.maintenance4 = given.maintenance4;
   if constexpr (requires { given.cooperativeMatrix; })
     features.cooperative_matrix = given.cooperativeMatrix;
+  if constexpr (requires { given.shaderBFloat16Type; })
+    features.bfloat16_matrices = given.shaderBFloat16Type && given.shaderBFloat16CooperativeMatrix;
 }
 
 }  // namespace
@@ -47,6 +49,9 @@ DeviceFeatures features_in(const void* chain) {
                 PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR);
 #if PUMICE_COOPERATIVE_MATRIX
     PUMICE_READ(CooperativeMatrixFeaturesKHR, COOPERATIVE_MATRIX_FEATURES_KHR);
+#endif
+#if PUMICE_BFLOAT16
+    PUMICE_READ(ShaderBfloat16FeaturesKHR, SHADER_BFLOAT16_FEATURES_KHR);
 #endif
 #undef PUMICE_READ
   }

@@ -15,6 +15,7 @@ struct DeviceFeatures {
   bool pipeline_statistics = false;
   bool maintenance4 = false;
   bool cooperative_matrix = false;
+  bool bfloat16_matrices = false;
 };
 
 /// Those that a pNext chain sets, in the structs of a Vulkan version or in those of an extension.

@@ -3,41 +3,44 @@
 #include <map>
 #include <set>
 
-#include "backends/vulkan/arenas.h"
-#include "backends/vulkan/pipeline.h"
+#include "backends/vulkan/bound_plan.h"
 
 namespace pumice::vulkan {
 
-/// By kernel. Null for those that do not run.
-using Pipelines = std::vector<std::shared_ptr<const Pipeline>>;
-
 enum class Timing : uint8_t { None, Stages, Kernels };
-
-/// Where each buffer that crosses lies in the staging memory.
-struct Staging {
-  Staging(const CommandList& plan, const Limits& limits);
-  std::map<BufferId, std::pair<size_t, int64_t>> places;  // allocation and offset
-  std::vector<int64_t> allocations;                       // their sizes
-};
 
 /// For each resident buffer, the memory that it is copied from or to in one run.
 using Attachments = std::map<BufferId, Span>;
+
+/// From this size a transfer goes in pieces, and as close to its kernels as it can. The host then
+/// copies one piece while the device moves another, or computes.
+constexpr int64_t kLargeTransferBytes = 1 << 20;
+
+/// A part of a transfer, in staging memory.
+struct Piece {
+  BufferId buffer;
+  int64_t offset;  // in the buffer
+  int64_t bytes;
+  std::byte* data;
+};
 
 /// The commands for one set of sizes, recorded once and replayed.
 class Recording {
  public:
   struct Request {
     const DeviceProfile& profile;
-    const Pipelines& pipelines;
+    /// For the plan, or for one that it was resized from.
+    std::shared_ptr<const BoundPlan> bound;
     Timing timing;
     /// Uploads and downloads that do not cross to the host, but have memory attached.
     std::set<BufferId> resident;
   };
-  /// `arenas` must have room for `plan`.
-  Recording(const Arenas& arenas, CommandList plan, const Request& request);
+  /// It takes over the command buffers of `spare`, if there is one: making them is slow.
+  Recording(const Arenas& arenas, CommandList plan, const Request& request,
+            std::unique_ptr<Recording> spare = nullptr);
 
   const CommandList& plan() const { return plan_; }
-  /// Where the host writes an upload, or reads a download.
+  /// Where a download lies, until the next run.
   std::byte* host_memory(BufferId buffer) const {
     const Span span = staged(buffer);
     return span.memory->data() + span.offset;
@@ -45,8 +48,14 @@ class Recording {
   const std::set<BufferId>& resident() const { return resident_; }
   /// What earlier calls did to the state can no longer be taken back.
   void begin_call() { finished_submissions_ = 0; }
-  int submissions() const { return commands_.size(); }
-  void run(int stage, const Attachments& attachments);
+  int submissions() const { return commands_->size(); }
+
+  /// The host's side of a stage's transfers.
+  struct Host {
+    std::function<void(const Piece&)> fill;
+    std::function<void(const Piece&)> drain;
+  };
+  void run(int stage, const Attachments& attachments, const Host& host);
   /// Puts the state back as it was at `begin_call`, however far the stages have got.
   void roll_back();
 
@@ -59,13 +68,22 @@ class Recording {
   std::vector<Interval> times() const;
 
  private:
+  /// What the host does around one command buffer.
+  struct Submission {
+    std::vector<Piece> uploads;
+    std::vector<Piece> downloads;
+    /// It must end before the next is submitted, for the watchdog or since it ends its stage.
+    bool is_awaited = false;
+  };
+
   const Api& vk() const { return arenas_.device().vk(); }
   Span staged(BufferId buffer) const;
+  void begin_submission();
   bool make_room(double work, const DeviceProfile& profile);
   void record_stage(int index, const Request& request);
-  void record_transfer(const Transfer& transfer, bool is_upload, const DeviceProfile& profile);
-  void record_dispatch(const Dispatch& dispatch, const Request& request);
-  VkDescriptorSet describe(const Dispatch& dispatch, const Pipeline& pipeline);
+  void record_transfer(int stage, const Transfer& transfer, bool is_upload,
+                       const DeviceProfile& profile);
+  void record_dispatch(const Dispatch& dispatch, const DeviceProfile& profile);
   uint32_t write_timestamp();
   void record_attachments(int stage, const Attachments& attachments);
   void copy_saved_states(const Commands& commands, const CommandStage& stage, bool back) const;
@@ -79,14 +97,13 @@ class Recording {
 
   const Arenas& arenas_;
   CommandList plan_;
-  Staging staging_;
-  Pipelines pipelines_;
-  Owned<VkDescriptorPool> descriptors_;
+  std::shared_ptr<const BoundPlan> bound_;
   Owned<VkQueryPool> queries_;
   uint32_t query_count_ = 0;
   std::vector<Measurement> measurements_;
-  Commands commands_;
-  double pending_work_ = 0;  // in the submission that is being recorded
+  std::unique_ptr<Commands> commands_;
+  std::vector<Submission> submissions_;
+  double pending_work_ = 0;  // since the last submission that is awaited
   std::set<BufferId> resident_;
   struct ResidentCopy {
     int stage;

@@ -65,7 +65,10 @@ void Recording::roll_back() {
   const auto writes_state = [](const CommandStage& stage) {
     return !stage.saved_states.empty() || !stage.undos.empty();
   };
-  if (finished == 0 || std::ranges::none_of(plan_.stages, writes_state)) return;
+  // What a lost device held is gone anyway.
+  if (finished == 0 || arenas_.device().is_lost() ||
+      std::ranges::none_of(plan_.stages, writes_state))
+    return;
   Commands commands(arenas_.device());
   commands.begin();
   // From the last write to the first, so that the oldest values win.

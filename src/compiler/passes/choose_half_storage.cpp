@@ -5,6 +5,7 @@
 
 #include "compiler/passes/half_precision.h"
 #include "kernels/products/few_rows.h"
+#include "kernels/products/matrix_units.h"
 
 namespace pumice::passes {
 namespace {
@@ -221,10 +222,11 @@ std::set<NodeId> find_tied_tables(const Graph& graph, const Settings& settings) 
 }
 
 Graph choose_half_storage(Graph graph, const DeviceProfile& profile, const Settings& settings) {
+  graph.half_dtype = settings.half_dtype;
   Chooser chooser(graph, settings);
   chooser.mark_products(settings.convolution_ops);
   chooser.mark_storage();
-  chooser.mark_copies(profile.features.cooperative_matrix);
+  chooser.mark_copies(has_matrix_units_for(settings.half_dtype, profile.features));
   return graph;
 }
 

@@ -21,7 +21,8 @@ bool reaches_beyond_half(const WeightFormat& format, const Array& scales) {
 }  // namespace
 
 DecodedRanges::DecodedRanges(const Graph& graph, const Settings& settings) : graph_(graph) {
-  for (NodeId id = 0; settings.half_precision && id < graph.size(); ++id) {
+  if (!settings.half_precision || settings.half_dtype != DType::Float16) return;
+  for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     if (node.is<prim::Decode>() && node.computes() && graph[node.inputs[1]].is_constant)
       decodes_.emplace(graph.base_of(node.inputs[1]), &node);

@@ -2,6 +2,7 @@
 
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
+#include "kernels/products/matrix_units.h"
 
 namespace pumice::passes {
 
@@ -53,11 +54,12 @@ Graph pack_weights(const Graph& graph, const DeviceProfile& profile, const Setti
     };
     Value b = transpose(site.inputs[1], last - 1, last);
     const NodeId stored = graph.base_of(site.node.inputs[1]);
-    const bool pairs = profile.features.matrix_registers && is_weight(b) &&
-                       (settings.rounds(site.node) || b.dtype() == DType::Float16) &&
-                       depth % kStep == 0 && b.shape(-2).offset() % 2 == 0 &&
-                       !tables.contains(stored) &&
-                       graph[stored].type.size().hint() * 2 > b.type().size().hint();
+    const bool pairs =
+        profile.features.matrix_registers && is_weight(b) &&
+        has_matrix_units_for(settings.rounds(site.node) ? settings.half_dtype : b.dtype(),
+                             profile.features) &&
+        depth % kStep == 0 && b.shape(-2).offset() % 2 == 0 && !tables.contains(stored) &&
+        graph[stored].type.size().hint() * 2 > b.type().size().hint();
     b = pairs ? in_pairs(b) : along_depth(b);
     return add_node(prim::Matmul{}, site.node.type,
                     {along_depth(site.inputs[0]), transpose(b, last - 1, last)});

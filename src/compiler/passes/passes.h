@@ -13,6 +13,7 @@ namespace pumice::passes {
 struct Settings {
   /// Whether float32 products round their operands to half precision, those of `float32_ops` aside.
   bool half_precision = false;
+  DType half_dtype = DType::Float16;
   std::set<int> float32_ops;
   /// The positions of the inputs that lie on the device, where the host cannot round them.
   std::set<int> float32_inputs;
@@ -48,7 +49,7 @@ Graph split_large_weights(const Graph& graph, const DeviceProfile& profile,
                           const Settings& settings);
 /// Products that suit no template (integers, outer products, very wide heads) become sums.
 Graph expand_products(const Graph& graph, const DeviceProfile& profile);
-/// Attention over a cache gains a reach: how far its mask lets each query see.
+/// Attention over a cache or a long mask gains a reach: which keys each query may see.
 Graph bound_attention(const Graph& graph);
 /// A product that is too deep for a plain sum becomes a sum of shorter ones.
 Graph split_deep_products(const Graph& graph, const Settings& settings);
@@ -65,6 +66,8 @@ Graph pack_weights(const Graph& graph, const DeviceProfile& profile, const Setti
 Graph quantize_weights(const Graph& graph, const Settings& settings, bool in_kernels);
 /// Outer products become plain sums, which decode nothing, so their weights are rounded at load.
 Graph quantize_outer_products(const Graph& graph, Settings settings);
+/// An output that only rearranges an input gets a kernel, where the host would be slow to make it.
+Graph copy_viewed_inputs(Graph graph);
 /// Decides where each state lives, and gives those on the GPU a node that writes them.
 Graph place_state(Graph graph);
 

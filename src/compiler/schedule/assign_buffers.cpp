@@ -2,8 +2,9 @@
 
 namespace pumice {
 
-TensorType stored_type_of(const Node& node) {
-  return {node.stored_as_half ? DType::Float16 : node.type.dtype, node.type.shape};
+TensorType stored_type_of(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  return {node.stored_as_half ? graph.half_dtype : node.type.dtype, node.type.shape};
 }
 
 BufferId BufferAssignment::add(TensorType type, Arena arena, NodeId node) {
@@ -12,7 +13,7 @@ BufferId BufferAssignment::add(TensorType type, Arena arena, NodeId node) {
 }
 
 BufferId BufferAssignment::add_for(NodeId id, Arena arena) {
-  return add(stored_type_of(graph_[id]), arena, id);
+  return add(stored_type_of(graph_, id), arena, id);
 }
 
 BufferId BufferAssignment::add_state(NodeId id) {
@@ -25,7 +26,7 @@ BufferId BufferAssignment::add_state(NodeId id) {
 std::optional<BufferId> BufferAssignment::add_half_copy(BufferId original) {
   const Buffer buffer = schedule_.buffers[original];
   if (!graph_[buffer.node].has_half_copy) return std::nullopt;
-  const BufferId copy = add({DType::Float16, buffer.type.shape}, buffer.arena, buffer.node);
+  const BufferId copy = add({graph_.half_dtype, buffer.type.shape}, buffer.arena, buffer.node);
   return schedule_.buffers[original].half_copy = copy;
 }
 

@@ -45,6 +45,6 @@ class BufferAssignment {
 };
 
 /// The type of the node's value in the GPU's memory.
-TensorType stored_type_of(const Node& node);
+TensorType stored_type_of(const Graph& graph, NodeId id);
 
 }  // namespace pumice

@@ -45,6 +45,39 @@ void share_cheapest(std::vector<Binding>& bindings, const std::vector<Buffer>& b
   bindings.erase(bindings.begin() + static_cast<std::ptrdiff_t>(merged));
 }
 
+void describe_accesses(Kernel& kernel, const std::vector<Buffer>& buffers,
+                       const DeviceProfile& profile) {
+  std::map<BufferId, std::vector<Expr*>> positions;
+  const auto note = [&](BufferId id, Expr& position, bool is_indexed) {
+    if (!positions.contains(id)) kernel.accesses.push_back({id});
+    positions[id].push_back(&position);
+    std::ranges::find(kernel.accesses, id, &Access::buffer)->direct_uses += is_indexed ? 0 : 1;
+    kernel.indexed_accesses += is_indexed ? 1 : 0;
+  };
+  for (Scalar& scalar : kernel.scalars) {
+    if (scalar.kind == Scalar::Kind::Load)
+      note(scalar.buffer, scalar.index, !scalar.inputs.empty());
+  }
+  for (Store& store : kernel.stores) note(store.buffer, store.offset, !store.checked.empty());
+
+  for (Access& access : kernel.accesses) {
+    const TensorType& type = buffers[access.buffer].type;
+    int64_t first = std::numeric_limits<int64_t>::max();
+    int64_t last = 0;
+    for (const Expr* position : positions.at(access.buffer)) {
+      first = std::min(first, std::max<int64_t>(position->min(), 0));
+      last = std::max(last, position->max());
+    }
+    access.span = last - first + 1;
+    if (first == 0 || first >= type.size().min()) continue;
+    const auto width = static_cast<int64_t>(size_of(type.dtype));
+    access.skipped_bytes = first * width / buffer_alignment(profile) * buffer_alignment(profile);
+    for (Expr* position : positions.at(access.buffer))
+      *position = *position - access.skipped_bytes / width;
+  }
+  for (const BufferId id : kernel.scratch) kernel.accesses.push_back({id});
+}
+
 void bind_tensors(Kernel& kernel, const std::vector<Buffer>& buffers,
                   const DeviceProfile& profile) {
   const std::vector<BufferId> reads = kernel.reads();
@@ -67,7 +100,7 @@ void bind_tensors(Kernel& kernel, const std::vector<Buffer>& buffers,
 
   std::set<int> symbols;
   for (const Expr& extent :
-       {kernel.batch, kernel.rows, kernel.columns, kernel.depth, kernel.keys}) {
+       {kernel.batch, kernel.rows, kernel.columns, kernel.depth, kernel.keys, kernel.shares}) {
     collect_symbols(extent, symbols);
   }
   for (const Scalar& scalar : kernel.scalars) {
@@ -87,6 +120,7 @@ void bind_kernels(Schedule& schedule, const Graph& graph, const DeviceProfile& p
   std::vector<Rejection> rejections;
   for (Kernel& kernel : schedule.kernels) {
     try {
+      describe_accesses(kernel, schedule.buffers, profile);
       bind_tensors(kernel, schedule.buffers, profile);
     } catch (const Error& error) {
       rejections.emplace_back(kernel.ops.empty() ? graph[kernel.root].origin.ops : kernel.ops,

@@ -63,11 +63,11 @@ void add_kernels_by_size(Draft& draft, const Group& group) {
 }  // namespace
 
 Schedule build_kernels(const Graph& graph, const Partition& partition, const Fusion& fusion,
-                       const Features& features, const std::set<int>& base_tier_ops) {
+                       const DeviceProfile& profile, const std::set<int>& base_tier_ops) {
   Schedule schedule;
   for (const std::vector<NodeId>& results : partition.cpu_results)
     schedule.stages.push_back({.cpu_results = results});
-  Draft draft{graph, partition, fusion, features, base_tier_ops, schedule};
+  Draft draft{graph, partition, fusion, profile, base_tier_ops, schedule};
 
   // It goes on after a rejection, so that one more round of compiling answers them all.
   std::vector<Rejection> rejections;

@@ -17,8 +17,17 @@ bool may_report_fault(const Kernel& kernel) {
 KernelBuilder Draft::builder_for(NodeId root) {
   const auto is_restricted = [&](int op) { return base_tier_ops.contains(op); };
   const bool base_tier = std::ranges::any_of(graph[root].origin.ops, is_restricted);
-  return {graph, schedule.buffers, [this](NodeId id) { return buffers.to_read(id); },
-          base_tier ? Features() : features};
+  return {graph,
+          schedule.buffers,
+          [this](NodeId id) { return buffers.to_read(id); },
+          base_tier ? Features() : profile.features,
+          profile.cores,
+          [this, root] {
+            std::optional<BufferId>& counters = schedule.stages[partition.stages[root]].counters;
+            if (!counters)
+              counters = buffers.add({DType::Int32, {profile.cores}}, Arena::Activations);
+            return *counters;
+          }};
 }
 
 void Draft::add_kernel(Kernel kernel, int stage, bool is_logged) {

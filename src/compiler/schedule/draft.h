@@ -9,7 +9,7 @@ struct Draft {
   const Graph& graph;
   const Partition& partition;
   const Fusion& fusion;
-  const Features& features;
+  const DeviceProfile& profile;
   const std::set<int>& base_tier_ops;
   Schedule& schedule;
   BufferAssignment buffers{graph, partition, fusion, schedule};

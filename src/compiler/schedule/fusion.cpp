@@ -16,6 +16,7 @@ constexpr size_t kMostUses = 12;
 constexpr size_t kMostRereads = 3;
 constexpr int64_t kMostAtoms = 200;
 constexpr int kCheapOps = 8;
+constexpr int kMostGates = 4;
 constexpr double kTolerableRecomputation = 1.25;
 constexpr double kManyTimes = 1e30;
 
@@ -36,7 +37,7 @@ struct Use {
 };
 
 bool is_anchor(const Node& node) {
-  return node.is<prim::Matmul, prim::Attention, prim::Scan, prim::Search>();
+  return node.is<prim::Matmul, prim::Attention, prim::Scan, prim::Search, prim::Recurrence>();
 }
 
 double size_of(const Node& node) { return static_cast<double>(node.type.size().hint()); }
@@ -69,6 +70,8 @@ class Fuser {
   struct Facts {
     /// The anchor or reduction of which the node is the only continuation.
     NodeId producer = kNoNode;
+    /// The last Matmul from which only maps and views lead to it.
+    NodeId product = kNoNode;
     int depth = 0;                   // in anchors and reductions
     int arithmetic = kCheapOps + 1;  // the ops that compute it, if it reads only constants
   };
@@ -95,6 +98,7 @@ class Fuser {
     for (const NodeId input : node.inputs) {
       const Facts& before = facts_[input];
       facts.depth = std::max(facts.depth, before.depth);
+      if (view || node.is<prim::Map>()) facts.product = std::max(facts.product, before.product);
       facts.arithmetic = std::min(facts.arithmetic + before.arithmetic, kCheapOps + 1);
       if (!continues || before.producer == kNoNode || consumers_[input].size() != 1) continue;
       if (view && is_anchor(graph_[before.producer])) continue;
@@ -108,6 +112,7 @@ class Fuser {
       facts.producer = id;
       ++facts.depth;
     }
+    if (node.is<prim::Matmul>()) facts.product = id;
     return facts;
   }
 
@@ -138,7 +143,7 @@ class Fuser {
     }
     if (is_cheap(id)) return true;
     if (const NodeId producer = facts_[id].producer; producer != kNoNode) {
-      if (node.is<prim::Matmul>() && adopt_pairs(id)) return true;
+      if (node.is<prim::Matmul>() && adopt_gates(id)) return true;
       // If the producer must be stored anyway, this node had better be its epilogue.
       if (uses.size() != 1 || !uses[0].is_plain()) return false;
       return is_anchor(graph_[producer]) ? adopt_anchor(producer, uses[0])
@@ -245,25 +250,34 @@ class Fuser {
     return group.anchor == anchor;
   }
 
-  // A root that reads the even and the odd columns of a product, each at its own position.
-  bool adopt_pairs(NodeId anchor) {
+  // A root that reads two or four neighbouring columns of a product, for each of its own.
+  bool adopt_gates(NodeId anchor) {
     const std::vector<Use>& uses = uses_[anchor];
     Group& group = fusion_.groups.at(uses[0].root);
     Shape shape = graph_[group.root].type.shape;
-    if (uses.size() != 2 || shape.empty() || group.anchor != kNoNode || !group.columns.empty())
+    if (uses.size() < 2 || shape.empty() || group.anchor != kNoNode || !group.columns.empty())
       return false;
-    std::array reads{Use{group.root, axes_of(shape)}, Use{group.root, axes_of(shape)}};
-    for (const int side : {0, 1})
-      reads[side].coordinates.back() = reads[side].coordinates.back() * 2 + side;
-    shape.back() = shape.back() * 2;
-    if (graph_[anchor].type.shape != shape || !std::ranges::is_permutation(uses, reads))
-      return false;
+    const int gates = uses.size() == 2 ? 2 : kMostGates;
+    std::vector reads(gates, Use{group.root, axes_of(shape)});
+    for (int gate = 0; gate < gates; ++gate)
+      reads[gate].coordinates.back() = reads[gate].coordinates.back() * gates + gate;
+    shape.back() = shape.back() * gates;
+    const auto is_gate = [&](const Use& use) { return std::ranges::count(reads, use) != 0; };
+    if (graph_[anchor].type.shape != shape || !std::ranges::all_of(uses, is_gate)) return false;
     group.anchor = anchor;
-    group.columns_per_result = 2;
+    group.columns_per_result = gates;
     return true;
   }
 
-  // A residual sum is read by a norm and by later layers. The norm's kernel can store it.
+  // Whether both are made from the gates of one product, as an LSTM's memory and output are.
+  bool share_gates(NodeId id, NodeId root) const {
+    const NodeId product = facts_[id].product;
+    return product != kNoNode && product == facts_[root].product && graph_[root].is<prim::Map>() &&
+           graph_[product].type.size() == kMostGates * graph_[id].type.size();
+  }
+
+  // A residual sum is read by a norm and by later layers, and the norm's kernel can store it. So
+  // can a recurrent step's kernel store its memory.
   bool adopt_as_byproduct(NodeId id) {
     const Node& node = graph_[id];
     const std::vector<Use>& uses = uses_[id];
@@ -275,7 +289,8 @@ class Fuser {
         uses, {}, [&](const Use& use) { return std::pair{stages_[use.root], use.root}; });
     Group& group = fusion_.groups.at(first.root);
     const Shape& shape = graph_[first.root].type.shape;
-    if (group.column_axes != std::vector{static_cast<int>(shape.size()) - 1} || !first.is_plain() ||
+    const bool is_norm = group.column_axes == std::vector{static_cast<int>(shape.size()) - 1};
+    if (!(is_norm || (group.columns.empty() && share_gates(id, first.root))) || !first.is_plain() ||
         required_.contains(first.root) || !has_room(id, first) ||
         std::ranges::count(uses, first.root, &Use::root) != 1 ||
         product(shape) != node.type.size() ||
@@ -353,10 +368,9 @@ class Fuser {
       }
     } else {
       for (size_t i = 0; i < node.inputs.size(); ++i) {
-        const bool once = node.is<prim::Scan, prim::Scatter>() ||
-                          (node.is<prim::Search>() && i == 1) ||
-                          (node.is<prim::Attention>() &&
-                           (i == 0 || i == 3 || graph_[node.inputs[i]].type.dtype == DType::Bool));
+        const bool once =
+            node.is<prim::Scan, prim::Scatter>() || (node.is<prim::Search>() && i == 1) ||
+            (node.is<prim::Attention>() && (i == 0 || i >= prim::Attention::kFactors));
         read_whole(node.inputs[i], once ? size_of(graph_[node.inputs[i]]) : kManyTimes);
       }
     }

@@ -1,104 +1,34 @@
 #include "compiler/schedule/memory.h"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
+#include <ranges>
 
+#include "compiler/schedule/place_activations.h"
 #include "ir/deep_products.h"
 #include "kernels/building/wide_integers.h"
 
 namespace pumice {
 namespace {
 
-struct Lifetime {
-  BufferId buffer;
-  int first = std::numeric_limits<int>::max();
-  int last = -1;
-};
-
-// Time counts uploads, each level and downloads, stage after stage.
-std::vector<Lifetime> find_lifetimes(const Schedule& schedule, const Sizes& sizes, int& end) {
-  std::vector<Lifetime> lifetimes;
-  for (BufferId id = 0; id < std::ssize(schedule.buffers); ++id) lifetimes.push_back({id});
-  const auto touch = [&](const std::vector<BufferId>& ids, int time) {
-    for (const BufferId id : ids) {
-      lifetimes[id].first = std::min(lifetimes[id].first, time);
-      lifetimes[id].last = std::max(lifetimes[id].last, time);
-    }
-  };
-  end = 0;
-  for (const Stage& stage : schedule.stages) {
-    touch(stage.uploads, end++);
-    for (const std::vector<int>& level : stage.levels) {
-      for (const int index : level) {
-        const Kernel& kernel = schedule.kernels[index];
-        if (!kernel.runs_at(sizes)) continue;
-        for (const Binding& binding : kernel.bindings) touch(binding.buffers, end);
-      }
-      ++end;
-    }
-    touch(stage.downloads, end++);
+// The part of a buffer that the kernel's positions count from.
+Range range_of(const Kernel& kernel, BufferId id, const CommandList& plan) {
+  Range range = plan.buffers[id];
+  if (const auto access = std::ranges::find(kernel.accesses, id, &Access::buffer);
+      access != kernel.accesses.end()) {
+    range.offset += access->skipped_bytes;
+    range.bytes -= access->skipped_bytes;
   }
-  for (const Stage& stage : schedule.stages) {
-    for (const UndoLog& log : stage.undo_logs) touch({log.values, log.positions}, end - 1);
-  }
-  std::erase_if(lifetimes, [&](const Lifetime& life) {
-    return life.last < 0 || schedule.buffers[life.buffer].arena != Arena::Activations;
-  });
-  return lifetimes;
-}
-
-// The lowest place that overlaps none of `taken`, which is in order. One that is larger than any
-// allocation gets its own, and its kernels are rejected.
-void find_place(Range& range, const std::vector<Range>& taken, int64_t allocation_bytes) {
-  range.allocation = 0;
-  range.offset = 0;
-  for (const Range& other : taken) {
-    if (!range.overlaps(other)) continue;
-    range.offset = other.offset + other.bytes;
-    if (range.offset + range.bytes <= allocation_bytes) continue;
-    ++range.allocation;
-    range.offset = 0;
-  }
-}
-
-// Largest first, each at the lowest place that is free for its whole life.
-void place_activations(const Schedule& schedule, const Limits& limits, const Sizes& sizes,
-                       CommandList& plan, bool keep_all) {
-  int end = 0;
-  std::vector<Lifetime> lifetimes = find_lifetimes(schedule, sizes, end);
-  std::ranges::stable_sort(lifetimes, std::greater(),
-                           [&](const Lifetime& life) { return plan.buffers[life.buffer].bytes; });
-  std::vector<std::vector<BufferId>> alive(end);
-  std::vector<int64_t> live_bytes(end);
-  std::vector<BufferId> seen_by(schedule.buffers.size(), -1);
-  std::vector<int64_t>& allocations = plan.activation_allocations;
-  for (const Lifetime& life : lifetimes) {
-    Range& range = plan.buffers[life.buffer];
-    std::vector<Range> taken;
-    for (int time = life.first; time <= life.last; ++time) {
-      for (const BufferId other : alive[time]) {
-        if (std::exchange(seen_by[other], life.buffer) != life.buffer)
-          taken.push_back(plan.buffers[other]);
-      }
-      alive[time].push_back(life.buffer);
-      plan.live_bytes = std::max(plan.live_bytes, live_bytes[time] += range.bytes);
-    }
-    for (int i = 0; keep_all && i < std::ssize(allocations); ++i)
-      taken.push_back({Arena::Activations, i, 0, allocations[i]});
-    std::ranges::sort(taken, {},
-                      [](const Range& other) { return std::pair(other.allocation, other.offset); });
-    find_place(range, taken, limits.allocation_bytes);
-    if (range.allocation == std::ssize(allocations)) allocations.push_back(0);
-    allocations[range.allocation] =
-        std::max(allocations[range.allocation], range.offset + range.bytes);
-  }
+  return range;
 }
 
 // Nothing if its buffers lie in different allocations.
-std::optional<Range> window_of(const Binding& binding, const CommandList& plan) {
-  Range window = plan.buffers[binding.buffers[0]];
+std::optional<Range> window_of(const Kernel& kernel, const Binding& binding,
+                               const CommandList& plan) {
+  Range window = range_of(kernel, binding.buffers[0], plan);
   for (const BufferId id : binding.buffers) {
-    const Range& range = plan.buffers[id];
+    const Range range = range_of(kernel, id, plan);
     if (range.allocation != window.allocation) return std::nullopt;
     const int64_t end = std::max(window.offset + window.bytes, range.offset + range.bytes);
     window.offset = std::min(window.offset, range.offset);
@@ -113,7 +43,7 @@ class Hazards {
   /// Notes the accesses of a dispatch, and says whether a barrier must come before them.
   bool admit(const Kernel& kernel, const Dispatch& dispatch, const CommandList& plan) {
     constexpr size_t kMostPending = 256;  // beyond it, a barrier is cheaper than the search
-    std::vector<Access> own;
+    std::vector<Touch> own;
     for (size_t i = 0; i < kernel.bindings.size(); ++i) {
       const Binding& binding = kernel.bindings[i];
       own.push_back({dispatch.bindings[i], binding.writes});
@@ -122,12 +52,12 @@ class Hazards {
           own.push_back({plan.buffers[id], binding.writes});
       }
     }
-    std::erase_if(own, [](const Access& access) {
+    std::erase_if(own, [](const Touch& access) {
       return access.range.arena == Arena::Weights || access.range.arena == Arena::Faults;
     });
     bool conflicts = pending_.size() > kMostPending;
-    for (const Access& access : own) {
-      conflicts |= std::ranges::any_of(pending_, [&](const Access& other) {
+    for (const Touch& access : own) {
+      conflicts |= std::ranges::any_of(pending_, [&](const Touch& other) {
         return (other.writes || access.writes) && other.range.overlaps(access.range);
       });
     }
@@ -137,11 +67,11 @@ class Hazards {
   }
 
  private:
-  struct Access {
+  struct Touch {
     Range range;
     bool writes;
   };
-  std::vector<Access> pending_;
+  std::vector<Touch> pending_;
 };
 
 // Gives the dispatch a window on the binding's buffers or, where none can hold them, their
@@ -156,7 +86,7 @@ void reach_buffers(Dispatch& dispatch, const Kernel& kernel, const Binding& bind
                        plan.buffers[id].bytes, limits.allocation_bytes);
     }
   }
-  const std::optional<Range> window = window_of(binding, plan);
+  const std::optional<Range> window = window_of(kernel, binding, plan);
   const bool is_bound = window && window->bytes <= limits.binding_bytes;
   if (is_bound) {
     dispatch.bindings.push_back(*window);
@@ -165,6 +95,8 @@ void reach_buffers(Dispatch& dispatch, const Kernel& kernel, const Binding& bind
     dispatch.bindings.push_back(plan.buffers[binding.buffers[0]]);
     dispatch.bindings.back().bytes = kOffsetUnit;
     dispatch.reach.addressed = joined(dispatch.reach.addressed, binding.buffers);
+    for (const BufferId id : binding.buffers)
+      dispatch.addresses.push_back(range_of(kernel, id, plan));
     if (kernel.push_constant_bytes(dispatch.reach) > limits.push_constant_bytes)
       fail<DoesNotFit>("it needs more push constants than the device has");
   } else if (window) {
@@ -175,85 +107,140 @@ void reach_buffers(Dispatch& dispatch, const Kernel& kernel, const Binding& bind
   }
   if (binding.buffers.size() == 1) return;
   for (const BufferId id : binding.buffers) {
-    const int64_t offset = is_bound ? plan.buffers[id].offset - dispatch.bindings.back().offset : 0;
+    const int64_t offset =
+        is_bound ? range_of(kernel, id, plan).offset - dispatch.bindings.back().offset : 0;
     dispatch.push_constants.push_back(static_cast<int32_t>(offset / kOffsetUnit));
   }
 }
 
-Dispatch make_dispatch(const Schedule& schedule, int index, const CommandList& plan,
-                       const DeviceProfile& profile, const Sizes& sizes) {
+// Sets the sizes among the push constants. Says whether the shader must compute in 64 bits.
+bool push_sizes(Dispatch& dispatch, const Schedule& schedule, const Sizes& sizes) {
   constexpr int64_t kMostElements = std::numeric_limits<int32_t>::max() - (1 << 16);
-  const Kernel& kernel = schedule.kernels[index];
-  Dispatch dispatch{index, {}, {0}};
-  for (const Binding& binding : kernel.bindings) {
-    reach_buffers(dispatch, kernel, binding, plan, profile);
-    for (const BufferId id : binding.buffers) {
-      if (schedule.buffers[id].type.size().evaluate(sizes) > kMostElements) {
-        fail<DoesNotFit>("a tensor has more elements than 32-bit indices reach");
-      }
-    }
+  const Kernel& kernel = schedule.kernels[dispatch.kernel];
+  for (const Access& access : kernel.accesses) {
+    if (schedule.buffers[access.buffer].type.size_at(sizes) > kMostElements)
+      fail<DoesNotFit>("a tensor has more elements than 32-bit indices reach");
   }
-  for (const Expr& extent : {kernel.batch, kernel.rows, kernel.columns, kernel.depth}) {
-    if (extent.evaluate(sizes) > kMostElements)
+  for (const Expr* extent : {&kernel.batch, &kernel.rows, &kernel.columns, &kernel.depth}) {
+    if (extent->evaluate(sizes) > kMostElements)
       fail<DoesNotFit>("it has more work than 32-bit indices reach");
   }
   const bool is_product = kernel.anchor != kNoNode;
   if (is_product && !kernel.depth.is_constant() &&
       kernel.depth.evaluate(sizes) > kDeepestPlainProduct)
     fail<DoesNotFit>("a plain sum of so many products would lose precision");
+  dispatch.push_constants.resize(1 + kernel.pushed_offsets.size());
   for (const int symbol : kernel.pushed_symbols)
     dispatch.push_constants.push_back(static_cast<int32_t>(sizes.at(symbol)));
-  dispatch.reach.is_wide = needs_wide_integers(kernel, sizes);
+  return needs_wide_integers(kernel, sizes);
+}
+
+Dispatch make_dispatch(const Schedule& schedule, int index, const CommandList& plan,
+                       const DeviceProfile& profile, const Sizes& sizes) {
+  const Kernel& kernel = schedule.kernels[index];
+  Dispatch dispatch{index, {}, {0}};
+  for (const Binding& binding : kernel.bindings)
+    reach_buffers(dispatch, kernel, binding, plan, profile);
+  dispatch.reach.is_wide = push_sizes(dispatch, schedule, sizes);
   return dispatch;
 }
 
-CommandStage without_dispatches(const Schedule& schedule, const Stage& stage, const Sizes& sizes) {
-  const auto type_of = [&](BufferId id) -> const TensorType& { return schedule.buffers[id].type; };
-  CommandStage commands{.saved_states = stage.saved_states};
-  for (const BufferId id : stage.uploads)
-    commands.uploads.push_back({id, type_of(id).nbytes().evaluate(sizes)});
-  for (const BufferId id : stage.downloads)
-    commands.downloads.push_back({id, type_of(id).nbytes().evaluate(sizes)});
-  for (const UndoLog& log : stage.undo_logs) {
-    const TensorType& state = type_of(log.state);
-    commands.undos.push_back({log, type_of(log.positions).size().evaluate(sizes),
-                              static_cast<int64_t>(size_of(state.dtype)), state.size().offset()});
+// All but the dispatches and the sizes.
+void add_transfers(CommandStage& commands, const Schedule& schedule, const Stage& stage) {
+  std::map<BufferId, int> first_use;
+  std::map<BufferId, int> last_write;
+  const int count = static_cast<int>(commands.dispatches.size());
+  for (int i = 0; i < count; ++i) {
+    const Kernel& kernel = schedule.kernels[commands.dispatches[i].kernel];
+    for (const Access& access : kernel.accesses) first_use.try_emplace(access.buffer, i);
+    for (const Store& store : kernel.stores) last_write[store.buffer] = i;
   }
-  return commands;
+  for (const BufferId id : stage.uploads)
+    commands.uploads.push_back({id, 0, first_use.try_emplace(id, 0).first->second});
+  for (const BufferId id : stage.downloads)
+    commands.downloads.push_back({id, 0, last_write.try_emplace(id, count - 1).first->second + 1});
+  commands.saved_states = stage.saved_states;
+  commands.cleared = stage.counters;
+  for (const UndoLog& log : stage.undo_logs) {
+    const TensorType& state = schedule.buffers[log.state].type;
+    commands.undos.push_back(
+        {log, 0, static_cast<int64_t>(size_of(state.dtype)), state.size().offset()});
+  }
+}
+
+void size_transfers(CommandStage& commands, const Schedule& schedule, const Sizes& sizes) {
+  for (std::vector<Transfer>* transfers : {&commands.uploads, &commands.downloads}) {
+    for (Transfer& transfer : *transfers)
+      transfer.bytes = schedule.buffers[transfer.buffer].type.nbytes_at(sizes);
+  }
+  for (CommandStage::Undo& log : commands.undos)
+    log.entries = schedule.buffers[log.positions].type.size_at(sizes);
+}
+
+// A large tensor needs little: its call takes far longer than planning does.
+int64_t with_room(int64_t bytes) {
+  constexpr int64_t kMostSpareBytes = 4 << 20;
+  return std::min(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(bytes))),
+                  round_up(bytes, kMostSpareBytes));
 }
 
 }  // namespace
 
 CommandList plan_memory(const Schedule& schedule, const DeviceProfile& profile, const Sizes& sizes,
-                        bool keep_all) {
+                        Fit fit) {
   CommandList plan;
   for (const Buffer& buffer : schedule.buffers) {
-    const int64_t bytes = std::max<int64_t>(buffer.type.nbytes().evaluate(sizes), 1);
+    int64_t bytes = std::max<int64_t>(buffer.type.nbytes_at(sizes), 1);
+    if (fit == Fit::Roomy && std::ranges::any_of(buffer.type.shape, &Expr::uses_symbols))
+      bytes = with_room(bytes);
     plan.buffers.push_back({buffer.arena, buffer.allocation, buffer.offset,
                             round_up(bytes, buffer_alignment(profile))});
   }
-  place_activations(schedule, profile.limits, sizes, plan, keep_all);
+  place_activations(schedule, profile.limits, sizes, fit == Fit::KeepAll, plan);
 
   std::vector<Rejection> rejections;
   for (const Stage& stage : schedule.stages) {
-    std::vector<Dispatch>& dispatches =
-        plan.stages.emplace_back(without_dispatches(schedule, stage, sizes)).dispatches;
+    CommandStage& commands = plan.stages.emplace_back();
+    std::vector<Dispatch>& dispatches = commands.dispatches;
     Hazards hazards;
-    for (const std::vector<int>& level : stage.levels) {
-      for (const int index : level) {
-        const Kernel& kernel = schedule.kernels[index];
-        if (!kernel.runs_at(sizes)) continue;
-        try {
-          dispatches.push_back(make_dispatch(schedule, index, plan, profile, sizes));
-          dispatches.back().needs_barrier = hazards.admit(kernel, dispatches.back(), plan);
-        } catch (const Error& error) {
-          rejections.emplace_back(kernel.ops, error);
-        }
+    for (const int index : std::views::join(stage.levels)) {
+      const Kernel& kernel = schedule.kernels[index];
+      if (!kernel.runs_at(sizes)) continue;
+      try {
+        dispatches.push_back(make_dispatch(schedule, index, plan, profile, sizes));
+        dispatches.back().needs_barrier = hazards.admit(kernel, dispatches.back(), plan);
+      } catch (const Error& error) {
+        rejections.emplace_back(kernel.ops, error);
       }
     }
+    add_transfers(commands, schedule, stage);
+    size_transfers(commands, schedule, sizes);
   }
   if (!rejections.empty()) throw KernelsRejected(std::move(rejections));
   return plan;
+}
+
+std::optional<CommandList> resize_plan(const CommandList& plan, const Schedule& schedule,
+                                       const Sizes& sizes) try {
+  for (size_t id = 0; id < plan.buffers.size(); ++id) {
+    const Buffer& buffer = schedule.buffers[id];
+    if (buffer.arena == Arena::Activations && buffer.type.nbytes_at(sizes) > plan.buffers[id].bytes)
+      return std::nullopt;
+  }
+  const auto dispatches_of = [](auto& list) {
+    return list.stages | std::views::transform(&CommandStage::dispatches) | std::views::join;
+  };
+  if (!std::ranges::equal(schedule.running_order(sizes), dispatches_of(plan), {}, {},
+                          &Dispatch::kernel))
+    return std::nullopt;
+  CommandList resized = plan;
+  for (Dispatch& dispatch : dispatches_of(resized)) {
+    if (push_sizes(dispatch, schedule, sizes) != dispatch.reach.is_wide) return std::nullopt;
+  }
+  for (CommandStage& stage : resized.stages) size_transfers(stage, schedule, sizes);
+  return resized;
+} catch (const DoesNotFit&) {
+  return std::nullopt;  // Planning anew says which kernels do not.
 }
 
 }  // namespace pumice

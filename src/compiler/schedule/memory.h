@@ -4,11 +4,20 @@
 
 namespace pumice {
 
-/// Activations share memory unless they are alive in the same level, so that reuse adds no
-/// barrier. With `keep_all` none do, and every value can be read afterwards.
+/// Activations share memory unless they are alive in the same level, so that reuse adds no barrier.
+enum class Fit : uint8_t {
+  Tight,
+  Roomy,    ///< Each has room to grow, so that the plan holds other sizes too.
+  KeepAll,  ///< None share, and every value can be read afterwards.
+};
+
 /// The grids are left to be filled in. Throws KernelsRejected if a binding is beyond the device's
 /// range.
 CommandList plan_memory(const Schedule& schedule, const DeviceProfile& profile, const Sizes& sizes,
-                        bool keep_all = false);
+                        Fit fit = Fit::Tight);
+
+/// `plan` for other sizes, with the same memory, bindings and shaders, if those serve them.
+std::optional<CommandList> resize_plan(const CommandList& plan, const Schedule& schedule,
+                                       const Sizes& sizes);
 
 }  // namespace pumice

@@ -17,13 +17,19 @@ int earliest_stage(const Graph& graph, NodeId id, const std::vector<int>& stages
   return stage;
 }
 
-// Views that only move elements are done by the store that writes the output. One that selects
-// gets a kernel, and one that repeats is left to the host.
+// Whether strides alone make it from something smaller, as in a broadcast.
+bool only_repeats(const Graph& graph, NodeId id) {
+  NodeId source = id;
+  while (graph[source].is<prim::View>() && graph[source].as<prim::View>()->source.is_strided())
+    source = graph[source].inputs[0];
+  return graph[id].type.size().hint() > graph[source].type.size().hint();
+}
+
+// Views that only move elements are done by the store that writes the output. One that only repeats
+// them is left to the host, and any other gets a kernel.
 void export_output(const Graph& graph, NodeId output, Partition& partition) {
-  while (!graph[output].measures.empty() ||
-         graph[output].type.size().hint() > graph[graph.base_of(output)].type.size().hint()) {
+  while (!graph[output].measures.empty() || only_repeats(graph, output))
     output = graph[output].inputs[0];
-  }
   NodeId root = output;
   while (graph[root].is<prim::View>() && graph[root].as<prim::View>()->is_bijection()) {
     root = graph[root].inputs[0];

@@ -28,8 +28,7 @@ Schedule make_schedule(const Graph& graph, const DeviceProfile& profile,
                        const Restrictions& restrictions, const Layout& placed) {
   const Partition partition = partition_graph(graph);
   const Fusion fusion = fuse(graph, partition, profile.limits, restrictions.unfused_ops);
-  Schedule schedule =
-      build_kernels(graph, partition, fusion, profile.features, restrictions.base_tier_ops);
+  Schedule schedule = build_kernels(graph, partition, fusion, profile, restrictions.base_tier_ops);
   place_buffers(schedule, graph, profile, placed);
   bind_kernels(schedule, graph, profile);
   order_kernels(schedule);

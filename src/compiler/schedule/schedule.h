@@ -21,6 +21,8 @@ struct Stage {
   /// stage, and those that it changes only in part have logs.
   std::vector<BufferId> saved_states;
   std::vector<UndoLog> undo_logs;
+  /// By which workgroups tell which is the last. They are cleared before the stage.
+  std::optional<BufferId> counters;
 };
 
 /// Everything about a run that does not depend on the sizes of a call.

@@ -41,12 +41,24 @@ std::optional<Kernel> scatter_into_base(Draft& draft, NodeId scatter) {
   const NodeId base = graph[scatter].inputs[0];
   const std::optional<BufferId> buffer = draft.buffers.find(base);
   const bool has_same_type = graph[base].is<prim::State>() ||
-                             stored_type_of(graph[base]) == stored_type_of(graph[scatter]);
+                             stored_type_of(graph, base) == stored_type_of(graph, scatter);
   if (!buffer || !has_same_type || !lives_on_gpu(graph, base) ||
       draft.partition.exports.contains(base) || !is_last_reader(draft, scatter, base))
     return std::nullopt;
   Kernel kernel = templates::build_scatter(draft.builder_for(scatter), scatter, *buffer);
-  if (std::ranges::count(kernel.reads(), *buffer) != 0) return std::nullopt;
+  const auto reads_base = [&] { return std::ranges::count(kernel.reads(), *buffer) != 0; };
+  const NodeId updates = graph[scatter].inputs[1];
+  if (!reads_base()) return kernel;
+  if (graph[updates].type.size().hint() >= graph[base].type.size().hint()) return std::nullopt;
+
+  // As in `out[t] = f(out[t - 1])`: the updates are set aside, which is less than the base.
+  KernelBuilder builder = draft.builder_for(scatter);
+  const BufferId aside = draft.buffers.add(graph[updates].type, Arena::Activations, updates);
+  Kernel setting_aside = templates::build_copy(builder, scatter, updates, aside);
+  builder.lookup = [&](NodeId id) { return id == updates ? aside : draft.buffers.to_read(id); };
+  kernel = templates::build_scatter(builder, scatter, *buffer);
+  if (reads_base()) return std::nullopt;
+  draft.add_kernel(std::move(setting_aside), draft.partition.stages[scatter]);
   return kernel;
 }
 

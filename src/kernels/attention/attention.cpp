@@ -20,8 +20,48 @@ std::string attention_operands(const Kernel& kernel, const Tile& tile, glsl::Mem
     out.line("return {};", fmt::join(bits, " | "));
     text += glsl::function("uint", "load_filled", "", out);
   }
-  if (attention.has_reach) text += glsl::element_function(kernel, memory, "load_reach", *next);
+  if (attention.has_reach) {
+    text += glsl::element_function(kernel, memory, "load_reach_back", next[0]) +
+            glsl::element_function(kernel, memory, "load_reach", next[1]);
+  }
   return text;
+}
+
+constexpr int64_t kLeastShare = 512;  // keys, which take as long as joining the shares does
+
+// Where there are too few queries to fill the cores, several workgroups share the keys of each.
+void share_keys(Kernel& kernel, const KernelBuilder& builder) {
+  constexpr int64_t kFewestTileRows = 8;
+  constexpr int64_t kMostShares = 32;
+  if (!kernel.features.workgroup_handoff) return;
+  const Expr tiles = max(kernel.batch * ceil_div(kernel.rows, kFewestTileRows), 1);
+  const Expr shares =
+      max(min(min(builder.cores / tiles, kernel.keys / kLeastShare), kMostShares), 1);
+  // Bounds cannot tell that as many queries as keys are never few.
+  if (shares == 1 || (kernel.rows == kernel.keys && !shares.is_constant())) return;
+  kernel.shares = shares;
+  // For each query, its results and then its largest score and total weight.
+  const Expr fours =
+      less(1, shares) * shares * kernel.batch * kernel.rows * (ceil_div(kernel.columns, 4) + 1);
+  builder.buffers.push_back({{DType::Float32, {fours, 4}}, Arena::Activations, kNoNode});
+  kernel.scratch.push_back(static_cast<BufferId>(builder.buffers.size()) - 1);
+  kernel.scratch.push_back(builder.counters());
+}
+
+std::string sharing_definitions(const Kernel& kernel, glsl::Memory& memory) {
+  using glsl::define;
+  const std::string text = define("HAS_SHARES", static_cast<int>(!kernel.scratch.empty())) +
+                           glsl::define_extent(kernel, memory, "SHARES", kernel.shares);
+  if (kernel.scratch.empty()) return text;
+  return text + define("LEAST_SHARE", kLeastShare) +
+         define("PARTIAL(at)", memory.item(kernel.scratch[0], kVectorBytes, "at")) +
+         define("COUNTER(at)", memory.item(kernel.scratch[1], sizeof(int32_t), "at"));
+}
+
+std::string text_of(const Tile& tile) {
+  if (!tile.in_fragments) return embedded::attention;
+  return std::string(embedded::attention_weights) +
+         (shares_operands(tile) ? embedded::attention_long : embedded::attention_fragments);
 }
 
 class AttentionTemplate final : public TiledProduct {
@@ -38,6 +78,7 @@ class AttentionTemplate final : public TiledProduct {
     kernel.keys = builder.graph[builder.graph[group.anchor].inputs[1]].type.shape.end()[-2];
     kernel.flops = 2 * kernel.batch * kernel.rows * kernel.keys * (kernel.columns + kernel.depth);
     fill_product(kernel, builder, group, destinations, kMostLanes);
+    share_keys(kernel, builder);
     return kernel;
   }
 
@@ -54,7 +95,7 @@ class AttentionTemplate final : public TiledProduct {
   }
 
   Expr grid(const Kernel& kernel, const Tile& tile) const override {
-    return kernel.batch * ceil_div(kernel.rows, tile.rows);
+    return kernel.shares * kernel.batch * ceil_div(kernel.rows, tile.rows);
   }
 
   std::string emit(const Kernel& kernel, const Tile& tile, const DeviceProfile& profile,
@@ -67,19 +108,21 @@ class AttentionTemplate final : public TiledProduct {
                               attention_operands(kernel, tile, memory)) +
            (tile.in_fragments ? embedded::fragments : "") +
            glsl::define_extent(kernel, memory, "KEYS", kernel.keys) +
+           glsl::define_extent(kernel, memory, "BATCHES", kernel.batch) +
            define("PADDED_DEPTH", round_up(kernel.depth.offset(), multiple)) +
            define("PADDED_COLUMNS", round_up(kernel.columns.offset(), multiple)) +
            define("SCALE", glsl::literal(attention.scale, DType::Float32)) +
            define("CAUSAL", attention.causal) +
            define("HAS_BIAS", static_cast<int>(attention.has_bias)) +
            define("HAS_FILLS", static_cast<int>(attention.has_fills)) +
-           define("HAS_REACH", static_cast<int>(attention.has_reach)) + embedded::attention_reach +
-           (tile.in_fragments ? embedded::attention_fragments : embedded::attention);
+           define("HAS_REACH", static_cast<int>(attention.has_reach)) +
+           sharing_definitions(kernel, memory) + embedded::attention_keys + text_of(tile);
   }
 
   std::string variant(const Kernel& kernel, const Tile& tile) const override {
-    return fmt::format("attention {} {}x{}{}", tier_of(kernel, tile), tile.rows, tile.depth,
-                       path_of(tile));
+    return fmt::format("attention {} {}x{}{}{}{}", tier_of(kernel, tile), tile.rows, tile.depth,
+                       path_of(tile), shares_operands(tile) ? ", keys staged" : "",
+                       kernel.scratch.empty() ? "" : ", keys split");
   }
 };
 

@@ -29,7 +29,7 @@ shared uvec4 queries[TILE_ROWS * QUERY_STRIDE];
 shared uvec4 block[TILE_KEYS * (QUERY_STRIDE > VALUE_STRIDE ? QUERY_STRIDE : VALUE_STRIDE)];  // keys, then values
 shared uvec4 weights[TILE_ROWS * WEIGHT_STRIDE];
 
-int thread, batch, first_row, team, part;
+int thread, team, part;
 Fetched1 fetched_keys[KEY_LOADS];
 Fetched2 fetched_values[VALUE_LOADS];
 float bias[QUERIES][KEY_ITEMS][OPERAND_LANES], scores[QUERIES][KEY_ITEMS][OPERAND_LANES];
@@ -64,10 +64,10 @@ shared uvec4 products[TILE_ROWS * PRODUCT_STRIDE];
     [[dont_unroll]] for (int start = 0; start < DEPTH_; start += STEPS(DEPTH_))                          \
     [[unroll]] for (int step = 0; step < STEPS(DEPTH_); step += FRAGMENT_K) {                            \
       int k = start + step;                                                                              \
-      FRAGMENT(float16_t, FRAGMENT_K, FRAGMENT_N, gl_MatrixUseB) b;                                      \
+      FRAGMENT(Operand, FRAGMENT_K, FRAGMENT_N, gl_MatrixUseB) b;                                        \
       coopMatLoad(b, block, RIGHT_AT, RIGHT_STRIDE, RIGHT_LAYOUT);                                       \
       [[unroll]] for (int i = 0; i < ROW_FRAGMENTS; ++i) {                                               \
-        FRAGMENT(float16_t, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA) a;                                    \
+        FRAGMENT(Operand, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA) a;                                      \
         coopMatLoad(a, left, i * FRAGMENT_M * LEFT_STRIDE + DIVIDE(k, 8), LEFT_STRIDE,                   \
                     gl_CooperativeMatrixLayoutRowMajor);                                                 \
         sums[i] = coopMatMulAdd(a, b, sums[i]);                                                          \
@@ -223,28 +223,27 @@ void finish_scores(int first_key, inout float largest[QUERIES]) {
 
 void main() {
   thread = THREAD;
-  int down = DIVIDE(ROWS + TILE_ROWS - 1, TILE_ROWS);
-  batch = DIVIDE(GROUP, down);
-  first_row = DIVIDE_REST(GROUP, down) * TILE_ROWS;
+  find_queries();
   team = DIVIDE(thread, SHARING);
   part = DIVIDE_REST(thread, SHARING);
 
-  fetch_keys(0);
+  fetch_keys(0);  // Most start there, and need not wait to know it.
 #define QUERY_AT batch, min(first_row + row, ROWS - 1), vector
   FOR_SHARE(QUERY_LOADS, TILE_ROWS, QUERY_VECTORS,
             queries[row * QUERY_STRIDE + vector] = IN_QUERY ? ready_0(QUERY_AT, fetch_0(QUERY_AT)) : uvec4(0))
 
   float largest[QUERIES], total[QUERIES];
   FOR_QUERIES {
-    largest[q] = -3.4028234663852886e38;  // finite, so that a row that is masked so far needs no case of its own
+    largest[q] = NO_SCORE;
     total[q] = 0.0;
     FOR_RESULT_ITEMS results[q][i] = vec4(0.0);
   }
-  int end = keys_to_visit(batch, first_row);
+  if (!find_keys()) return;
+  if (begin != 0) fetch_keys(begin);
 
   // Values arrive while the keys are multiplied and the next keys while the values are, so that
   // they take turns in the registers.
-  [[dont_unroll]] for (int first_key = 0; first_key < end; first_key += TILE_KEYS) {
+  [[dont_unroll]] for (int first_key = begin; first_key < end; first_key += TILE_KEYS) {
     FOR_SHARE(KEY_LOADS, TILE_KEYS, QUERY_VECTORS,
               block[KEY_SLOT(row) * QUERY_STRIDE + vector] = IN_QUERY ? ready_1(KEY_AT, fetched_keys[i]) : uvec4(0))
     fetch_values(first_key);
@@ -275,13 +274,8 @@ void main() {
   FOR_QUERIES if (slice() != 0) total[q] = 0.0;
   across_queries(total, false);
   FOR_QUERIES FOR_RESULT_ITEMS {
-    float scale = total[q] == 0.0 ? 0.0 : 1.0 / total[q];
     int row = first_row + local_row(q);
-    [[unroll]] for (int lane = 0; lane < 4; lane += LANES) {
-      int column = item_at(i) * 4 + lane;
-      float values[LANES];
-      [[unroll]] for (int n = 0; n < LANES; ++n) values[n] = results[q][i][lane + n] * scale;
-      if (row < ROWS && column < COLUMNS) finish(batch, row, DIVIDE(column, LANES), values);
-    }
+    if (row < ROWS) deliver(row, item_at(i), results[q][i], largest[q], total[q]);
   }
+  join_shares();
 }

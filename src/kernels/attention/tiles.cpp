@@ -29,6 +29,61 @@ struct FragmentAttentionCosts {
   double uneven_factor = named("uneven_factor");
 };
 
+struct LongAttentionCosts {
+  CostGroup named;
+  double multiply = named("multiply");
+  double read = named("read");
+  double score = named("score");
+  double staged = named("staged");
+  double start = named("start");
+  double step_latency = named("step_latency");
+};
+
+int64_t head_elements(const Product& p) {
+  return round_up(p.depth, kUnitDepth) + round_up(p.columns, kUnitDepth);
+}
+
+// For each key: what the units do, and the staging that they share.
+double long_attention_time(const Product& p, const DeviceProfile& profile,
+                           const LongAttentionCosts& cost, const Tile& tile, double registers,
+                           int64_t shared) {
+  const int64_t groups = p.batch * ceil_div(p.rows, tile.rows);
+  const Occupancy core(profile, groups, tile.threads, registers, shared);
+  const double steps = real(ceil_div(p.keys, tile.depth));
+  const double width = real(head_elements(p)) / 128;
+  const double own_rows = real(tile.rows) / tile.row_units / 16;
+  const double for_unit = width * (cost.multiply * own_rows + cost.read) + cost.score * own_rows;
+  const double busy =
+      steps * tile.depth / kUnitDepth * (core.units * for_unit + core.groups * cost.staged * width);
+  return busy + core.waves * (cost.start + steps * cost.step_latency);
+}
+
+void add_long_tiles(const Product& p, const DeviceProfile& profile, Ranking& ranking) {
+  const LongAttentionCosts costs{{profile.costs, "attention.long"}};
+  for (const int units : {4, 8, 12}) {
+    for (const int fragments : {1, 2}) {
+      for (const int keys : {32, 64, 128}) {
+        const Tile tile{.threads = units * kUnitThreads,
+                        .rows = units * fragments * 16,
+                        .depth = keys,
+                        .row_units = units,
+                        .copies = 2,
+                        .in_fragments = true};
+        const double registers = attention_footprint(p, tile).registers;
+        const int64_t shared = 2 * head_elements(p) * keys;
+        const int64_t spare =
+            kVectorBytes + (profile.tuning.emulate_matrix_registers ? 24 * tile.threads : 0);
+        if (tile.threads <= profile.limits.workgroup_invocations &&
+            registers <= most_registers(profile.core, tile.threads) &&
+            shared + spare <= profile.limits.shared_memory_bytes && tile.rows < 2 * p.rows &&
+            keys < 2 * p.keys)
+          ranking.add(tile, long_attention_time(p, profile, costs, tile, registers, shared),
+                      2 + fragments * keys);
+      }
+    }
+  }
+}
+
 // Of one thread, in a staged tile.
 int queries_of(const Tile& tile) { return tile.rows * tile.columns / tile.threads; }
 
@@ -58,6 +113,13 @@ int attention_head_multiple(const MatrixShape& fragment, int operand_lanes) {
 }
 
 Footprint attention_footprint(const Product& p, const Tile& tile) {
+  if (shares_operands(tile)) {
+    const int64_t query = round_up(p.depth, kUnitDepth);
+    const int64_t value = round_up(p.columns, kUnitDepth);
+    const int rows = tile.rows / tile.row_units;
+    const int64_t fetched = 16 * ceil_div(tile.depth * std::max(query, value) / 32, tile.threads);
+    return {real(24 + rows / 16 * (query / 4 + value / 2 + tile.depth / 2) + fetched), real(rows)};
+  }
   if (tile.in_fragments) {
     const int64_t query = round_up(p.depth, kUnitDepth);
     const int64_t value = round_up(p.columns, 64);
@@ -98,7 +160,7 @@ std::vector<Tile> staged_attention_tiles(const Product& p, const DeviceProfile& 
     } else {
       vectors += tile.columns * p.operand_lanes > tile.depth ? tile.rows * tile.columns : 1;
     }
-    return vectors * kVectorBytes <= profile.limits.shared_memory_bytes &&
+    return (vectors + 1) * kVectorBytes <= profile.limits.shared_memory_bytes &&
            tile.threads % p.unit_threads == 0 &&
            tile.threads <= std::min<int64_t>(256, profile.limits.workgroup_invocations);
   };
@@ -151,7 +213,8 @@ std::vector<Tile> fragment_attention_tiles(const Product& p, const DeviceProfile
       tile.rows = 16 * fragments * tile.row_units;
       const auto registers = static_cast<int>(attention_footprint(p, tile).registers);
       const int64_t shared = int64_t{tile.depth_units} * tile.rows * (value / 4 + 1) * kVectorBytes;
-      const int64_t spare = profile.tuning.emulate_matrix_registers ? 24 * tile.threads : 0;
+      const int64_t spare =
+          kVectorBytes + (profile.tuning.emulate_matrix_registers ? 24 * tile.threads : 0);
       if (registers <= most_registers(profile.core, tile.threads) &&
           shared + spare <= profile.limits.shared_memory_bytes &&
           tile.rows < 2 * std::max<int64_t>(p.rows, 9)) {
@@ -159,6 +222,7 @@ std::vector<Tile> fragment_attention_tiles(const Product& p, const DeviceProfile
       }
     }
   }
+  add_long_tiles(p, profile, ranking);
   return ranking.empty() ? std::vector<Tile>() : std::move(ranking).best_first();
 }
 

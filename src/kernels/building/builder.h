@@ -23,6 +23,9 @@ struct KernelBuilder {
   std::vector<Buffer>& buffers;
   BufferLookup lookup;
   Features features;
+  int cores = 1;
+  /// A 32-bit counter for each core. They are 0 when a kernel starts, and it must leave them so.
+  std::function<BufferId()> counters;
 
   Inliner inliner(const Group& group, Kernel& kernel) const {
     return {graph, group, buffers, lookup, kernel};

@@ -68,7 +68,8 @@ std::vector<Expr> find_exact_integers(const Kernel& kernel) {
       }
     }
   };
-  for (const Expr& extent : {kernel.batch, kernel.rows, kernel.columns, kernel.depth, kernel.keys})
+  for (const Expr& extent :
+       {kernel.batch, kernel.rows, kernel.columns, kernel.depth, kernel.keys, kernel.shares})
     add_operations(extent);
   for (const Scalar& scalar : kernel.scalars) {
     scalar.kind == Scalar::Kind::Index ? add(scalar.index) : add_operations(scalar.index);

@@ -27,8 +27,8 @@ std::string epilogue_functions(const Kernel& kernel, Memory& memory) {
 }
 
 void return_operand(const Kernel& kernel, size_t position, Emitter& out) {
-  const DType stored = kernel.uses_matrix_units ? DType::Float16 : DType::Float32;
-  out.line("return uvec4({});", fmt::join(out.words(kernel.operands[position], stored), ", "));
+  out.line("return uvec4({});",
+           fmt::join(out.words(kernel.operands[position], kernel.operand_dtype), ", "));
 }
 
 std::string tile_settings(const Kernel& kernel, const Tile& tile, const DeviceProfile& profile) {

@@ -55,7 +55,11 @@ std::string shader_preamble(const Kernel& kernel, int threads, const Shader& sha
   require(shader.uses_matrix_units, "KHR_cooperative_matrix");
   require(shader.uses_matrix_units, "KHR_memory_scope_semantics");
   require(shader.uses_matrix_units, "EXT_shader_explicit_arithmetic_types_float16");
-  require(kernel.features.float_controls, "EXT_spirv_intrinsics");
+  // An emulated tile has no subgroups, and the device no such type.
+  const bool is_bfloat16 = kernel.operand_dtype == DType::BFloat16;
+  const bool has_bfloat16_type = is_bfloat16 && shader.subgroup_size != 0;
+  require(has_bfloat16_type, "EXT_bfloat16");
+  require(kernel.features.float_controls || has_bfloat16_type, "EXT_spirv_intrinsics");
   if (kernel.features.float_controls) {
     text +=
         "// SignedZeroInfNanPreserve\n"
@@ -68,6 +72,9 @@ std::string shader_preamble(const Kernel& kernel, int threads, const Shader& sha
           : "int(gl_LocalInvocationID.x)";
   return text + define("THREADS", threads) + define("THREAD", thread) +
          define("MATRIX_UNITS", static_cast<int>(shader.uses_matrix_units)) +
+         define("BFLOAT16_OPERANDS", static_cast<int>(is_bfloat16)) +
+         define("HAS_BFLOAT16_TYPE", static_cast<int>(has_bfloat16_type)) +
+         define("Operand", is_bfloat16 ? "bfloat16_t" : "float16_t") +
          define("HALF_ROUNDING", static_cast<int>(kernel.features.half_rounding)) +
          define("GROUP", "(first_group + int(gl_WorkGroupID.x))") +
          define("DIVIDE(a, b)", "int(uint(a) / uint(b))") +

@@ -77,12 +77,12 @@ void multiply(int base) {
   UNROLL_IF_ROOM for (int k = 0; k < UNIT_DEPTH; k += FRAGMENT_K) {
     int start = base + depth_unit * (UNIT_DEPTH / OPERAND_LANES) + k / OPERAND_LANES;
 #if MATRIX_UNITS
-    FRAGMENT(float16_t, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA) a[ROW_FRAGMENTS];
+    FRAGMENT(Operand, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA) a[ROW_FRAGMENTS];
     [[unroll]] for (int i = 0; i < ROW_FRAGMENTS; ++i) {
       coopMatLoad(a[i], tile, start + row_of(i) * STRIDE, STRIDE, gl_CooperativeMatrixLayoutRowMajor);
     }
     [[unroll]] for (int j = 0; j < COLUMN_FRAGMENTS; ++j) {
-      FRAGMENT(float16_t, FRAGMENT_K, FRAGMENT_N, gl_MatrixUseB) b;
+      FRAGMENT(Operand, FRAGMENT_K, FRAGMENT_N, gl_MatrixUseB) b;
       coopMatLoad(b, tile, start + B_SLOT(column_of(j)) * STRIDE, STRIDE, gl_CooperativeMatrixLayoutColumnMajor);
       [[unroll]] for (int i = 0; i < ROW_FRAGMENTS; ++i) sums[i][j] = coopMatMulAdd(a[i], b, sums[i][j]);
     }

@@ -33,7 +33,7 @@ void fetch(int slot, int round) {
 
 void multiply(int slot) {
   UNROLL for (int i = 0; i < A_LOADS / 2; ++i) {
-    UNROLL for (int j = 0; j < B_LOADS; ++j) sums[i][j] = MULTIPLY_VECTORS(a[slot], i, b[slot][j], sums[i][j]);
+    UNROLL for (int j = 0; j < B_LOADS; j += 2) MULTIPLY_TWO(a[slot], i, b[slot][j], b[slot][j + 1], sums[i][j], sums[i][j + 1]);
   }
 }
 

@@ -1,6 +1,7 @@
 #include "kernels/products/product.h"
 
 #include "kernels/building/half_range.h"
+#include "kernels/products/matrix_units.h"
 
 namespace pumice::templates {
 namespace {
@@ -33,9 +34,11 @@ Kernel outline_product(const Template& kind, const KernelBuilder& builder, const
                 .depth = builder.graph[anchor.inputs[0]].type.shape.back(),
                 .columns_per_result = group.columns_per_result,
                 .primitive = anchor.primitive};
-  kernel.uses_matrix_units = builder.features.cooperative_matrix && may_use_matrix_units &&
-                             (anchor.type.dtype == DType::Float16 || anchor.multiplies_halves);
-  kernel.operand_lanes = kVectorBytes / (kernel.uses_matrix_units ? 2 : 4);
+  const DType operands = anchor.multiplies_halves ? builder.graph.half_dtype : anchor.type.dtype;
+  kernel.uses_matrix_units =
+      may_use_matrix_units && has_matrix_units_for(operands, builder.features);
+  if (kernel.uses_matrix_units) kernel.operand_dtype = operands;
+  kernel.operand_lanes = kVectorBytes / static_cast<int>(size_of(kernel.operand_dtype));
   kernel.flops = 2 * kernel.batch * kernel.rows * kernel.columns * kernel.depth;
   return kernel;
 }
@@ -67,7 +70,8 @@ void fill_product(Kernel& kernel, const KernelBuilder& builder, const Group& gro
     const bool is_rounded = anchor.multiplies_halves && i < prim::Attention::kFactors;
     inliner.multiplied = is_rounded && graph[base].has_half_copy ? base : kNoNode;
     add_operand(anchor.inputs[i], anchor.is<prim::Matmul>() && i == 1);
-    if (is_rounded && kernel.uses_matrix_units && !is_checked_at_load(graph, anchor.inputs[i]) &&
+    if (is_rounded && kernel.operand_dtype == DType::Float16 &&
+        !is_checked_at_load(graph, anchor.inputs[i]) &&
         !is_in_half_range(kernel, kernel.operands.back(), builder.buffers))
       kernel.watched_operands.push_back(kernel.operands.back());
   }

@@ -140,9 +140,11 @@ Kernel build_scatter(const KernelBuilder& builder, NodeId scatter, BufferId targ
                 .lanes_in_columns = false,
                 .is_elementwise = true};
   kernel.flops = kernel.rows;
+  const bool is_slice = node.inputs.size() == 2 && !settings.combine;
+  if (is_slice) kernel.lanes = lanes_dividing(kernel.rows, builder.widest_lanes({{target}}));
   const Group group{scatter};
   Inliner inliner = builder.inliner(group, kernel);
-  const Coordinates at = unflatten(Expr::index(index_id::kRow, kernel.rows), shape);
+  const Coordinates at = unflatten(with_lanes(index_id::kRow, kernel.rows, kernel.lanes), shape);
   const Coordinates position = inliner.resolve(settings.target, node, node.type.shape, at);
   kernel.stores.push_back({target, builder.buffers[target].type.offset(position),
                            inliner.value(node.inputs[1], at), inliner.checked_in(~uint64_t{0}),

@@ -1,0 +1,90 @@
+#include "compiler/buckets.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace pumice {
+namespace {
+
+// By the product of the dynamic sizes.
+struct Bucket {
+  double most;
+  double typical;
+};
+constexpr auto kBuckets = std::to_array<Bucket>({{4, 1},
+                                                 {48, 16},
+                                                 {320, 128},
+                                                 {1280, 512},
+                                                 {2560, 2048},
+                                                 {8192, 4096},
+                                                 {1 << 17, 1 << 15},
+                                                 {INFINITY, 1 << 19}});
+
+double product_of(std::span<const int64_t> sizes) {
+  return std::accumulate(sizes.begin(), sizes.end(), 1.0, std::multiplies<double>());
+}
+
+const Bucket& find_bucket(const Sizes& sizes) {
+  return *std::ranges::lower_bound(kBuckets, product_of(sizes), {}, &Bucket::most);
+}
+
+// The example's, and up to `count` more that are evenly spread in scale.
+std::set<int64_t> spread_over(const SizeSymbol& symbol, int count) {
+  const auto least = static_cast<double>(std::max<int64_t>(symbol.min, 1));
+  const double most =
+      std::max(least, std::min(static_cast<double>(symbol.max), kBuckets.back().typical));
+  std::set<int64_t> values{symbol.hint};
+  for (int i = 0; i < count; ++i)
+    values.insert(std::llround(least * std::pow(most / least, i / std::max(count - 1.0, 1.0))));
+  return values;
+}
+
+}  // namespace
+
+Sizes bucket_of(const Executable& executable, const Sizes& sizes) {
+  Sizes typical = executable.program->example_sizes();
+  if (&find_bucket(sizes) == &find_bucket(typical)) return typical;
+  // The example is scaled as a whole, so that a batch stays smaller than a length.
+  for (size_t i = 0; i < typical.size(); ++i) {
+    const double lacking = find_bucket(sizes).typical / std::max(product_of(typical), 1.0);
+    const double scale = std::pow(lacking, 1.0 / static_cast<double>(typical.size() - i));
+    const SizeSymbol& symbol = executable.program->symbols[i];
+    typical[i] =
+        std::clamp<int64_t>(std::max(std::llround(static_cast<double>(typical[i]) * scale), 1LL),
+                            symbol.min, symbol.max);
+  }
+  return typical;
+}
+
+std::vector<Sizes> sizes_to_compile(const Executable& executable) {
+  constexpr double kMostTried = 4096;
+  constexpr double kMostForEach = 64;
+  const std::vector<SizeSymbol>& symbols = executable.program->symbols;
+  std::vector<Sizes> all{{}};
+  for (size_t i = 0; i < symbols.size(); ++i) {
+    const double share = std::pow(kMostTried / static_cast<double>(all.size()),
+                                  1.0 / static_cast<double>(symbols.size() - i));
+    const std::set<int64_t> values =
+        spread_over(symbols[i], static_cast<int>(std::min(share, kMostForEach)) - 1);
+    for (const Sizes& start : std::exchange(all, {})) {
+      for (const int64_t value : values) all.push_back(joined(start, Sizes{value}));
+    }
+  }
+  std::ranges::stable_sort(all, {}, [](const Sizes& sizes) { return product_of(sizes); });
+
+  const Graph& graph = executable.graph;
+  std::set<std::pair<const Bucket*, std::vector<int>>> seen;
+  std::vector<Sizes> chosen;
+  for (const Sizes& sizes : all) {
+    if (product_of(sizes) > 2 * kBuckets.back().typical) break;
+    const auto holds = [&](const Requirement& each) {
+      return !graph.measured_in(each.condition).empty() || each.condition.evaluate(sizes) != 0;
+    };
+    if (std::ranges::all_of(graph.requirements, holds) &&
+        seen.emplace(&find_bucket(sizes), executable.schedule.running_order(sizes)).second)
+      chosen.push_back(sizes);
+  }
+  return chosen;
+}
+
+}  // namespace pumice

@@ -98,24 +98,29 @@ class Bench:
         ]
 
     def threads(self) -> list[Row]:
-        model = self.load(1, 128, precision="fp16")
         tokens = self.tokens(1, 128)
         array = tokens.numpy()
 
         def serve(instance: Any) -> tuple[float, Any]:
             calls, start = 0, time.perf_counter()
-            while calls == 0 or time.perf_counter() < start + self.seconds:
+            while calls == 0 or time.perf_counter() < start + self.seconds / 4:
                 results, calls = instance(array), calls + 1
             return calls / (time.perf_counter() - start), results
 
-        def rate(count: int) -> float:
+        def rate(count: int, concurrency: int = 1) -> float:
+            model = self.load(1, 128, precision="fp16", concurrency=concurrency)
+            instances = [model.instance() for _ in range(count)]
             with ThreadPoolExecutor(count) as pool:
-                served = list(pool.map(serve, [model.instance() for _ in range(count)]))
-            for _, results in served:
+                windows = [list(pool.map(serve, instances)) for _ in range(4)]
+            for _, results in windows[-1]:
                 self.check(results, tokens)
-            return sum(each for each, _ in served)
+            return max(sum(each for each, _ in served) for served in windows)
 
-        return [("Calls a second on four threads, over one", rate(4), rate(1))]
+        alone = rate(1)
+        return [
+            ("Calls a second on four threads, over one", rate(4), alone),
+            ("The same with `concurrency=4`", rate(4, 4), alone),
+        ]
 
 
 def main() -> int:

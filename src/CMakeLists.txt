@@ -13,7 +13,7 @@ target_include_directories(pumice_core PUBLIC . ../include)
 target_include_directories(pumice_core SYSTEM PUBLIC ${VULKAN_INCLUDE_DIR} ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(pumice_core PUBLIC
   $<$<BOOL:${WIN32}>:PUMICE_BUILDING> PUMICE_VERSION="${PROJECT_VERSION}" PUMICE_COOPERATIVE_MATRIX=${PUMICE_COOPERATIVE_MATRIX}
-  PUMICE_BFLOAT16=${PUMICE_BFLOAT16})
+  PUMICE_BFLOAT16_MATRICES=${PUMICE_BFLOAT16_MATRICES})
 target_link_libraries(pumice_core
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json
   PRIVATE libzip::zip glslang::glslang glslang::SPIRV glslang::glslang-default-resource-limits

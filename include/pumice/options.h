@@ -73,6 +73,8 @@ struct Options {
   std::function<bool()> should_stop;
 
   Buckets buckets = Buckets::Lazy;
+  /// How many instances will run at once. Each kernel then leaves room on the GPU for the others'.
+  int concurrency = 1;
 };
 
 }  // namespace pumice

@@ -408,6 +408,7 @@ def load(path: ModelFile, *, with_weights: Any = None, **options: Option) -> Mod
         weight_group_size: how many neighbouring low-bit weights share a scale. Default: 32.
         weights_exempt_paths: globs on the paths of modules whose weights stay as they were saved.
         buckets: "lazy", or "ahead" to compile the kernels of all dynamic sizes now.
+        concurrency: how many instances will run at once, which kernels leave room for.
         target: a built-in profile's name or a profile's JSON file, to keep the device within.
         tuning: a file from `pumice tune`. Default: the one in the cache folder.
         method: which method to load first, from a file that holds several.

@@ -1,6 +1,7 @@
 #include "compiler/compile.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "compiler/passes/pipeline.h"
 #include "compiler/schedule/memory.h"
@@ -163,6 +164,10 @@ Executable compile(SourceProgram program, const std::optional<DeviceProfile>& pr
   model.uses_gpu = profile.has_value();
   if (profile) model.profile = *profile;
   Options& chosen = model.options;
+  if (chosen.concurrency < 1) fail("concurrency must be at least 1; it got {}", chosen.concurrency);
+  // More than an even share, since each instance spends about half its time between kernels.
+  model.profile.cores =
+      static_cast<int>(std::ceil(model.profile.cores / std::sqrt(chosen.concurrency)));
   if (model.program->prefers_half && chosen.precision == Precision::Model)
     chosen.precision = Precision::Fp16;
   model.storage = storage_for(model.program->ops, chosen, model.notes);

@@ -28,8 +28,11 @@ struct Tile {
   int passes = 1;
   /// Operands go straight into the matrix units' registers, and a unit is 32 threads. With 2
   /// copies, a step's registers are filled again as soon as they are used. With 0 passes, each
-  /// thread finishes its own sums. In attention, 2 copies mean that keys and values are staged.
+  /// thread finishes its own sums.
   bool in_fragments = false;
+  /// With `in_fragments`, in attention: keys and values get there by way of shared memory, so that
+  /// the units read them from the cache only once.
+  bool shares_operands = false;
 
   auto operator<=>(const Tile&) const = default;
 };

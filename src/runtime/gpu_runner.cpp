@@ -27,15 +27,15 @@ Array GpuRunner::read(BufferId buffer, const Range& range, const Sizes& sizes) c
   return array;
 }
 
-CommandList GpuRunner::arrange(const Sizes& sizes, const Instrumentation& instrumentation) {
+const GpuRunner::Arrangement& GpuRunner::arrange(const Sizes& sizes,
+                                                 const Instrumentation& instrumentation) {
   constexpr size_t kMostArrangements = 32;
   const Sizes bucket = bucket_of(executable_, sizes);
   for (auto known = arrangements_.begin(); known != arrangements_.end(); ++known) {
-    if (known->bucket != bucket || known->instrumentation != instrumentation) continue;
-    if (std::optional<CommandList> plan = resize_plan(known->plan, schedule_, sizes)) {
-      set_grids(*plan, executable_, known->grids, sizes);
+    if (known->bucket == bucket && known->instrumentation == instrumentation && known->resizer &&
+        known->resizer->resize(known->plan, sizes)) {
       arrangements_.splice(arrangements_.begin(), arrangements_, known);
-      return std::move(*plan);
+      return *known;
     }
   }
 
@@ -49,10 +49,13 @@ CommandList GpuRunner::arrange(const Sizes& sizes, const Instrumentation& instru
   if (!arenas_.reserve(plan.activation_allocations, staging.allocations))
     std::tie(arrangements_, recordings_) = std::move(earlier);
   if (arrangements_.size() == kMostArrangements) arrangements_.pop_back();
-  arrangements_.push_front({bucket, instrumentation, plan, std::move(grids),
-                            std::make_shared<vulkan::BoundPlan>(arenas_, plan, std::move(staging),
-                                                                std::move(pipelines))});
-  return plan;
+  auto bound =
+      std::make_shared<vulkan::BoundPlan>(arenas_, plan, std::move(staging), std::move(pipelines));
+  std::optional<Resizer> resizer;
+  if (!sizes.empty()) resizer.emplace(plan, schedule_, std::move(grids));
+  arrangements_.push_front(
+      {bucket, instrumentation, std::move(plan), std::move(resizer), std::move(bound)});
+  return arrangements_.front();
 }
 
 void GpuRunner::compile_buckets() {
@@ -75,18 +78,20 @@ vulkan::Recording& GpuRunner::recording_for(const Sizes& sizes,
     return *known->recording;
   }
 
-  CommandList plan = arrange(sizes, instrumentation);
+  const Arrangement& arrangement = arrange(sizes, instrumentation);
   std::unique_ptr<vulkan::Recording> spare;
   if (recordings_.size() == kMostRecordings) {
     spare = std::move(recordings_.back().recording);
     recordings_.pop_back();
   }
   const vulkan::Recording::Request request{
-      executable_.profile, arrangements_.front().bound, instrumentation.timing,
-      find_resident_buffers(executable_, instrumentation.residence)};
+      executable_.profile, arrangement.bound, instrumentation.timing,
+      find_resident_buffers(executable_, instrumentation.residence),
+      instrumentation.timing == vulkan::Timing::None &&
+          sizes != executable_.program->example_sizes()};
   recordings_.push_front(
       {sizes, instrumentation,
-       std::make_unique<vulkan::Recording>(arenas_, std::move(plan), request, std::move(spare))});
+       std::make_unique<vulkan::Recording>(arenas_, arrangement.plan, request, std::move(spare))});
   return *recordings_.front().recording;
 }
 

@@ -5,6 +5,7 @@
 #include "backends/cpu/evaluate.h"
 #include "backends/vulkan/recording.h"
 #include "compiler/executable.h"
+#include "compiler/schedule/resize.h"
 #include "runtime/form.h"
 #include "runtime/residence.h"
 #include "runtime/result_memory.h"
@@ -51,12 +52,11 @@ class GpuRunner {
   struct Arrangement {
     Sizes bucket;
     Instrumentation instrumentation;
-    CommandList plan;
-    std::vector<Expr> grids;
+    CommandList plan;                // as it was last resized
+    std::optional<Resizer> resizer;  // if any size is dynamic
     std::shared_ptr<const vulkan::BoundPlan> bound;
   };
-  /// The commands for `sizes`. Their arrangement is then the first.
-  CommandList arrange(const Sizes& sizes, const Instrumentation& instrumentation);
+  const Arrangement& arrange(const Sizes& sizes, const Instrumentation& instrumentation);
 
   struct Cached {
     Sizes sizes;

@@ -7,6 +7,7 @@
 #include "backends/vulkan/disk_cache.h"
 #include "base/cache.h"
 #include "frontends/npy.h"
+#include "frontends/program_file.h"
 #include "frontends/pt2.h"
 #include "pumice/pumice.h"
 #include "runtime/session.h"
@@ -84,6 +85,46 @@ TEST(Model, AWarmCallSubmitsOnceAndRecordsAndAllocatesNothing) {
       replace(vulkan::vk().BeginCommandBuffer, [](auto...) { return VK_ERROR_UNKNOWN; });
   expect_right(model);
   EXPECT_EQ(submissions, 1);
+}
+
+void expect_right_for(Model& model, int64_t batch) {
+  std::vector<float> pixels(batch * 64);
+  for (size_t i = 0; i < pixels.size(); ++i) pixels[i] = static_cast<float>(i * i % 17) / 17;
+  const Tensor images(DType::Float32, {batch, 1, 8, 8}, pixels.data());
+  const Tensor expected = Model(kDigits, kOnCpu).run({images}).at(0);
+  EXPECT_TRUE(
+      reports::difference(Array::of(model.run({images}).at(0)), Array::of(expected)).within(1e-4))
+      << batch;
+}
+
+TEST(Model, ANewShapeInABucketNeedsNoPlanOrMemory) {
+  Model model(kDigits, kOnGpu);
+  expect_right_for(model, 100);
+  const auto no_memory =
+      replace(vulkan::vk().AllocateMemory, [](auto...) { return VK_ERROR_UNKNOWN; });
+  const auto no_descriptors =
+      replace(vulkan::vk().CreateDescriptorPool, [](auto...) { return VK_ERROR_UNKNOWN; });
+  for (const int64_t batch : {99, 50, 101, 77}) expect_right_for(model, batch);
+}
+
+TEST(Model, BucketsCanBeCompiledAhead) {
+  static int pipelines = 0;
+  static const auto create = vulkan::vk().CreateComputePipelines;
+  for (const Buckets buckets : {Buckets::Lazy, Buckets::Ahead}) {
+    // A large GPU has other tiles for each bucket.
+    const vulkan::Adapter& adapter = vulkan::adapters().at(0);
+    DeviceProfile profile = adapter.profile;
+    profile.cores = 100;
+    Session session("digits", read_program(Source(kDigits), ""), {.buckets = buckets}, &adapter,
+                    profile);
+    pipelines = 0;
+    const auto counted = replace(vulkan::vk().CreateComputePipelines, [](auto... arguments) {
+      return ++pipelines, create(arguments...);
+    });
+    for (const int64_t batch : {1, 5, 60, 400})
+      session.run(std::vector{cpu::filled(DType::Float32, {batch, 1, 8, 8}, 0.5)});
+    EXPECT_EQ(pipelines == 0, buckets == Buckets::Ahead);
+  }
 }
 
 TEST(Model, DeviceMemoryIsWhatThePlanSays) {

@@ -199,7 +199,7 @@ TEST_F(ExpandProducts, LeavesWhatATemplateRuns) {
 
 struct SplitDeepProducts : PassTest {
   Graph pass(const Graph& given) const override {
-    return passes::split_deep_products(given, settings);
+    return passes::split_deep_products(given, DeviceProfile(), settings);
   }
 
   Value product(int64_t depth) {

@@ -159,3 +159,25 @@ def test_guards_on_fields(kind):
     path = save(Add(), example, dynamic_shapes=shapes.dynamic_shapes(Add(), example))
     other = inputs(6)
     assert_matches(pumice.load(path, **CPU)(*other), Add()(*other))
+
+
+def test_shapes_in_any_order_share_their_plans():
+    class Layer(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.ModuleList(nn.Linear(8, 8) for _ in range(8))
+
+        def forward(self, x):
+            for layer in self.layers:
+                x = (x @ x.mT).softmax(-1) @ layer(x) + x.mean(1, keepdim=True)
+            return x, x[:, 0].sum(0)
+
+    module, dynamic = randomize(Layer()), torch.export.Dim.DYNAMIC
+    model = pumice.load(
+        save(module, (torch.randn(2, 9, 8),), dynamic_shapes=[{0: dynamic, 1: dynamic}]), **GPU
+    )
+    shapes = [(batch, length) for batch in range(2, 7) for length in range(2, 40, 3)]
+    for index in torch.randperm(2 * len(shapes)):
+        x = torch.randn(*shapes[index // 2], 8)
+        with torch.no_grad():
+            assert_matches(model(x), module(x))

@@ -140,6 +140,16 @@ def test_threads_make_and_call_instances_at_once(options, recurrent):
     Twins(model, module).call()
 
 
+def test_kernels_leave_room_for_other_instances():
+    path = save(nn.Linear(768, 3072), (torch.empty(128, 768),))
+    options = {"target": "nvidia-hopper", "precision": "fp16"}
+    plans = [pumice.plan(path, concurrency=n, **options).to_dict() for n in (1, 4)]
+    alone, shared = (plan["kernels"][0]["workgroups"] for plan in plans)
+    assert shared <= 66 < alone
+    with pytest.raises(pumice.Error, match="concurrency must be at least 1; it got 0"):
+        pumice.plan(path, concurrency=0, **options)
+
+
 def product_of(model):
     (kernel,) = [k for k in model.plan().to_dict()["kernels"] if k["variant"].startswith("matmul")]
     return kernel["variant"]

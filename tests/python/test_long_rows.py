@@ -54,6 +54,17 @@ def test_norms_of_short_rows_stay_in_one_kernel():
     assert variants(path, **GPU) == ["rows", "matmul"]
 
 
+@pytest.mark.parametrize("mean", [0, 300])
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((2, 36_001), [1]), ((5_003, 6), [0]), ((3, 7, 5_001), [1, 2])]
+)
+def test_a_mean_and_a_variance_read_their_tensor_once(shape, axes, mean):
+    x = torch.randn(shape) + mean + torch.linspace(0, 2, math.prod(shape)).view(shape)
+    path = check(lambda x: torch.var_mean(x, axes), x, units=[GPU, BASE_TIER])
+    kernels = command_json("plan", path, **GPU)["kernels"]
+    assert sum(kernel["bytes"] for kernel in kernels) < 1.2 * x.nbytes
+
+
 def test_group_norm_is_split_between_convolutions():
     layers = nn.Conv2d(3, 8, 1), nn.GroupNorm(2, 8), nn.SiLU(), nn.Conv2d(8, 4, 1)
     path = check(randomize(nn.Sequential(*layers)), torch.randn(1, 3, 95, 97), units=[GPU])

@@ -116,6 +116,16 @@ def test_attention(tier, choice, tmp_path):
     assert len({variant for _, variant in ran}) > 1
 
 
+def test_attention_that_shares_keys_and_values(tmp_path):
+    def attend(q, k, wide, odd, bias):
+        attention = F.scaled_dot_product_attention
+        return attention(q, k, wide, bias), attention(q, k, odd, is_causal=True)
+
+    inputs = [torch.randn(1, *s) for s in [(140, 40), (150, 40), (150, 44), (150, 5)]]
+    ran = run_with("shared", attend, [*inputs, torch.randn(140, 150)], FRAGMENTS, tmp_path)
+    assert len(ran) > 2 and all("via shared" in variant for _, variant in ran)
+
+
 @pytest.mark.parametrize("options", [GPU, FP16], ids=["fp32", "fp16"])
 def test_more_threads_than_keys_share_a_wide_head(options, tmp_path):
     def attend(q, k, v, bias):

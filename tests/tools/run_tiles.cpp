@@ -3,8 +3,9 @@
 //   pumice_run_tiles MODEL FOLDER CHOICE [OPTION VALUE]...
 //
 // CHOICE is "targets", for the tiles that the built-in targets choose at real sizes, or the size of
-// a seeded sample of all legal tiles. It reads FOLDER/input_I.npy. For each round R it writes
-// FOLDER/output_R_I.npy, and prints a line with the width of store and the variant of each kernel.
+// a seeded sample of all legal tiles, or "shared" for a sample of those that share operands. It
+// reads FOLDER/input_I.npy. For each round R it writes FOLDER/output_R_I.npy, and prints a line
+// with the width of store and the variant of each kernel.
 #include <algorithm>
 #include <random>
 
@@ -91,6 +92,17 @@ std::vector<Tile> sample(const Problem& own, const DeviceProfile& device, int co
   return tiles;
 }
 
+std::vector<Tile> sharing_operands(const Problem& own, const DeviceProfile& device,
+                                   std::mt19937& generator) {
+  constexpr size_t kCount = 3;
+  std::vector<Tile> tiles = own.kind->tiles(at_real_sizes(own).at(1), device);
+  const Tile first = tiles.at(0);
+  std::erase_if(tiles, [](const Tile& tile) { return !tile.shares_operands; });
+  std::ranges::shuffle(tiles, generator);
+  tiles.resize(std::clamp<size_t>(tiles.size(), 1, kCount), first);
+  return tiles;
+}
+
 void run(const std::vector<std::string>& words) {
   Options options;
   for (size_t i = 3; i < words.size(); i += 2) set_option(options, words[i], {words.at(i + 1)});
@@ -112,9 +124,13 @@ void run(const std::vector<std::string>& words) {
   size_t rounds = 0;
   for (const Kernel& kernel : schedule.kernels) {
     const Problem own = problem_of(kernel, sizes);
-    candidates.push_back(words.at(2) == "targets"
-                             ? choices_of_targets(own, executable.profile)
-                             : sample(own, executable.profile, std::stoi(words[2]), generator));
+    if (words.at(2) == "targets") {
+      candidates.push_back(choices_of_targets(own, executable.profile));
+    } else if (words[2] == "shared") {
+      candidates.push_back(sharing_operands(own, executable.profile, generator));
+    } else {
+      candidates.push_back(sample(own, executable.profile, std::stoi(words[2]), generator));
+    }
     rounds = std::max(rounds, candidates.back().size());
   }
   for (size_t round = 0; round < rounds; ++round) {

@@ -41,7 +41,8 @@ class TileServer {
         each.numbers[tile] = each.variants.size();
         each.variants.push_back(
             problem.kind->variant(executable.schedule.kernels[kernels[0]], tile) +
-            fmt::format(" by {}", tile.threads));
+            fmt::format(" by {}x{}x{} ahead {}", tile.row_units, tile.column_units,
+                        tile.depth_units, tile.prefetch));
       }
       problems_.push_back(std::move(each));
     }

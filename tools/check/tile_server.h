@@ -1,7 +1,7 @@
 // What benchmarks/fit_costs.py talks to, so that it fits the very estimates that the compiler uses.
 //
 // Each line is JSON. The first is {"format_version", "profile", "problems": [{"name", "tiles",
-// "variants"}]}, where "tiles" is a count, and "variants" names each with its threads. A tile's
+// "variants"}]}, where "tiles" is a count, and "variants" describes each. A tile's
 // number is its rank under the profile's costs. Then each request gets a list, with an entry for
 // each problem:
 //

@@ -16,6 +16,7 @@ std::string text_of_option(const std::string& name, Texts values) {
   const Setup defaults{{"precision", "model"},
                        {"weights", "model"},
                        {"buckets", "lazy"},
+                       {"concurrency", "1"},
                        {"weight_group_size", std::to_string(Options().weight_group_size)}};
   // These choose the device, which results name.
   if (name == "device" || name == "compute_units") return "";

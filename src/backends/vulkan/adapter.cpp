@@ -192,7 +192,7 @@ class Prober {
         PUMICE_TYPE(COOPERATIVE_MATRIX_FEATURES_KHR)};
     if (extensions_.contains("VK_KHR_cooperative_matrix")) chain(all, matrix);
 #endif
-#if PUMICE_BFLOAT16
+#if PUMICE_BFLOAT16_MATRICES
     VkPhysicalDeviceShaderBfloat16FeaturesKHR bfloat16{PUMICE_TYPE(SHADER_BFLOAT16_FEATURES_KHR)};
     if (extensions_.contains(VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME)) chain(all, bfloat16);
 #endif
@@ -273,7 +273,7 @@ class Prober {
           continue;
         const MatrixShape sizes{int(shape.MSize), int(shape.NSize), int(shape.KSize)};
         if (shape.AType == VK_COMPONENT_TYPE_FLOAT16_KHR) profile_.matrix_shapes.push_back(sizes);
-#if PUMICE_BFLOAT16
+#if PUMICE_BFLOAT16_MATRICES
         if (shape.AType == VK_COMPONENT_TYPE_BFLOAT16_KHR && features.bfloat16_matrices)
           bfloat16_shapes_.push_back(sizes);
 #endif

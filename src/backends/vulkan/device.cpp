@@ -102,7 +102,7 @@ Device::Device(const Adapter& adapter) : adapter_(adapter) {
     extensions.push_back(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);
   }
 #endif
-#if PUMICE_BFLOAT16
+#if PUMICE_BFLOAT16_MATRICES
   VkPhysicalDeviceShaderBfloat16FeaturesKHR bfloat16{
       .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_BFLOAT16_FEATURES_KHR,
       .shaderBFloat16Type = VK_TRUE,

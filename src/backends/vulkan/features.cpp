@@ -50,7 +50,7 @@ DeviceFeatures features_in(const void* chain) {
 #if PUMICE_COOPERATIVE_MATRIX
     PUMICE_READ(CooperativeMatrixFeaturesKHR, COOPERATIVE_MATRIX_FEATURES_KHR);
 #endif
-#if PUMICE_BFLOAT16
+#if PUMICE_BFLOAT16_MATRICES
     PUMICE_READ(ShaderBfloat16FeaturesKHR, SHADER_BFLOAT16_FEATURES_KHR);
 #endif
 #undef PUMICE_READ

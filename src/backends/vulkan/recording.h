@@ -4,6 +4,7 @@
 #include <set>
 
 #include "backends/vulkan/bound_plan.h"
+#include "backends/vulkan/submissions.h"
 
 namespace pumice::vulkan {
 
@@ -11,10 +12,6 @@ enum class Timing : uint8_t { None, Stages, Kernels };
 
 /// For each resident buffer, the memory that it is copied from or to in one run.
 using Attachments = std::map<BufferId, Span>;
-
-/// From this size a transfer goes in pieces, and as close to its kernels as it can. The host then
-/// copies one piece while the device moves another, or computes.
-constexpr int64_t kLargeTransferBytes = 1 << 20;
 
 /// A part of a transfer, in staging memory.
 struct Piece {
@@ -34,9 +31,11 @@ class Recording {
     Timing timing;
     /// Uploads and downloads that do not cross to the host, but have memory attached.
     std::set<BufferId> resident;
+    /// Whether the first run records it, while what comes before is under way.
+    bool is_lazy = false;
   };
-  /// It takes over the command buffers of `spare`, if there is one: making them is slow.
-  Recording(const Arenas& arenas, CommandList plan, const Request& request,
+  /// It takes over the memory and command buffers of `spare`, if there is one: making them is slow.
+  Recording(const Arenas& arenas, const CommandList& plan, const Request& request,
             std::unique_ptr<Recording> spare = nullptr);
 
   const CommandList& plan() const { return plan_; }
@@ -47,8 +46,8 @@ class Recording {
   }
   const std::set<BufferId>& resident() const { return resident_; }
   /// What earlier calls did to the state can no longer be taken back.
-  void begin_call() { finished_submissions_ = 0; }
-  int submissions() const { return commands_->size(); }
+  void begin_call();
+  int submissions() const { return static_cast<int>(submissions_.size()); }
 
   /// The host's side of a stage's transfers.
   struct Host {
@@ -68,22 +67,13 @@ class Recording {
   std::vector<Interval> times() const;
 
  private:
-  /// What the host does around one command buffer.
-  struct Submission {
-    std::vector<Piece> uploads;
-    std::vector<Piece> downloads;
-    /// It must end before the next is submitted, for the watchdog or since it ends its stage.
-    bool is_awaited = false;
-  };
-
   const Api& vk() const { return arenas_.device().vk(); }
   Span staged(BufferId buffer) const;
-  void begin_submission();
-  bool make_room(double work, const DeviceProfile& profile);
-  void record_stage(int index, const Request& request);
-  void record_transfer(int stage, const Transfer& transfer, bool is_upload,
-                       const DeviceProfile& profile);
-  void record_dispatch(const Dispatch& dispatch, const DeviceProfile& profile);
+  void record_next();
+  void record_step(const Step& step, const CommandStage& stage);
+  void record_dispatch(const Step& step, const Dispatch& dispatch);
+  void for_each_piece(const Submission& submission, Step::Kind kind,
+                      const std::function<void(const Piece&)>& visit) const;
   uint32_t write_timestamp();
   void record_attachments(int stage, const Attachments& attachments);
   void copy_saved_states(const Commands& commands, const CommandStage& stage, bool back) const;
@@ -98,20 +88,16 @@ class Recording {
   const Arenas& arenas_;
   CommandList plan_;
   std::shared_ptr<const BoundPlan> bound_;
+  Timing timing_;
   Owned<VkQueryPool> queries_;
   uint32_t query_count_ = 0;
+  uint32_t stage_start_ = 0;  // its query
+  uint32_t kernel_start_ = 0;
   std::vector<Measurement> measurements_;
   std::unique_ptr<Commands> commands_;
   std::vector<Submission> submissions_;
-  double pending_work_ = 0;  // since the last submission that is awaited
+  int recorded_ = 0;  // of those
   std::set<BufferId> resident_;
-  struct ResidentCopy {
-    int stage;
-    bool is_upload;
-    BufferId buffer;
-    int64_t bytes;
-  };
-  std::vector<ResidentCopy> resident_copies_;
   std::optional<Commands> attaching_;  // before a stage and after it, recorded for each run
   std::vector<int> first_submission_;  // of each stage, and then their total
   std::vector<int> last_submission_;   // of each kernel

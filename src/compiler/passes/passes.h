@@ -51,8 +51,10 @@ Graph split_large_weights(const Graph& graph, const DeviceProfile& profile,
 Graph expand_products(const Graph& graph, const DeviceProfile& profile);
 /// Attention over a cache or a long mask gains a reach: which keys each query may see.
 Graph bound_attention(const Graph& graph);
-/// A product that is too deep for a plain sum becomes a sum of shorter ones.
-Graph split_deep_products(const Graph& graph, const Settings& settings);
+/// A product that is too deep for a plain sum, or deep with a tiny result, becomes a sum of shorter
+/// ones.
+Graph split_deep_products(const Graph& graph, const DeviceProfile& profile,
+                          const Settings& settings);
 /// Cuts the depth of a product that has too few results to keep every core busy.
 Graph split_depth(const Graph& graph, const DeviceProfile& profile, const Settings& settings);
 /// Reductions and scans of a few long rows become ones of many runs, and of those runs' totals.

@@ -49,7 +49,7 @@ Graph optimize_for_gpu(Graph graph, const DeviceProfile& profile, Settings setti
       {"expand_convolutions", expand_convolutions},
       {"split_large_weights", [&](G g) { return split_large_weights(g, profile, settings); }},
       {"expand_products", [&](G g) { return expand_products(g, profile); }},
-      {"split_deep_products", [&](G g) { return split_deep_products(g, settings); }},
+      {"split_deep_products", [&](G g) { return split_deep_products(g, profile, settings); }},
       {"bound_attention", bound_attention},
       {"sink_views", sink_views},
       {"split_depth", [&](G g) { return split_depth(g, profile, settings); }},

@@ -1,6 +1,7 @@
 // One workgroup reduces or scans a whole row, so a few long rows would leave most cores idle. Cut
 // into runs, they are many short rows, and a second kernel joins the totals of those.
 #include <algorithm>
+#include <map>
 
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
@@ -22,15 +23,43 @@ constexpr Splitting kReductionAcross{1 << 12, 128, 256};
 constexpr Splitting kScanAlong{1 << 14, 2, 2048};
 constexpr Splitting kScanAcross{1 << 10, 64, 256};
 
+/// A tensor, and axes of it.
+using Rows = std::pair<NodeId, std::vector<int>>;
+
+// The rows of `x`, if the node is the sum of (x - centre)^2 for a centre that each row shares.
+std::optional<Rows> rows_of_spread(const Graph& graph, const Node& node) {
+  const auto* sum = node.as<prim::Reduce>();
+  if (!sum || sum->op != ReduceOp::Sum || node.type.dtype != DType::Float32 ||
+      node.origin.unit != Unit::Gpu)
+    return std::nullopt;
+  const Node& square = graph[node.inputs[0]];
+  if (!square.is(MapOp::Mul) || square.inputs[0] != square.inputs[1]) return std::nullopt;
+  const Node& centred = graph[square.inputs[0]];
+  if (!centred.is(MapOp::Sub) || centred.origin.unit != Unit::Gpu ||
+      square.origin.unit != Unit::Gpu)
+    return std::nullopt;
+  const IndexMap centre = graph.view_of_base(centred.inputs[1]);
+  for (const Expr& at : joined(centre.coordinates, Coordinates{centre.valid})) {
+    if (std::ranges::any_of(sum->axes, [&](int axis) { return at.uses_index(axis); }))
+      return std::nullopt;
+  }
+  return Rows{centred.inputs[0], sum->axes};
+}
+
 class RowSplitter {
  public:
-  RowSplitter(const DeviceProfile& profile, const Sizes& sizes)
-      : profile_(profile), sizes_(sizes) {}
+  RowSplitter(const Graph& graph, const DeviceProfile& profile, const Sizes& sizes)
+      : graph_(graph), profile_(profile), sizes_(sizes) {
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      if (const auto rows = rows_of_spread(graph, graph[id])) moments_[*rows];
+    }
+  }
 
-  Value operator()(const Site& site) const {
+  Value operator()(const Site& site) {
     // A run is one more axis.
     if (!site.on_gpu() || site.node.type.rank() >= kMaxRank - 1) return site.unchanged();
     if (const auto* reduction = site.node.as<prim::Reduce>()) {
+      if (const auto sum = sum_from_moments(site)) return reshape(*sum, site.node.type.shape);
       const Value x = site.inputs[0];
       const Splitting& how = is_along(x, reduction->axes) ? kReductionAlong : kReductionAcross;
       if (suits(how, x, reduction->axes))
@@ -43,6 +72,50 @@ class RowSplitter {
   }
 
  private:
+  /// Of each run along `axis`: its length, its sum, and that of its squares about its own mean.
+  struct Moments {
+    int axis;
+    const Splitting* how;
+    Value counts, sums, spreads;
+  };
+
+  std::optional<Moments> moments_of(Value x, const std::vector<int>& axes) const {
+    const Splitting& how = is_along(x, axes) ? kReductionAlong : kReductionAcross;
+    const int axis = std::ranges::max(axes, {}, [&](int each) { return length_of(x, {each}); });
+    if (!suits(how, x, axes) || length_of(x, {axis}) < 2 * how.run) return std::nullopt;
+    const Value runs = as_runs(x, axis, how.run, ReduceOp::Sum);
+    const Expr& run = runs.shape(axis + 1);
+    const Coordinates at = axes_of(runs.shape());
+    const Expr rest = x.shape(axis) - at[axis] * run;
+    const Value sums = reduce(ReduceOp::Sum, runs, {axis + 1});
+    const Value counts = iota(*x.graph, sums.shape(), min(rest, run), DType::Float32);
+    const Value is_inside = iota(*x.graph, runs.shape(), less(at[axis + 1], rest), DType::Bool);
+    const Value centred = where(is_inside, runs - sums / counts, full_like(runs, {}));
+    const Value spreads = reduce(ReduceOp::Sum, centred * centred, {axis + 1});
+    return Moments{axis, &how, squeeze(counts, {axis + 1}), squeeze(sums, {axis + 1}),
+                   squeeze(spreads, {axis + 1})};
+  }
+
+  // A mean and then a variance would read the tensor twice. One kernel finds the moments of each
+  // run, and both follow from those.
+  std::optional<Value> sum_from_moments(const Site& site) {
+    const auto& [op, axes] = *site.node.as<prim::Reduce>();
+    if (const auto rows = rows_of_spread(graph_, site.node); rows && moments_.at(*rows)) {
+      const Value square = site.inputs[0];
+      const auto& [axis, how, counts, sums, spreads] = *moments_.at(*rows);
+      const Value excess =
+          sums - counts * slice(square.input(0).input(1), axis, 0, sums.shape(axis));
+      return reduce_in_runs(op, spreads, axes, *how) +
+             reduce_in_runs(op, excess * (excess / counts), axes, *how);
+    }
+    const auto wanted = moments_.find({site.node.inputs[0], axes});
+    if (op != ReduceOp::Sum || wanted == moments_.end()) return std::nullopt;
+    std::optional<Moments>& moments = wanted->second;
+    if (!moments) moments = moments_of(site.inputs[0], axes);
+    if (!moments) return std::nullopt;
+    return reduce_in_runs(op, moments->sums, axes, *moments->how);
+  }
+
   int64_t length_of(Value x, const std::vector<int>& axes) const {
     int64_t length = 1;
     for (const int axis : axes) length *= x.shape(axis).evaluate(sizes_);
@@ -131,14 +204,16 @@ class RowSplitter {
     return slice(reshape(move_axis(joint, axis, last), padded), last, 0, x.shape(last));
   }
 
+  const Graph& graph_;
   const DeviceProfile& profile_;
   const Sizes& sizes_;
+  std::map<Rows, std::optional<Moments>> moments_;  // of the rows that have a variance
 };
 
 }  // namespace
 
 Graph split_long_rows(const Graph& graph, const DeviceProfile& profile, const Settings& settings) {
-  return rewrite(graph, RowSplitter(profile, settings.sizes));
+  return rewrite(graph, RowSplitter(graph, profile, settings.sizes));
 }
 
 }  // namespace pumice::passes

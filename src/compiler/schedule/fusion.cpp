@@ -276,23 +276,29 @@ class Fuser {
            graph_[product].type.size() == kMostGates * graph_[id].type.size();
   }
 
-  // A residual sum is read by a norm and by later layers, and the norm's kernel can store it. So
-  // can a recurrent step's kernel store its memory.
+  // Whether the root's kernel has the node at hand, once for each of its own results.
+  bool passes_by(NodeId id, const Group& group) const {
+    const Node& node = graph_[id];
+    if (node.is<prim::Reduce>()) {
+      return graph_[group.root].is<prim::Reduce>() && group.columns == columns_of(graph_, node);
+    }
+    const bool is_norm = group.column_axes == std::vector{graph_[group.root].type.rank() - 1};
+    return node.is<prim::Map>() && facts_[id].producer == kNoNode &&
+           (is_norm || (group.columns.empty() && share_gates(id, group.root)));
+  }
+
+  // A norm's kernel can store the residual sum that it reads, a recurrent step's its memory, and a
+  // variance's its mean.
   bool adopt_as_byproduct(NodeId id) {
     const Node& node = graph_[id];
     const std::vector<Use>& uses = uses_[id];
-    if (!node.is<prim::Map>() || facts_[id].producer != kNoNode || required_.contains(id) ||
-        ends_unfused_op(id)) {
-      return false;
-    }
+    if (required_.contains(id) || ends_unfused_op(id)) return false;
     const Use first = *std::ranges::min_element(
         uses, {}, [&](const Use& use) { return std::pair{stages_[use.root], use.root}; });
     Group& group = fusion_.groups.at(first.root);
     const Shape& shape = graph_[first.root].type.shape;
-    const bool is_norm = group.column_axes == std::vector{static_cast<int>(shape.size()) - 1};
-    if (!(is_norm || (group.columns.empty() && share_gates(id, first.root))) || !first.is_plain() ||
-        required_.contains(first.root) || !has_room(id, first) ||
-        std::ranges::count(uses, first.root, &Use::root) != 1 ||
+    if (!passes_by(id, group) || !first.is_plain() || required_.contains(first.root) ||
+        !has_room(id, first) || std::ranges::count(uses, first.root, &Use::root) != 1 ||
         product(shape) != node.type.size() ||
         flatten(first.coordinates, node.type.shape) != flatten(axes_of(shape), shape)) {
       return false;

@@ -6,8 +6,7 @@
 #include <ranges>
 
 #include "compiler/schedule/place_activations.h"
-#include "ir/deep_products.h"
-#include "kernels/building/wide_integers.h"
+#include "compiler/schedule/resize.h"
 
 namespace pumice {
 namespace {
@@ -113,28 +112,6 @@ void reach_buffers(Dispatch& dispatch, const Kernel& kernel, const Binding& bind
   }
 }
 
-// Sets the sizes among the push constants. Says whether the shader must compute in 64 bits.
-bool push_sizes(Dispatch& dispatch, const Schedule& schedule, const Sizes& sizes) {
-  constexpr int64_t kMostElements = std::numeric_limits<int32_t>::max() - (1 << 16);
-  const Kernel& kernel = schedule.kernels[dispatch.kernel];
-  for (const Access& access : kernel.accesses) {
-    if (schedule.buffers[access.buffer].type.size_at(sizes) > kMostElements)
-      fail<DoesNotFit>("a tensor has more elements than 32-bit indices reach");
-  }
-  for (const Expr* extent : {&kernel.batch, &kernel.rows, &kernel.columns, &kernel.depth}) {
-    if (extent->evaluate(sizes) > kMostElements)
-      fail<DoesNotFit>("it has more work than 32-bit indices reach");
-  }
-  const bool is_product = kernel.anchor != kNoNode;
-  if (is_product && !kernel.depth.is_constant() &&
-      kernel.depth.evaluate(sizes) > kDeepestPlainProduct)
-    fail<DoesNotFit>("a plain sum of so many products would lose precision");
-  dispatch.push_constants.resize(1 + kernel.pushed_offsets.size());
-  for (const int symbol : kernel.pushed_symbols)
-    dispatch.push_constants.push_back(static_cast<int32_t>(sizes.at(symbol)));
-  return needs_wide_integers(kernel, sizes);
-}
-
 Dispatch make_dispatch(const Schedule& schedule, int index, const CommandList& plan,
                        const DeviceProfile& profile, const Sizes& sizes) {
   const Kernel& kernel = schedule.kernels[index];
@@ -166,15 +143,6 @@ void add_transfers(CommandStage& commands, const Schedule& schedule, const Stage
     commands.undos.push_back(
         {log, 0, static_cast<int64_t>(size_of(state.dtype)), state.size().offset()});
   }
-}
-
-void size_transfers(CommandStage& commands, const Schedule& schedule, const Sizes& sizes) {
-  for (std::vector<Transfer>* transfers : {&commands.uploads, &commands.downloads}) {
-    for (Transfer& transfer : *transfers)
-      transfer.bytes = schedule.buffers[transfer.buffer].type.nbytes_at(sizes);
-  }
-  for (CommandStage::Undo& log : commands.undos)
-    log.entries = schedule.buffers[log.positions].type.size_at(sizes);
 }
 
 // A large tensor needs little: its call takes far longer than planning does.
@@ -218,29 +186,6 @@ CommandList plan_memory(const Schedule& schedule, const DeviceProfile& profile, 
   }
   if (!rejections.empty()) throw KernelsRejected(std::move(rejections));
   return plan;
-}
-
-std::optional<CommandList> resize_plan(const CommandList& plan, const Schedule& schedule,
-                                       const Sizes& sizes) try {
-  for (size_t id = 0; id < plan.buffers.size(); ++id) {
-    const Buffer& buffer = schedule.buffers[id];
-    if (buffer.arena == Arena::Activations && buffer.type.nbytes_at(sizes) > plan.buffers[id].bytes)
-      return std::nullopt;
-  }
-  const auto dispatches_of = [](auto& list) {
-    return list.stages | std::views::transform(&CommandStage::dispatches) | std::views::join;
-  };
-  if (!std::ranges::equal(schedule.running_order(sizes), dispatches_of(plan), {}, {},
-                          &Dispatch::kernel))
-    return std::nullopt;
-  CommandList resized = plan;
-  for (Dispatch& dispatch : dispatches_of(resized)) {
-    if (push_sizes(dispatch, schedule, sizes) != dispatch.reach.is_wide) return std::nullopt;
-  }
-  for (CommandStage& stage : resized.stages) size_transfers(stage, schedule, sizes);
-  return resized;
-} catch (const DoesNotFit&) {
-  return std::nullopt;  // Planning anew says which kernels do not.
 }
 
 }  // namespace pumice

@@ -16,8 +16,4 @@ enum class Fit : uint8_t {
 CommandList plan_memory(const Schedule& schedule, const DeviceProfile& profile, const Sizes& sizes,
                         Fit fit = Fit::Tight);
 
-/// `plan` for other sizes, with the same memory, bindings and shaders, if those serve them.
-std::optional<CommandList> resize_plan(const CommandList& plan, const Schedule& schedule,
-                                       const Sizes& sizes);
-
 }  // namespace pumice

@@ -61,7 +61,7 @@ std::string sharing_definitions(const Kernel& kernel, glsl::Memory& memory) {
 std::string text_of(const Tile& tile) {
   if (!tile.in_fragments) return embedded::attention;
   return std::string(embedded::attention_weights) +
-         (shares_operands(tile) ? embedded::attention_long : embedded::attention_fragments);
+         (tile.shares_operands ? embedded::attention_long : embedded::attention_fragments);
 }
 
 class AttentionTemplate final : public TiledProduct {
@@ -120,9 +120,8 @@ class AttentionTemplate final : public TiledProduct {
   }
 
   std::string variant(const Kernel& kernel, const Tile& tile) const override {
-    return fmt::format("attention {} {}x{}{}{}{}", tier_of(kernel, tile), tile.rows, tile.depth,
-                       path_of(tile), shares_operands(tile) ? ", keys staged" : "",
-                       kernel.scratch.empty() ? "" : ", keys split");
+    return fmt::format("attention {} {}x{}{}{}", tier_of(kernel, tile), tile.rows, tile.depth,
+                       path_of(tile), kernel.scratch.empty() ? "" : " with keys split");
   }
 };
 

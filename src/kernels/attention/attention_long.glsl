@@ -94,17 +94,19 @@ void main() {
   load_queries();
   [[unroll]] for (int j = 0; j < OWN_ROWS * BANDS * 2; ++j) results[j / 4 / BANDS][j / 4 % BANDS][j % 4] = Sums(0.0);
 
-  // Values arrive while the keys are multiplied and the next keys while the values are.
+  // Values arrive while the keys are multiplied and the next keys while the values are. Each fetch
+  // comes before a barrier, or the compiler would put it off until it is needed.
+  share_keys();
   [[dont_unroll]] for (int first_key = begin; first_key < end; first_key += TILE_DEPTH) {
-    share_keys();
-    barrier();
     fetch_values(first_key);
+    barrier();
     Scores scores[RUNS][OWN_ROWS];
     find_scores(first_key, scores);
     share_values();
-    barrier();
     fetch_keys(first_key + TILE_DEPTH < end ? first_key + TILE_DEPTH : first_key);
+    barrier();
     add_values(scores);
+    share_keys();
   }
 
   UNROLL for (int i = 0; i < OWN_ROWS; ++i) sum_total(i);

@@ -67,8 +67,8 @@ void add_long_tiles(const Product& p, const DeviceProfile& profile, Ranking& ran
                         .rows = units * fragments * 16,
                         .depth = keys,
                         .row_units = units,
-                        .copies = 2,
-                        .in_fragments = true};
+                        .in_fragments = true,
+                        .shares_operands = true};
         const double registers = attention_footprint(p, tile).registers;
         const int64_t shared = 2 * head_elements(p) * keys;
         const int64_t spare =
@@ -113,7 +113,7 @@ int attention_head_multiple(const MatrixShape& fragment, int operand_lanes) {
 }
 
 Footprint attention_footprint(const Product& p, const Tile& tile) {
-  if (shares_operands(tile)) {
+  if (tile.shares_operands) {
     const int64_t query = round_up(p.depth, kUnitDepth);
     const int64_t value = round_up(p.columns, kUnitDepth);
     const int rows = tile.rows / tile.row_units;

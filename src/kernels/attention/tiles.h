@@ -11,9 +11,6 @@ std::vector<Tile> staged_attention_tiles(const Product& p, const DeviceProfile& 
 /// For the matrix_registers tier. Empty if a head is too wide for registers.
 std::vector<Tile> fragment_attention_tiles(const Product& p, const DeviceProfile& profile);
 
-/// Whether a tile of that tier reads keys and values once for all its units.
-inline bool shares_operands(const Tile& tile) { return tile.in_fragments && tile.copies == 2; }
-
 Footprint attention_footprint(const Product& p, const Tile& tile);
 
 }  // namespace pumice::templates

@@ -158,9 +158,31 @@ std::string Emitter::condition(const Expr& expr, int lane) {
       !std::ranges::all_of(term.factors, is_test)) {
     return integer(fixed, lane) + " != 0";
   }
+  // Both ends of a range are one unsigned comparison.
+  std::vector<Expr> negatives;
+  for (const AtomPtr& factor : term.factors) negatives.push_back(factor->a);
   Texts tests;
-  for (const AtomPtr& factor : term.factors) tests.push_back(integer(factor->a, lane) + " < 0");
-  return fmt::format("{}", fmt::join(tests, " && "));
+  while (!negatives.empty()) {
+    const Expr first = negatives.back();
+    negatives.pop_back();
+    const auto length_with = [&](const Expr& other) { return -1 - first - other; };
+    const auto other_end = std::ranges::find_if(negatives, [&](const Expr& other) {
+      return length_with(other).indices() == 0 && length_with(other).min() >= 0;
+    });
+    if (other_end == negatives.end()) {
+      tests.push_back(integer(first, lane) + " < 0");
+      continue;
+    }
+    const Expr& start = first.terms()[0].coefficient < 0 ? first : *other_end;
+    tests.push_back(fmt::format("uint({}) < uint({})", integer(-1 - start, lane),
+                                integer(length_with(*other_end))));
+    negatives.erase(other_end);
+  }
+  // With `&&` each test would be a branch, out of which no compiler moves what a loop leaves
+  // unchanged.
+  std::string all = tests[0];
+  for (size_t i = 1; i < tests.size(); ++i) all = fmt::format("all(bvec2({}, {}))", all, tests[i]);
+  return all;
 }
 
 bool Emitter::varies_by_lane(const Expr& expr) const {
@@ -197,10 +219,21 @@ Texts Emitter::load_words(const Scalar& load, const Expr& index, int count, int 
       shift = is_known ? fmt::format(" >> {}", place.offset() * 8 * bytes)
                        : fmt::format(" >> DIVIDE_REST({}, {}) * {}", at, per_word, 8 * bytes);
     }
+    std::string name = fmt::format("raw{}", temporaries_++);
+    const bool is_early = loads_early_ && load.inputs.empty();
+    if (guard != "true") {
+      // The position stays out of the branch too.
+      const std::string place =
+          fmt::format("int {}_at = {};", name, std::exchange(item, name + "_at"));
+      if (is_early) {
+        early_code_ += fmt::format("  {}\n", place);
+      } else {
+        line("{}", place);
+      }
+    }
     std::string text = memory_.item(load.buffer, item_bytes, item);
     if (guard != "true") text = fmt::format("{} ? {} : {}(0)", guard, text, item_type(item_bytes));
-    std::string name = fmt::format("raw{}", temporaries_++);
-    if (loads_early_ && load.inputs.empty()) {
+    if (is_early) {
       early_fields_ += fmt::format("  {} {};\n", item_type(item_bytes), name);
       early_bytes_ += item_bytes;
       name.insert(0, "early.");

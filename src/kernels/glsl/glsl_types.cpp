@@ -15,7 +15,6 @@ std::string wrap(const std::string& integer, DType dtype) {
 }
 
 std::string bits_of(const std::string& value, DType stored) {
-  if (stored == DType::BFloat16) return fmt::format("bfloat16_bits({})", value);
   if (stored == DType::Float32) return fmt::format("floatBitsToUint({})", value);
   if (stored == DType::Int8) return fmt::format("(uint({}) & 0xffu)", value);
   return fmt::format(fmt::runtime(stored == DType::Int16 ? "(uint({}) & 0xffffu)" : "uint({})"),
@@ -126,6 +125,9 @@ Texts pack(const Texts& values, DType stored, bool are_operands) {
     } else if (stored == DType::Float16) {
       words.push_back(fmt::format("pack_{}(vec2({}, {}))", are_operands ? "operands" : "halves",
                                   values[first], count > 1 ? values[first + 1] : "0.0"));
+    } else if (stored == DType::BFloat16) {
+      words.push_back(fmt::format("pack_bfloat16s(vec2({}, {}))", values[first],
+                                  count > 1 ? values[first + 1] : "0.0"));
     } else {
       words.push_back(bits_of(values[first], stored));
       for (size_t i = 1; i < count; ++i) {

@@ -191,13 +191,18 @@ uint bfloat16_bits(float x) {
   uint bits = floatBitsToUint(x);
   return is_nan(x) ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
 }
-// For a product's inner loop, where floats are known to be in range. If the driver truncates them,
-// that only doubles the error of rounding.
 #if HAS_BFLOAT16_TYPE
 spirv_instruction(id = 124) uint bits_of_pair(bf16vec2 two);  // OpBitcast, which needs no 16-bit integers
-uint pack_operands(vec2 two) { return bits_of_pair(bf16vec2(two)); }
-#elif BFLOAT16_OPERANDS
-uint pack_operands(vec2 two) { return bfloat16_bits(two.x) | bfloat16_bits(two.y) << 16; }
+#endif
+#if HAS_BFLOAT16_TYPE && BFLOAT16_ROUNDING
+uint pack_bfloat16s(vec2 two) { return bits_of_pair(bf16vec2(two)); }
+#else
+uint pack_bfloat16s(vec2 two) { return bfloat16_bits(two.x) | bfloat16_bits(two.y) << 16; }
+#endif
+// For a product's inner loop, where floats are known to be in range. If the driver truncates them,
+// that only doubles the error of rounding.
+#if BFLOAT16_OPERANDS
+#define pack_operands pack_bfloat16s
 #else
 uint pack_operands(vec2 two) { return packHalf2x16(two); }
 #endif

@@ -74,6 +74,7 @@ std::string shader_preamble(const Kernel& kernel, int threads, const Shader& sha
          define("MATRIX_UNITS", static_cast<int>(shader.uses_matrix_units)) +
          define("BFLOAT16_OPERANDS", static_cast<int>(is_bfloat16)) +
          define("HAS_BFLOAT16_TYPE", static_cast<int>(has_bfloat16_type)) +
+         define("BFLOAT16_ROUNDING", static_cast<int>(kernel.features.matrix_registers)) +
          define("Operand", is_bfloat16 ? "bfloat16_t" : "float16_t") +
          define("HALF_ROUNDING", static_cast<int>(kernel.features.half_rounding)) +
          define("GROUP", "(first_group + int(gl_WorkGroupID.x))") +

@@ -12,7 +12,7 @@ Shader fragment_probe_shader(DType operands) {
                 .push_constant_bytes = 4,
                 .subgroup_size = kThreads,
                 .uses_matrix_units = true};
-  const Kernel nothing{.operand_dtype = operands};
+  const Kernel nothing{.features = {.matrix_registers = true}, .operand_dtype = operands};
   const std::vector<Buffer> buffers;
   shader.source = shader_preamble(nothing, kThreads, shader, glsl::Memory(nothing, buffers)) +
                   glsl::define("EMULATED_FRAGMENTS", 0) + embedded::ops + embedded::fragments +

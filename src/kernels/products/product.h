@@ -78,7 +78,10 @@ class TiledProduct : public Template {
   static const char* tier_of(const Kernel& kernel, const Tile& tile) {
     return kernel.uses_matrix_units ? "cooperative" : (tile.depth == 0 ? "registers" : "shared");
   }
-  static const char* path_of(const Tile& tile) { return tile.in_fragments ? " in registers" : ""; }
+  static const char* path_of(const Tile& tile) {
+    if (tile.shares_operands) return " in registers via shared";
+    return tile.in_fragments ? " in registers" : "";
+  }
 };
 
 /// A kernel of `kind` with the extents of the group's anchor, and nothing in its holes.

@@ -7,33 +7,53 @@
 namespace pumice::templates {
 namespace {
 
-// For each index id, how far a step along it moves in the largest tensor that the kernel reads.
-// Threads follow that tensor, and the result is laid out like it.
+// For each index id, how far a step along it moves `position`. Empty unless every axis moves it.
+std::vector<int64_t> strides_of(const Expr& position, const Kernel& probe,
+                                const Coordinates& axes) {
+  const Expr offset = position.substitute([](const Atom& variable) {
+    return variable.kind == Atom::Kind::Symbol ? std::optional<Expr>(variable.hint) : std::nullopt;
+  });
+  const auto distance_to = [&](int id, int64_t value) {
+    std::vector<int64_t> indices(Expr::kIndexIds);
+    indices[id] = value;
+    return std::abs(offset.evaluate({}, indices) - offset.evaluate({}));
+  };
+  std::vector<int64_t> strides(index_id::kBatch);
+  for (const Expr& axis : axes) {
+    if (!axis.atom()) continue;
+    // An average over the whole axis, since a single step may cross a wrap or not move at all.
+    const int id = axis.atom()->id;
+    const int64_t last = std::max<int64_t>(axis.atom()->a.hint() - 1, 1);
+    strides[id] = ceil_div(distance_to(id, last), last);
+    // Or else it may move by way of an index that is read or computed, as in resampling.
+    for (const Scalar& index : probe.scalars) {
+      if (strides[id] == 0 && index.kind == Scalar::Kind::Checked && index.uses(id))
+        strides[id] = distance_to(index.variable, 1);
+    }
+    if (strides[id] == 0) return {};
+  }
+  return strides;
+}
+
+// Those of the largest tensor that the kernel reads, or must write in a given layout. Threads
+// follow that tensor, and other results are laid out like it.
 std::vector<int64_t> leading_strides(const Kernel& probe, const std::vector<Buffer>& buffers,
-                                     const std::vector<Expr>& axes) {
+                                     const Destinations& destinations, const Coordinates& axes) {
   std::vector<int64_t> best;
   std::pair<bool, int64_t> best_rank{false, -1};
+  const auto consider = [&](const Buffer& buffer, const Expr& position, int64_t handicap) {
+    const std::pair rank{buffer.arena != Arena::Weights, buffer.type.size().hint() / handicap};
+    if (rank <= best_rank) return;
+    if (auto strides = strides_of(position, probe, axes); !strides.empty())
+      std::tie(best, best_rank) = std::tie(strides, rank);
+  };
   for (const Scalar& load : probe.scalars) {
-    if (load.kind != Scalar::Kind::Load) continue;
-    const Expr offset = load.index.substitute([](const Atom& variable) {
-      return variable.kind == Atom::Kind::Symbol ? std::optional<Expr>(variable.hint)
-                                                 : std::nullopt;
-    });
-    std::vector<int64_t> strides(index_id::kBatch);
-    bool moves_with_all = true;
-    for (const Expr& axis : axes) {
-      if (!axis.atom()) continue;
-      // An average over the whole axis, since a single step may cross a wrap or not move at all.
-      std::vector<int64_t> position(index_id::kBatch);
-      const int64_t last = std::max<int64_t>(axis.atom()->a.hint() - 1, 1);
-      position[axis.atom()->id] = last;
-      const int64_t distance = std::abs(offset.evaluate({}, position) - offset.evaluate({}));
-      strides[axis.atom()->id] = ceil_div(distance, last);
-      moves_with_all &= distance != 0;
-    }
-    const Buffer& buffer = buffers[load.buffer];
-    const std::pair rank{buffer.arena != Arena::Weights, buffer.type.size().hint()};
-    if (moves_with_all && rank > best_rank) std::tie(best, best_rank) = std::tie(strides, rank);
+    if (load.kind == Scalar::Kind::Load) consider(buffers[load.buffer], load.index, 1);
+  }
+  constexpr int64_t kClearlyLarger = 2;
+  for (const Destination& to : destinations) {
+    if (!to.any_order && to.byproduct == kNoNode)
+      consider(buffers[to.buffer], buffers[to.buffer].type.offset(to.position), kClearlyLarger);
   }
   return best;
 }
@@ -75,7 +95,8 @@ Kernel arrange_rows(const KernelBuilder& builder, const Group& group,
   std::vector<int> order(rank);
   std::iota(order.begin(), order.end(), 0);
   if (group.column_axes.empty()) order = joined(order, column_ids);
-  if (const auto strides = leading_strides(probe, builder.buffers, coordinates); !strides.empty()) {
+  if (const auto strides = leading_strides(probe, builder.buffers, destinations, coordinates);
+      !strides.empty()) {
     std::ranges::stable_sort(order, std::greater(), [&](int id) {
       return extents[id] == 1 ? std::numeric_limits<int64_t>::max() : strides[id];
     });

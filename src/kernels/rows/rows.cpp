@@ -13,9 +13,17 @@ std::vector<Tile> row_tiles(const Problem& p, const DeviceProfile& profile) {
   constexpr int kThreadsPerCore = 512;
   constexpr int kShortRow = 32;
   constexpr int kCoalescedThreads = 32;
-  if (p.is_elementwise) return {{.threads = kThreads, .rows = kThreads}};
-
   const int64_t rows = p.rows / (p.lanes_in_columns ? 1 : p.lanes);
+  // Smaller workgroups, where that brings more of the cores to work.
+  const auto threads_for = [&](int columns) {
+    const int fewest =
+        std::max(kCoalescedThreads, p.may_use_subgroups ? profile.subgroup_size : 64);
+    int threads = kThreads;
+    while (threads > fewest && rows * columns < int64_t{threads} * profile.cores / 2) threads /= 2;
+    return std::max(threads, columns);
+  };
+  if (p.is_elementwise) return {{.threads = threads_for(1), .rows = threads_for(1)}};
+
   const int64_t items = p.columns / (p.lanes_in_columns ? p.lanes : 1);
   const int most =
       std::min(power_of_two_above(items), most_threads(profile, p.lanes_in_columns ? 512 : 128));
@@ -30,6 +38,8 @@ std::vector<Tile> row_tiles(const Problem& p, const DeviceProfile& profile) {
     // A thread with many items to read waits for memory more than once.
     sharing = std::min(items > kShortRow ? 2 * sharing : sharing,
                        std::max(power_of_two_above(items / 8), 4));
+    while (rows * sharing < int64_t{kCoalescedThreads} * profile.cores && 4 * sharing <= items)
+      sharing *= 2;
   }
   // The loads of an unrolled loop all come first. Few registers hold those of a 3 by 3 window.
   std::vector<int> unrolled{profile.tuning.slow_compiler ? 1 : kShortRow};
@@ -37,7 +47,7 @@ std::vector<Tile> row_tiles(const Problem& p, const DeviceProfile& profile) {
   std::vector<Tile> tiles;
   for (const int steps : unrolled) {
     for (int columns = 1; columns <= most; columns *= 2) {
-      const int threads = std::max(columns, kThreads);
+      const int threads = threads_for(columns);
       tiles.push_back(
           {.threads = threads, .rows = threads / columns, .columns = columns, .prefetch = steps});
     }

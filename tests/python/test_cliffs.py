@@ -1,0 +1,180 @@
+"""Any kernel with much work fills the whole GPU, and no cost grows faster than the job."""
+
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import BASE_TIER, CPU, FP16, GPU, check, command, randomize, save
+from torch import nn
+
+import pumice
+
+sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
+import census
+from zoo import ZOO
+
+LARGE = {"target": "nvidia-hopper"}
+HALF_THE_CORES = 66
+MEGABYTES = 2.5e6
+
+
+def kernels_of(path, **options):
+    return pumice.plan(path, **options).to_dict()["kernels"]
+
+
+def assert_fills_the_gpu(path, **options):
+    kernels = kernels_of(path, **LARGE, **options)
+    assert kernels
+    idle = [k for k in kernels if k["bytes"] > MEGABYTES and k["workgroups"] < HALF_THE_CORES]
+    assert [(k["variant"], k["workgroups"], k["bytes"]) for k in idle] == []
+
+
+@pytest.mark.parametrize("case", census.cases(), ids=lambda case: case.name)
+def test_each_family_of_ops_fills_the_gpu(case):
+    assert_fills_the_gpu(save(case.function, case.inputs()))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The tensor attributes")
+@pytest.mark.parametrize("name", ZOO)
+def test_each_class_of_model_fills_the_gpu(name):
+    module, inputs = ZOO[name](1)
+    assert_fills_the_gpu(save(module, inputs), precision="fp16")
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (F.scaled_dot_product_attention, [(1, 8, 1, 128), (1, 8, 32768, 128), (1, 8, 32768, 128)]),
+        (lambda a, b: a @ b.T, [(48, 30_001), (40, 30_001)]),
+        (lambda a, b: a @ b.mT, [(2, 3, 200_000), (2, 20, 200_000)]),
+    ],
+    ids=["one query", "a tiny result", "a few tiny results"],
+)
+def test_few_results_of_much_work_fill_the_gpu(function, shapes):
+    path = save(function, [torch.empty(shape) for shape in shapes])
+    assert_fills_the_gpu(path)
+    assert_fills_the_gpu(path, precision="fp16")
+
+
+def test_a_tiny_result_of_a_deep_product_is_right():
+    check(lambda a, b: a @ b.T, torch.randn(3, 90_001), torch.randn(5, 90_001), units=[GPU, FP16])
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: F.pad(x, (3, 2, 1, 3), "reflect"),
+        lambda x: F.pad(x, (1, 1)),
+        lambda x: F.pixel_unshuffle(x, 2),
+        lambda x: x.permute(0, 2, 3, 1),
+        lambda x: F.interpolate(x, scale_factor=2),
+    ],
+)
+def test_the_gpu_makes_an_output_that_rearranges(view):
+    for function in (view, lambda x: view(x.relu())):
+        path = check(function, torch.randn(1, 4, 70, 72), units=[GPU, BASE_TIER])
+        (*_, last) = kernels_of(path, **GPU)
+        assert last["bytes"] >= 4 * (4 * 70 * 72 + view(torch.empty(1, 4, 70, 72)).numel())
+
+
+def test_an_output_that_only_repeats_or_slices_crosses_no_more_than_it_must():
+    x = torch.randn(200, 200)
+    assert kernels_of(check(lambda x: x[50:], x), **GPU) == []
+    (kernel,) = kernels_of(check(lambda x: x.relu().expand(9, 200, 200), x), **GPU)
+    assert kernel["bytes"] == 2 * x.nbytes
+
+
+@pytest.mark.parametrize(
+    "resample",
+    [
+        lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"),
+        lambda x: F.interpolate(x, (23, 31), mode="bicubic"),
+        lambda x: F.grid_sample(x, x[:, :2].tanh().permute(0, 2, 3, 1), align_corners=False),
+    ],
+)
+def test_resampling_between_convolutions_moves_whole_vectors(resample, tmp_path):
+    first, last = randomize(nn.Conv2d(3, 32, 1)), randomize(nn.Conv2d(32, 8, 3))
+
+    class Model(nn.ModuleList):
+        def forward(self, x):
+            return self[1](resample(self[0](x)))
+
+    path = check(Model([first, last]), torch.randn(1, 3, 12, 14), units=[GPU])
+    command("plan", path, "--shaders", tmp_path, **LARGE)
+    index = max(i for i, k in enumerate(kernels_of(path, **LARGE)) if k["variant"] == "elementwise")
+    main = (tmp_path / f"{index}.comp").read_text().rpartition("void main")[2]
+    assert main.count("_16[") > max(4, main.count("_4["))
+
+
+def filling(axis, reads_back):
+    def fill(x):
+        out = torch.zeros_like(x)
+        for step in range(1, x.shape[axis]):
+            update = x.select(axis, step)
+            out.select(axis, step).copy_(
+                update + out.select(axis, step - 1).tanh() if reads_back else update
+            )
+        return out
+
+    return fill
+
+
+@pytest.mark.parametrize("decompose", [False, True])
+@pytest.mark.parametrize("reads_back", [False, True])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_loop_writes_its_slices_in_place(axis, reads_back, decompose):
+    x = torch.randn(40, 256).movedim(0, axis).contiguous()
+    path = check(filling(axis, reads_back), x, decompose=decompose)
+    assert sum(kernel["bytes"] for kernel in kernels_of(path, **GPU)) < 10 * x.nbytes
+
+
+def test_the_steps_of_a_loop_share_their_shaders(tmp_path):
+    command("plan", save(filling(0, True), (torch.randn(40, 256),)), "--shaders", tmp_path, **LARGE)
+    shaders = [file.read_text() for file in tmp_path.glob("*.comp")]
+    assert len(shaders) > 40 and len(set(shaders)) < 8
+
+
+def test_an_older_value_outlives_a_write_to_its_slice():
+    def write(x):
+        y = x * 2
+        y[0] = 1
+        before, row = y.clone(), y[1] + 0
+        y[1] = y[2]
+        y[3, ::2] += y[1, 1::2]
+        y.view(-1)[70:90] = -3
+        return before, row, y
+
+    for dtype in (torch.float32, torch.float16, torch.int64):
+        check(write, (torch.randn(70, 62) * 9).to(dtype))
+
+
+def test_a_slice_of_a_state_is_written_in_place():
+    class Ring(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("rows", torch.randn(64, 512))
+
+        def forward(self, x):
+            self.rows[5] += x
+            return self.rows[4:7].sum(0)
+
+    path = check(Ring(), torch.randn(512), units=[])
+    for options in (GPU, CPU):
+        model, eager = pumice.load(path, **options), torch.export.load(path).module()
+        for x in torch.randn(3, 512):
+            torch.testing.assert_close(model(x), eager(x))
+    assert sum(kernel["bytes"] for kernel in kernels_of(path, **GPU)) < 64 * 512 * 4 / 2
+
+
+def test_hundreds_of_live_values_are_packed_tightly():
+    def skips(x):
+        kept = [x := x.roll(1).softmax(0) for _ in range(300)]
+        for skip in reversed(kept):
+            x = (x + skip).softmax(0)
+        return x
+
+    summary = pumice.plan(save(skips, (torch.randn(256),)), **LARGE).to_dict()["summary"]
+    assert 300 * 1024 < summary["activation_bytes"] == summary["live_activation_bytes"]

@@ -5,6 +5,7 @@ docs/performance.md describes the method. Exits with 1 if any result of Pumice i
 """
 
 import argparse
+import copy
 import fnmatch
 import functools
 import sys
@@ -21,6 +22,27 @@ from pumice.sweep.comparison import compare, tolerance_of
 
 Shape = tuple[int, ...]
 Shapes = dict[str, Shape]
+
+
+def shuffled(x: Any, count: int, below: int) -> Any:
+    return torch.arange(count, device=x.device) * 7919 % below
+
+
+def add_into_bins(x: Any) -> Any:
+    return x.new_zeros(len(x), 8).index_add(1, shuffled(x, x.shape[1], 8), x.abs())
+
+
+def warp(x: Any) -> Any:
+    """Its positions are exact in any dtype."""
+    steps = torch.arange(-64, 64, device=x.device, dtype=x.dtype) / 64
+    grid = torch.stack(torch.meshgrid(steps, steps, indexing="ij"), -1)
+    return F.grid_sample(x, grid[None], align_corners=False)
+
+
+def many_small_products(x: Any) -> Any:
+    blocks = x[:, : x.shape[1] // 16 * 16].reshape(-1, 4, 4)
+    return blocks @ blocks.mT
+
 
 MATRICES: Shapes = {"wide": (4, 1_000_003), "tall": (250_001, 16), "square": (2048, 2048)}
 ON_MATRICES: dict[str, Callable[..., Any]] = {
@@ -42,6 +64,18 @@ ON_MATRICES: dict[str, Callable[..., Any]] = {
     "median": lambda x: x.median(1).values,
     "bucketize": lambda x: torch.bucketize(x, torch.arange(-512, 512, device=x.device) / 128),
     "gram matrix": lambda x: x @ x.t() if len(x) <= x.shape[1] else x.t() @ x,
+    "product with a vector": lambda x: x @ x[0],
+    "a vector's product": lambda x: x[:, 0] @ x,
+    "many small products": many_small_products,
+    "distances": lambda x: torch.cdist(x, x[:4] + 1),
+    "cummax": lambda x: x.cummax(1).values,
+    "sort of columns": lambda x: x.sort(0).values,
+    "flip and roll": lambda x: x.flip(1).roll(3, 0),
+    "index_select": lambda x: x[shuffled(x, len(x), len(x))],
+    "gather": lambda x: x.gather(1, shuffled(x, x.shape[1], x.shape[1]).expand_as(x)),
+    "scatter": lambda x: x.index_copy(1, shuffled(x, x.shape[1], x.shape[1]), -x),
+    "index_add": add_into_bins,
+    "cross_entropy": lambda x: F.cross_entropy(x, shuffled(x, len(x), x.shape[1])),
 }
 PICTURES: Shapes = {
     "wide": (1, 3, 1024, 1280),
@@ -56,6 +90,19 @@ ON_PICTURES: dict[str, Callable[..., Any]] = {
     "bilinear": lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"),
     "reflection pad": lambda x: F.pad(x, (3, 3, 3, 3), "reflect"),
     "pixel_unshuffle": lambda x: F.pixel_unshuffle(x, 2),
+    "bicubic": lambda x: F.interpolate(x, scale_factor=0.75, mode="bicubic"),
+    "antialiasing": lambda x: F.interpolate(x, (24, 24), mode="bilinear", antialias=True),
+    "grid_sample": warp,
+    "uneven pool": lambda x: F.adaptive_avg_pool2d(x.abs(), 7),
+    "wide pool": lambda x: F.avg_pool2d(x.abs(), 15, 1, 7),
+    "unfold and fold": lambda x: F.fold(F.unfold(x, 3, stride=2), x.shape[2:], 3, stride=2),
+    "softmax of channels": lambda x: x.softmax(1),
+}
+# By the number of channels.
+LAYERS: dict[str, Callable[[int], Any]] = {
+    "convolution": lambda n: torch.nn.Conv2d(n, 8, 3, padding=1),
+    "depthwise convolution": lambda n: torch.nn.Conv2d(n, n, 7, padding=3, groups=n),
+    "transposed convolution": lambda n: torch.nn.ConvTranspose2d(n, min(n, 16), 4, 2, 1),
 }
 
 
@@ -83,6 +130,9 @@ def cases() -> Iterator[Case]:
         for name, function in functions.items():
             for form, shape in shapes.items():
                 yield Case(f"{name}, {form}", function, random(shape))
+    for name, layer in LAYERS.items():
+        for form, shape in PICTURES.items():
+            yield Case(f"{name}, {form}", layer(shape[1]), random(shape))
     yield Case(
         "nucleus of a vocabulary",
         lambda x: x.sort(descending=True).values.softmax(-1).cumsum(-1),
@@ -106,7 +156,7 @@ def measure(case: Case, settings: argparse.Namespace) -> tuple[float, str, bool]
     call = functools.partial(model, *(x.numpy() for x in inputs))
     ours = median_ms(call, settings.seconds)
     # In float64, since PyTorch's own long sums would miss the tolerance.
-    expected = module(*(x.double() for x in inputs))
+    expected = copy.deepcopy(module).double()(*(x.double() for x in inputs))
     faults = []
     for result, reference in zip(tree_leaves(call()), tree_leaves(expected), strict=True):
         result = torch.as_tensor(result)
@@ -131,6 +181,7 @@ def main() -> int:
     chosen = [c for c in cases() if any(fnmatch.fnmatch(c.name, p) for p in settings.patterns)]
     if not chosen:
         parser.error(f"no case matches. They are: {'; '.join(case.name for case in cases())}")
+    torch.backends.cudnn.allow_tf32 = False  # It would miss the tolerance.
     results = []
     with torch.no_grad():
         for case in chosen:

@@ -55,6 +55,7 @@ constexpr auto kBusyCosts = std::to_array<std::pair<std::string_view, Rate>>({
     {"matmul.cooperative.shared_read", &Architecture::Rates::shared_bytes},
     {"matmul.cooperative.load", &Architecture::Rates::cached_bytes},
     {"matmul.fragments.multiply", &Architecture::Rates::matrix_multiplies},
+    {"attention.long.multiply", &Architecture::Rates::matrix_multiplies},
     {"attention.staged.element", &Architecture::Rates::cached_bytes},
     {"attention.staged.scalar_row", &Architecture::Rates::shared_bytes},
     {"attention.staged.scalar_multiply", &Architecture::Rates::multiplies},
@@ -62,7 +63,8 @@ constexpr auto kBusyCosts = std::to_array<std::pair<std::string_view, Rate>>({
 });
 
 bool is_in_microseconds(std::string_view cost) {
-  return (cost.starts_with("matmul.") || cost.starts_with("attention.fragments.")) &&
+  return (cost.starts_with("matmul.") || cost.starts_with("attention.fragments.") ||
+          cost.starts_with("attention.long.")) &&
          !cost.ends_with("_factor") && !cost.ends_with("_registers");
 }
 

@@ -87,12 +87,12 @@ const Costs& default_costs() {
 
       // The same, with keys and values staged for all the units.
       {"attention.long.multiply",
-       0.02},  // for each unit, 16 queries, 32 keys and 128 elements of those
-      {"attention.long.read", 0.02},    // the same, however many queries
-      {"attention.long.score", 0.02},   // the same, however many elements
-      {"attention.long.staged", 0.05},  // for each workgroup, 32 keys and 128 elements
-      {"attention.long.start", 2},
-      {"attention.long.step_latency", 0.5},
+       0.041},  // for each unit, 16 queries, 32 keys and 128 elements of those
+      {"attention.long.read", 0.016},    // the same, however many queries
+      {"attention.long.score", 0.009},   // the same, however many elements
+      {"attention.long.staged", 0.064},  // for each workgroup, 32 keys and 128 elements
+      {"attention.long.start", 2.3},
+      {"attention.long.step_latency", 0.41},
 
       // Products with few rows.
       {"matrix_vector.lanes_in_flight", 6144},  // that keep one core busy

@@ -18,9 +18,9 @@ std::string_view name_of(MapOp op) {
 
 std::string_view name_of(const Primitive& primitive) {
   constexpr std::array kNames{
-      "input",  "state",       "constant",  "literal",    "iota",   "map",  "view",
-      "concat", "reduce",      "gather",    "scatter",    "scan",   "sort", "search",
-      "matmul", "convolution", "attention", "recurrence", "decode", "loop", "missing"};
+      "input",       "state",     "constant",   "literal", "iota", "map",    "view",   "concat",
+      "reduce",      "gather",    "scatter",    "scan",    "sort", "radix",  "search", "matmul",
+      "convolution", "attention", "recurrence", "decode",  "loop", "missing"};
   static_assert(kNames.size() == std::variant_size_v<Primitive>);
   if (const auto* map = std::get_if<prim::Map>(&primitive)) return name_of(map->op);
   return kNames.at(primitive.index());
@@ -62,6 +62,11 @@ bool IndexMap::is_strided() const {
   return valid == 1 && std::ranges::all_of(coordinates, [&](const Expr& at) {
            return std::ranges::all_of(at.terms(), is_linear);
          });
+}
+
+Shape prim::Radix::shape_of_counts(Shape keys) {
+  keys.back() = kDigits * ceil_div(keys.back(), kSpan);
+  return keys;
 }
 
 Expr prim::Sort::result_length(const Expr& length) const {

@@ -163,6 +163,23 @@ struct Sort {
   bool operator==(const Sort&) const = default;
 };
 
+/// Half of a pass of a radix sort along the last axis, by one byte. Only the GPU has it. The first
+/// input is keys of float32 or int32, or the items that an earlier pass made of those: int64 with a
+/// key's position in the low word.
+///
+/// With that alone, it gives int32 [..., kDigits * spans]: how often each digit is in each span.
+/// With the sums of all the counts before each, it gives the items in the order of their digits.
+struct Radix {
+  static constexpr int64_t kDigits = 256;
+  static constexpr int64_t kSpan = 2048;
+
+  bool descending;
+  int byte;
+
+  static Shape shape_of_counts(Shape keys);
+  bool operator==(const Radix&) const = default;
+};
+
 /// Inputs: sorted sequences [batch..., S] and values [batch..., V]. The int64 position of the first
 /// entry that is at least each value, or with `right` above it, as a binary search finds that.
 struct Search {
@@ -244,8 +261,8 @@ struct Missing {
 using Primitive =
     std::variant<prim::Input, prim::State, prim::Constant, prim::Literal, prim::Iota, prim::Map,
                  prim::View, prim::Concat, prim::Reduce, prim::Gather, prim::Scatter, prim::Scan,
-                 prim::Sort, prim::Search, prim::Matmul, prim::Convolution, prim::Attention,
-                 prim::Recurrence, prim::Decode, prim::Loop, prim::Missing>;
+                 prim::Sort, prim::Radix, prim::Search, prim::Matmul, prim::Convolution,
+                 prim::Attention, prim::Recurrence, prim::Decode, prim::Loop, prim::Missing>;
 
 std::string_view name_of(prim::Recurrence::Cell cell);
 std::string_view name_of(const Primitive& primitive);

@@ -35,6 +35,9 @@ struct Attributes {
     if (p.kept != prim::Sort::kAll) text += fmt::format(" keeps {}", p.kept);
     return p.sorted_run == 1 ? text : fmt::format("{} from runs of {}", text, p.sorted_run);
   }
+  std::string operator()(const prim::Radix& p) const {
+    return fmt::format("{} by byte {}", p.descending ? "descending" : "ascending", p.byte);
+  }
   std::string operator()(const prim::Loop& p) const { return fmt::format("result {}", p.result); }
   std::string operator()(const prim::View& p) const {
     const std::string place = "at " + to_string(p.source.coordinates);

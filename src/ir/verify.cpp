@@ -81,6 +81,18 @@ class Rules {
     return agree(kept, shape_) ? nullptr : "it changes shape";
   }
 
+  const char* operator()(const prim::Radix& /*radix*/) const {
+    if (node_.inputs.empty() || input(0).rank() == 0) return "it needs an axis";
+    const bool moves = node_.inputs.size() == 2;
+    const TensorType& counts = moves ? input(1) : node_.type;
+    if (counts.dtype != DType::Int32 ||
+        !agree(counts.shape, prim::Radix::shape_of_counts(input(0).shape)))
+      return "its counts do not match";
+    return !moves || (node_.type.dtype == DType::Int64 && have_shape(0, shape_))
+               ? nullptr
+               : "its items do not match";
+  }
+
   const char* operator()(const prim::Search& /*search*/) const {
     if (node_.inputs.size() != 2 || shape_.empty() || input(0).rank() != node_.type.rank())
       return "it needs sequences and values of its own rank";
@@ -193,7 +205,8 @@ const char* fault_in(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   if (std::ranges::any_of(node.inputs, [&](NodeId input) { return input < 0 || input >= id; }))
     return "an input does not come before it";
-  if (!node.is<prim::Map, prim::Sort, prim::Search, prim::Decode, prim::Loop, prim::Missing>() &&
+  if (!node.is<prim::Map, prim::Sort, prim::Radix, prim::Search, prim::Decode, prim::Loop,
+               prim::Missing>() &&
       !node.inputs.empty() && graph[node.inputs[0]].type.dtype != node.type.dtype)
     return "it changes dtype";
   return std::visit(Rules(graph, node), node.primitive);

@@ -13,13 +13,15 @@ const Template& attention_template();
 const Template& scan_template();
 const Template& merge_template();
 const Template& sort_template();
+const Template& radix_template();
 const Template& search_template();
 const Template& recurrence_template();
 
 // Where several accept a group, the last wins.
 constexpr std::array kAll{rows_template,      matmul_template, matrix_vector_template,
                           attention_template, scan_template,   merge_template,
-                          sort_template,      search_template, recurrence_template};
+                          sort_template,      radix_template,  search_template,
+                          recurrence_template};
 
 }  // namespace templates
 

@@ -28,7 +28,7 @@ int64_t flops_of(const Graph& graph, const Node& node) {
   if (node.is<prim::Recurrence>())
     return 2 * input(0).size().hint() * node.type.shape.back().hint();
   if (node.is<prim::Reduce>()) return input(0).size().hint();
-  return node.is<prim::Map, prim::Scan, prim::Sort, prim::Search>() ? size : 0;
+  return node.is<prim::Map, prim::Scan, prim::Sort, prim::Radix, prim::Search>() ? size : 0;
 }
 
 // What is known of one source op.

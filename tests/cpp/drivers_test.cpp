@@ -82,8 +82,8 @@ TEST_F(Spills, ATunedTileStays) {
   EXPECT_EQ(tile_kept_with(0.9 * registers_of(first)), first);
 }
 
-// The submissions of a call on zeros, where each may hold this much work.
-int submissions_for(SourceProgram program, double budget) {
+// How often a call on zeros lets the device run dry, where it may be given this much work at once.
+int64_t submissions_for(SourceProgram program, double budget) {
   std::vector<Array> inputs;
   for (const UserInput& input : program.inputs) {
     inputs.push_back(Array::allocate(input.type.dtype, evaluate(input.type.shape, {})));
@@ -92,10 +92,12 @@ int submissions_for(SourceProgram program, double budget) {
   DeviceProfile profile = first_adapter().profile;
   profile.cores = 8;
   profile.tuning.flops_per_submission = budget;
-  int submissions = 0;
+  int64_t submissions = 0;
   Session("model", std::move(program), {}, &first_adapter(), profile)
-      .run(inputs, {},
-           [&](const Inspection& call) { submissions = call.recording->submissions(); });
+      .run(inputs, {}, [&](const Inspection& call) {
+        submissions =
+            std::ranges::count_if(call.recording->submissions(), &vulkan::Submission::is_awaited);
+      });
   return submissions;
 }
 

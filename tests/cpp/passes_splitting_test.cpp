@@ -280,18 +280,25 @@ TEST_F(BoundAttention, OverACacheItGainsAReach) {
 %0 = input 0 : float32[2, 8]
 %1 = state 0 : float32[16, 8]
 %2 = input 1 : float32[2, 16]
-%3 = reduce %2 max over [1] : float32[2, 1]
-%4 = literal 3e+38 : float32[2, 1]
-%5 = sub %3 %4 : float32[2, 1]
-%6 = view %5 at [i0, 0] : float32[2, 16]
-%7 = less %2 %6 : bool[2, 16]
-%8 = literal 0 : int32[2, 16]
-%9 = iota i1 + 1 : int32[2, 16]
-%10 = where %7 %8 %9 : int32[2, 16]
-%11 = reduce %10 max over [1] : int32[2, 1]
-%12 = attention %0 %1 %1 %2 %11 scale 1 bias reach : float32[2, 8]
+%3 = view %2 at [i0, i2] : float32[2, 1, 16]
+%4 = view %3 at [i0, 0, i2] : float32[2, 2, 16]
+%5 = reduce %2 max over [1] : float32[2, 1]
+%6 = literal 3e+38 : float32[2, 1]
+%7 = sub %5 %6 : float32[2, 1]
+%8 = view %7 at [i0, 0] : float32[2, 1, 1]
+%9 = view %8 at [i0, 0, 0] : float32[2, 2, 16]
+%10 = less %4 %9 : bool[2, 2, 16]
+%11 = literal 0 : int32[2, 2, 16]
+%12 = iota 2*i1*i2 + -15*i1 + -1*i2 + 16 : int32[2, 2, 16]
+%13 = where %10 %11 %12 : int32[2, 2, 16]
+%14 = reduce %13 max over [2] : int32[2, 2, 1]
+%15 = view %14 at [i0, 0, 0] : int32[2, 1, 1]
+%16 = view %15 at [i0, 0, 0] : int32[2, 1]
+%17 = view %14 at [i0, 1, 0] : int32[2, 1, 1]
+%18 = view %17 at [i0, 0, 0] : int32[2, 1]
+%19 = attention %0 %1 %1 %2 %16 %18 scale 1 bias reach : float32[2, 8]
 state 0 = %1, on the cpu
-return %12
+return %19
 )");
 }
 

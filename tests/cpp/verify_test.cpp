@@ -118,16 +118,26 @@ TEST_F(Verify, Matmul) {
   expect_refused(x, with_shape({3, 3}), "its operands do not match");
 }
 
+TEST_F(Verify, Radix) {
+  const Value counts = add_node(prim::Radix{}, {DType::Int32, {2, 256}}, {matrix});
+  expect_refused(counts, with_shape({2, 512}), "its counts do not match");
+  const Value items = add_node(prim::Radix{}, {DType::Int64, matrix.shape()}, {matrix, counts});
+  expect_refused(items, with_input(1, matrix), "its counts do not match");
+  expect_refused(items, with_shape({2, 2}), "its items do not match");
+}
+
 TEST_F(Verify, Attention) {
   const Value fills = input({2, 3}, DType::Bool);
   const Value reach = input({2, 1}, DType::Int32);
   const prim::Attention masked{.has_bias = true, .has_fills = true, .has_reach = true};
-  const Value x = add_node(masked, matrix.type(), {matrix, square, square, matrix, fills, reach});
+  const Value x =
+      add_node(masked, matrix.type(), {matrix, square, square, matrix, fills, reach, reach});
   expect_refused(x, drop_last_input, "its inputs are not those that it names");
   expect_refused(x, with_input(2, matrix), "its factors do not match");
   expect_refused(x, with_input(3, square), "its bias does not match");
   expect_refused(x, with_input(4, matrix), "its fills do not match");
   expect_refused(x, with_input(5, integers), "its reach does not match");
+  expect_refused(x, with_input(6, integers), "its reach does not match");
 
   const Value biased =
       add_node(prim::Attention{.has_bias = true}, matrix.type(), {matrix, square, square, matrix});

@@ -35,7 +35,7 @@ def with_ties(*shape, dtype=torch.float32):
         (lambda x: (x * 1e9).long().sum(), (40_000,), 2),
         (lambda x: x.argmin(1), (2, 50_000), 4),
         (lambda x: x.std(), (3, 100, 130), 4),
-        # Two kernels for each statistic and one for the result: nothing of full size is stored.
+        # At most two kernels for each statistic and one for the result: nothing of full size is stored.
         (lambda x: x.softmax(1), (2, 33_001), 5),
         (lambda x: F.layer_norm(x, x.shape[1:]), (2, 36_000), 5),
     ],
@@ -99,7 +99,7 @@ def test_scans(function, shape, scans):
         ((2, 1025), 1, False, torch.float32, 1),
         ((3000, 2), 0, True, torch.int64, 1),
         ((2100,), 0, False, torch.bool, 1),
-        ((2, 11_111), 1, True, torch.float32, 2),
+        ((2, 8192), 1, True, torch.float32, 1),
     ],
 )
 def test_sorts_are_stable(shape, axis, descending, dtype, merges):
@@ -111,12 +111,37 @@ def test_sorts_are_stable(shape, axis, descending, dtype, merges):
 
 
 @pytest.mark.parametrize(
+    ("dtype", "descending", "passes"),
+    [
+        (torch.float32, False, 4),
+        (torch.float32, True, 4),
+        (torch.float16, True, 3),
+        (torch.bfloat16, False, 2),
+        (torch.int64, True, 8),
+        (torch.int32, False, 4),
+        (torch.int16, True, 2),
+        (torch.int8, False, 1),
+        (torch.uint8, True, 1),
+        (torch.bool, False, 1),
+    ],
+)
+def test_a_long_sort_takes_a_pass_for_each_byte(dtype, descending, passes):
+    x = with_ties(11_111, 2, dtype=dtype)
+    if dtype != torch.bool:  # Any bits, so NaN of either sign and subnormals too.
+        x[::2] = torch.randint(256, (len(x[::2]), 2 * dtype.itemsize)).byte().view(dtype)
+    units = [GPU, BASE_TIER] if dtype == torch.float32 else [GPU]
+    path = check(lambda x: x.argsort(dim=0, stable=True, descending=descending), x, units=units)
+    assert variants(path, **GPU).count("radix") == 2 * passes
+
+
+@pytest.mark.parametrize(
     ("count", "largest", "rounds"),
     [
         (1, False, ["sort", "sort"]),
         (200, True, ["sort", "sort", "sort"]),
         (700, False, ["sort", "merge", "merge"]),
         (5000, True, ["sort", "merge", "merge"]),
+        (9000, True, ["radix"] * 8),
     ],
 )
 def test_top_k_keeps_only_the_candidates(count, largest, rounds):
@@ -126,7 +151,7 @@ def test_top_k_keeps_only_the_candidates(count, largest, rounds):
     expected = x.argsort(dim=1, stable=True, descending=largest)[:, :count]
     for options in (GPU, CPU):
         assert_matches(pumice.load(path, **options)(x), expected)
-    assert [kind for kind in variants(path, **GPU) if kind in ("sort", "merge")] == rounds
+    assert [kind for kind in variants(path, **GPU) if kind in ("sort", "merge", "radix")] == rounds
 
 
 @pytest.mark.parametrize(

@@ -34,13 +34,13 @@ Recording::Recording(const Arenas& arenas, const CommandList& plan, const Reques
     const auto first = std::ranges::lower_bound(submissions_, stage, {}, &Submission::stage);
     first_submission_.push_back(static_cast<int>(first - submissions_.begin()));
   }
-  for (int i = 0; i < submissions(); ++i) {
+  for (int i = 0; i < std::ssize(submissions_); ++i) {
     for (const Step& step : submissions_[i].steps) {
       if (step.kind == Step::Kind::Dispatch)
         last_submission_[plan_.stages[submissions_[i].stage].dispatches[step.index].kernel] = i;
     }
   }
-  while (!request.is_lazy && recorded_ < submissions()) record_next();
+  while (!request.is_lazy && recorded_ < std::ssize(submissions_)) record_next();
 }
 
 void Recording::begin_call() {

@@ -47,7 +47,7 @@ class Recording {
   const std::set<BufferId>& resident() const { return resident_; }
   /// What earlier calls did to the state can no longer be taken back.
   void begin_call();
-  int submissions() const { return static_cast<int>(submissions_.size()); }
+  const std::vector<Submission>& submissions() const { return submissions_; }
 
   /// The host's side of a stage's transfers.
   struct Host {

@@ -1,5 +1,6 @@
 // Workgroups sort short spans, and rounds of merging join those. Each round drops the keys that can
-// no longer be among those kept, so choosing a few of many is no whole sort.
+// no longer be among those kept, so choosing a few of many is no whole sort. Where more are kept
+// than one round can join, a radix sort takes fewer steps.
 #include <algorithm>
 #include <cmath>
 
@@ -12,9 +13,10 @@ namespace {
 
 constexpr int64_t kShortSpan = prim::Sort::kShortSpan;
 
+constexpr int64_t kMostRuns = 8;
+
 // A key searches each run that it is merged with, and each round costs two dispatches.
 int64_t runs_to_merge(int64_t runs) {
-  constexpr double kMostRuns = 8;
   const double doublings = std::log2(static_cast<double>(runs));
   const double rounds = std::ceil(doublings / std::log2(kMostRuns));
   return rounds <= 1 ? runs : static_cast<int64_t>(std::ceil(std::exp2(doublings / rounds)));
@@ -43,6 +45,50 @@ Value sort_in_rounds(const prim::Sort& whole, Value keys, int64_t length) {
   return positions.value();
 }
 
+// `keys` are float32 or int32, and differ in no other bytes than these.
+Value sort_by_bytes(Value keys, bool descending, int first, int end) {
+  const TensorType counts_type{DType::Int32, prim::Radix::shape_of_counts(keys.shape())};
+  Value items = keys;
+  for (int byte = first; byte < end; ++byte) {
+    const prim::Radix pass{descending, byte};
+    const Value counts = add_node(pass, counts_type, {items});
+    const Value starts = scan(ReduceOp::Sum, counts, counts.rank() - 1) - counts;
+    items = add_node(pass, {DType::Int64, keys.shape()}, {items, starts});
+  }
+  return items & 0xffffffff;
+}
+
+Value radix_sort(Value keys, bool descending) {
+  const int last = keys.rank() - 1;
+  switch (const DType dtype = keys.dtype()) {
+    case DType::Float32:
+    case DType::Int32: return sort_by_bytes(keys, descending, 0, 4);
+    // Widening these leaves their lowest bytes zero.
+    case DType::Float16: return sort_by_bytes(cast(keys, DType::Float32), descending, 1, 4);
+    case DType::BFloat16: return sort_by_bytes(cast(keys, DType::Float32), descending, 2, 4);
+    case DType::Int64: {
+      const Value low = cast((keys & 0xffffffff) - 0x1p31, DType::Int32);
+      const Value order = radix_sort(low, descending);
+      const Value high = map(MapOp::ShiftRight, ops::take_along(keys, last, order), 32);
+      return ops::take_along(order, last, radix_sort(cast(high, DType::Int32), descending));
+    }
+    default: {
+      const Value wide = cast(keys, DType::Int32);
+      return sort_by_bytes(wide - full_like(wide, lowest(dtype)), descending, 0,
+                           static_cast<int>(size_of(dtype)));
+    }
+  }
+}
+
+// Each row has a workgroup and 256 counts at the least, which many short ones are not worth.
+bool suits_radix_sort(const prim::Sort& sort, Value keys, const Sizes& sizes) {
+  constexpr int64_t kOneRound = kMostRuns * kShortSpan;
+  constexpr int64_t kFewRows = 1024;
+  const int64_t length = keys.shape(-1).evaluate(sizes);
+  return std::min(sort.kept, keys.shape(-1).max()) > kOneRound &&
+         (length > kOneRound || keys.type().size_at(sizes) <= kFewRows * length);
+}
+
 }  // namespace
 
 Graph split_long_sorts(const Graph& graph, const Settings& settings) {
@@ -53,8 +99,11 @@ Graph split_long_sorts(const Graph& graph, const Settings& settings) {
     const Expr length = site.inputs[0].shape(-1);
     const int64_t planned =
         std::max(length.evaluate(settings.sizes), std::min(length.max(), kExpectedLength));
-    const Value order = sort_in_rounds(*site.node.as<prim::Sort>(), site.inputs[0], planned);
-    // The same length, in the words that its readers know.
+    const prim::Sort& sort = *site.node.as<prim::Sort>();
+    const Value order = suits_radix_sort(sort, site.inputs[0], settings.sizes)
+                            ? radix_sort(site.inputs[0], sort.descending)
+                            : sort_in_rounds(sort, site.inputs[0], planned);
+    // Those that are kept, with their length in the words that its readers know.
     return reindex(order, site.node.type.shape, axes_of(site.node.type.shape));
   });
 }

@@ -126,7 +126,7 @@ class Fuser {
     const bool is_computed = node.is<prim::View>() ? !node.is_constant : is_gpu_work(node);
     if (!is_computed || adopt_as_byproduct(id)) return;
     Group& group = fusion_.groups[id] = {id};
-    if (is_anchor(node) || node.is<prim::Sort>()) group.anchor = id;
+    if (is_anchor(node) || node.is<prim::Sort, prim::Radix>()) group.anchor = id;
     if (node.is<prim::Reduce>()) group.columns = columns_of(graph_, node);
     expand(id, {id, axes_of(node.type.shape)});
   }
@@ -137,7 +137,7 @@ class Fuser {
     if (node.is<prim::Literal, prim::Iota>()) return true;
     if (!std::ranges::all_of(uses, [&](const Use& use) { return has_room(id, use); })) return false;
     if (node.is<prim::View>()) return true;
-    if (!is_gpu_work(node) || node.is<prim::Scatter, prim::Sort, prim::Missing>() ||
+    if (!is_gpu_work(node) || node.is<prim::Scatter, prim::Sort, prim::Radix, prim::Missing>() ||
         ends_unfused_op(id)) {
       return false;
     }

@@ -88,7 +88,7 @@ class Rules {
     if (counts.dtype != DType::Int32 ||
         !agree(counts.shape, prim::Radix::shape_of_counts(input(0).shape)))
       return "its counts do not match";
-    return !moves || (node_.type.dtype == DType::Int64 && have_shape(0, shape_))
+    return !moves || (node_.type.dtype == DType::Int64 && agree(input(0).shape, shape_))
                ? nullptr
                : "its items do not match";
   }

@@ -1,5 +1,7 @@
 #include "ops/aliases.h"
 
+#include <algorithm>
+
 namespace pumice::ops {
 namespace {
 
@@ -38,6 +40,32 @@ Value overwrite(Value base, Value window, Value update) {
   for (; window.id != base.id; window = window.input(0))
     update = write_through(window.input(0), *window.node().as<prim::View>(), update);
   return update;
+}
+
+Value as_overwrite(Value selection) {
+  const Graph& graph = *selection.graph;
+  if (!selection.node().is(MapOp::Where)) return selection;
+  const NodeId condition = selection.input(0).id;
+  const Node& test = graph[graph.base_of(condition)];
+  const Value chosen = selection.input(1);
+  if (!test.is(MapOp::Equal) || graph[test.inputs[0]].type.dtype != DType::Int64 ||
+      graph[graph.base_of(chosen.id)].is<prim::Literal>())
+    return selection;
+  const Node& positions = graph[graph.base_of(test.inputs[0])];
+  const auto* number = graph[test.inputs[1]].as<prim::Literal>();
+  const IndexMap place = graph.view_of_base(test.inputs[0]).after(graph.view_of_base(condition));
+  if (!positions.is<prim::Iota>() || !number || place.valid != 1) return selection;
+  const Coordinates axes = axes_of(selection.shape());
+  const auto found =
+      std::ranges::find(axes, positions.as<prim::Iota>()->value.at(place.coordinates));
+  const int axis = static_cast<int>(found - axes.begin());
+  const int64_t* position = std::get_if<int64_t>(&number->value);
+  if (found == axes.end() || !position || *position < 0 || *position >= selection.shape(axis).min())
+    return selection;
+  const Value base = selection.input(2);
+  const Value window = select(base, axis, *position);
+  return small_part_of(base, window) ? overwrite(base, window, select(chosen, axis, *position))
+                                     : selection;
 }
 
 Aliases::Handle Aliases::fresh(Value value) {

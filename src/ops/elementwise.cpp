@@ -1,6 +1,7 @@
 // Arithmetic, comparison and logic, with PyTorch's broadcasting and type promotion.
 #include <cmath>
 
+#include "ops/aliases.h"
 #include "ops/functions.h"
 #include "ops/table.h"
 
@@ -290,12 +291,13 @@ void define_logic(Table& table) {
   define_unary(table, "signbit", sign_bit, promoted);
   table.define("isclose", "self other rtol=1e-5 atol=1e-8 equal_nan=False", is_close);
 
-  table.define("where.self where.ScalarOther where.ScalarSelf where.Scalar", "condition self other",
-               [](const Call& call) {
-                 const DType dtype = call.result_type({"self", "other"});
-                 return where(call.operand("condition", DType::Bool), call.operand("self", dtype),
-                              call.operand("other", dtype));
-               });
+  table.define(
+      "where.self where.ScalarOther where.ScalarSelf where.Scalar", "condition self other",
+      [](const Call& call) {
+        const DType dtype = call.result_type({"self", "other"});
+        return as_overwrite(where(call.operand("condition", DType::Bool),
+                                  call.operand("self", dtype), call.operand("other", dtype)));
+      });
   table.define("masked_fill.Scalar masked_fill.Tensor", "self mask value", [](const Call& call) {
     const Value x = call.tensor("self");
     return where(call.operand("mask", DType::Bool), call.operand("value", x.dtype()), x);

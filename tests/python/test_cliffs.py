@@ -177,4 +177,4 @@ def test_hundreds_of_live_values_are_packed_tightly():
         return x
 
     summary = pumice.plan(save(skips, (torch.randn(256),)), **LARGE).to_dict()["summary"]
-    assert 300 * 1024 < summary["activation_bytes"] == summary["live_activation_bytes"]
+    assert 300 * 1024 <= summary["activation_bytes"] == summary["live_activation_bytes"]

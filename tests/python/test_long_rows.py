@@ -37,7 +37,7 @@ def with_ties(*shape, dtype=torch.float32):
         (lambda x: x.std(), (3, 100, 130), 4),
         # At most two kernels for each statistic and one for the result: nothing of full size is stored.
         (lambda x: x.softmax(1), (2, 33_001), 5),
-        (lambda x: F.layer_norm(x, x.shape[1:]), (2, 36_000), 5),
+        (lambda x: F.layer_norm(x, x.shape[1:]), (2, 36_000), 4),
     ],
 )
 def test_a_long_reduction_is_split(function, shape, kernels):
@@ -69,7 +69,7 @@ def test_group_norm_is_split_between_convolutions():
     layers = nn.Conv2d(3, 8, 1), nn.GroupNorm(2, 8), nn.SiLU(), nn.Conv2d(8, 4, 1)
     path = check(randomize(nn.Sequential(*layers)), torch.randn(1, 3, 95, 97), units=[GPU])
     kinds = variants(path, **GPU)
-    assert kinds.count("rows") == 4 and len(kinds) == 7
+    assert kinds.count("rows") == 3 and len(kinds) == 6
 
 
 @pytest.mark.parametrize(

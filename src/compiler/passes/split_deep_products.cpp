@@ -2,6 +2,7 @@
 
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
+#include "compiler/passes/shares.h"
 #include "ir/deep_products.h"
 
 namespace pumice::passes {
@@ -49,7 +50,7 @@ Graph split_deep_products(const Graph& graph, const DeviceProfile& profile,
     const int runs = site.node.type.rank() - 2;
     const Value parts =
         matmul(in_runs(site.inputs[0], runs + 1, run), in_runs(site.inputs[1], runs, run));
-    return cast(squeeze(reduce(ReduceOp::Sum, parts, {runs}), {runs}), dtype);
+    return cast(sum_of_shares(parts, runs), dtype);
   });
 }
 

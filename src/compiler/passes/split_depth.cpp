@@ -5,6 +5,7 @@
 
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
+#include "compiler/passes/shares.h"
 
 namespace pumice::passes {
 namespace {
@@ -70,12 +71,7 @@ Graph split_depth(const Graph& graph, const DeviceProfile& profile, const Settin
     const Value parts =
         matmul(transpose(reshape(site.inputs[0], {rows, shares, depth / shares}), 0, 1),
                reshape(site.inputs[1], {shares, depth / shares, columns}));
-    const auto share = [&](int64_t i) {
-      return cast(reshape(select(parts, 0, i), type.shape), DType::Float32);
-    };
-    Value total = share(0);
-    for (int64_t i = 1; i < shares; ++i) total = total + share(i);
-    return cast(total, type.dtype);
+    return cast(sum_of_shares(reshape(parts, joined(Shape{shares}, type.shape)), 0), type.dtype);
   });
 }
 

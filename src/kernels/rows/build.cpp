@@ -120,6 +120,11 @@ Kernel arrange_rows(const KernelBuilder& builder, const Group& group,
   kernel.lanes_in_columns = !order.empty() && is_column(order.back());
   const int most_lanes = builder.widest_lanes(destinations, probe);
   kernel.lanes = lanes_dividing(kernel.lanes_in_columns ? kernel.columns : kernel.rows, most_lanes);
+  // A workgroup takes a vector of rows at the least, so a few long ones need narrower vectors.
+  constexpr int64_t kLongRow = 64;
+  if (!kernel.lanes_in_columns && kernel.columns.hint() >= kLongRow && kernel.lanes > 4 &&
+      kernel.rows.hint() / kernel.lanes < builder.cores / 2)
+    kernel.lanes /= 2;
   const int row_lanes = kernel.lanes_in_columns ? 1 : kernel.lanes;
   spread(with_lanes(index_id::kRow, kernel.rows, row_lanes), row_ids, extents, coordinates);
   spread(with_lanes(index_id::kColumn, kernel.columns, kernel.lanes / row_lanes), column_ids,

@@ -91,7 +91,7 @@ ON_PICTURES: dict[str, Callable[..., Any]] = {
     "reflection pad": lambda x: F.pad(x, (3, 3, 3, 3), "reflect"),
     "pixel_unshuffle": lambda x: F.pixel_unshuffle(x, 2),
     "bicubic": lambda x: F.interpolate(x, scale_factor=0.75, mode="bicubic"),
-    "antialiasing": lambda x: F.interpolate(x, (24, 24), mode="bilinear", antialias=True),
+    "antialiasing": lambda x: F.interpolate(x, scale_factor=0.125, mode="bilinear", antialias=True),
     "grid_sample": warp,
     "uneven pool": lambda x: F.adaptive_avg_pool2d(x.abs(), 7),
     "wide pool": lambda x: F.avg_pool2d(x.abs(), 15, 1, 7),

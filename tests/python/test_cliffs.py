@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from support import BASE_TIER, CPU, FP16, GPU, check, command, randomize, save
+from support import BASE_TIER, CPU, FP16, GPU, assert_matches, check, command, randomize, save
 from torch import nn
 
 import pumice
@@ -107,6 +107,64 @@ def test_resampling_between_convolutions_moves_whole_vectors(resample, tmp_path)
     index = max(i for i, k in enumerate(kernels_of(path, **LARGE)) if k["variant"] == "elementwise")
     main = (tmp_path / f"{index}.comp").read_text().rpartition("void main")[2]
     assert main.count("_16[") > max(4, main.count("_4["))
+
+
+@pytest.mark.parametrize(
+    "window",
+    [
+        randomize(nn.Conv2d(3, 3, 7, padding=3, groups=3)),
+        nn.AvgPool2d(5, 1, 2),
+        nn.MaxPool2d(3, 2, 1),
+    ],
+)
+def test_threads_take_whole_windows_of_a_planar_picture(window):
+    check(window, torch.randn(1, 3, 21, 24), units=[GPU, BASE_TIER])
+    (kernel,) = kernels_of(save(window, (torch.empty(1, 3, 1024, 1024),)), **LARGE)
+    assert "in rows" in kernel["problem"] and kernel["variant"].endswith(("x1", "x2"))
+
+
+@pytest.mark.parametrize(
+    ("reduction", "dtype", "bins"),
+    [
+        ("sum", torch.float32, 5),
+        ("mean", torch.float32, 300),
+        ("amax", torch.float32, 5),
+        ("amin", torch.int8, 5),
+        ("sum", torch.int32, 5),
+        ("sum", torch.int64, 5),
+        ("sum", torch.uint8, 5),
+        ("sum", torch.float16, 30_000),
+    ],
+)
+def test_crowded_updates_are_dealt_out_among_copies(reduction, dtype, bins):
+    def combine(base, index, updates):
+        return base.scatter_reduce(0, index, updates, reduction)
+
+    base, updates = ((torch.rand(n, 3) * 100).to(dtype) for n in (bins, 25_001))
+    index = torch.randint(bins, updates.shape)
+    path = check(combine, base, index, updates, units=[GPU, BASE_TIER])
+    *_, scatter, joining = kernels_of(path, **GPU)
+    assert scatter["variant"] == "scatter" and joining["variant"] != "scatter"
+    index[17, 1] = bins
+    with pytest.raises(pumice.Error, match=f"index {bins} is out of range for a size of {bins}"):
+        pumice.load(path, **GPU)(base, index, updates)
+
+
+def test_the_copies_follow_the_sizes_of_each_call():
+    def inputs(nodes, edges):
+        hub = torch.randint(nodes, (edges,)).where(torch.rand(edges) < 0.5, 1)
+        return torch.randn(nodes, 4), hub, torch.rand(edges, 4)
+
+    def add(x, index, messages):
+        return x.index_add(0, index, messages)
+
+    nodes, edges = torch.export.Dim("nodes"), torch.export.Dim("edges")
+    path = save(add, inputs(9, 20_000), dynamic_shapes=[{0: nodes}, {0: edges}, {0: edges}])
+    assert any(kernel["variant"].startswith("rows") for kernel in kernels_of(path, **GPU))
+    model = pumice.load(path, **GPU)
+    for sizes in [(9, 20_000), (3, 2), (5_000, 9_000), (2, 50_001)]:
+        given = inputs(*sizes)
+        assert_matches(model(*given), add(*given))
 
 
 def filling(axis, reads_back):

@@ -31,6 +31,7 @@ FAMILIES: list[Callable[[Draw], Recipe]] = [
     *(_products.like_layers, _attention.attention, _reductions.softmax_or_scan),
     *(_reductions.long_rows, _attention.long_attention, _sequences.recurrent),
     *(_resampling.resampling, _attention.long_attention, _sequences.filling),
+    *(_reductions.binning, _reductions.long_rows),
 ]
 # The most elements in a tensor, and operations in a block. The first keeps every tensor within the
 # least binding range, and the second keeps a reference on one core to about a second.

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pumice.sweep._convolutions import on_pictures
-from pumice.sweep._draw import Draw, Recipe
+from pumice.sweep._draw import Call, Draw, Recipe
 from pumice.sweep._layers import (
     WIDE,
     Chain,
@@ -126,6 +126,23 @@ def softmax_or_scan(draw: Draw) -> Recipe:
         return [Op(f"{name} along {axis}", lambda x: _ALONG_AN_AXIS[name](x, axis)), *store(draw)]
 
     return _on_any_axis(draw, build)
+
+
+def binning(draw: Draw) -> Recipe:
+    """Many updates meet in a few elements, and most of them in the first."""
+    reduction, width = draw.one_of("sum", "mean", "amax"), draw.one_of(1, draw.size(2, 128))
+    bins = draw.size(2, 20_000)
+
+    def combine(x: Tensor, index: Tensor) -> Tensor:
+        wide = x.float().abs() / 64  # so that a sum in halves neither stalls nor overflows
+        places = index[:, None].expand_as(x)
+        return wide.new_zeros(bins, width).scatter_reduce(0, places, wide, reduction).to(x.dtype)
+
+    def call(count: int) -> Call:
+        return torch.randn(count, width), (torch.rand(count) ** 4 * (bins - 1)).long()
+
+    counts = draw.sizes(draw.size(1024, 2_000_000 // width), 100_000, 64)
+    return Recipe(Op(f"{reduction} into {bins} bins", combine), [call(n) for n in counts])
 
 
 def long_rows(draw: Draw) -> Recipe:

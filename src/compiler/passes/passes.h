@@ -57,6 +57,8 @@ Graph split_deep_products(const Graph& graph, const DeviceProfile& profile,
                           const Settings& settings);
 /// Cuts the depth of a product that has too few results to keep every core busy.
 Graph split_depth(const Graph& graph, const DeviceProfile& profile, const Settings& settings);
+/// A scatter that combines many updates into few elements does so in several copies of those.
+Graph spread_scatters(const Graph& graph, const Settings& settings);
 /// Reductions and scans of a few long rows become ones of many runs, and of those runs' totals.
 Graph split_long_rows(const Graph& graph, const DeviceProfile& profile, const Settings& settings);
 /// A sort that is too long for one workgroup becomes sorts of short spans, and rounds of merging.

@@ -53,6 +53,7 @@ Graph optimize_for_gpu(Graph graph, const DeviceProfile& profile, Settings setti
       {"bound_attention", bound_attention},
       {"sink_views", sink_views},
       {"split_depth", [&](G g) { return split_depth(g, profile, settings); }},
+      {"spread_scatters", [&](G g) { return spread_scatters(g, settings); }},
       {"split_long_sorts", [&](G g) { return split_long_sorts(g, settings); }},
       {"split_long_rows", [&](G g) { return split_long_rows(g, profile, settings); }},
       {"pack_weights", [&](G g) { return pack_weights(g, profile, settings); }},

@@ -390,13 +390,27 @@ void Emitter::combine_atomically(const Store& store) {
   const int per_word = kWordBytes / static_cast<int>(size_of(stored));
   const std::string word =
       memory_.item(store.buffer, kWordBytes, fmt::format("DIVIDE({}, {})", at, per_word));
+  if (store.combine == ReduceOp::Sum && stored == DType::Int32)
+    return line("atomicAdd({}, uint({}));", word, update);
+  if (store.combine == ReduceOp::Sum && stored == DType::Float32) {
+    // A thread takes the total out and puts it back with its own. Whatever it displaces becomes its
+    // own. Unlike comparing and swapping, that takes no longer for each as more threads crowd in.
+    line("uint own = floatBitsToUint({});", update);
+    open("do");
+    line("float total = uintBitsToFloat(atomicExchange({}, 0u)) + uintBitsToFloat(own);", word);
+    line("own = atomicExchange({}, floatBitsToUint(total));", word);
+    close();
+    return line("while (own != 0u);");
+  }
   const std::string combined = apply(step_of(store.combine.value()), stored,
                                      {unpack({"(seen >> shift)"}, 0, stored), update});
   line("int shift = DIVIDE_REST({}, {}) * {};", at, per_word, 32 / per_word);
-  open("for (uint seen = 0u, expected = 1u; seen != expected;)");
+  open(
+      fmt::format("for (uint seen = atomicOr({}, 0u), expected = ~seen; seen != expected;)", word));
   line("expected = seen;");
-  line("seen = atomicCompSwap({}, seen, bitfieldInsert(seen, {}, shift, {}));", word,
-       pack({combined}, stored)[0], 32 / per_word);
+  line("uint wanted = bitfieldInsert(seen, {}, shift, {});", pack({combined}, stored)[0],
+       32 / per_word);
+  line("if (wanted != seen) seen = atomicCompSwap({}, seen, wanted);", word);
   close();
 }
 

@@ -1,6 +1,7 @@
 // Chooses how threads and lanes run over a group's elements, and fills in its expressions.
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "kernels/rows/rows.h"
 
@@ -100,6 +101,14 @@ Kernel arrange_rows(const KernelBuilder& builder, const Group& group,
     std::ranges::stable_sort(order, std::greater(), [&](int id) {
       return extents[id] == 1 ? std::numeric_limits<int64_t>::max() : strides[id];
     });
+    // Where windows slide along memory, neighbouring threads had better take neighbouring windows.
+    const auto is_row = [&](int id) { return id < rank; };
+    const auto rows = std::views::reverse(order);
+    const auto row = std::ranges::find_if(rows, is_row);
+    constexpr int64_t kShortSlide = 4;
+    if (group.column_axes.empty() && row != rows.end() && extents[*row] != 1 &&
+        strides[*row] <= kShortSlide && strides[*row] < extents[order.back()].hint())
+      std::ranges::stable_partition(order, std::not_fn(is_row));
   }
   std::vector<int> row_ids;
   std::vector<int> dim_order;

@@ -144,6 +144,7 @@ def cases() -> Iterator[Case]:
         torch.searchsorted,
         lambda: (torch.randn(200_000).sort().values, torch.randn(200_000)),
     )
+    yield Case("histc", lambda x: x.mul(128).floor().histc(1024, -512, 512), random((4_000_000,)))
     yield Case("cumsum of one row", lambda x: x.cumsum(0), random((4_000_000,)))
     yield Case("mean and std of a picture", lambda x: (x.mean(), x.std()), random((3, 2160, 3840)))
 

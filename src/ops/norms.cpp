@@ -63,8 +63,7 @@ Value distances_within(const Call& call) {
   const Value pair = count_up(call.graph, pairs, DType::Int32);
   const Value row = count_up(call.graph, rows, DType::Int32);
   const auto first_pair_of = [&](Value i) { return i * (size_like(i, 2 * rows - 1) - i) / 2; };
-  const Value started = cast(first_pair_of(row) <= unsqueeze(pair, 1), DType::Int32);
-  const Value first = flattened(sum(started, {1})) - 1;
+  const Value first = cast(search(first_pair_of(row), pair, true), DType::Int32) - 1;
   const Value second = pair - first_pair_of(first) + first + 1;
   const Value difference = widen(take(x, 0, first)) - widen(take(x, 0, second));
   return cast(length_of(difference, x.shape(1) == 0 ? 1 : call.real("p")), x.dtype());

@@ -200,15 +200,20 @@ Value columns_to_image(const Call& call) {
   const Shape channels =
       joined(part(x.shape(), 0, x.rank() - 2), Shape{x.shape(-2) / product(window.size)});
   const int leading = static_cast<int>(channels.size());
-  const Shape shape = joined(channels, plane, window.size);
+  // Without dilation, only every so many places in a window can fall on one element.
+  const auto step = [&](int i) { return window.dilation[i] == 1 ? window.stride[i] : 1; };
+  const Shape shape = joined(
+      channels, plane, Shape{ceil_div(window.size[0], step(0)), ceil_div(window.size[1], step(1))});
   const Coordinates own = axes_of(shape);
-  Coordinates source = joined(part(own, 0, leading), part(own, leading + 2, leading + 4));
+  Coordinates source = part(own, 0, leading + 2);
   Expr valid = 1;
   for (int i = 0; i < 2; ++i) {
-    const Expr start =
-        own[leading + i] + window.padding[i] - own[leading + 2 + i] * window.dilation[i];
+    const Expr padded = own[leading + i] + window.padding[i];
+    const Expr place = source[leading + i] = padded % step(i) + own[leading + 2 + i] * step(i);
+    const Expr start = padded - place * window.dilation[i];
     source.push_back(start / window.stride[i]);
-    valid = valid * less(start % window.stride[i], 1) * within(source.back(), window.positions[i]);
+    valid = valid * less(place, window.size[i]) * less(start % window.stride[i], 1) *
+            within(source.back(), window.positions[i]);
   }
   const Value columns =
       reshape(is_half(x.dtype()) ? widen(x) : x, joined(channels, window.size, window.positions));

@@ -35,8 +35,7 @@ Value repeat_each(const Call& call) {
   assert_all(counts >= 0, "its repeats must not be negative");
   assert_all(equals(sum(counts, {0}), size_like(own, own.shape(0))),
              "its repeats must add up to its output_size");
-  const Value ended = scan(ReduceOp::Sum, counts, 0) <= unsqueeze(own, 1);
-  return take(x, axis, flattened(sum(cast(ended, DType::Int32), {1})));
+  return take(x, axis, search(scan(ReduceOp::Sum, counts, 0), own, true));
 }
 
 Value roll(const Call& call) {

@@ -133,9 +133,26 @@ Value histogram(const Call& call) {
   }
   const Value bin =
       minimum(floor((x - low) * size_like(x, bins) / (high - low)), size_like(x, bins - 1));
-  const Value hits =
-      equals(bin, unsqueeze(count_up(call.graph, bins, x.dtype()), 1)) & (x >= low) & (x <= high);
-  return cast(flattened(count_of(hits, 1)), call.tensor("self").dtype());
+  // One more bin takes what is outside.
+  const Value place = where((bin >= 0) & (x >= low) & (x <= high), bin, size_like(x, bins));
+  const Value counts = scatter(full(call.graph, {bins + 1}, {}, DType::Int32),
+                               full(call.graph, x.shape(), int64_t{1}, DType::Int32),
+                               {{std::nullopt}}, {cast(place, DType::Int64)}, ReduceOp::Sum);
+  return cast(slice(counts, 0, 0, bins), call.tensor("self").dtype());
+}
+
+// Whether each of the vector `x` is in the vector `set`.
+Value is_member(Value x, Value set) {
+  constexpr int64_t kFew = 64;
+  if (std::min(x.shape(0).max(), set.shape(0).max()) <= kFew)
+    return flattened(reduce(ReduceOp::Max, equals(unsqueeze(x, 1), set), {1}));
+  const Value ordered = take(set, 0, argsort(set, 0, false));
+  // NaN, which sorts last, would mislead the search.
+  const Value sequence =
+      is_floating(set.dtype()) ? where(is_nan(ordered), kInfinity, ordered) : ordered;
+  const Value place = search(sequence, x, false);
+  return (place < size_like(place, set.shape(0))) &
+         equals(take(pad(ordered, 0, 0, 1), 0, place), x);
 }
 
 Value is_in(const Call& call) {
@@ -143,9 +160,8 @@ Value is_in(const Call& call) {
   // A number that is looked for is not rounded to 16 bits.
   if (is_half(dtype) && !call["elements"].as<Value>()) dtype = DType::Float32;
   const Value x = call.operand("elements", dtype);
-  const Value matches =
-      equals(unsqueeze(x, x.rank()), flattened(call.operand("test_elements", dtype)));
-  const Value found = reshape(reduce(ReduceOp::Max, matches, {x.rank()}), x.shape());
+  const Value set = flattened(call.operand("test_elements", dtype));
+  const Value found = reshape(is_member(flattened(x), set), x.shape());
   return call.flag("invert") ? ~found : found;
 }
 

@@ -167,6 +167,40 @@ def test_the_copies_follow_the_sizes_of_each_call():
         assert_matches(model(*given), add(*given))
 
 
+def with_odd_values(count):
+    x = torch.randint(-count, count, (count,)).float()
+    x[: count // 8], x[-3:] = torch.nan, torch.tensor([torch.inf, -torch.inf, -0.0])
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "inputs"),
+    [
+        (torch.isin, lambda n: (with_odd_values(n), with_odd_values(n // 3))),
+        (torch.isin, lambda n: (with_odd_values(n), with_odd_values(n)[:-3])),
+        (torch.isin, lambda n: (torch.randint(n, (n // 4, 4)), torch.randint(1, n // 2, (n,)))),
+        (lambda x: x.histc(len(x) // 8, -64, 64), lambda n: (with_odd_values(n),)),
+        (
+            lambda x, counts: x.repeat_interleave(counts, output_size=len(x)),
+            lambda n: (torch.randn(n), torch.randint(n, (n,)).bincount(minlength=n)),
+        ),
+        (F.pdist, lambda n: (torch.randn(int(n**0.5), 2),)),
+        (
+            lambda x: F.fold(x, (1, 3 * len(x)), (1, len(x)), 1, (0, 2), (1, len(x) // 3 + 1)),
+            lambda n: (torch.randn(n, 7),),
+        ),
+    ],
+    ids=["isin", "isin without inf", "isin of integers", "histc", "repeats", "pdist", "fold"],
+)
+def test_no_op_compares_everything_with_everything(function, inputs):
+    check(function, *inputs(1024))
+    small, large = (
+        sum(kernel["flops"] for kernel in kernels_of(save(function, inputs(n)), **LARGE))
+        for n in (1 << 16, 1 << 20)
+    )
+    assert large < 20 * small
+
+
 def filling(axis, reads_back):
     def fill(x):
         out = torch.zeros_like(x)

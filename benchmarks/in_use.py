@@ -70,7 +70,11 @@ class Bench:
             if number % 100 == 99:
                 self.check(results, tokens)
         return [
-            ("A new shape, over the same one again", *map(statistics.median, (first, again))),
+            (
+                "A new shape, over the same one again",
+                statistics.median(first),
+                statistics.median(again),
+            ),
             ("The slowest of those", max(first), max(again)),
         ]
 

@@ -29,10 +29,11 @@ KINDS = {
         for name in ("llama_prompt", "llama_decode", "feed_forward")
         for precision, weights in [("model", "int8"), ("fp16", "int8"), ("fp16", "int4")]
     ],
+    "sequence": _both_precisions("sequences", "selection"),
 }
 # These need only compile. Most are kept within another device's target, to reach its kernels.
 OTHERS = [
-    Case("selection"),
+    Case("bert", "bf16"),
     Case("upscaler", "fp16", target="adreno"),  # whose tensors are above the binding range
     Case("bert", "fp16", target="android-baseline"),
     Case("bert", target="mali"),

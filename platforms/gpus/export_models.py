@@ -24,7 +24,8 @@ class Selection(torch.nn.Module):  # type: ignore[misc]
         chances, tokens = logits.softmax(-1).sort(descending=True)
         kept = torch.where(chances.cumsum(-1) < 0.9, chances, 0)
         counts = torch.zeros_like(logits).scatter_add(-1, tokens, kept)
-        return counts, kept.sqrt() / kept.sum(), torch.searchsorted(-chances, -kept)
+        best = logits.topk(2000).values
+        return counts, best, kept.sqrt() / kept.sum(), torch.searchsorted(-chances, -kept)
 
 
 class Heads(torch.nn.Module):  # type: ignore[misc]
@@ -33,6 +34,24 @@ class Heads(torch.nn.Module):  # type: ignore[misc]
     def forward(self, *heads: Any) -> Any:
         attention = torch.nn.functional.scaled_dot_product_attention
         return [attention(*x, is_causal=x.shape[-1] in (96, 256)) for x in heads]
+
+
+class Sequences(torch.nn.Module):  # type: ignore[misc]
+    """Recurrent layers, small and large, and attention over thousands of keys."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        kinds = torch.nn.LSTM, torch.nn.GRU
+        self.layers = torch.nn.ModuleList(k(64, units) for k in kinds for units in (48, 128, 512))
+
+    def forward(self, steps: Any, *heads: Any) -> Any:
+        attention = torch.nn.functional.scaled_dot_product_attention
+        results = [layer(steps)[0] for layer in self.layers]
+        for q, k, v in heads:
+            positions = torch.arange(k.shape[-2])
+            window = (positions[:, None] - positions).abs() <= 128
+            results += attention(q, k, v), attention(q, k, v, window), attention(q[:, :, :1], k, v)
+        return results
 
 
 def main(folder: Path) -> None:
@@ -49,6 +68,8 @@ def main(folder: Path) -> None:
 
     sizes = (1024, 80), (256, 160), (729, 72), (512, 96), (512, 256)
     save("heads", Heads(), *(torch.empty(3, 2, 8, length, width) for length, width in sizes))
+    heads = (torch.empty(3, 1, 8, 2048, width) for width in (64, 128))
+    save("sequences", Sequences(), torch.randn(3, 1, 64), *heads)
     save("swin", torchvision.models.SwinTransformer([4, 4], 96, [2, 2], [3, 6], [7, 7]), image)
 
     nn = torch.nn

@@ -19,6 +19,7 @@ CASES = [
     Case("resnet18", "fp16"),
     Case("vit"),
     Case("selection"),
+    Case("sequences"),
     # Low-bit weights are decoded in the inner loops of both kinds of product.
     Case("llama_prompt", weights="int8"),
     Case("llama_prompt", "fp16", "int4"),

@@ -16,6 +16,7 @@ FOLDER = debian.ROOT / "build" / "platform-models"
 # How the variants begin that any device can run, and those of the matrix units.
 PLAIN_KERNELS = [
     *("elementwise", "rows", "scatter", "undo log", "scan", "sort", "merge", "search"),
+    *("radix counting", "radix moving", "recurrence"),
     *("matmul shared", "matmul registers", "matmul vector", "attention shared"),
 ]
 COOPERATIVE_KERNELS = ["matmul cooperative", "attention cooperative"]

@@ -35,7 +35,7 @@ def with_ties(*shape, dtype=torch.float32):
         (lambda x: (x * 1e9).long().sum(), (40_000,), 2),
         (lambda x: x.argmin(1), (2, 50_000), 4),
         (lambda x: x.std(), (3, 100, 130), 4),
-        # At most two kernels for each statistic and one for the result: nothing of full size is stored.
+        # Nothing of full size is stored but the result.
         (lambda x: x.softmax(1), (2, 33_001), 5),
         (lambda x: F.layer_norm(x, x.shape[1:]), (2, 36_000), 4),
     ],

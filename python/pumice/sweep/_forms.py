@@ -35,7 +35,7 @@ class Form(NamedTuple):
 
 
 def forms_for(seed: int, has_layer_weights: bool) -> list[Form]:
-    """Each precision on the device as it is, low-bit weights if they apply, some targets, bfloat16."""
+    """Each precision on the plain device, low-bit weights if they apply, some targets, bfloat16."""
     draw = random.Random(f"forms {seed}")
 
     def varied(bits: int | None, target: str | None = None) -> Form:

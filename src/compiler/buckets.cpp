@@ -28,14 +28,37 @@ const Bucket& find_bucket(const Sizes& sizes) {
   return *std::ranges::lower_bound(kBuckets, product_of(sizes), {}, &Bucket::most);
 }
 
-// The example's, and up to `count` more that are evenly spread in scale.
-std::set<int64_t> spread_over(const SizeSymbol& symbol, int count) {
+bool allows(const Graph& graph, const Sizes& sizes) {
+  return std::ranges::all_of(graph.requirements, [&](const Requirement& each) {
+    return !graph.measured_in(each.condition).empty() || each.condition.evaluate(sizes) != 0;
+  });
+}
+
+// How far apart the values of one size must be, as where a guard has it divide into patches.
+int64_t period_of(const Executable& executable, size_t symbol) {
+  constexpr int64_t kLongestPeriod = 1 << 14;
+  const Sizes example = executable.program->example_sizes();
+  for (int64_t period = 1; period <= kLongestPeriod; ++period) {
+    for (const int64_t step : {period, -period}) {
+      Sizes sizes = example;
+      sizes[symbol] += step;
+      if (sizes[symbol] > 0 && allows(executable.graph, sizes)) return period;
+    }
+  }
+  return 1;
+}
+
+// The example's, and up to `count` more that are evenly spread in scale, whole periods from it.
+std::set<int64_t> spread_over(const SizeSymbol& symbol, int64_t period, int count) {
   const auto least = static_cast<double>(std::max<int64_t>(symbol.min, 1));
   const double most =
       std::max(least, std::min(static_cast<double>(symbol.max), kBuckets.back().typical));
   std::set<int64_t> values{symbol.hint};
-  for (int i = 0; i < count; ++i)
-    values.insert(std::llround(least * std::pow(most / least, i / std::max(count - 1.0, 1.0))));
+  for (int i = 0; i < count; ++i) {
+    const int64_t value =
+        std::llround(least * std::pow(most / least, i / std::max(count - 1.0, 1.0)));
+    values.insert(symbol.hint + (value - symbol.hint) / period * period);
+  }
   return values;
 }
 
@@ -64,23 +87,19 @@ std::vector<Sizes> sizes_to_compile(const Executable& executable) {
   for (size_t i = 0; i < symbols.size(); ++i) {
     const double share = std::pow(kMostTried / static_cast<double>(all.size()),
                                   1.0 / static_cast<double>(symbols.size() - i));
-    const std::set<int64_t> values =
-        spread_over(symbols[i], static_cast<int>(std::min(share, kMostForEach)) - 1);
+    const std::set<int64_t> values = spread_over(
+        symbols[i], period_of(executable, i), static_cast<int>(std::min(share, kMostForEach)) - 1);
     for (const Sizes& start : std::exchange(all, {})) {
       for (const int64_t value : values) all.push_back(joined(start, Sizes{value}));
     }
   }
   std::ranges::stable_sort(all, {}, [](const Sizes& sizes) { return product_of(sizes); });
 
-  const Graph& graph = executable.graph;
   std::set<std::pair<const Bucket*, std::vector<int>>> seen;
   std::vector<Sizes> chosen;
   for (const Sizes& sizes : all) {
     if (product_of(sizes) > 2 * kBuckets.back().typical) break;
-    const auto holds = [&](const Requirement& each) {
-      return !graph.measured_in(each.condition).empty() || each.condition.evaluate(sizes) != 0;
-    };
-    if (std::ranges::all_of(graph.requirements, holds) &&
+    if (allows(executable.graph, sizes) &&
         seen.emplace(&find_bucket(sizes), executable.schedule.running_order(sizes)).second)
       chosen.push_back(sizes);
   }

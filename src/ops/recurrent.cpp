@@ -16,47 +16,49 @@ int gates_of(Cell cell) {
 }
 
 // One direction of one layer. Each unit has `width` gates side by side, so that a product's
-// epilogue has them all.
+// epilogue has them all. Only the state's share is padded to that.
 struct Layer {
   Layer(Cell cell, int width, Value input_weights, Value state_weights,
         std::optional<Value> input_bias, std::optional<Value> state_bias)
       : cell(cell),
         width(width),
-        input_weights(interleaved(input_weights)),
-        state_weights(interleaved(state_weights)) {
-    if (input_bias) this->input_bias = interleaved(*input_bias);
-    if (state_bias) this->state_bias = interleaved(*state_bias);
+        input_weights(interleaved(input_weights, gates_of(cell))),
+        state_weights(interleaved(state_weights, width)) {
+    if (input_bias) this->input_bias = interleaved(*input_bias, gates_of(cell));
+    if (state_bias) this->state_bias = interleaved(*state_bias, width);
   }
 
-  Value interleaved(Value stacked) const {
+  Value interleaved(Value stacked, int padded) const {
     if (stacked.rank() == 0) fail("its weights and biases must have a row for each gate");
     const int gates = gates_of(cell);
     const Expr units = stacked.shape(0) / gates;
     const Shape rest = part(stacked.shape(), 1, stacked.rank());
     const Value apart =
-        pad(reshape(stacked, joined(Shape{gates, units}, rest)), 0, 0, width - gates);
-    return reshape(transpose(apart, 0, 1), joined(Shape{units * width}, rest));
+        pad(reshape(stacked, joined(Shape{gates, units}, rest)), 0, 0, padded - gates);
+    return reshape(transpose(apart, 0, 1), joined(Shape{units * padded}, rest));
   }
 
   Value from_input(Value x) const { return linear(x, input_weights, input_bias); }
 
-  Value gate(Value gates, int position) const {
-    return widen(slice(gates, gates.rank() - 1, position, gates.shape(-1) / width, width));
+  static Value gate(Value gates, int position, int among) {
+    return widen(slice(gates, gates.rank() - 1, position, gates.shape(-1) / among, among));
   }
 
   // The first part of a state is the output.
   Values step(Value from_input, const Values& state) const {
     const Value product = linear(state[0], state_weights);
     const auto from_state = [&](int i) {
-      return state_bias ? gate(product, i) + gate(cast(*state_bias, product.dtype()), i)
-                        : gate(product, i);
+      return state_bias
+                 ? gate(product, i, width) + gate(cast(*state_bias, product.dtype()), i, width)
+                 : gate(product, i, width);
     };
-    const auto sum = [&](int i) { return gate(from_input, i) + from_state(i); };
+    const auto given = [&](int i) { return gate(from_input, i, gates_of(cell)); };
+    const auto sum = [&](int i) { return given(i) + from_state(i); };
     const auto narrow = [&](Value x) { return cast(x, from_input.dtype()); };
     if (cell == Cell::Tanh) return {narrow(tanh(sum(0)))};
     if (cell == Cell::Relu) return {narrow(maximum(sum(0), 0))};
     if (cell == Cell::Gru) {
-      const Value fresh = tanh(gate(from_input, 2) + sigmoid(sum(0)) * from_state(2));
+      const Value fresh = tanh(given(2) + sigmoid(sum(0)) * from_state(2));
       return {narrow((widen(state[0]) - fresh) * sigmoid(sum(1)) + fresh)};
     }
     const Value kept = sigmoid(sum(1));
@@ -86,6 +88,12 @@ Values run_whole(const Layer& layer, const Values& stretches, Values& state, boo
   constexpr int64_t kMostSteps = 1024;  // in one dispatch, for the watchdog
   const DType dtype = stretches[0].dtype();
   Value from_input = widen(layer.from_input(concat(stretches, 0)));
+  const int gates = gates_of(layer.cell);
+  const Shape leading = part(from_input.shape(), 0, 2);
+  const Expr units = from_input.shape(2) / gates;
+  from_input =
+      reshape(pad(reshape(from_input, joined(leading, Shape{units, gates})), 3, 0, kGates - gates),
+              joined(leading, Shape{units * kGates}));
   from_input = transpose(backwards ? reversed(from_input) : from_input, 0, 1);
   Value weights = transpose(layer.state_weights, 0, 1);
   if (weights.node().is_constant) weights = copy(weights);

@@ -209,15 +209,15 @@ struct SplitDeepProducts : PassTest {
 };
 
 TEST_F(SplitDeepProducts, TheDepthIsPaddedAndSummedInRuns) {
-  EXPECT_EQ(after_pass({product(32769)}), R"(
-%0 = input 0 : float32[2, 32769]
-%1 = view %0 at [i0, i1] if (i1 + -32769 < 0) else 0 : float32[2, 36864]
-%2 = view %1 at [i0, 4096*i1 + i2] : float32[2, 9, 4096]
-%3 = view %2 at [i1, i0, i2] : float32[9, 2, 4096]
-%4 = input 1 : float32[32769, 3]
-%5 = view %4 at [i0, i1] if (i0 + -32769 < 0) else 0 : float32[36864, 3]
-%6 = view %5 at [4096*i0 + i1, i2] : float32[9, 4096, 3]
-%7 = matmul %3 %6 : float32[9, 2, 3]
+  EXPECT_EQ(after_pass({product(65537)}), R"(
+%0 = input 0 : float32[2, 65537]
+%1 = view %0 at [i0, i1] if (i1 + -65537 < 0) else 0 : float32[2, 69632]
+%2 = view %1 at [i0, 4096*i1 + i2] : float32[2, 17, 4096]
+%3 = view %2 at [i1, i0, i2] : float32[17, 2, 4096]
+%4 = input 1 : float32[65537, 3]
+%5 = view %4 at [i0, i1] if (i0 + -65537 < 0) else 0 : float32[69632, 3]
+%6 = view %5 at [4096*i0 + i1, i2] : float32[17, 4096, 3]
+%7 = matmul %3 %6 : float32[17, 2, 3]
 %8 = reduce %7 sum over [0] : float32[1, 2, 3]
 %9 = view %8 at [0, i0, i1] : float32[2, 3]
 return %9

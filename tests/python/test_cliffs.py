@@ -50,13 +50,33 @@ def test_each_class_of_model_fills_the_gpu(name):
         (F.scaled_dot_product_attention, [(1, 8, 1, 128), (1, 8, 32768, 128), (1, 8, 32768, 128)]),
         (lambda a, b: a @ b.T, [(48, 30_001), (40, 30_001)]),
         (lambda a, b: a @ b.mT, [(2, 3, 200_000), (2, 20, 200_000)]),
+        (lambda a, b: a.mT @ b, [(1, 5, 65536, 32)] * 2),
+        (
+            F.scaled_dot_product_attention,
+            [(1, 40, 16, 128), (1, 40, 8192, 128), (1, 40, 8192, 128)],
+        ),
+        (F.scaled_dot_product_attention, [(1, 1, 1, 128), (1, 1, 65536, 128), (1, 1, 65536, 128)]),
+        (lambda x: x.softmax(1), [(32, 32_000)]),
+        (lambda x: x.cumsum(1), [(24, 16_000)]),
+        (nn.GroupNorm(32, 960), [(1, 960, 32, 32)]),
+        (nn.Linear(25_000, 512), [(6, 25_000)]),
     ],
-    ids=["one query", "a tiny result", "a few tiny results"],
 )
 def test_few_results_of_much_work_fill_the_gpu(function, shapes):
     path = save(function, [torch.empty(shape) for shape in shapes])
     assert_fills_the_gpu(path)
     assert_fills_the_gpu(path, precision="fp16")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize(("rows", "depth"), [(1, 60_000), (20, 30_016)])
+def test_a_deep_layer_with_few_outputs_is_split(rows, depth, dtype):
+    layer, x = randomize(nn.Linear(depth, 10)).to(dtype), torch.randn(rows, depth, dtype=dtype)
+    path = check(layer, x, units=[GPU, FP16])
+    for weights in ("model", "int8", "int4"):
+        assert kernels_of(path, **GPU, weights=weights)[0]["workgroups"] >= 8
+        command("check", path, **GPU, weights=weights)
+        command("check", path, **FP16, weights=weights)
 
 
 def test_a_tiny_result_of_a_deep_product_is_right():

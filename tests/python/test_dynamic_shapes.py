@@ -1,5 +1,8 @@
 import collections
 import dataclasses
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -181,3 +184,20 @@ def test_shapes_in_any_order_share_their_plans():
         x = torch.randn(*shapes[index // 2], 8)
         with torch.no_grad():
             assert_matches(model(x), module(x))
+
+
+def test_buckets_are_compiled_ahead_under_a_guard(tmp_path):
+    """In a process of its own, whose cache then holds each shader that it has compiled."""
+    weight = torch.randn(160, 24)
+    shapes = [{0: torch.export.Dim.AUTO}]
+    path = save(lambda x: (x.view(-1, 160) @ weight).softmax(0), [torch.randn(640)], None, shapes)
+    script = f"""
+import pathlib, numpy, pumice
+model = pumice.load({str(path)!r}, buckets="ahead", **{GPU})
+cached = set(pathlib.Path({str(tmp_path)!r}).rglob("*"))
+for frames in (2, 10, 20, 100, 1000):
+    model(numpy.ones(160 * frames, "float32"))
+assert cached and cached == set(pathlib.Path({str(tmp_path)!r}).rglob("*"))
+"""
+    environment = os.environ | {"PUMICE_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)

@@ -65,6 +65,18 @@ def test_a_mean_and_a_variance_read_their_tensor_once(shape, axes, mean):
     assert sum(kernel["bytes"] for kernel in kernels) < 1.2 * x.nbytes
 
 
+def test_squares_about_another_centre_than_the_mean_stay_infinite():
+    x = torch.randn(2, 40_001)
+    x[1, 777] = math.inf
+    check(lambda x: (x.sum(1), (x - x[:, :1]).square().sum(1)), x, units=[GPU])
+
+
+def test_many_short_rows_of_a_dynamic_sort_are_merged():
+    shapes = [{0: torch.export.Dim.AUTO, 1: torch.export.Dim.AUTO}]
+    path = save(lambda x: x.argsort(), [torch.randn(4, 100)], dynamic_shapes=shapes)
+    assert "radix" not in variants(path, **GPU)
+
+
 def test_group_norm_is_split_between_convolutions():
     layers = nn.Conv2d(3, 8, 1), nn.GroupNorm(2, 8), nn.SiLU(), nn.Conv2d(8, 4, 1)
     path = check(randomize(nn.Sequential(*layers)), torch.randn(1, 3, 95, 97), units=[GPU])

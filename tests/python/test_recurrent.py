@@ -24,6 +24,14 @@ def first_state(kind, *shape):
     return (torch.randn(shape), torch.randn(shape)) if kind == "lstm" else torch.randn(shape)
 
 
+@pytest.mark.parametrize("kind", ["gru", "tanh"])
+@pytest.mark.parametrize("units", [128, 130])
+def test_the_weights_of_the_input_are_not_padded(kind, units):
+    layer = KINDS[kind](4096, units)
+    summary = pumice.plan(save(layer, (torch.randn(2, 1, 4096),)), **GPU).to_dict()["summary"]
+    assert summary["weight_bytes"] < 1.1 * sum(weight.nbytes for weight in layer.parameters())
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("units", "bias"), [(5, True), (37, False), (128, True)])
 def test_a_small_layer_is_one_dispatch(kind, units, bias):

@@ -49,6 +49,8 @@ def linear(draw: Draw) -> Recipe:
 
 def deep_product(draw: Draw) -> Recipe:
     depth = draw.size(2048, 16384) * (16 if draw.is_small else 1)
+    if draw.chance(0.4):
+        return _layer(draw, draw.size(1, 40), depth * draw.between(2, 8), draw.size(16, 256))
     return _layer(draw, draw.size(1, 256), depth, draw.size(8, 1024))
 
 

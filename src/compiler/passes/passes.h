@@ -52,9 +52,9 @@ Graph expand_products(const Graph& graph, const DeviceProfile& profile);
 /// Attention over a cache or a long mask gains a reach: which keys each query may see.
 Graph bound_attention(const Graph& graph);
 /// A product that is too deep for a plain sum, or deep with a tiny result, becomes a sum of shorter
-/// ones.
+/// ones. It takes those with `low_bit` weights, once these are encoded, or else the others.
 Graph split_deep_products(const Graph& graph, const DeviceProfile& profile,
-                          const Settings& settings);
+                          const Settings& settings, bool low_bit = false);
 /// Cuts the depth of a product that has too few results to keep every core busy.
 Graph split_depth(const Graph& graph, const DeviceProfile& profile, const Settings& settings);
 /// A scatter that combines many updates into few elements does so in several copies of those.

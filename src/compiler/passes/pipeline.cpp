@@ -59,6 +59,8 @@ Graph optimize_for_gpu(Graph graph, const DeviceProfile& profile, Settings setti
       {"pack_weights", [&](G g) { return pack_weights(g, profile, settings); }},
       {"share_duplicates", share_duplicates},
       {"quantize_weights", [&](G g) { return quantize_weights(g, settings, true); }, quantizes},
+      {"split_deep_products", [&](G g) { return split_deep_products(g, profile, settings, true); },
+       quantizes},
       {"copy_viewed_inputs", copy_viewed_inputs},
       {"place_state", place_state},
       {"choose_half_storage", [&](G g) { return choose_half_storage(g, profile, settings); },

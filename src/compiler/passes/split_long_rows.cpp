@@ -14,19 +14,21 @@ struct Splitting {
   int64_t least_length;
   int64_t most_rows_for_each_core;
   int64_t run;
+  int64_t rows_of_a_workgroup;  // at the least
 };
 
 // Where neighbours in memory belong to different rows, a workgroup takes several rows and fewer
 // elements of each at a time.
-constexpr Splitting kReductionAlong{1 << 15, 2, 256};
-constexpr Splitting kReductionAcross{1 << 12, 128, 256};
-constexpr Splitting kScanAlong{1 << 14, 2, 2048};
-constexpr Splitting kScanAcross{1 << 10, 64, 256};
+constexpr Splitting kReductionAlong{1 << 15, 2, 256, 1};
+constexpr Splitting kReductionAcross{1 << 12, 128, 256, 4};
+constexpr Splitting kScanAlong{1 << 14, 2, 2048, 1};
+constexpr Splitting kScanAcross{1 << 10, 64, 256, 32};
 
 /// A tensor, and axes of it.
 using Rows = std::pair<NodeId, std::vector<int>>;
 
-// The rows of `x`, if the node is the sum of (x - centre)^2 for a centre that each row shares.
+// The rows of `x`, if the node is the sum of (x - mean)^2. About another centre, an infinite
+// element would make the moments NaN where the sum is infinite.
 std::optional<Rows> rows_of_spread(const Graph& graph, const Node& node) {
   const auto* sum = node.as<prim::Reduce>();
   if (!sum || sum->op != ReduceOp::Sum || node.type.dtype != DType::Float32 ||
@@ -37,6 +39,11 @@ std::optional<Rows> rows_of_spread(const Graph& graph, const Node& node) {
   const Node& centred = graph[square.inputs[0]];
   if (!centred.is(MapOp::Sub) || centred.origin.unit != Unit::Gpu ||
       square.origin.unit != Unit::Gpu)
+    return std::nullopt;
+  const Node& mean = graph[graph.base_of(centred.inputs[1])];
+  if (!mean.is(MapOp::Div)) return std::nullopt;
+  const Node& total = graph[graph.base_of(mean.inputs[0])];
+  if (total.primitive != node.primitive || total.inputs[0] != centred.inputs[0])
     return std::nullopt;
   const IndexMap centre = graph.view_of_base(centred.inputs[1]);
   for (const Expr& at : joined(centre.coordinates, Coordinates{centre.valid})) {
@@ -123,9 +130,14 @@ class RowSplitter {
   }
 
   bool suits(const Splitting& how, Value x, const std::vector<int>& axes) const {
+    constexpr int64_t kManyElements = 300'000;
     const int64_t length = length_of(x, axes);
-    return length >= how.least_length &&
-           x.type().size().evaluate(sizes_) / length < how.most_rows_for_each_core * profile_.cores;
+    const int64_t size = x.type().size_at(sizes_);
+    if (length >= how.least_length)
+      return size / length < how.most_rows_for_each_core * profile_.cores;
+    // Shorter rows are worth it where they are megabytes in all, and most cores would be idle.
+    return size >= kManyElements && length >= 2 * how.run &&
+           2 * size / length < how.rows_of_a_workgroup * profile_.cores;
   }
 
   // Whether a step along one of `axes` reaches the next element of the tensor that `x` comes from.

@@ -84,9 +84,9 @@ Value radix_sort(Value keys, bool descending) {
 bool suits_radix_sort(const prim::Sort& sort, Value keys, const Sizes& sizes) {
   constexpr int64_t kOneRound = kMostRuns * kShortSpan;
   constexpr int64_t kFewRows = 1024;
-  const int64_t length = keys.shape(-1).evaluate(sizes);
+  const Expr rows = product(part(keys.shape(), 0, keys.rank() - 1));
   return std::min(sort.kept, keys.shape(-1).max()) > kOneRound &&
-         (length > kOneRound || keys.type().size_at(sizes) <= kFewRows * length);
+         (keys.shape(-1).evaluate(sizes) > kOneRound || rows.max() <= kFewRows);
 }
 
 }  // namespace

@@ -31,12 +31,14 @@ constexpr int64_t kLeastShare = 512;  // keys, which take as long as joining the
 
 // Where there are too few queries to fill the cores, several workgroups share the keys of each.
 void share_keys(Kernel& kernel, const KernelBuilder& builder) {
-  constexpr int64_t kFewestTileRows = 8;
-  constexpr int64_t kMostShares = 32;
+  // Some tiles have half as many. Even those have a counter each, since there are two shares or
+  // more.
+  constexpr int64_t kSmallTileRows = 16;
+  const int64_t most_shares = std::max<int64_t>(32, ceil_div(int64_t{builder.cores}, 2));
   if (!kernel.features.workgroup_handoff) return;
-  const Expr tiles = max(kernel.batch * ceil_div(kernel.rows, kFewestTileRows), 1);
+  const Expr tiles = max(kernel.batch * ceil_div(kernel.rows, kSmallTileRows), 1);
   const Expr shares =
-      max(min(min(builder.cores / tiles, kernel.keys / kLeastShare), kMostShares), 1);
+      max(min(min(builder.cores / tiles, kernel.keys / kLeastShare), most_shares), 1);
   // Bounds cannot tell that as many queries as keys are never few.
   if (shares == 1 || (kernel.rows == kernel.keys && !shares.is_constant())) return;
   kernel.shares = shares;
@@ -50,8 +52,8 @@ void share_keys(Kernel& kernel, const KernelBuilder& builder) {
 
 std::string sharing_definitions(const Kernel& kernel, glsl::Memory& memory) {
   using glsl::define;
-  const std::string text = define("HAS_SHARES", static_cast<int>(!kernel.scratch.empty())) +
-                           glsl::define_extent(kernel, memory, "SHARES", kernel.shares);
+  std::string text = define("HAS_SHARES", static_cast<int>(!kernel.scratch.empty())) +
+                     glsl::define_extent(kernel, memory, "SHARES", kernel.shares);
   if (kernel.scratch.empty()) return text;
   return text + define("LEAST_SHARE", kLeastShare) +
          define("PARTIAL(at)", memory.item(kernel.scratch[0], kVectorBytes, "at")) +

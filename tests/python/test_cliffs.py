@@ -1,5 +1,6 @@
 """Any kernel with much work fills the whole GPU, and no cost grows faster than the job."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -152,19 +153,20 @@ def test_threads_take_whole_windows_of_a_planar_picture(window):
         ("amin", torch.int8, 5),
         ("sum", torch.int32, 5),
         ("sum", torch.int64, 5),
-        ("sum", torch.uint8, 5),
-        ("sum", torch.float16, 30_000),
+        ("sum", torch.uint8, 30_000),
+        ("sum", torch.float16, 1_000),
     ],
 )
-def test_crowded_updates_are_dealt_out_among_copies(reduction, dtype, bins):
+def test_crowded_updates_are_dealt_out_among_copies(reduction, dtype, bins, tmp_path):
     def combine(base, index, updates):
         return base.scatter_reduce(0, index, updates, reduction)
 
     base, updates = ((torch.rand(n, 3) * 100).to(dtype) for n in (bins, 25_001))
     index = torch.randint(bins, updates.shape)
     path = check(combine, base, index, updates, units=[GPU, BASE_TIER])
-    *_, scatter, joining = kernels_of(path, **GPU)
-    assert scatter["variant"] == "scatter" and joining["variant"] != "scatter"
+    command("plan", path, "--dump-ir", tmp_path, **GPU)
+    (spread,) = tmp_path.glob("*spread_scatters*")
+    assert re.search(rf"= scatter .* : (float32|int32|int64)\[\d+, {bins}, 3\]", spread.read_text())
     index[17, 1] = bins
     with pytest.raises(pumice.Error, match=f"index {bins} is out of range for a size of {bins}"):
         pumice.load(path, **GPU)(base, index, updates)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from pumice.sweep._draw import Draw, Recipe
-from pumice.sweep._layers import Layer
+from pumice.sweep._layers import Chain, Layer
 
 
 class Recurrent(Layer):
@@ -40,10 +40,9 @@ def recurrent(draw: Draw) -> Recipe:
     units = draw.one_of(draw.size(32, 128), draw.size(129, 768))
     options = {"bidirectional": draw.chance(0.4), "bias": draw.chance(0.85)}
     layer = kind(features, units, draw.between(1, 2), **options)
-    steps, batch = (
-        draw.size(2, 1500 if units <= 128 else 24),
-        draw.one_of(1, 1, 3, draw.size(5, 64)),
-    )
+    # PyTorch takes a few milliseconds to export each step of each layer.
+    most_steps = 1200 // layer.num_layers // (1 + layer.bidirectional) if units <= 128 else 24
+    steps, batch = draw.size(2, most_steps), draw.one_of(1, 1, 3, draw.size(5, 64))
     return Recipe(Recurrent(layer), [(torch.randn(steps, batch, features),)])
 
 
@@ -52,4 +51,4 @@ def filling(draw: Draw) -> Recipe:
     shape[axis] = draw.between(8, 24)
     sizes = draw.sizes(shape[axis - 1], 300)
     shapes = [[n if i == (axis - 1) % 3 else size for i, size in enumerate(shape)] for n in sizes]
-    return Recipe(Filling(axis), [(torch.randn(each),) for each in shapes])
+    return Recipe(Chain(Filling(axis)), [(torch.randn(each),) for each in shapes])

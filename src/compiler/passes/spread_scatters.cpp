@@ -47,8 +47,9 @@ Graph spread_scatters(const Graph& graph, const Settings& settings) {
     const DType word = is_floating(dtype) ? DType::Float32 : DType::Int32;
     const DType wide = is_narrow ? word : dtype;
     IndirectMap target = scatters->target;
-    target.coordinates.insert(target.coordinates.begin(),
-                              turn_of(scatters->target, updates.shape()) % copies);
+    // Skewed, so that indices with a period do not keep to one copy.
+    const Expr turn = turn_of(target, updates.shape());
+    target.coordinates.insert(target.coordinates.begin(), (turn + turn / copies) % copies);
     const Value empty =
         full(*base.graph, joined(Shape{copies}, base.shape()), identity_of(op, wide), wide);
     const Values indices(site.inputs.begin() + 2, site.inputs.end());

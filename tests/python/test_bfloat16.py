@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from support import DEVICE, FRAGMENTS, GPU, command_json, new_path, randomize, save
+from support import DEVICE, FRAGMENTS, GPU, command, command_json, new_path, randomize, save
 from torch import nn
 
 import pumice
@@ -95,6 +95,11 @@ def test_a_device_without_the_units_says_what_it_uses():
         pumice.load(path, precision="bf16", **OFF_UNITS)
     report = command_json("check", path, precision="bf16", **OFF_UNITS)
     assert report["tolerance"] == 0.08
+    saved = save(nn.Linear(32, 32).bfloat16(), (torch.randn(21, 32).bfloat16(),))
+    assert (
+        "in float32 for lack of bfloat16"
+        in command("plan", saved, "--show-ops", **OFF_UNITS).stdout
+    )
 
 
 def test_a_target_with_the_units_compiles_its_shaders(tmp_path):

@@ -154,7 +154,7 @@ def test_threads_take_whole_windows_of_a_planar_picture(window):
         ("sum", torch.int32, 5),
         ("sum", torch.int64, 5),
         ("sum", torch.uint8, 30_000),
-        ("sum", torch.float16, 1_000),
+        ("sum", torch.float16, 100),
     ],
 )
 def test_crowded_updates_are_dealt_out_among_copies(reduction, dtype, bins, tmp_path):

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from support import (
     BASE_TIER,
     CPU,
+    DEVICE,
     FRAGMENTS,
     GPU,
     MIXED,
@@ -158,3 +159,15 @@ def test_a_layer_with_one_input_is_quantised_on_both_units():
     path, expected = save(module, (x,)), reference(module, 8)(x)
     for options in (GPU, CPU):
         assert_matches(pumice.load(path, weights="int8", **options)(x), expected)
+
+
+def test_every_row_is_stored_by_a_kernel_that_is_short_of_registers():
+    """NVIDIA's driver 580 miscompiled one way to write this kernel, at these very sizes."""
+    rows, width = (3071, 1248) if DEVICE["type"] != "software" else (71, 96)
+    layers = randomize(nn.Sequential(*(nn.Linear(width, width) for _ in range(2))))
+    expected = reference(layers, 8)
+    for module in (layers, expected):
+        module.insert(1, nn.Tanh())
+    x = torch.randn(rows, width)
+    model = pumice.load(save(layers, (x,)), **FRAGMENTS, weights="int8")
+    assert_matches(model(x), expected(x), tolerance_for(FRAGMENTS))

@@ -127,7 +127,8 @@ void load_all_early() {
 void finish_items(int first, int count) {
   [[unroll]] for (int item = first; item < first + count; ++item) {
     ivec2 at = place_of(item);
-    if (!IS_ITEM(item) || last_row_for(at.x) != at.x || last_column_for(at.y) != at.y) continue;
+    // Not by way of last_row_for: short of registers, NVIDIA's driver 580 compares a minimum with a stale copy of its operand.
+    if (!IS_ITEM(item) || (ROWS % TILE_ROWS != 0 && at.x >= ROWS) || (COLUMNS % TILE_COLUMNS != 0 && at.y >= COLUMNS)) continue;
     float results[LANES];
     [[unroll]] for (int n = 0; n < LANES; ++n) results[n] = RESULT(item, n);
     finish_with(batch, at.x, DIVIDE(at.y, LANES), results, early[item]);

@@ -71,8 +71,11 @@ class TiledProduct : public Template {
     return kernel.uses_matrix_units &&
            !(tile.in_fragments && profile.tuning.emulate_matrix_registers);
   }
-  std::string rule(const Kernel& /*kernel*/, const DeviceProfile& profile) const override {
-    return fmt::format("the least estimated time on {} cores", profile.cores);
+  std::string rule(const Kernel& kernel, const DeviceProfile& profile) const override {
+    const bool lacks_units = kernel.scalars[kernel.operands[0]].dtype == DType::BFloat16 &&
+                             !profile.features.bfloat16_matrices;
+    return fmt::format("the least estimated time on {} cores{}", profile.cores,
+                       lacks_units ? ", in float32 for lack of bfloat16_matrices" : "");
   }
   /// For a variant's name.
   static const char* tier_of(const Kernel& kernel, const Tile& tile) {

@@ -56,7 +56,12 @@ FAULTS = [
         "sums * weights.x + part",
         "sums * weights.y + part",
     ),
-    ("attention_long", "test_long_attention.py", "(j ^ item >> 3 & 1)", "(j ^ item >> 3 & 0)"),
+    (
+        "attention_long",
+        "test_tiles.py -k shares_keys",
+        "(j ^ item >> 3 & 1)",
+        "(j ^ item >> 3 & 0)",
+    ),
     ("recurrence", "test_recurrent.py", "min(step + 1, ROWS - 2)", "min(step + 0, ROWS - 2)"),
     ("scan", "test_ops.py -k long_rows", "thread - distance *", "thread + distance *"),
     ("ordering", "test_ops.py -k sort", "op_less(a, b) : first", "op_less(b, a) : first"),

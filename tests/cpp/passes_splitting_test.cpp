@@ -211,12 +211,12 @@ struct SplitDeepProducts : PassTest {
 TEST_F(SplitDeepProducts, TheDepthIsPaddedAndSummedInRuns) {
   EXPECT_EQ(after_pass({product(65537)}), R"(
 %0 = input 0 : float32[2, 65537]
-%1 = view %0 at [i0, i1] if (i1 + -65537 < 0) else 0 : float32[2, 69632]
-%2 = view %1 at [i0, 4096*i1 + i2] : float32[2, 17, 4096]
-%3 = view %2 at [i1, i0, i2] : float32[17, 2, 4096]
+%1 = view %0 at [i0, i1] if (i1 + -65537 < 0) else 0 : float32[2, 67456]
+%2 = view %1 at [i0, 3968*i1 + i2] : float32[2, 17, 3968]
+%3 = view %2 at [i1, i0, i2] : float32[17, 2, 3968]
 %4 = input 1 : float32[65537, 3]
-%5 = view %4 at [i0, i1] if (i0 + -65537 < 0) else 0 : float32[69632, 3]
-%6 = view %5 at [4096*i0 + i1, i2] : float32[17, 4096, 3]
+%5 = view %4 at [i0, i1] if (i0 + -65537 < 0) else 0 : float32[67456, 3]
+%6 = view %5 at [3968*i0 + i1, i2] : float32[17, 3968, 3]
 %7 = matmul %3 %6 : float32[17, 2, 3]
 %8 = reduce %7 sum over [0] : float32[1, 2, 3]
 %9 = view %8 at [0, i0, i1] : float32[2, 3]

@@ -7,7 +7,18 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from support import BASE_TIER, CPU, FP16, GPU, assert_matches, check, command, randomize, save
+from support import (
+    BASE_TIER,
+    CPU,
+    FP16,
+    FRAGMENTS,
+    GPU,
+    assert_matches,
+    check,
+    command,
+    randomize,
+    save,
+)
 from torch import nn
 
 import pumice
@@ -78,6 +89,28 @@ def test_a_deep_layer_with_few_outputs_is_split(rows, depth, dtype):
         assert kernels_of(path, **GPU, weights=weights)[0]["workgroups"] >= 8
         command("check", path, **GPU, weights=weights)
         command("check", path, **FP16, weights=weights)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("depth", [12_288, 32_768, 20_001])
+def test_shares_that_cancel_are_not_rounded(depth, dtype):
+    a = torch.randint(8, 13, (16, depth)).to(dtype)
+    b = torch.full((depth, 16), 9, dtype=dtype)
+    b[depth // 2 :] *= -1
+    path = check(torch.matmul, a, b, units=[GPU, FRAGMENTS])
+    assert len(kernels_of(path, **GPU)) == 2
+
+
+def test_runs_add_little_to_the_weights():
+    layer = nn.Linear(4608, 512)
+    summary = pumice.plan(save(layer, (torch.empty(1, 4608),)), **LARGE).to_dict()["summary"]
+    assert summary["dispatches"] == 2 and summary["weight_bytes"] < 1.05 * layer.weight.nbytes
+
+
+def test_a_large_result_of_a_scatter_is_not_widened():
+    inputs = [torch.empty(rows, 128, dtype=torch.uint8) for rows in (300_000, 80_000)]
+    path = save(lambda x, y, at: x.index_add(0, at, y), [*inputs, torch.arange(80_000)])
+    assert pumice.plan(path, target="android-baseline").to_dict()["summary"]["cpu"] == 0
 
 
 def test_a_tiny_result_of_a_deep_product_is_right():
@@ -153,7 +186,7 @@ def test_threads_take_whole_windows_of_a_planar_picture(window):
         ("amin", torch.int8, 5),
         ("sum", torch.int32, 5),
         ("sum", torch.int64, 5),
-        ("sum", torch.uint8, 30_000),
+        ("sum", torch.uint8, 20_000),
         ("sum", torch.float16, 100),
     ],
 )

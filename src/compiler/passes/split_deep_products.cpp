@@ -10,6 +10,7 @@ namespace pumice::passes {
 namespace {
 
 constexpr int64_t kShortestRun = 512;
+constexpr int64_t kRunMultiple = 128;  // which the usual groups of low-bit weights divide
 
 // [..., depth, ...] to [..., runs, run, ...], with the runs as the last axis of the batch.
 Value in_runs(Value x, int axis, int64_t run) {
@@ -67,6 +68,9 @@ Graph split_deep_products(const Graph& graph, const DeviceProfile& profile,
     int64_t run = kProductRun;
     while (run > kShortestRun && product.tiles * ceil_div(product.depth, run) < profile.cores)
       run /= 2;
+    // Alike, so that little is padding.
+    if (site.inputs[0].shape(-1).is_constant())
+      run = round_up(ceil_div(product.depth, ceil_div(product.depth, run)), kRunMultiple);
     const auto operand = [&](int i) {
       return is_too_deep ? cast(site.inputs[i], DType::Float32) : site.inputs[i];
     };
@@ -76,7 +80,7 @@ Graph split_deep_products(const Graph& graph, const DeviceProfile& profile,
     shape.insert(shape.begin() + runs, a.shape(runs));
     const Value parts =
         add_node(prim::Matmul{}, {a.dtype(), shape}, {a, in_runs(operand(1), runs, run)});
-    return cast(sum_of_shares(parts, runs), dtype);
+    return cast(sum_of_shares(parts, runs, site.node.type.shape), dtype);
   });
 }
 

@@ -71,7 +71,7 @@ Graph split_depth(const Graph& graph, const DeviceProfile& profile, const Settin
     const Value parts =
         matmul(transpose(reshape(site.inputs[0], {rows, shares, depth / shares}), 0, 1),
                reshape(site.inputs[1], {shares, depth / shares, columns}));
-    return cast(sum_of_shares(reshape(parts, joined(Shape{shares}, type.shape)), 0), type.dtype);
+    return cast(sum_of_shares(parts, 0, type.shape), type.dtype);
   });
 }
 

@@ -25,6 +25,7 @@ Graph spread_scatters(const Graph& graph, const Settings& settings) {
   constexpr int64_t kManyUpdates = 1 << 16;
   constexpr int64_t kUpdatesForEach = 32;
   constexpr int64_t kMostElements = 1 << 18;  // in all the copies
+  constexpr int64_t kMostWidened = 1 << 22;
   return rewrite(graph, [&](const Site& site) {
     const auto* scatters = site.node.as<prim::Scatter>();
     const DType dtype = site.node.type.dtype;
@@ -39,7 +40,8 @@ Graph spread_scatters(const Graph& graph, const Settings& settings) {
     // A part of a word can only be swapped until no other thread has come between.
     const bool is_narrow = size_of(dtype) < size_of(DType::Float32);
     const Sizes& sizes = settings.sizes;
-    if (count.evaluate(sizes) < kManyUpdates || size.evaluate(sizes) > 4 * count.evaluate(sizes) ||
+    if (count.evaluate(sizes) < kManyUpdates ||
+        size.evaluate(sizes) > std::min(count.evaluate(sizes), kMostWidened) ||
         (copies.evaluate(sizes) == 1 && !is_narrow))
       return site.unchanged();
 

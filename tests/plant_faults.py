@@ -1,7 +1,7 @@
 """Plants one fault at a time in each kernel template, and checks that a test notices.
 
 Run it as `./dev exec python tests/plant_faults.py`. The templates are text inside the extension
-module, so each fault is patched into a copy of that and nothing is rebuilt.
+module and the tool that runs tiles, so each fault is patched into copies and nothing is rebuilt.
 """
 
 import os
@@ -43,6 +43,7 @@ FAULTS = [
         "score += bias",
         "score -= bias",
     ),
+    ("attention_fragments", IN_REGISTERS, "merged += scale", "merged -= scale"),
     ("attention_weights", IN_REGISTERS, "two.x + two.y", "two.x + two.x"),
     (
         "attention_keys",
@@ -81,6 +82,7 @@ FAULTS = [
 
 def passes(test, package):
     environment = {**os.environ, "PYTHONPATH": str(package.parent)}
+    environment["PATH"] = f"{package.parent}{os.pathsep}{os.environ['PATH']}"
     command = [sys.executable, "-m", "pytest", "-x", *test.split()]
     done = subprocess.run(command, cwd=TESTS, env=environment, capture_output=True, text=True)
     assert done.returncode in (0, 1), done.stdout
@@ -93,16 +95,18 @@ def main():
         package = Path(folder) / "pumice"
         shutil.copytree(Path(pumice.__file__).parent, package, ignore=shutil.ignore_patterns("bin"))
         (module,) = package.glob("_core*.so")
-        original = module.read_bytes()
+        tool = Path(shutil.copy(shutil.which("pumice_run_tiles"), folder))
+        originals = {file: file.read_bytes() for file in (module, tool)}
         for name, test, right, wrong in FAULTS:
             if sys.argv[1:] and name not in sys.argv[1:]:
                 continue
             text = next(TEMPLATES.rglob(f"{name}.glsl")).read_text()
-            assert text.count(right) == 1 and len(wrong) == len(right) and text.encode() in original
+            assert text.count(right) == 1 and len(wrong) == len(right)
+            assert all(text.encode() in original for original in originals.values())
             for kind, planted in (("wrong result", wrong), ("bad syntax", "@" + right[1:])):
-                module.write_bytes(
-                    original.replace(text.encode(), text.replace(right, planted).encode())
-                )
+                faulty = text.replace(right, planted).encode()
+                for file, original in originals.items():
+                    file.write_bytes(original.replace(text.encode(), faulty))
                 is_missed = passes(test, package)
                 missed += is_missed
                 print(

@@ -28,12 +28,6 @@ const Bucket& find_bucket(const Sizes& sizes) {
   return *std::ranges::lower_bound(kBuckets, product_of(sizes), {}, &Bucket::most);
 }
 
-bool allows(const Graph& graph, const Sizes& sizes) {
-  return std::ranges::all_of(graph.requirements, [&](const Requirement& each) {
-    return !graph.measured_in(each.condition).empty() || each.condition.evaluate(sizes) != 0;
-  });
-}
-
 // How far apart the values of one size must be, as where a guard has it divide into patches.
 int64_t period_of(const Executable& executable, size_t symbol) {
   constexpr int64_t kLongestPeriod = 1 << 14;
@@ -42,7 +36,7 @@ int64_t period_of(const Executable& executable, size_t symbol) {
     for (const int64_t step : {period, -period}) {
       Sizes sizes = example;
       sizes[symbol] += step;
-      if (sizes[symbol] > 0 && allows(executable.graph, sizes)) return period;
+      if (sizes[symbol] > 0 && !executable.graph.broken_requirement(sizes)) return period;
     }
   }
   return 1;
@@ -99,7 +93,7 @@ std::vector<Sizes> sizes_to_compile(const Executable& executable) {
   std::vector<Sizes> chosen;
   for (const Sizes& sizes : all) {
     if (product_of(sizes) > 2 * kBuckets.back().typical) break;
-    if (allows(executable.graph, sizes) &&
+    if (!executable.graph.broken_requirement(sizes) &&
         seen.emplace(&find_bucket(sizes), executable.schedule.running_order(sizes)).second)
       chosen.push_back(sizes);
   }

@@ -87,6 +87,13 @@ void Graph::require(const Expr& condition, const std::string& description) {
   if (std::ranges::none_of(requirements, same)) requirements.push_back({condition, description});
 }
 
+const Requirement* Graph::broken_requirement(const Sizes& sizes) const {
+  for (const Requirement& each : requirements) {
+    if (measured_in(each.condition).empty() && each.condition.evaluate(sizes) == 0) return &each;
+  }
+  return nullptr;
+}
+
 std::vector<int> Graph::measured_in(const Expr& expr) const {
   std::set<int> symbols;
   collect_symbols(expr, symbols);

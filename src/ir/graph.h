@@ -122,6 +122,8 @@ class Graph {
   int first_measured_symbol = 0;
   /// The measured symbols in `expr`, as positions in `measured`.
   std::vector<int> measured_in(const Expr& expr) const;
+  /// The first that these sizes break, if any. Those on measured sizes cannot be told yet.
+  const Requirement* broken_requirement(const Sizes& sizes) const;
 
   /// The half precision that nodes' flags speak of.
   DType half_dtype = DType::Float16;

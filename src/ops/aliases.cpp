@@ -63,9 +63,8 @@ Value as_overwrite(Value selection) {
   if (found == axes.end() || !position || *position < 0 || *position >= selection.shape(axis).min())
     return selection;
   const Value base = selection.input(2);
-  const Value window = select(base, axis, *position);
-  return small_part_of(base, window) ? overwrite(base, window, select(chosen, axis, *position))
-                                     : selection;
+  const auto target = small_part_of(base, select(base, axis, *position));
+  return target ? scatter(base, select(chosen, axis, *position), *target, {}) : selection;
 }
 
 Aliases::Handle Aliases::fresh(Value value) {

@@ -32,7 +32,7 @@ class Aliases {
 /// `base`, with `update` in place of `window`, which is a view of it.
 Value overwrite(Value base, Value window, Value update);
 /// The same value as `selection`. If that is PyTorch's decomposition of `select_scatter`, a Where
-/// whose condition is that a position equals a number, it is made by `overwrite`.
+/// whose condition is that a position equals a number, it may become a scatter, as in `overwrite`.
 Value as_overwrite(Value selection);
 
 }  // namespace pumice::ops

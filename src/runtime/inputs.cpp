@@ -155,15 +155,12 @@ Sizes check_inputs(const SourceProgram& program, const Graph& graph,
   finder.knows_all = true;
   for (size_t i = 0; i < inputs.size(); ++i) finder.add(program.inputs[i], inputs[i]);
   if (has_empty_size(program, sizes)) return sizes;
-  for (const Requirement& requirement : graph.requirements) {
-    if (!graph.measured_in(requirement.condition).empty() ||
-        requirement.condition.evaluate(sizes) != 0)
-      continue;
+  if (const Requirement* broken = graph.broken_requirement(sizes)) {
     std::vector<std::string> values;
     for (size_t id = 0; id < sizes.size(); ++id)
       values.push_back(fmt::format("s{} = {} ({})", id, sizes[id], sources[id]));
     fail("the model was exported for inputs with {}, which does not hold for {}",
-         requirement.description, fmt::join(values, ", "));
+         broken->description, fmt::join(values, ", "));
   }
   return sizes;
 }

@@ -154,5 +154,9 @@ def command(*arguments, status=0, **options):
     return done
 
 
+def kernels_of(path, **options):
+    return pumice.plan(path, **options).to_dict()["kernels"]
+
+
 def command_json(*arguments, **options):
     return json.loads(command(*arguments, "--json", **options).stdout)

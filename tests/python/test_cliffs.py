@@ -16,6 +16,7 @@ from support import (
     assert_matches,
     check,
     command,
+    kernels_of,
     randomize,
     save,
 )
@@ -30,10 +31,6 @@ from zoo import ZOO
 LARGE = {"target": "nvidia-hopper"}
 HALF_THE_CORES = 66
 MEGABYTES = 2.5e6
-
-
-def kernels_of(path, **options):
-    return pumice.plan(path, **options).to_dict()["kernels"]
 
 
 def assert_fills_the_gpu(path, **options):

@@ -12,6 +12,7 @@ from support import (
     STAGED,
     assert_matches,
     check,
+    kernels_of,
     new_path,
     save,
     tolerance_for,
@@ -25,8 +26,7 @@ each_tier = pytest.mark.parametrize("options", TIERS.values(), ids=TIERS)
 
 
 def splits_keys(path, options):
-    kernels = pumice.plan(path, **options).to_dict()["kernels"]
-    return any("keys split" in kernel["variant"] for kernel in kernels)
+    return any("keys split" in kernel["variant"] for kernel in kernels_of(path, **options))
 
 
 @each_tier

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import BASE_TIER, CPU, FP16, FRAGMENTS, GPU, check, command, save
+from support import BASE_TIER, CPU, FP16, FRAGMENTS, GPU, check, command, kernels_of, save
 from torch import nn
 
 import pumice
@@ -14,10 +14,6 @@ KINDS = {
     "tanh": nn.RNN,
     "relu": lambda *sizes, **options: nn.RNN(*sizes, nonlinearity="relu", **options),
 }
-
-
-def kernels_of(path, **options):
-    return pumice.plan(path, **options).to_dict()["kernels"]
 
 
 def first_state(kind, *shape):

@@ -21,14 +21,13 @@ from support import (
     assert_matches,
     check,
     command,
+    kernels_of,
     new_path,
     randomize,
     save,
     tolerance_for,
 )
 from torch import nn
-
-import pumice
 
 STORED = Path(__file__).parents[1] / "stored"
 SAMPLE = 24 if os.environ.get("PUMICE_TEST_FULL") else 3
@@ -162,10 +161,6 @@ def test_few_rows_and_reductions(choice, tmp_path):
 
 def two_layers():
     return randomize(nn.Sequential(nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 32)))
-
-
-def kernels_of(path, **options):
-    return pumice.plan(path, **options).to_dict()["kernels"]
 
 
 def test_kernels_of_one_shape_share_a_tile_only_if_they_store_alike(tmp_path):

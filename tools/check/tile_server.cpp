@@ -15,7 +15,6 @@ struct NumberedTiles {
   std::vector<int> kernels;
   std::vector<Tile> tiles;
   std::map<Tile, size_t> numbers;
-  std::vector<std::string> variants;
 
   std::vector<size_t> first_under(const DeviceProfile& profile, size_t most,
                                   const nlohmann::json& among) const {
@@ -37,13 +36,7 @@ class TileServer {
       : profile_(executable.profile), timer_(timer) {
     for (const auto& [problem, kernels] : kernels_by_problem(executable, sizes)) {
       NumberedTiles each{problem, kernels, problem.kind->tiles(problem, profile_)};
-      for (const Tile& tile : each.tiles) {
-        each.numbers[tile] = each.variants.size();
-        each.variants.push_back(
-            problem.kind->variant(executable.schedule.kernels[kernels[0]], tile) +
-            fmt::format(" by {}x{}x{} ahead {}", tile.row_units, tile.column_units,
-                        tile.depth_units, tile.prefetch));
-      }
+      for (size_t i = 0; i < each.tiles.size(); ++i) each.numbers[each.tiles[i]] = i;
       problems_.push_back(std::move(each));
     }
     // Problems compare by their templates' addresses, which differ between builds.
@@ -63,9 +56,7 @@ class TileServer {
   nlohmann::json greeting() const {
     nlohmann::json problems = nlohmann::json::array();
     for (const NumberedTiles& each : problems_)
-      problems.push_back({{"name", name_of(each.problem)},
-                          {"tiles", each.tiles.size()},
-                          {"variants", each.variants}});
+      problems.push_back({{"name", name_of(each.problem)}, {"tiles", each.tiles.size()}});
     return {{"format_version", 1},
             {"profile", nlohmann::json::parse(devices_json({profile_})).at("devices").at(0)},
             {"problems", problems}};

@@ -1,9 +1,8 @@
 // What benchmarks/fit_costs.py talks to, so that it fits the very estimates that the compiler uses.
 //
-// Each line is JSON. The first is {"format_version", "profile", "problems": [{"name", "tiles",
-// "variants"}]}, where "tiles" is a count, and "variants" describes each. A tile's
-// number is its rank under the profile's costs. Then each request gets a list, with an entry for
-// each problem:
+// Each line is JSON. The first is {"format_version", "profile", "problems": [{"name", "tiles"}]},
+// where "tiles" is a count. A tile's number is its rank under the profile's costs. Then each
+// request gets a list, with an entry for each problem:
 //
 //   {"costs": {...}, "most": N, "among": [null or numbers, ...]}  the first N under these costs
 //   {"time": [null or number, ...]}  microseconds; no list but null if the model's result is wrong

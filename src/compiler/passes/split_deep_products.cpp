@@ -1,5 +1,3 @@
-#include <numeric>
-
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
 #include "compiler/passes/shares.h"
@@ -28,8 +26,7 @@ struct DeepProduct {
       : depth(site.inputs[0].shape(-1).evaluate(sizes)) {
     constexpr int64_t kSmallTile = 16;
     const Extents shape = evaluate(site.node.type.shape, sizes);
-    const int64_t batch =
-        std::accumulate(shape.begin(), shape.end() - 2, int64_t{1}, std::multiplies());
+    const int64_t batch = element_count(part(shape, 0, site.node.type.rank() - 2));
     const int64_t rows = shape.end()[-2];
     const bool takes_vectors = rows <= templates::kFewRows && site.inputs[1].node().is_constant;
     tiles = batch * ceil_div(rows, kSmallTile) *

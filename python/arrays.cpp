@@ -5,6 +5,8 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <bit>
+
 #include "backends/cpu/blocks.h"
 
 namespace nb = nanobind;
@@ -21,16 +23,21 @@ nb::dlpack::dtype dlpack_type(DType dtype) {
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
 }
 
+std::optional<DType> dtype_named(std::string_view name) {
+  for (int code = 0; code <= static_cast<int>(DType::Float64); ++code) {
+    if (name_of(static_cast<DType>(code)) == name) return static_cast<DType>(code);
+  }
+  return std::nullopt;
+}
+
 Array unpickled(nb::handle saved) {
   const auto [name, shape, bytes] = nb::cast<std::tuple<std::string, Extents, nb::bytes>>(saved);
-  for (int code = 0; code <= static_cast<int>(DType::Float64); ++code) {
-    const auto dtype = static_cast<DType>(code);
-    if (name_of(dtype) != name || element_count(shape) * size_of(dtype) != bytes.size()) continue;
-    const Array array = Array::allocate(dtype, shape);
-    std::copy_n(bytes.c_str(), bytes.size(), array.as<char>());
-    return array;
-  }
-  fail("a saved weight is damaged");
+  const std::optional<DType> dtype = dtype_named(name);
+  if (!dtype || element_count(shape) * size_of(*dtype) != bytes.size())
+    fail("a saved weight is damaged");
+  const Array array = Array::allocate(*dtype, shape);
+  std::copy_n(bytes.c_str(), bytes.size(), array.as<char>());
+  return array;
 }
 
 }  // namespace
@@ -45,6 +52,20 @@ Array borrow(const HostArray& array) {
   fail(
       "an input has a dtype that is not supported; accepted are bool, uint8, signed integers and "
       "floats");
+}
+
+StoredArray lent_weight(uintptr_t address, const std::string& dtype, const Extents& shape,
+                        const Extents& strides) {
+  const std::optional<DType> known = dtype_named(dtype);
+  if (!known) fail("it has a weight of {}", dtype);
+  Array array{*known, shape, row_major_strides(shape), std::bit_cast<std::byte*>(address)};
+  // A stride that is never taken may be anything.
+  for (int axis = 0; axis < array.rank() && array.size() > 0; ++axis) {
+    if (shape[axis] > 1) array.strides[axis] = strides.at(axis);
+  }
+  StoredArray weight(array);
+  weight.bytes = Blob::distinct(weight.bytes.read());
+  return weight;
 }
 
 nb::ndarray<nb::numpy> to_numpy(const Array& array) {

@@ -21,6 +21,11 @@ Array borrow(const HostArray& array);
 /// Shares the elements of a row-major array. NumPy has no bfloat16, so those come as their bits.
 nanobind::ndarray<nanobind::numpy> to_numpy(const Array& array);
 
+/// A weight in memory that the caller keeps. Until the caller has replaced it, that must stay where
+/// it is during every load and call, and unchanged during those that use it.
+StoredArray lent_weight(uintptr_t address, const std::string& dtype, const Extents& shape,
+                        const Extents& strides);
+
 /// Arrays from Python, which last as long as this does. The interpreter's lock is needed to add to
 /// it and to destroy it.
 class Borrowed {

@@ -2,6 +2,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -15,10 +16,13 @@
 #include "base/os/system.h"
 #include "base/progress.h"
 #include "base/threads.h"
+#include "containers.h"
 #include "files.h"
 #include "frontends/program_file.h"
+#include "frontends/pt2.h"
 #include "ops/table.h"
 #include "reports/plan.h"
+#include "runtime/devices.h"
 #include "runtime/option_names.h"
 
 namespace nb = nanobind;
@@ -32,7 +36,8 @@ using Clock = std::chrono::steady_clock;
 /// Lets other threads run until the end of the scope, while Ctrl-C still works.
 class Engine {
  public:
-  Engine() = default;
+  /// `on_idle` is called, with the lock, the first time that there is only the GPU to wait for.
+  explicit Engine(nb::handle on_idle = Py_None) : on_idle_(on_idle) {}
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   ~Engine() { take_lock(); }
@@ -56,10 +61,17 @@ class Engine {
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   }
 
+  void use_idle_time() {
+    if (on_idle_.is_none()) return;
+    const nb::gil_scoped_acquire locked;
+    std::exchange(on_idle_, nb::handle(Py_None))();
+  }
+
   static constexpr std::chrono::milliseconds kInterval{50};
+  nb::handle on_idle_;
   PyThreadState* thread_ = PyEval_SaveThread();
   Clock::time_point due_ = Clock::now() + kInterval;
-  Watcher watcher_{{[this] { check_signals(); }, progress_line()}};
+  Watcher watcher_{{[this] { check_signals(); }, progress_line(), [this] { use_idle_time(); }}};
 };
 using Unlocked = nb::call_guard<Engine>;
 
@@ -108,9 +120,10 @@ auto described(const std::vector<TensorInfo>& tensors) {
 // Makes a call, and gives what `finish` makes of its results. If the call changes anything, all
 // that can raise comes before its commit: `finish`, and the handlers of signals that have arrived.
 template <typename Results>
-nb::object finished(const Session& session, const auto& call, const auto& finish) {
+nb::object finished(const Session& session, nb::handle on_idle, const auto& call,
+                    const auto& finish) {
   nb::object result;
-  Engine engine;
+  Engine engine(on_idle);
   const auto deliver = [&](const Results& results) {
     engine.take_lock();
     result = finish(results);
@@ -124,28 +137,39 @@ nb::object finished(const Session& session, const auto& call, const auto& finish
   return result;
 }
 
-nb::object run(Session& session, const std::vector<HostArray>& inputs, nb::handle finish) {
+nb::object run(Session& session, const std::vector<HostArray>& inputs, nb::handle finish,
+               nb::handle on_idle) {
   std::vector<Array> arrays;
   for (const HostArray& input : inputs) arrays.push_back(borrow(input));
   const auto call = [&](const auto& deliver) { return session.run(arrays, {}, {}, deliver); };
-  return finished<std::vector<Tensor>>(session, call, [&](const std::vector<Tensor>& outputs) {
+  const auto hand_over = [&](const std::vector<Tensor>& outputs) {
     nb::list results;
     for (const Tensor& output : outputs) results.append(to_numpy(Array::of(output)));
     return finish(results);
-  });
+  };
+  return finished<std::vector<Tensor>>(session, on_idle, call, hand_over);
 }
 
-// `finish` gets Kept results if `keeps_results`, and otherwise NumPy arrays.
+// `targets` has nothing or, for each result, None or spare rows for it. `finish` gets None for
+// those that had rows, Kept results if `keeps_results`, and otherwise NumPy arrays.
 nb::object run_resident(Session& session, const nb::list& inputs, bool keeps_results,
-                        nb::handle finish) {
+                        const nb::list& targets, nb::handle finish, nb::handle on_idle) {
   Borrowed borrowed;
-  ResidentCall::Request request{.keeps_results = keeps_results};
+  ResidentCall::Request request{.keeps_results = keeps_results, .are_targets_spare = true};
   for (const nb::handle input : inputs) request.inputs.push_back(borrowed.add(input));
+  for (const nb::handle target : targets)
+    request.targets.push_back(target.is_none() ? nullptr : nb::cast<Kept>(target).array);
   const auto call = [&](const auto& deliver) { return session.run_resident(request, deliver); };
-  return finished<DeviceArrays>(session, call, [&](const DeviceArrays& outputs) {
+  return finished<DeviceArrays>(session, on_idle, call, [&](const DeviceArrays& outputs) {
     nb::list results;
-    for (const auto& array : outputs)
-      results.append(keeps_results ? nb::cast(Kept{array}) : nb::cast(to_numpy(array->outline())));
+    for (const auto& array : outputs) {
+      if (!request.targets.empty() && request.targets[results.size()]) {
+        results.append(nb::none());
+      } else {
+        results.append(keeps_results ? nb::cast(Kept{array})
+                                     : nb::cast(to_numpy(array->outline())));
+      }
+    }
     return finish(results);
   });
 }
@@ -197,8 +221,7 @@ void restore(Session& session, const std::vector<nb::bytes>& saved, int format_v
 }
 
 // The name, operator and reason of each op that cannot run, in order.
-auto unsupported_ops(const Source& source) {
-  const SourceProgram program = read_program(source, "");
+auto unsupported_in(const SourceProgram& program) {
   std::vector<std::tuple<std::string, std::string, std::string>> all;
   for (const auto& [position, reason] : ops::lower(program).unsupported)
     all.emplace_back(program.ops[position].name, program.ops[position].target, reason);
@@ -237,6 +260,7 @@ void define_module(nb::module_& module) {
     return all;
   });
   module.def("check_options", [](const OptionTexts& texts) { options_from(texts); });
+  define_containers(module);
   define_files(module);
   module.def("was_forked", vulkan::was_forked);
   module.def("processor_name", [] { return readable(os::processor_name()); });
@@ -244,7 +268,15 @@ void define_module(nb::module_& module) {
   module.def("has_operator", [](const std::string& target) {
     return ops::Table::instance().find(target) != nullptr;
   });
-  module.def("unsupported_ops", unsupported_ops, Unlocked());
+  module.def(
+      "unsupported_ops",
+      [](const Source& source) { return unsupported_in(read_program(source, "")); }, Unlocked());
+  module.def(
+      "unsupported_ops",
+      [](const std::string& description, const NamedWeights& weights) {
+        return unsupported_in(read_pt2_description(description, weights));
+      },
+      Unlocked());
   module.def("operators", [] {
     std::vector<std::string> targets;
     for (const auto& [target, _] : ops::Table::instance().definitions()) targets.push_back(target);
@@ -260,7 +292,13 @@ void define_module(nb::module_& module) {
   module.def("plan_text", reports::plan_text);
   module.def("plan_html", reports::plan_page);
 
+  nb::class_<StoredArray>(module, "Weight").def(nb::new_(&lent_weight));
+
   nb::class_<Kept>(module, "Kept")
+      .def("rows",
+           [](const Kept& self, int64_t first, int64_t count) {
+             return Kept{std::make_shared<DeviceArray>(*self.array, first, count)};
+           })
       .def("dtype",
            [](const Kept& self) { return std::string(name_of(self.array->outline().dtype)); })
       .def("shape", [](const Kept& self) { return self.array->outline().shape; })
@@ -279,8 +317,33 @@ void define_module(nb::module_& module) {
                new (self) Session(source, options_from(options), as_weights(arrays, Holding::Copy));
              });
            })
-      .def("run", run)
-      .def("run_resident", run_resident)
+      .def_static(
+          "of_graph",
+          [](const std::string& name, const std::string& description, const NamedWeights& weights,
+             const OptionTexts& texts) {
+            const Options options = options_from(texts);
+            const vulkan::Adapter* adapter = choose_adapter(options);
+            return Session(name, read_pt2_description(description, weights), options, adapter,
+                           adapter ? std::optional(profile_for(*adapter, options)) : std::nullopt);
+          },
+          Unlocked())
+      .def(
+          "add_graph",
+          [](const Session& self, const std::string& description, const NamedWeights& weights) {
+            return self.add_method(read_pt2_description(description, weights));
+          },
+          Unlocked())
+      .def(
+          "replace_weights",
+          [](Session& self, const std::vector<std::pair<StoredArray, StoredArray>>& pairs) {
+            Replacements replacements;
+            for (const auto& [original, next] : pairs) replacements.add(original, next);
+            self.set_weights(replacements);
+          },
+          Unlocked())
+      .def("run", run, nb::arg(), nb::arg(), nb::arg().none())
+      .def("run_resident", run_resident, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg().none())
       .def("instance", &Session::instance, Unlocked())
       .def("method", &Session::method, Unlocked())
       .def("methods", &Session::methods)
@@ -290,6 +353,13 @@ void define_module(nb::module_& module) {
              const std::shared_ptr<const DeviceArray> array = borrowed.add(value);
              const Engine unlocked;
              return Kept{self.to_device(array->on_host())};
+           })
+      .def("with_room",
+           [](Session& self, nb::handle value, int64_t rows) {
+             Borrowed borrowed;
+             const std::shared_ptr<const DeviceArray> array = borrowed.add(value);
+             const Engine unlocked;
+             return Kept{self.with_room(*array, rows)};
            })
       .def(
           "weights", [](const Session& self) { return described(self.weights()); }, Unlocked())

@@ -1,5 +1,7 @@
 """Runs PyTorch models on any GPU with a Vulkan driver.
 
+pumice.accelerate(module)  # in place: its own calls now run on the GPU
+
 model = pumice.load("model.pt2", precision="fp16")
 y = model(x)
 
@@ -7,6 +9,7 @@ model = pumice.compile(module, (x,))  # exports and loads in one step
 model = torch.compile(module, backend="pumice")
 """
 
+from pumice._accelerate import accelerate, restore
 from pumice._arrays import DeviceArray
 from pumice._compile import compile
 from pumice._core import DeviceError, Error, __version__
@@ -23,8 +26,10 @@ __all__ = [
     "Plan",
     "TensorInfo",
     "__version__",
+    "accelerate",
     "compile",
     "devices",
     "load",
     "plan",
+    "restore",
 ]

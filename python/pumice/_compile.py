@@ -1,6 +1,6 @@
 """Exports and loads in one step. PyTorch is imported only when that is asked for."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import IO, Any
 
 from pumice import _core, _files, _saving
@@ -60,10 +60,7 @@ def _name_tuples(spec: Any) -> None:
 
 
 def _save_decomposed(program: Any, file: IO[bytes], name: Path) -> _core.Source:
-    import torch
-
     def save(version: Any) -> set[str]:
-        """Gives the operators in it that cannot run."""
         file.seek(0)
         file.truncate()
         _saving.save(version, file)
@@ -74,9 +71,17 @@ def _save_decomposed(program: Any, file: IO[bytes], name: Path) -> _core.Source:
     if _has_subclass_weights(program):
         # This splits them into plain tensors.
         program = program.run_decompositions(keeping_assertions())
-    lacking = at_first = save(program)
+    decompose_what_is_lacking(program, save)
+    return _files.source_of(file, name)
+
+
+def decompose_what_is_lacking(program: Any, attempt: Callable[[Any], set[str]]) -> None:
+    """`attempt` gives the operators of a version that cannot run. The last that it gets is best."""
+    import torch
+
+    lacking = at_first = attempt(program)
     if not lacking:
-        return _files.source_of(file, name)
+        return
     known = {**torch._decomp.decomposition_table, **torch.export.default_decompositions()}
     decomposed = program
     table = keeping_assertions()
@@ -88,10 +93,9 @@ def _save_decomposed(program: Any, file: IO[bytes], name: Path) -> _core.Source:
             decomposed = decomposed.run_decompositions(table)
         except Exception:  # A decomposition need not cover every argument.
             break
-        lacking = save(decomposed)
+        lacking = attempt(decomposed)
     if not lacking <= at_first:
-        save(program)  # so that the error speaks of the user's ops
-    return _files.source_of(file, name)
+        attempt(program)  # so that the error speaks of the user's ops
 
 
 def _has_subclass_weights(program: Any) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
+from pumice._code import current_scope
 from pumice._core import Error
 from pumice._modes import refuse_autocast
 from pumice._python_state import guard_iterators, refuse_state, watching
@@ -33,7 +34,7 @@ def export(module: Any, args: Any, kwargs: dict[str, Any], dynamic_shapes: Any) 
     kwargs = {name: kwargs[name] for name in [*parameters, *kwargs] if name in kwargs}
     args, kwargs = _as_examples(args, kwargs)
     with unchanged((args, kwargs)):  # A failed export leaves marks on tensors.
-        program = _trace(module, (args, kwargs), dynamic_shapes, positional)
+        program, _ = trace(module, (args, kwargs), dynamic_shapes, positional)
 
     given = dict(zip(positional, args, strict=False)) | kwargs
     others = [name for name in kwargs if name not in parameters]
@@ -122,13 +123,20 @@ def _tracing(module: Any) -> Iterator[None]:
     with unchanged(module) as tensors, torch.no_grad(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The tensor attribute.* assigned during export")
         guard_iterators(module)
-        yield
+        try:
+            yield
+        finally:
+            if scope := current_scope.get():
+                scope.listeners.clear()
         # Tracing really computes with small tensors that are not buffers.
         if names := tensors.changes():
             refuse_state(names)
 
 
-def _trace(module: Any, examples: Arguments, dynamic_shapes: Any, positional: list[str]) -> Any:
+def trace(
+    module: Any, examples: Arguments, dynamic_shapes: Any, positional: list[str]
+) -> tuple[Any, list[str]]:
+    """The program, and the names under which `forward` keeps what it computed from its inputs."""
     with _tracing(module), watching(module, positional) as calls:
         try:
             program = torch.export.export(module, *examples, dynamic_shapes=dynamic_shapes)
@@ -146,7 +154,7 @@ def _trace(module: Any, examples: Arguments, dynamic_shapes: Any, positional: li
             second = compare_calls(module, program)
         if not second.is_same:
             refuse_state(second.names or changes or ["a value from a clock or a random source"])
-    return program
+    return program, [name for call in calls for name in call.kept_results]
 
 
 def _is_dict(value: Any) -> bool:

@@ -146,8 +146,8 @@ class _Loaded:
 
         try:
             if keep or _core.Kept in map(type, inputs):
-                return self.session.run_resident(inputs, keep, finish)
-            return self.session.run(inputs, finish)
+                return self.session.run_resident(inputs, keep, [], finish, None)
+            return self.session.run(inputs, finish, None)
         except BaseException:
             _warn_of_notes()
             raise

@@ -20,15 +20,16 @@ import threading
 import types
 import typing
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from pumice._code import Run, Scope, digest_of_code, globals_in, is_library, names_in
+
 Contents = dict[Any, Any]
 PLAIN = (type(None), bool, int, float, complex, str, bytes)
-_LIBRARIES = {*sys.stdlib_module_names, "numpy", "pumice", "sympy", "torch"} - {"__main__"}
 _RECORDS = ("argparse", "collections", "functools", "torch.distributions", "torch.nn", "types")
 _NAMESPACES = (torch.nn.Module, types.SimpleNamespace, argparse.Namespace, threading.local)
 _CALLED_BY_SYNTAX = {
@@ -51,6 +52,10 @@ class Place(NamedTuple):
     write: Callable[[Contents], Any]
     guarded: Callable[[], Contents] = dict
     """The values that are followed only if some code names their key."""
+    named_among: Callable[[Contents], Contents] | None = None
+    """If it reads only those of `guarded` that are named so far: which these are."""
+    containers: tuple[Any, ...] | None = None
+    """It changes only if one of these does, as `_core.still_hold` sees them. None if unknown."""
 
 
 class _Names:
@@ -92,12 +97,8 @@ class Encoded(NamedTuple):
 _NOT_FOLLOWED = {*PLAIN, Encoded, *weakref.ProxyTypes}  # Looking at a dead proxy raises.
 
 
-def _is_library(module_name: Any) -> bool:
-    return str(module_name).partition(".")[0] in _LIBRARIES
-
-
 def _is_library_code(function: Any) -> bool:
-    return _is_library(function.__globals__.get("__name__"))
+    return is_library(function.__globals__.get("__name__"))
 
 
 def _subscripts(name: str) -> Callable[[Any], str]:
@@ -121,7 +122,16 @@ def _table(table: dict[Any, Any], name_of: Callable[[Any], str]) -> Place:
         for key, value in contents.items():
             base.__setitem__(table, key, value)
 
-    return Place(name_of, lambda: dict(base.items(table)), write)
+    return Place(name_of, lambda: dict(base.items(table)), write, containers=(table,))
+
+
+def _rank(item: Any) -> str:
+    """For an order among the members of a set that is the same in every process."""
+    if isinstance(item, type | types.FunctionType):
+        return f"{item.__module__}.{item.__qualname__}"
+    if type(item) is tuple:
+        return repr([*map(_rank, item)])
+    return repr(item) if type(item) in PLAIN else type(item).__qualname__
 
 
 def _sequence(items: Any, name: str) -> Place:
@@ -130,8 +140,12 @@ def _sequence(items: Any, name: str) -> Place:
         (items.update if isinstance(items, set) else items.extend)(contents.values())
 
     if isinstance(items, set):
-        return Place(lambda _: name, lambda: {item: item for item in items}, write)
-    return Place(_subscripts(name), lambda: dict(enumerate(items)), write)
+        place = Place(lambda _: name, lambda: {x: x for x in sorted(items, key=_rank)}, write)
+        return place._replace(containers=(items,))
+    place = Place(_subscripts(name), lambda: dict(enumerate(items)), write)
+    if isinstance(items, list | tuple):
+        return place._replace(containers=(items,) if isinstance(items, list) else ())
+    return place
 
 
 def _fields(owner: Any, name_of: Callable[[Any], str], read: Callable[[], Contents]) -> Place:
@@ -168,12 +182,6 @@ def _encoded(name: str, get: Callable[[], Any], put: Callable[[Any], Any]) -> Pl
     )
 
 
-def names_in(code: types.CodeType) -> list[str]:
-    inner = (item for item in code.co_consts if isinstance(item, types.CodeType))
-    texts = (item for item in code.co_consts if isinstance(item, str) and item.isidentifier())
-    return [*code.co_names, *texts, *(name for item in inner for name in names_in(item))]
-
-
 def _entries(scope: dict[str, Any], keys: Callable[[], Iterable[str]], name: str) -> Place:
     """Part of a table, whose other entries are never touched."""
 
@@ -189,22 +197,32 @@ def _entries(scope: dict[str, Any], keys: Callable[[], Iterable[str]], name: str
     return Place(_attributes(name), read, write)
 
 
+def _named_entries(scope: dict[str, Any], names: Sequence[str], name: str) -> Place:
+    keys = tuple(dict.fromkeys(names))
+    return _entries(scope, lambda: keys, name)._replace(containers=((scope, keys),))
+
+
 def _function_places(function: Any) -> Iterator[Place]:
     code = function.__code__
     if function.__globals__.get("__package__") == __package__:  # such as the hooks that watch
         return
     for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        yield _slots(cell, ["cell_contents"], {"cell_contents": variable}.__getitem__)
+        place = _slots(cell, ["cell_contents"], {"cell_contents": variable}.__getitem__)
+        yield place._replace(containers=(cell,))
     if _is_library_code(function):
         return
-    yield _slots(function, ["__defaults__", "__kwdefaults__"], _attributes(code.co_name))
+    defaults = _slots(function, ["__defaults__", "__kwdefaults__"], _attributes(code.co_name))
+    yield defaults._replace(containers=(function,))
     yield _table(vars(function), _attributes(code.co_name))
-    keys = list(dict.fromkeys(names_in(code)))
-    yield _entries(function.__globals__, keys.copy, "")
-    for key in keys:  # as in `settings.STEP += 1`
-        module = function.__globals__.get(key, sys.modules.get(key))
-        if isinstance(module, types.ModuleType) and not _is_library(module.__name__):
-            yield _entries(vars(module), keys.copy, key)
+    yield from _global_places(function.__globals__, globals_in(code), names_in(code))
+
+
+def _global_places(scope: dict[str, Any], own: Sequence[str], names: Sequence[str]) -> Iterator[Place]:
+    yield _named_entries(scope, own, "")
+    for key in dict.fromkeys(names):  # as in `settings.STEP += 1`
+        module = scope.get(key, sys.modules.get(key))
+        if isinstance(module, types.ModuleType) and not is_library(module.__name__):
+            yield _named_entries(vars(module), names, key)
 
 
 def _class_place(kind: type) -> Place:
@@ -212,20 +230,24 @@ def _class_place(kind: type) -> Place:
         # Python itself adds some, such as `__annotations__` and `__slotnames__`, when asked.
         return {k: v for k, v in vars(kind).items() if not k.startswith("__") or _is_method(v)}
 
-    return _fields(kind, _attributes(kind.__name__), read)._replace(guarded=read)
+    return _fields(kind, _attributes(kind.__name__), read)._replace(guarded=read, containers=(kind,))
 
 
 def _attribute_place(value: Any, table: dict[str, Any], name: str, names: _Names) -> Place:
     whole = _table(table, _attributes(name))
-    bases = {base for base in type(value).__mro__ if _is_library(base.__module__)}
+    bases = {base for base in type(value).__mro__ if is_library(base.__module__)}
     if bases - {object, abc.ABC, typing.Generic, *_NAMESPACES}:
         return whole  # A library's code uses them, and that is not read.
     if isinstance(value, torch.nn.Module):
         return whole._replace(
             guarded=lambda: {k: v for k, v in table.copy().items() if k not in _OF_EVERY_MODULE}
         )
-    named = _entries(table, lambda: [key for key in list(table) if key in names], name)
-    return named._replace(guarded=table.copy)
+
+    def named_among(contents: Contents) -> Contents:
+        return {key: item for key, item in contents.items() if key in names}
+
+    named = _entries(table, lambda: named_among(table.copy()), name)
+    return named._replace(guarded=table.copy, named_among=named_among, containers=(table,))
 
 
 def _object_places(value: Any, name: str, names: _Names) -> Iterator[Place]:
@@ -234,14 +256,16 @@ def _object_places(value: Any, name: str, names: _Names) -> Iterator[Place]:
         if kind in (torch.Tensor, torch.nn.Parameter):
             yield _table(vars(value), _attributes(name))
         return
+    if kind is collections.OrderedDict:  # Every module has a dozen.
+        return
     home = str(kind.__module__)
-    if _is_library(home) and not (home.startswith(_RECORDS) or isinstance(value, _NAMESPACES)):
+    if is_library(home) and not (home.startswith(_RECORDS) or isinstance(value, _NAMESPACES)):
         return
     # Only its own lookup gives this thread's part of a `threading.local`.
     base: Any = threading.local if isinstance(value, threading.local) else object
     with contextlib.suppress(AttributeError):
         yield _attribute_place(value, base.__getattribute__(value, "__dict__"), name, names)
-    own_classes = [base for base in kind.__mro__ if not _is_library(base.__module__)]
+    own_classes = [base for base in kind.__mro__ if not is_library(base.__module__)]
     if keys := [
         key
         for base in own_classes
@@ -249,6 +273,10 @@ def _object_places(value: Any, name: str, names: _Names) -> Iterator[Place]:
         if isinstance(member, types.MemberDescriptorType)
     ]:
         yield _slots(value, keys, _attributes(name))
+
+
+def is_generator(value: Any) -> bool:
+    return isinstance(value, random.Random | np.random.RandomState | np.random.Generator)
 
 
 def _generator_place(value: Any, name: str) -> Place:
@@ -291,8 +319,8 @@ def _places_of(value: Any, name: str, names: _Names) -> Iterator[Place]:
     if isinstance(value, types.FunctionType):
         yield from _function_places(value)
     elif isinstance(value, type):
-        yield from [] if _is_library(value.__module__) else [_class_place(value)]
-    elif isinstance(value, random.Random | np.random.RandomState | np.random.Generator):
+        yield from [] if is_library(value.__module__) else [_class_place(value)]
+    elif is_generator(value):
         yield from [] if isinstance(value, random.SystemRandom) else [_generator_place(value, name)]
     elif isinstance(value, np.ndarray):
         if value.flags.writeable and not isinstance(value, np.memmap):
@@ -317,10 +345,12 @@ def _parts_of(value: Any, name: str) -> list[tuple[str, Any]]:
         return [(f"{name}.{key}", getattr(value, key)) for key in ("func", "args", "keywords")]
     if isinstance(value, staticmethod | classmethod):
         return [(name, value.__func__)]
+    if str(type(value).__module__).startswith("pumice.") and hasattr(value, "__wrapped__"):
+        return [(name, value.__wrapped__)]  # an accelerated module's own forward
     if isinstance(value, property):
         return [(name, value.fget), (name, value.fset)]
     kinds = value.__bases__ if isinstance(value, type) else [type(value)]
-    return [(name, kind) for kind in kinds if not _is_library(kind.__module__)]
+    return [(name, kind) for kind in kinds if not is_library(kind.__module__)]
 
 
 def _is_method(value: Any) -> bool:
@@ -354,25 +384,70 @@ def _follow(value: Any, places: list[Place], names: _Names) -> list[tuple[str, A
     return found
 
 
-def search(roots: Mapping[str, Any]) -> list[tuple[str, Any, list[Place]]]:
-    """Each object that `roots` lead to, with a name for it, and its places.
+Found = list[tuple[str, Any, list[Place]]]
+"""Objects, each with a name for it and its places."""
+
+
+class Search:
+    """Finds each object that `roots` lead to. With a scope, it enters only functions that have run.
 
     Among mere data, such as a call's arguments, no code is at hand, so every attribute counts.
     """
-    names = _Names(is_all=not any(isinstance(root, torch.nn.Module) for root in roots.values()))
-    for generator in _SHARED_GENERATORS:
-        names.put_off("random", generator)
-    pending = collections.deque(roots.items())
-    seen = {id(value): value for _, value in pending}
-    objects = []
-    while pending:
-        name, value = pending.popleft()
-        places = list(_places_of(value, name, names))
-        objects.append((name, value, places))
-        for name_of_item, item in _parts_of(value, name) + _follow(value, places, names):
-            if id(item) not in seen:
-                seen[id(item)] = item
+
+    def __init__(self, roots: Mapping[str, Any], scope: Scope | None = None) -> None:
+        self._names = _Names(is_all=not has_code(roots))
+        for generator in _SHARED_GENERATORS:
+            self._names.put_off("random", generator)
+        self._pending = collections.deque(roots.items())
+        self._seen = {id(value): value for value in roots.values()}
+        self._is_scoped = scope is not None
+        self._have_run: set[str] = set()
+        self._unrun: dict[str, list[tuple[str, Any]]] = collections.defaultdict(list)
+        self.found = self._advance()
+        for run in scope.runs if scope else ():
+            self.admit(run)
+
+    def admit(self, run: Run) -> Found:
+        """Gives what it adds."""
+        self._have_run.add(run.code)
+        waiting = self._unrun.pop(run.code, [])
+        self._pending += waiting
+        found: Found = []
+        if not waiting and (home := sys.modules.get(run.home)):  # It is reached in an unseen way.
+            places = list(_global_places(vars(home), run.global_names, run.names))
+            found.append((run.home, run, places))
+            self._put(None, _follow(None, places, self._names))
+        self._put(None, self._names.add(list(run.names)))
+        found += self._advance()
+        self.found += found
+        return found
+
+    def _put(self, holder: Any, items: list[tuple[str, Any]]) -> None:
+        for name, item in items:
+            if id(item) not in self._seen:
+                self._seen[id(item)] = item
                 # What a module holds is named after it, even if a hook or a global holds it too.
-                is_own = isinstance(value, torch.nn.Module) or isinstance(item, torch.nn.Module)
-                (pending.appendleft if is_own else pending.append)((name_of_item, item))
-    return objects
+                is_own = isinstance(holder, torch.nn.Module) or isinstance(item, torch.nn.Module)
+                (self._pending.appendleft if is_own else self._pending.append)((name, item))
+
+    def _advance(self) -> Found:
+        found = []
+        while self._pending:
+            name, value = self._pending.popleft()
+            is_own_code = isinstance(value, types.FunctionType) and not _is_library_code(value)
+            if is_own_code and self._is_scoped:
+                if (code := digest_of_code(value.__code__)) not in self._have_run:
+                    self._unrun[code].append((name, value))
+                    continue
+            places = list(_places_of(value, name, self._names))
+            found.append((name, value, places))
+            self._put(value, _parts_of(value, name) + _follow(value, places, self._names))
+        return found
+
+
+def has_code(roots: Mapping[str, Any]) -> bool:
+    return any(isinstance(root, torch.nn.Module) for root in roots.values())
+
+
+def search(roots: Mapping[str, Any]) -> Found:
+    return Search(roots).found

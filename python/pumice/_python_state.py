@@ -13,12 +13,14 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import torch
+from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 from torch.utils._pytree import tree_map_only
 
+from pumice._code import names_in
 from pumice._core import Error
-from pumice._places import names_in
+from pumice._places import Found, search
 from pumice._storages import storage_of
-from pumice._unchanged import Snapshot
+from pumice._unchanged import Snapshot, changed_keys
 
 # Code that names one of these may give something else in each call, with no state in sight.
 _CLOCKS_AND_ENTROPY = {
@@ -83,11 +85,23 @@ def _with_tripwires(value: Any, name: str) -> Any:
 
 def guard_iterators(module: Any) -> None:
     """Makes the use of an iterator a refusal. For use within `unchanged`, which undoes it."""
-    for place, contents in Snapshot({"self": module}).places:
-        wired = {key: _with_tripwires(item, place.name_of(key)) for key, item in contents.items()}
-        if any(wired[key] is not item for key, item in contents.items()):
-            with contextlib.suppress(AttributeError):  # A tuple is replaced where it is held.
-                place.write(wired)
+
+    def wire(found: Found) -> None:
+        for place in (place for _, _, places in found for place in places):
+            contents = place.read()
+            wired = {key: _with_tripwires(x, place.name_of(key)) for key, x in contents.items()}
+            if any(wired[key] is not item for key, item in contents.items()):
+                with contextlib.suppress(AttributeError):  # A tuple is replaced where it is held.
+                    place.write(wired)
+
+    Snapshot({"self": module}, wire)
+
+
+def _nodes_in(data: Any) -> set[Any]:
+    """Of the traced tensors within it."""
+    tracer = get_proxy_mode().tracer
+    tensors = (value for _, value, _ in search({"": data}) if isinstance(value, torch.Tensor))
+    return {slot.proxy.node for x in tensors if (slot := get_proxy_slot(x, tracer, None))}
 
 
 class TracedCall:
@@ -96,6 +110,7 @@ class TracedCall:
     def __init__(self, module: Any, arguments: dict[str, Any]) -> None:
         self._state = Snapshot({"self": module})
         self._arguments = [(value, Snapshot({name: value})) for name, value in arguments.items()]
+        self._inputs = _nodes_in(arguments)
         self._buffers = [
             (owner, name, buffer)
             for owner in module.modules()
@@ -106,6 +121,8 @@ class TracedCall:
         weights = [*module.named_parameters(), *module.named_buffers()]
         self._storages = [(name, weight, storage_of(weight)) for name, weight in weights]
         self.changes: list[str] = []
+        self.kept_results: list[str] = []
+        """Those of the changes that hold something computed from the elements of an argument."""
 
     def finish(self, result: Any) -> Any:
         """Notes the changes, and gives what the call should return."""
@@ -121,7 +138,22 @@ class TracedCall:
                 refuse_state([f"self.{name}.data"])
         result = self._write_assigned_buffers(result)
         self.changes = self._state.changes()
+        if self.changes:
+            self.kept_results = self._find_kept_results()
         return result
+
+    def _find_kept_results(self) -> list[str]:
+        computed = set(self._inputs)
+        for node in get_proxy_mode().tracer.graph.nodes:
+            is_size = isinstance(node.meta.get("val"), torch.SymInt)
+            if not is_size and not computed.isdisjoint(node.all_input_nodes):
+                computed.add(node)
+        return [
+            place.name_of(key)
+            for place, before in self._state.places
+            for key in changed_keys(before, place.read())
+            if computed & _nodes_in(place.read().get(key))
+        ]
 
     def undo(self) -> None:
         self._state.restore()

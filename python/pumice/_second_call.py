@@ -187,6 +187,21 @@ def _sizes_of(inputs: list[Any]) -> list[Any]:
     ]
 
 
+def _sizes_found_equal(first: _Call, pairs: list[tuple[Any, Any]]) -> set[Any]:
+    """Those of the first call that the second compared with its own, as a cache does its key."""
+    values = (x.meta["val"] if isinstance(x, torch.fx.Node) else x for x in first.inputs)
+    sizes = (size for value in values for size in getattr(value, "shape", [value]))
+    guards = next((n.node.shape_env.guards for n in sizes if isinstance(n, torch.SymInt)), [])
+    firsts = {new: old for old, new in pairs if isinstance(new, sympy.Symbol) and old is not None}
+    equations = (guard.expr for guard in guards if isinstance(guard.expr, sympy.Eq))
+    return {
+        firsts[new]
+        for equation in equations
+        if equation.lhs.xreplace(firsts) == equation.rhs.xreplace(firsts)
+        for new in equation.free_symbols & firsts.keys()
+    }
+
+
 def _compare(
     root: Any, nodes: list[Any], weights: list[Any], first: _Call, second: _Call
 ) -> Comparison:
@@ -212,6 +227,7 @@ def _compare(
     pairs = list(zip(_sizes_of(first.inputs), _sizes_of(second.inputs), strict=True))
     sizes = {old: sympy.Symbol(f"past_{old}") for old, _ in pairs if isinstance(old, sympy.Symbol)}
     sizes |= {new: old for old, new in pairs if isinstance(new, sympy.Symbol) and old is not None}
+    sizes |= {old: old for old in _sizes_found_equal(first, pairs)}
     twice = _Expressions(root, numbers, sizes)
     name_inputs(twice, first, "past input")
     name_inputs(twice, second, "input")

@@ -2,12 +2,14 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
-from pumice._places import PLAIN, Contents, Encoded, search
+from pumice._code import current_scope
+from pumice._places import PLAIN, Contents, Encoded, Found, Place, Search, has_code
 
 _MEMOIZED = type(functools.cache(len))
 _ABSENT = object()
@@ -18,7 +20,7 @@ def _is_same(before: Any, after: Any) -> bool:
     return before is after or (is_value and before == after)
 
 
-def _changed_keys(before: Contents, after: Contents) -> list[Any]:
+def changed_keys(before: Contents, after: Contents) -> list[Any]:
     keys = [
         key
         for key in {**before, **after}
@@ -30,24 +32,46 @@ def _changed_keys(before: Contents, after: Contents) -> list[Any]:
 class Snapshot:
     """The Python state that `roots` lead to, which is all but the elements of tensors."""
 
-    def __init__(self, roots: Mapping[str, Any]) -> None:
-        found = search(roots)
-        self.objects = {id(value): (name, value) for name, value, _ in found}
-        self.opened = {id(value) for _, value, places in found if places}
-        self.places = [(place, place.read()) for _, _, places in found for place in places]
-        self._memos = [(f, f.cache_info()) for _, f, _ in found if isinstance(f, _MEMOIZED)]
+    def __init__(self, roots: Mapping[str, Any], on_found: Callable[[Found], Any] = len) -> None:
+        """`on_found` gets each part of it once that is recorded."""
+        self.objects: dict[int, tuple[str, Any]] = {}
+        self.opened: set[int] = set()
+        self.places: list[tuple[Place, Contents]] = []
+        self._memos: list[tuple[Any, Any]] = []
+        self._partly_named: list[tuple[Callable[[Contents], Contents], Contents, Contents]] = []
+        self._on_found = on_found
+        scope = current_scope.get() if has_code(roots) else None
+        search = Search(roots, scope)
+        self._add(search.found)
+        if scope:
+            scope.listeners.append(lambda run: self._add(search.admit(run)))
+
+    def _add(self, found: Found) -> None:
+        for named_among, whole, contents in self._partly_named:
+            contents.clear()
+            contents |= named_among(whole)
+        for name, value, places in found:
+            self.objects[id(value)] = name, value
+            if isinstance(value, _MEMOIZED):
+                self._memos.append((value, value.cache_info()))
+            for place in places:
+                self.opened.add(id(value))
+                self.places.append((place, contents := place.read()))
+                if place.named_among:
+                    self._partly_named.append((place.named_among, place.guarded(), contents))
+        self._on_found(found)
 
     def changes(self) -> list[str]:
         """The names of what has changed since."""
         return [
             place.name_of(key)
             for place, before in self.places
-            for key in _changed_keys(before, place.read())
+            for key in changed_keys(before, place.read())
         ]
 
     def restore(self) -> None:
         for place, before in self.places:
-            if _changed_keys(before, place.read()):
+            if changed_keys(before, place.read()):
                 place.write(before)
         for function, counts in self._memos:
             if function.cache_info().misses != counts.misses:  # It may hold traced values.
@@ -66,20 +90,22 @@ def _layout(tensor: Any) -> tuple[Any, ...]:
 class Tensors:
     """The tensors of a snapshot. Parameters are too large to copy, so only their layout is kept."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._tensors = [
-            (name, value, value.detach(), value.requires_grad)
-            for name, value in snapshot.objects.values()
-            if type(value) in (torch.Tensor, torch.nn.Parameter)
-            and value.layout == torch.strided
-            and not (value.is_meta or value.is_nested or value.is_quantized)
-        ]
-        storages = {
-            value.untyped_storage()._cdata: (name, value.untyped_storage())
-            for name, value, *_ in self._tensors
-            if type(value) is torch.Tensor
-        }
-        self._copies = [(name, own, own.clone()) for name, own in storages.values()]
+    def __init__(self) -> None:
+        self._tensors: list[tuple[str, Any, Any, bool]] = []
+        self._copies: dict[int, tuple[str, Any, Any]] = {}
+
+    def add(self, found: Found) -> None:
+        tensors = [(name, x) for name, x, _ in found if type(x) in (torch.Tensor, torch.nn.Parameter)]
+        if not tensors:
+            return
+        with _disable_current_modes(), torch._C.DisableTorchFunction():  # A trace may be under way.
+            for name, x in tensors:
+                if x.layout != torch.strided or x.is_meta or x.is_nested or x.is_quantized:
+                    continue
+                self._tensors.append((name, x, x.detach(), x.requires_grad))
+                storage = x.untyped_storage()
+                if type(x) is torch.Tensor and storage._cdata not in self._copies:
+                    self._copies[storage._cdata] = name, storage, _bytes_of(storage).clone()
 
     def _moved(self) -> list[tuple[str, Any, Any]]:
         return [(n, own, old) for n, own, old, _ in self._tensors if _layout(own) != _layout(old)]
@@ -87,8 +113,8 @@ class Tensors:
     def _written(self) -> list[tuple[str, Any, Any]]:
         return [
             (name, own, old)
-            for name, own, old in self._copies
-            if not torch.equal(_bytes_of(own), _bytes_of(old))
+            for name, own, old in self._copies.values()
+            if not torch.equal(_bytes_of(own), old)
         ]
 
     def changes(self) -> list[str]:
@@ -96,7 +122,7 @@ class Tensors:
 
     def restore(self) -> None:
         for _, own, old in self._written():
-            _bytes_of(own)[: old.nbytes()].copy_(_bytes_of(old))
+            _bytes_of(own)[: len(old)].copy_(old)
         for _, own, old in self._moved():
             own.data = old
         for _, own, _, requires_grad in self._tensors:
@@ -111,8 +137,8 @@ def unchanged(module: Any) -> Iterator[Tensors]:
     That is attributes, training flags, hooks, containers, buffers, closures and globals. A write
     into a parameter's own memory stays, and so does a draw from a generator that threads share.
     """
-    snapshot = Snapshot({"self": module})
-    tensors = Tensors(snapshot)
+    tensors = Tensors()
+    snapshot = Snapshot({"self": module}, tensors.add)
     try:
         yield tensors
     finally:

@@ -23,6 +23,10 @@ void checkpoint() {
   if (watching && watching->on_checkpoint) watching->on_checkpoint();
 }
 
+void idle() {
+  if (watching && watching->on_idle) watching->on_idle();
+}
+
 // The start is told too, since other threads may do all of the work.
 Progress::Progress(std::string_view step, int64_t total) : step(step), total(total) {
   if (total > 0 && watching && watching->on_progress) watching->on_progress(this);

@@ -33,6 +33,8 @@ class Watcher {
     std::function<void()> on_checkpoint;
     /// Called with null when a step ends. It must not throw.
     std::function<void(const Progress*)> on_progress;
+    /// Called when a call has only the device to wait for. It may throw as `on_checkpoint` does.
+    std::function<void()> on_idle;
   };
   explicit Watcher(Callbacks callbacks);
   ~Watcher();
@@ -46,6 +48,8 @@ class Watcher {
 
 /// A place where work may be stopped.
 void checkpoint();
+/// A place where the watcher's own work costs no time.
+void idle();
 
 /// For `on_progress`: keeps one line on standard error up to date, if that is a terminal and the
 /// work has taken over a second.

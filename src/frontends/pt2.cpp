@@ -173,4 +173,17 @@ SourceProgram read_pt2(const Blob& file, const std::string& name) {
   }
 }
 
+SourceProgram read_pt2_description(std::string_view description,
+                                   const std::map<std::string, StoredArray>& weights) try {
+  SourceProgram program = read_pt2_program(parse_description(description), [&](const auto& name) {
+    if (!weights.contains(name)) fail("it was given no weight {}", name);
+    return weights.at(name);
+  });
+  program.payload_names.clear();
+  program.unused_payloads.clear();
+  return program;
+} catch (const Json::exception& error) {
+  fail("its description of the model is damaged: {:.300}", error.what());
+}
+
 }  // namespace pumice

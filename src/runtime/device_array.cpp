@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "backends/cpu/blocks.h"
+#include "base/fail.h"
 #include "base/progress.h"
 #include "ir/expr.h"
 
@@ -101,11 +102,24 @@ DeviceArray::DeviceArray(DType dtype, const Extents& shape, std::shared_ptr<Resu
       memory_(std::make_shared<Memory>(*pool_->device(), buffer,
                                        offset + static_cast<int64_t>(array_.nbytes()))),
       offset_(offset),
-      is_callers_(true) {}
+      is_aliased_(true) {}
+
+DeviceArray::DeviceArray(const DeviceArray& whole, int64_t first, int64_t count)
+    : array_(whole.array_),
+      pool_(whole.pool_),
+      memory_(whole.memory_),
+      offset_(whole.offset_),
+      is_aliased_(true) {
+  if (array_.rank() == 0 || first < 0 || count < 0 || first + count > array_.shape[0])
+    fail("an array of shape {} has no {} rows from {}", array_.shape, count, first);
+  array_.shape[0] = count;
+  const int64_t skipped = first * array_.strides[0] * static_cast<int64_t>(size_of(array_.dtype));
+  memory_ ? void(offset_ += skipped) : void(array_.data += skipped);
+}
 
 Array DeviceArray::on_host() const {
   if (!memory_) return array_;
-  if (is_callers_) return Array::of(copy_to_host());
+  if (is_aliased_) return Array::of(copy_to_host());
   vulkan::require_no_fork();
   const std::scoped_lock lock(mutex_);
   if (!downloaded_) downloaded_ = Array::of(copy_to_host());

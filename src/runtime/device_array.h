@@ -50,6 +50,8 @@ class DeviceArray {
   /// In a buffer of the caller's, on the pool's device. It keeps `owner` alive.
   DeviceArray(DType dtype, const Extents& shape, std::shared_ptr<ResultPool> pool, VkBuffer buffer,
               int64_t offset, std::shared_ptr<void> owner);
+  /// `count` rows of the first axis of `whole`, in the same memory.
+  DeviceArray(const DeviceArray& whole, int64_t first, int64_t count);
 
   /// Its dtype and shape. It has elements only if it lies on the host.
   const Array& outline() const { return array_; }
@@ -72,7 +74,7 @@ class DeviceArray {
   std::shared_ptr<ResultPool> pool_;
   vulkan::SharedMemory memory_;
   int64_t offset_ = 0;
-  bool is_callers_ = false;
+  bool is_aliased_ = false;  // so that it may change unseen
   mutable std::mutex mutex_;
   mutable std::optional<Array> downloaded_;
 };

@@ -127,15 +127,10 @@ MethodId Program::add_in_turn(SourceProgram program, const NamedWeights& weights
 
 void Program::set_weights(MethodId id, const NamedWeights& weights) {
   const LoadingTurn turn(turns_, name_);
-  Replacements given = given_;
-  Replacements replacements;
+  Replacements of_originals;
   naming_file(name_, [&] {
-    const Replacements of_originals = find_replacements(originals_[id], weights);
+    of_originals = find_replacements(originals_[id], weights);
     require_one_module(rivals_, originals_, of_originals);
-    for (const auto& [original, next] : of_originals.pairs()) {
-      replacements.add(given_.latest(original), next);
-      given.add(original, next);
-    }
     for (const auto& [name, original] : named_payloads(originals_[id])) {
       if (weights.contains(name) && std::ranges::count(written_, given_.latest(original)) != 0)
         fail(
@@ -144,7 +139,21 @@ void Program::set_weights(MethodId id, const NamedWeights& weights) {
             name);
     }
   });
+  replace_in_turn(of_originals);
+}
 
+void Program::set_weights(const Replacements& of_originals) {
+  const LoadingTurn turn(turns_, name_);
+  replace_in_turn(of_originals);
+}
+
+void Program::replace_in_turn(const Replacements& of_originals) {
+  Replacements given = given_;
+  Replacements replacements;
+  for (const auto& [original, next] : of_originals.pairs()) {
+    replacements.add(given_.latest(original), next);
+    given.add(original, next);
+  }
   std::vector<Method> methods;
   {
     const LoadingTurn loading(loader_->turns, name_);

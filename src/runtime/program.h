@@ -42,6 +42,8 @@ class Program {
 
   /// By the names in one method, for all that share them, those added later too. All or nothing.
   void set_weights(MethodId id, const NamedWeights& weights);
+  /// The same, by the arrays that the methods were added with. Those are not read again.
+  void set_weights(const Replacements& of_originals);
   /// All that have been given so far, each under the first method that has it.
   std::vector<NamedWeights> given_weights() const;
 
@@ -68,6 +70,7 @@ class Program {
 
  private:
   MethodId add_in_turn(SourceProgram program, const NamedWeights& weights);
+  void replace_in_turn(const Replacements& of_originals);
   std::shared_ptr<Form> compile_beside(const std::vector<Method>& methods, SourceProgram program,
                                        const Adjustments* earlier,
                                        const std::vector<StoredArray>& written) const;

@@ -134,6 +134,20 @@ void ResidentCall::check_targets(const Executable& executable) const {
   }
 }
 
+std::shared_ptr<const DeviceArray> ResidentCall::memory_for(const Graph& graph,
+                                                            const Buffer& download,
+                                                            const Sizes& sizes) const {
+  const Extents shape = evaluate(download.type.shape, sizes);
+  const size_t output = std::ranges::find(graph.outputs, download.node) - graph.outputs.begin();
+  if (request_.are_targets_spare && output < request_.targets.size()) {
+    const std::shared_ptr<const DeviceArray>& target = request_.targets[output];
+    if (target && target->device() && target->outline().dtype == download.type.dtype &&
+        target->outline().shape == shape)
+      return target;
+  }
+  return std::make_shared<DeviceArray>(download.type.dtype, shape, pool_);
+}
+
 void ResidentCall::attach(const Executable& executable, const vulkan::Recording* recording,
                           const Sizes& sizes) {
   const Graph& graph = executable.graph;
@@ -151,10 +165,8 @@ void ResidentCall::attach(const Executable& executable, const vulkan::Recording*
       attachments_[id] = request_.inputs[input->position]->span();
       needed_on_host.erase(input->position);
     } else {
-      const auto result = std::make_shared<DeviceArray>(buffer.type.dtype,
-                                                        evaluate(buffer.type.shape, sizes), pool_);
-      attachments_[id] = result->span();
-      kept_[buffer.node] = result;
+      kept_[buffer.node] = memory_for(graph, buffer, sizes);
+      attachments_[id] = kept_[buffer.node]->span();
     }
   }
   for (const int position : needed_on_host)
@@ -190,7 +202,7 @@ void ResidentCall::add_result(NodeId id, const Array& value,
   if (!target && kept_.contains(id) && std::ranges::count(results_, kept_.at(id)) != 0)
     target = std::make_shared<DeviceArray>(value.dtype, value.shape, pool_);
   if (target) {
-    write_later(target, id, value);
+    if (!kept_.contains(id) || kept_.at(id) != target) write_later(target, id, value);
     results_.push_back(target);
   } else {
     results_.push_back(kept_.contains(id) ? kept_.at(id)

@@ -30,6 +30,8 @@ class ResidentCall {
     bool keeps_results = false;
     /// None, or one for each result: where it goes, or null.
     DeviceArrays targets;
+    /// Whether those hold nothing that a failed call must leave as it is, which saves a submission.
+    bool are_targets_spare = false;
   };
   /// `pool` is null for a model with no device.
   ResidentCall(const Executable& executable, std::shared_ptr<ResultPool> pool, Request request);
@@ -57,6 +59,8 @@ class ResidentCall {
 
  private:
   void check_targets(const Executable& executable) const;
+  std::shared_ptr<const DeviceArray> memory_for(const Graph& graph, const Buffer& download,
+                                                const Sizes& sizes) const;
   void write_later(const std::shared_ptr<const DeviceArray>& target, NodeId id, const Array& value);
 
   std::shared_ptr<ResultPool> pool_;

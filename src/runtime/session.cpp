@@ -223,6 +223,27 @@ std::shared_ptr<const DeviceArray> Session::to_device(const Array& array) try {
   fail("{}: out of host memory", given_->name);
 }
 
+std::shared_ptr<const DeviceArray> Session::with_room(const DeviceArray& array, int64_t rows) try {
+  const Turn turn(*instance_, Turn::kToChange);
+  const DType dtype = array.outline().dtype;
+  Extents shape = array.outline().shape;
+  const int64_t used = std::exchange(shape.at(0), rows);
+  if (used > rows) fail("{} rows cannot hold {}", rows, used);
+  if (!result_pool()) {
+    const Array room = Array::allocate(dtype, shape);
+    array.read_into(room.data);
+    return std::make_shared<DeviceArray>(room);
+  }
+  const auto room = std::make_shared<DeviceArray>(dtype, shape, result_pool());
+  if (used == 0) return room;
+  ResultPool::Write write{array.span(), DeviceArray(*room, 0, used).span()};
+  if (array.device() != room->device()) write.from = array.on_host();
+  result_pool()->write({write});
+  return room;
+} catch (const std::bad_alloc&) {
+  fail("{}: out of host memory", given_->name);
+}
+
 DeviceArrays Session::run_resident(ResidentCall::Request request,
                                    const Delivery<DeviceArrays>& deliver) try {
   const Turn turn(*instance_, Turn::kToChange);
@@ -245,6 +266,13 @@ void Session::observe(const Observer& observer) {
 
 void Session::set_weights(const NamedWeights& weights) try {
   instance_->program().set_weights(method_, weights);
+  for (const auto& instance : instance_->program().instances()) instance->catch_up_if_idle();
+} catch (const std::bad_alloc&) {
+  fail("{}: out of host memory", given_->name);
+}
+
+void Session::set_weights(const Replacements& of_originals) try {
+  instance_->program().set_weights(of_originals);
   for (const auto& instance : instance_->program().instances()) instance->catch_up_if_idle();
 } catch (const std::bad_alloc&) {
   fail("{}: out of host memory", given_->name);

@@ -41,6 +41,8 @@ class Session {
                             const Delivery<DeviceArrays>& deliver = {});
   /// A copy on the model's device.
   std::shared_ptr<const DeviceArray> to_device(const Array& array);
+  /// The same, but its first axis has `rows`, of which those past the array's are uninitialised.
+  std::shared_ptr<const DeviceArray> with_room(const DeviceArray& array, int64_t rows);
   /// Whether calls change anything: state, or inputs.
   bool has_effects() const {
     return executable().lowered->written.size() + executable().lowered->mutated_inputs.size() > 0;
@@ -57,6 +59,8 @@ class Session {
   void set_states(const NamedArrays& values);
   /// By this method's names, for all instances and for the methods that share them. All or nothing.
   void set_weights(const NamedWeights& weights);
+  /// The same, by the arrays that the methods were added with.
+  void set_weights(const Replacements& of_originals);
   /// This method's, which `set_weights` can replace.
   std::vector<TensorInfo> weights() const { return describe_weights(*usual_executable()); }
 

@@ -131,10 +131,7 @@ def test_one_routine_writes_every_file():
         "src/base/os/windows/output_file.cpp",
     }
     in_python = r"write_(text|bytes)\(|\bopen\(.*\"[wax]\+?b?\"[,)]|os\.(replace|rename)\("
-    assert having(in_python, product_files("*.py")) == {
-        "python/pumice/_files.py",
-        "python/pumice/backend/_pt2.py",  # an entry of an archive that is open already
-    }
+    assert having(in_python, product_files("*.py")) == {"python/pumice/_files.py"}
 
 
 C_HEADER = ROOT / "include/pumice/c_api.h"

@@ -81,6 +81,13 @@ class _Backend:
         self._unmatched: set[str] = set()
         self._warned: weakref.WeakSet[Any] = weakref.WeakSet()
 
+    def add(self, entry: GraphReport) -> None:
+        """For `accelerate`, unless it is there."""
+        # `torch.compiler.reset` reaches only the backends that it knows of.
+        torch._dynamo.eval_frame.cached_backends.setdefault(id(self), self)
+        if not any(entry is known for known in self.graphs):
+            self.graphs.append(entry)
+
     def __call__(
         self,
         module: Any,
@@ -126,7 +133,7 @@ class _Backend:
         return compiled
 
     def _warn_of_unmatched(self, options: dict[str, list[str]]) -> None:
-        for note in unmatched_entries(options):
+        for note in unmatched_entries(options, compiled_modules()):
             if note not in self._unmatched:
                 self._unmatched.add(note)
                 warn(note)

@@ -17,7 +17,7 @@ from pumice._core import Error
 from pumice._places import search
 from pumice._warn import callers
 from pumice.backend._part import Part
-from pumice.backend._pt2 import class_name_of, words_of
+from pumice.backend._description import class_name_of, words_of
 
 _PATH_OPTIONS = (
     "fp32_paths", "module_path_allowlist", "module_path_blocklist", "weights_exempt_paths",
@@ -61,6 +61,8 @@ def compiled_modules() -> dict[Any, str]:
     if not (frames := _compiled_frames()):
         return {}
     roots = [compiled := _compiled_by(frames[-1])]
+    if family := getattr(getattr(compiled, "forward", None), "family", None):
+        roots += [] if family.root is None else [family.root]  # It is part of an accelerated one.
     if not isinstance(compiled, torch.nn.Module):
         variables = frames[-1].f_locals
         found = search({"function": compiled, **{k: variables[k] for k in ("args", "kwargs")}})
@@ -69,14 +71,13 @@ def compiled_modules() -> dict[Any, str]:
     return {module: path for tree in trees for path, module in tree}
 
 
-def unmatched_entries(options: dict[str, list[str]]) -> list[str]:
+def unmatched_entries(options: dict[str, list[str]], modules: dict[Any, str]) -> list[str]:
     """A note for each entry that matches no module of the whole model."""
 
     def matches(glob: str, path: str) -> bool:
         globs, segments = glob.split("."), path.split(".") if path else []
         return len(globs) == len(segments) and all(map(fnmatch.fnmatchcase, segments, globs))
 
-    modules = compiled_modules()
     return [
         f'"{entry}" in {option} matches no module'
         for option in _PATH_OPTIONS + _CLASS_OPTIONS

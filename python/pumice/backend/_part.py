@@ -3,46 +3,42 @@
 import copy
 import operator
 import os
-import re
 import threading
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from pumice import _arrays, _core, _files
+from pumice import _core
 from pumice._core import DeviceError, Error
-from pumice._model import Option, _Loaded, _option_texts, _options_here
+from pumice._model import Option, _option_texts
 from pumice._warn import warn
-from pumice.backend import _pt2
+from pumice.backend._description import NUMBERS, TRUE_MODULES, describe, hint_of
+from pumice.backend._pool import SharedGraph
 from pumice.backend._report import GraphReport
-from pumice.backend._weights import fingerprint
 
 # After this many changes of weights, those that change are sent with each call.
 _MOST_CHANGES = 2
-# A module that is not in this part may be in another.
-_IS_ABOUT_A_MODULE = re.compile(r"(_paths|module\w*list)\b.* matches no ").search
 
 
 def is_work(node: Any) -> bool:
     """Whether a node is an op on tensors, and not arithmetic on sizes or the item of a tuple."""
-    is_number = isinstance(node.meta.get("val"), torch.SymInt | torch.SymFloat | torch.SymBool)
+    is_number = isinstance(node.meta.get("val"), NUMBERS)
     return node.op == "call_function" and node.target is not operator.getitem and not is_number
 
 
 def unsupported_ops(module: Any) -> list[tuple[str, str, str]]:
     """The name, operator and reason of each op that cannot run. Raises Error if none can."""
-    with _files.scratch() as file:
-        _pt2.write(file, module.graph, {})
-        return _core.unsupported_ops(_files.source_of(file, "graph"))
+    return _core.unsupported_ops(describe(module), {})
 
 
 def _memory_order(value: Any) -> list[int] | None:
     """The axes from outermost to innermost, unless that is their own order."""
     if not isinstance(value, torch.Tensor):
         return None
-    order = sorted(range(value.dim()), key=lambda axis: -_pt2.hint_of(value.stride(axis)))
-    long_axes = [axis for axis in order if _pt2.hint_of(value.shape[axis]) != 1]
+    order = sorted(range(value.dim()), key=lambda axis: -hint_of(value.stride(axis)))
+    long_axes = [axis for axis in order if hint_of(value.shape[axis]) != 1]
     return None if long_axes == sorted(long_axes) else order
 
 
@@ -62,9 +58,7 @@ class Part:
         *_, output = module.graph.nodes
         self._orders = [_memory_order(node.meta["val"]) for node in output.args[0]]
         # Dynamo uses one graph for all modules of a kind. Each is known by its first weight.
-        self._models: weakref.WeakKeyDictionary[Any, tuple[dict[int, Any], _Loaded]] = (
-            weakref.WeakKeyDictionary()
-        )
+        self._models: weakref.WeakKeyDictionary[Any, SharedGraph] = weakref.WeakKeyDictionary()
         self._uploads = 0  # of weights, whether by a load or not
         self._locks: dict[int, Any] = {}  # by process, since a fork may inherit one that is held
         self._has_failed = False
@@ -78,7 +72,7 @@ class Part:
         copies: dict[Any, Any] = {}
         graph.output(graph.graph_copy(self._module.graph, copies))
         for node, copied in copies.items():
-            copied.meta[_pt2.TRUE_MODULES] = modules.get(node.name)
+            copied.meta[TRUE_MODULES] = modules.get(node.name)
         part = copy.copy(self)
         part._module = torch.fx.GraphModule({}, graph)
         part._models, part._locks = weakref.WeakKeyDictionary(), {}
@@ -90,8 +84,7 @@ class Part:
         try:
             # Modules that share their first weight share a model, whose other weights change.
             with self._locks.setdefault(os.getpid(), threading.RLock()):
-                weights, model = self._model_for(inputs)
-                results = model.run([x for i, x in enumerate(inputs) if i not in weights], True)
+                results, nest = self._run(inputs)
         except DeviceError:
             raise
         except Error as error:
@@ -111,7 +104,7 @@ class Part:
             else y.clone()
             for y, order in zip(results, self._orders, strict=True)
         ]
-        return model.convention.nest(results)
+        return nest(results)
 
     def _note_failure(self, reason: str) -> None:
         if self._has_failed:
@@ -125,16 +118,26 @@ class Part:
         for node in self._work:
             self._report.leave(node, reason)
 
-    def _model_for(self, inputs: tuple[Any, ...]) -> tuple[dict[int, Any], _Loaded]:
-        prints = {position: fingerprint(inputs[position]) for position in self._weights}
+    def _run(self, inputs: tuple[Any, ...]) -> tuple[list[Any], Callable[[list[Any]], Any]]:
+        while True:
+            model = self._model_for(inputs)
+            weights = {position: inputs[position] for position in self._weights}
+            with model.lock:
+                if loaded := model.update(weights):
+                    others = [x for i, x in enumerate(inputs) if i not in weights]
+                    return loaded.run(others, True), loaded.convention.nest
+                model.loaded = None
+
+    def _model_for(self, inputs: tuple[Any, ...]) -> SharedGraph:
+        weights = {position: inputs[position] for position in self._weights}
         key = inputs[self._weights[0]].untyped_storage() if self._weights else self
         known = self._models.get(key)
-        if known and known[1].device != "cpu" and _core.was_forked():
+        if known and (known.is_inherited() or not known.loaded):
             known, self._uploads = None, self._uploads - 1  # The weights are not to blame.
-        if known and known[0] == prints:
+        changed = known.changed(weights) if known else self._weights
+        if known and not changed:
             return known
         self._models.pop(key, None)
-        changed = [i for i in prints if not known or known[0].get(i) != prints[i]]
         if self._uploads - len(self._models) > _MOST_CHANGES:
             # Only a weight is quantised, so a matrix must then stay one.
             sent = [i for i in changed if not (self._quantizes and inputs[i].dim() > 1)]
@@ -142,32 +145,14 @@ class Part:
                 self._weights = [i for i in self._weights if i not in sent]
                 self._models.clear()
                 self._uploads = _MOST_CHANGES
+                del known  # so that two copies are never on the device at once
                 return self._model_for(inputs)
-        if known and self._replace_weights(known[1], {str(i): inputs[i] for i in changed}):
-            self._models[key] = prints, known[1]
-            self._uploads += 1
-            return self._models[key]
-        del known  # so that two copies are never on the device at once
-        with _files.scratch() as file:
-            _pt2.write(file, self._module.graph, {i: inputs[i] for i in prints})
-            for position in prints:
-                fingerprint(inputs[position])  # Writing them out took their marks away.
-            try:
-                source, options = _files.source_of(file, "graph"), _options_here(self._options)
-                self._models[key] = prints, _Loaded.of(source, options, {}, _IS_ABOUT_A_MODULE)
-            except Error as error:
-                self._can_load = isinstance(error, DeviceError)
-                raise
+        try:
+            self._models[key] = known or SharedGraph(
+                describe(self._module, weights), weights, self._options
+            )
+        except Error as error:
+            self._can_load = isinstance(error, DeviceError)
+            raise
         self._uploads += 1
         return self._models[key]
-
-    @staticmethod
-    def _replace_weights(model: _Loaded, weights: dict[str, Any]) -> bool:
-        """False if they do not fit it, since their shapes are dynamic."""
-        shapes = {name: tuple(shape) for name, _, shape in model.session.weights()}
-        if any(shapes.get(name, w.shape) != w.shape for name, w in weights.items()):
-            return False
-        model.session.set_weights(_arrays.as_named_inputs(weights))
-        for weight in weights.values():
-            fingerprint(weight)  # Reading it took its mark away.
-        return True

@@ -2,7 +2,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from pumice.backend._pt2 import modules_of, target_of
+from pumice.backend._description import modules_of, target_of
 
 
 @dataclass

@@ -12,8 +12,9 @@ from pumice._core import Error
 from pumice._model import Option
 from pumice.backend._modules import PartByModule, names_modules
 from pumice.backend._part import Part, is_work, unsupported_ops
-from pumice.backend._pt2 import obstacle_in, target_of
+from pumice.backend._description import obstacle_in, target_of
 from pumice.backend._report import GraphReport
+from pumice.backend._sizes import function_of, is_fraction, lift_rounded_sizes, repeat_fractions
 from pumice.backend._views import is_view, postpone, views_that_must_alias
 
 # For each node that stays in PyTorch, the reason; empty where nothing is lost by that.
@@ -37,12 +38,17 @@ def split(
         if target_of(node) == "prims.convert_element_type.default":
             node.target, node.kwargs = torch.ops.aten._to_copy.default, {"dtype": node.args[1]}
             node.args = node.args[:1]
+    _lift_sizes(graph, symbols)
+    repeat_fractions(graph)
     views = views_that_must_alias(graph)
     postpone(graph, views)
-    reasons = dict.fromkeys(views, "")
+    reasons = dict.fromkeys([*views, *symbols.values()], "")
     for node in _calls(graph):
         if node not in reasons and (reason := _obstacle(node)):
             reasons[node] = reason
+    for node in reversed(_calls(graph)):
+        if is_fraction(node) and any(user in reasons or user.op == "output" for user in node.users):
+            reasons[node] = ""
     pending, runs = _runs(_calls(graph), reasons), []
     while pending:
         run = pending.pop()
@@ -81,6 +87,22 @@ def _calls(graph: Any) -> list[Any]:
     return [node for node in graph.nodes if node.op == "call_function"]
 
 
+def _lift_sizes(graph: Any, symbols: dict[Any, Any]) -> None:
+    """Adds those that are rounded from floats to `symbols`."""
+    given = dict(symbols)
+    names = {symbol: f"s{i}" for i, symbol in enumerate(given)}
+    first = next(node for node in graph.nodes if node.op != "placeholder")
+
+    def provide(source: str, size: Any) -> Any:
+        with graph.inserting_before(first):
+            function = function_of(f"lambda {', '.join(names.values())}: {source}")
+            node = symbols[size.node.expr] = graph.call_function(function, tuple(given.values()))
+        node.meta["val"] = size
+        return node
+
+    lift_rounded_sizes(graph, names, provide)
+
+
 def _is_static(node: Any) -> bool:
     value = node.meta["val"]
     return isinstance(value, torch.Tensor) and all(isinstance(size, int) for size in value.shape)
@@ -108,7 +130,7 @@ def _refusals(run: list[Any], symbols: dict[Any, Any]) -> Reasons:
     try:
         refused = unsupported_ops(_extract(run, symbols)[2])
     except Error as error:
-        return dict.fromkeys(run, str(error).partition("graph: ")[2] or str(error))
+        return dict.fromkeys(run, str(error))
     # Ops after the first may fail only because it has.
     reasons = {name: reason for name, target, reason in refused if target == refused[0][1]}
     return {node: reasons[node.name] for node in run if node.name in reasons}
@@ -117,10 +139,10 @@ def _refusals(run: list[Any], symbols: dict[Any, Any]) -> Reasons:
 def _extract(run: list[Any], symbols: dict[Any, Any]) -> tuple[list[Any], list[Any], Any]:
     """The inputs and outputs of `run`, and a module that computes the one from the other."""
     members = set(run)
+    outputs = [node for node in run if not members.issuperset(node.users)]
     read = [given for node in run for given in node.all_input_nodes if given not in members]
     # The symbols come first, so that every other size is known as an expression of them.
     inputs = list(dict.fromkeys([*symbols.values(), *read]))
-    outputs = [node for node in run if not members.issuperset(node.users)]
     graph = torch.fx.Graph()
     copies: dict[Any, Any] = {}
     for node in inputs:

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from pumice.backend._pt2 import hint_of, target_of
+from pumice.backend._description import hint_of, target_of
 
 # These show each element of their input once, whatever the sizes.
 _REARRANGEMENTS = {

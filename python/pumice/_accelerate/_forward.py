@@ -1,0 +1,203 @@
+"""What stands in for a module's `forward`, and chooses how each of its calls is made."""
+
+import copy
+import inspect
+import itertools
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from pumice._accelerate import _key_values
+from pumice._accelerate._dynamo import DynamoRoute
+from pumice._accelerate._graphs import Graphs, Unrunnable
+from pumice._accelerate._inputs import Call
+from pumice._accelerate._tracing import Modules, Trace, trace
+from pumice._accelerate._trees import Untraceable
+from pumice._core import Error
+from pumice._places import search
+from pumice._warn import warn
+from pumice.backend import _backend
+from pumice.backend._description import class_name_of
+from pumice.backend._report import GraphReport
+
+
+class _Thread(threading.local):
+    is_inside = False
+    """Whether it runs the Python of an accelerated module, to which that of any within belongs."""
+
+
+_thread = _Thread()
+_families: weakref.WeakSet["Family"] = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    """A fork may inherit them from a thread that is gone."""
+    global _exporting
+    _exporting = threading.RLock()
+    for family in _families:
+        family.lock = threading.RLock()
+
+
+_exporting = threading.RLock()  # Export changes settings of the whole process.
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_renew_locks)
+
+
+def _inside(function: Callable[..., Any], *args: Any) -> Any:
+    was_inside, _thread.is_inside = _thread.is_inside, True
+    try:
+        return function(*args)
+    finally:
+        _thread.is_inside = was_inside
+
+
+class Family:
+    """The modules within one that was accelerated. Their calls take turns."""
+
+    def __init__(self, root: Any, options: dict[str, list[str]]) -> None:
+        self.root, self.options = root, options
+        self.members: weakref.WeakSet[Forward] = weakref.WeakSet()
+        self.lock = threading.RLock()
+        _families.add(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Family":
+        family = memo[id(self)] = Family(None, self.options)
+        family.root = memo.get(id(self.root))  # A copy of a part is a whole of its own.
+        return family
+
+    def modules_around(self, module: Any) -> Modules:
+        """The path and class of each, from the outermost to `module` itself."""
+        paths = {} if self.root is None else {m: path for path, m in self.root.named_modules()}
+        if module not in paths:
+            return [("", class_name_of(type(module)))]
+        words = paths[module].split(".") if paths[module] else []
+        prefixes = [".".join(words[:count]) for count in range(len(words) + 1)]
+        return [(path, class_name_of(type(self.root.get_submodule(path)))) for path in prefixes]
+
+    def release(self, within: Any) -> None:
+        """Gives these modules their own `forward` back, as it does all if they are the whole."""
+        modules = set(within.modules())
+        with self.lock:
+            for member in list(self.members):
+                if self.root in modules or member.module in modules:
+                    member.release()
+
+
+class Forward:
+    def __init__(self, module: Any, family: Family, earlier: Any) -> None:
+        """`earlier` is what the module had in place of its class's `forward`, if anything."""
+        self.module, self.family, self._earlier = module, family, earlier
+        self._is_released = False
+        self._forget()
+        family.members.add(self)
+
+    def _forget(self) -> None:
+        self.graphs = Graphs(self.module, self.family.options, self._trace, self._modules_around)
+        self._dynamo: DynamoRoute | None = None
+        self._reasons: dict[str, GraphReport] = {}
+
+    @property
+    def __wrapped__(self) -> Any:
+        return self._earlier or type(self.module).forward.__get__(self.module)
+
+    def __getattr__(self, name: str) -> Any:
+        """Libraries look at a method's name, code and marks."""
+        if name in ("_earlier", "module"):
+            raise AttributeError(name)
+        return getattr(self.__wrapped__, name)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self.__wrapped__)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Forward":
+        parts = copy.deepcopy((self.module, self.family, self._earlier), memo)
+        return memo.setdefault(id(self), Forward(*parts))  # type: ignore[no-any-return]
+
+    def __reduce__(self) -> Any:
+        """A pickle holds the plain module."""
+        return next, (iter([self.__wrapped__]),)
+
+    def release(self) -> None:
+        if vars(self.module).get("forward") is self:
+            del vars(self.module)["forward"]
+            vars(self.module).update({"forward": self._earlier} if self._earlier else {})
+        self._is_released = True  # Something else may have wrapped it.
+        self._forget()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return self.__wrapped__(*args, **kwargs)
+        is_watched = torch._C._len_torch_dispatch_stack() or torch._C._is_tracing()
+        if _thread.is_inside or is_watched or self._is_released or _is_traced_by_fx(args):
+            return self.__wrapped__(*args, **kwargs)
+        call = None
+        with self.family.lock:
+            try:
+                self._require_inference(args, kwargs)
+                call = Call(args, kwargs)
+                return self.graphs.run(call)
+            except (Untraceable, Unrunnable) as error:
+                reason, is_for_dynamo = str(error), isinstance(error, Untraceable)
+                on_confirmed = getattr(error, "on_confirmed", None)
+        result = _inside(self._fall_back, call, reason, is_for_dynamo, args, kwargs)
+        if on_confirmed:
+            on_confirmed()
+        return result
+
+    def _require_inference(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
+            raise Unrunnable("the call is under a transform, such as vmap or a derivative")
+        if torch.is_grad_enabled():
+            reached = (value for _, value, _ in search({"": (args, kwargs)}))
+            tensors = itertools.chain(self.module.parameters(), reached)
+            if any(isinstance(x, torch.Tensor) and x.requires_grad for x in tensors):
+                raise Unrunnable("the call needs gradients. Call the model under torch.no_grad()")
+        if torch.is_autocast_enabled("cpu"):
+            raise Untraceable("the call is under torch.autocast")
+
+    def _modules_around(self) -> Modules:
+        return self.family.modules_around(self.module)
+
+    def _trace(self, call: Call, varying: frozenset[int]) -> Trace:
+        print(f"pumice: compiling {type(self.module).__name__}, once", file=sys.stderr, flush=True)
+        with _exporting:
+            arguments = self.module, self.__wrapped__, call, varying, self._modules_around()
+            traced: Trace = _inside(trace, *arguments)
+        return traced
+
+    def _fall_back(
+        self, call: Call | None, reason: str, is_for_dynamo: bool, args: Any, kwargs: Any
+    ) -> Any:
+        for value in call.objects if call else ():
+            _key_values.to_host(value)
+
+        def leave(consequence: str) -> None:
+            self._leave(", ".join(filter(None, [reason, consequence])))
+
+        if is_for_dynamo:
+            self._dynamo = self._dynamo or DynamoRoute(self.__wrapped__, self.family.options)
+            return self._dynamo(reason, leave, args, kwargs)
+        result = self.__wrapped__(*args, **kwargs)  # For a bad input, it raises what is expected.
+        leave("")
+        return result
+
+    def _leave(self, reason: str) -> None:
+        path, kind = self.family.modules_around(self.module)[-1] if reason not in self._reasons else ("", "")
+        name = type(self.module).__name__
+        if self.family.options.get("compute_units") == ["gpu_only"]:
+            raise Error(f"compute_units is gpu_only, but {name} would run in PyTorch: {reason}")
+        if reason not in self._reasons:
+            left = {"name": "forward", "op": f"{kind}.forward", "module_path": path, "reason": reason}
+            self._reasons[reason] = GraphReport(left=[left])
+            warn(f"{name} runs in PyTorch: {reason}")
+        _backend.add(self._reasons[reason])
+
+
+def _is_traced_by_fx(args: tuple[Any, ...]) -> bool:
+    return bool(args) and isinstance(args[0], torch.fx.Proxy)

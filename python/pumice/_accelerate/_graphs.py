@@ -1,0 +1,168 @@
+"""The graphs of one module: finds the one that holds for a call, or else gets one."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from pumice._accelerate import _stored
+from pumice._accelerate._graph import Graph, Outdated
+from pumice._accelerate._inputs import Call
+from pumice._accelerate._state import ModuleState, obstacle_among_weights
+from pumice._accelerate._tracing import Modules, Trace
+from pumice._accelerate._trees import Untraceable
+from pumice._code import Run, digest_of
+from pumice._core import DeviceError, Error
+from pumice.backend import _backend
+from pumice.backend._pool import close_outdated_pools
+from pumice.backend._report import GraphReport
+from pumice.backend._sizes import function_of
+
+# Code that needs a graph for every size would otherwise compile for ever.
+_MOST_TRACES = 24
+
+
+class Unrunnable(Exception):
+    """The call has to run in PyTorch. The message says why."""
+
+
+class _Case(NamedTuple):
+    """The calls that a trace holds for, and the graph that runs them."""
+
+    sizes_of: Callable[[list[Any]], list[int] | None]
+    scope: str
+    """The digest of its functions."""
+    trace: Trace
+    graph: Graph
+
+
+class _Signature:
+    """Calls that differ only in their sizes and numbers."""
+
+    def __init__(self, name: str, call: Call) -> None:
+        self.name = name
+        self.cases: list[_Case] = []  # the last that was used comes first
+        self.graphs: dict[Any, Graph] = {}
+        self.first_numbers = _numbers_of(call)
+        self.refusals: dict[Any, str] = {}
+
+
+def _numbers_of(call: Call) -> dict[int, str]:
+    return {i: repr(leaf) for i, leaf in enumerate(call.leaves) if type(leaf) in (int, float)}
+
+
+_watchers: weakref.WeakSet["Graphs"] = weakref.WeakSet()
+
+
+class Graphs:
+    def __init__(
+        self,
+        module: Any,
+        options: dict[str, list[str]],
+        trace: Callable[[Call, frozenset[int]], Trace],
+        modules_around: Callable[[], Modules],
+    ) -> None:
+        """`trace` is given the leaves of a call that are numbers that vary."""
+        self._module, self._options = module, options
+        self._trace, self._modules_around = trace, modules_around
+        self._signatures: dict[Any, _Signature] = {}
+        self._states: dict[str, ModuleState] = {}  # by scope
+        self._traces = 0
+        _watchers.add(self)
+
+    def run(self, call: Call) -> Any:
+        """Raises Untraceable or Unrunnable, and has then had no effect."""
+        key = call.spec, torch.get_default_dtype()
+        if (signature := self._signatures.get(key)) is None:
+            name = _stored.name_for(key, self._modules_around())
+            signature = self._signatures[key] = _Signature(name, call)
+        try:
+            return self._run_as_before(signature, call)
+        except Outdated:
+            pass
+        while True:
+            case, state = self._find(signature, call)
+            signature.cases = [case, *(other for other in signature.cases if other is not case)]
+            try:
+                return self._run(case, state, call, case.sizes_of(call.sizes) or [], lambda: True)
+            except Outdated:
+                continue
+
+    def _run_as_before(self, signature: _Signature, call: Call) -> Any:
+        """Most of the check that nothing has changed is left until the GPU is at work."""
+        for case in signature.cases:
+            state = self._states.get(case.scope)
+            if not state or state.digest != case.trace.state:
+                continue
+            if (sizes := case.sizes_of(call.sizes)) is not None:
+                if state.tensors.are_unwritten() and case.graph.is_ready_for(state.tensors):
+                    return self._run(case, state, call, sizes, state.holds)
+                break
+        raise Outdated
+
+    @staticmethod
+    def _run(
+        case: _Case, state: ModuleState, call: Call, sizes: list[int], check: Callable[[], bool]
+    ) -> Any:
+        try:
+            if not case.graph.is_ready_for(state.tensors):
+                case.graph.prepare(state.tensors)
+            return case.graph.run(call, sizes, state.tensors, check)
+        except DeviceError:
+            raise
+        except Error as error:
+            raise Unrunnable(str(error)) from error
+
+    def _state_for(self, scope: str, runs: tuple[Run, ...]) -> ModuleState:
+        state = self._states.get(scope)
+        if state is None:
+            state = ModuleState(self._module, runs)
+        elif state.catch_up():
+            for graphs in _watchers:  # They would keep the old weights alive until their next calls.
+                if graphs._module in {*self._module.modules()} or self._module in {*graphs._module.modules()}:
+                    graphs._states = {}
+            close_outdated_pools()
+        self._states[scope] = state
+        return state
+
+    def _find(self, signature: _Signature, call: Call) -> tuple[_Case, ModuleState]:
+        if obstacle := obstacle_among_weights(self._module):
+            is_elsewhere = obstacle.startswith("tensor on")
+            raise (Unrunnable if is_elsewhere else Untraceable)(f"a weight is a {obstacle}")
+        for case in signature.cases:
+            if case.sizes_of(call.sizes) is not None:
+                if (state := self._state_for(case.scope, case.trace.runs)).digest == case.trace.state:
+                    return case, state
+        # A refusal may be for a mode or a hook, which go again.
+        occasion = self._state_for("", ()).digest
+        if occasion in signature.refusals:
+            raise Untraceable(signature.refusals[occasion])
+        for trace in _stored.read(signature.name):
+            if function_of(trace.sizes)(call.sizes) is not None:
+                if self._state_for(digest_of(trace.runs), trace.runs).digest == trace.state:
+                    return self._add(signature, trace)
+        try:
+            trace = self._new_trace(signature, call)
+        except Untraceable as error:
+            error.on_confirmed = lambda reason=str(error): signature.refusals.update({occasion: reason})
+            raise
+        trace = trace._replace(state=self._state_for(digest_of(trace.runs), trace.runs).digest)
+        _stored.write(signature.name, trace)
+        return self._add(signature, trace)
+
+    def _new_trace(self, signature: _Signature, call: Call) -> Trace:
+        if self._traces == _MOST_TRACES:
+            raise Untraceable(f"it has been traced {_MOST_TRACES} times, as its arguments or attributes change")
+        self._traces += 1
+        first = signature.first_numbers
+        return self._trace(call, frozenset(i for i, n in _numbers_of(call).items() if n != first[i]))
+
+    def _add(self, signature: _Signature, trace: Trace) -> tuple[_Case, ModuleState]:
+        scope = digest_of(trace.runs)
+        state = self._states[scope]
+        key = trace.identity, state.tensors.digest
+        if key not in signature.graphs:
+            signature.graphs[key] = Graph(trace, self._options)
+            _backend.add(GraphReport(trace.ops, parts=1))
+        return _Case(function_of(trace.sizes), scope, trace, signature.graphs[key]), state

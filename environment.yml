@@ -54,3 +54,5 @@ dependencies:
   - transformers
   - pip:
       - coremltools==9.*
+      - diffusers
+      - sentence-transformers

@@ -3,7 +3,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 pumice_find(nanobind "nanobind with pip" nanobind CONFIG)
 
-nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS arrays.cpp bindings.cpp containers.cpp files.cpp)
+nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS arrays.cpp bindings.cpp files.cpp watching.cpp)
 target_link_libraries(_core PRIVATE pumice_core)
 set_target_properties(_core PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON UNITY_BUILD ON)
 if(PUMICE_OWN_CXX_RUNTIME)

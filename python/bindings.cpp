@@ -16,7 +16,6 @@
 #include "base/os/system.h"
 #include "base/progress.h"
 #include "base/threads.h"
-#include "containers.h"
 #include "files.h"
 #include "frontends/program_file.h"
 #include "frontends/pt2.h"
@@ -24,6 +23,7 @@
 #include "reports/plan.h"
 #include "runtime/devices.h"
 #include "runtime/option_names.h"
+#include "watching.h"
 
 namespace nb = nanobind;
 
@@ -260,8 +260,8 @@ void define_module(nb::module_& module) {
     return all;
   });
   module.def("check_options", [](const OptionTexts& texts) { options_from(texts); });
-  define_containers(module);
   define_files(module);
+  define_watching(module);
   module.def("was_forked", vulkan::was_forked);
   module.def("processor_name", [] { return readable(os::processor_name()); });
   module.def("checksum", checksum, Unlocked());

@@ -1,19 +1,23 @@
 """What Python code names, and which of it has run."""
 
-import contextlib
 import contextvars
 import dis
 import functools
 import hashlib
 import sys
+import traceback
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
+
+from pumice import _core
 
 _LIBRARIES = {
     *sys.stdlib_module_names, "mpmath", "networkx", "numpy", "optree", "pumice", "sympy", "torch",
     "typing_extensions",
 } - {"__main__"}  # fmt: skip
+SHADOWED = ("int", "float", "len")
+"""The built-ins that have stand-ins among the globals during a trace, and are no state."""
 _USE_GLOBALS = ("DELETE_GLOBAL", "LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL")
 
 
@@ -53,7 +57,9 @@ def digest_of_code(code: types.CodeType) -> str:
             return digest_of_code(item)
         return sorted(map(repr, item)) if isinstance(item, frozenset) else item
 
-    return digest_of(code.co_code, code.co_names, code.co_varnames, [*map(constant, code.co_consts)])
+    return digest_of(
+        code.co_code, code.co_names, code.co_varnames, [*map(constant, code.co_consts)]
+    )
 
 
 class Run(NamedTuple):
@@ -72,36 +78,32 @@ class Scope:
     def __init__(self, runs: Iterable[Run] = ()) -> None:
         self.runs = list(runs)
         self.listeners: list[Callable[[Run], None]] = []
-        self._seen: dict[int, Any] = {}
-        self._is_importing = False
 
-    @contextlib.contextmanager
-    def recording(self) -> Iterator[None]:
-        """The listeners hear of each function just before it first runs."""
-        earlier = sys.gettrace()
-        sys.settrace(self._on_call)
+    def record(self, call: Callable[[], Any], on_entry: Callable[[types.FrameType], None]) -> Any:
+        """Makes it. `on_entry` and the listeners hear of each function before it first runs."""
+        earlier = sys.getprofile()
+        _core.watch_calls(functools.partial(self._on_call, on_entry))
         try:
-            yield
+            return call()
         finally:
-            sys.settrace(earlier)
+            sys.setprofile(earlier if callable(earlier) else None)
 
-    def _on_call(self, frame: types.FrameType, _: str, __: Any) -> Any:
-        if id(frame.f_code) in self._seen or self._is_importing:
-            return None
+    def _on_call(self, on_entry: Callable[[types.FrameType], None], frame: types.FrameType) -> bool:
         code, home = frame.f_code, str(frame.f_globals.get("__name__"))
-        if code.co_name == "<module>":
-            self._is_importing, frame.f_trace_lines = True, False
-            return self._in_import
-        self._seen[id(code)] = code
-        if not is_library(home):
-            self.runs.append(Run(digest_of_code(code), home, (*names_in(code),), (*globals_in(code),)))
+        if is_library(home):
+            return True
+        for caller, _ in traceback.walk_stack(frame):
+            if caller.f_code is Scope.record.__code__:
+                break
+            if caller.f_code.co_name == "<module>":  # What an import runs is no part of the call.
+                return False
+        run = Run(digest_of_code(code), home, (*names_in(code),), (*globals_in(code),))
+        if run not in self.runs:
+            self.runs.append(run)
             for listener in list(self.listeners):
-                listener(self.runs[-1])
-        return None
-
-    def _in_import(self, _: types.FrameType, event: str, __: Any) -> Any:
-        self._is_importing = event != "return"
-        return self._in_import
+                listener(run)
+        on_entry(frame)
+        return True
 
 
 current_scope: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("scope", default=None)

@@ -26,7 +26,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from pumice._code import Run, Scope, digest_of_code, globals_in, is_library, names_in
+from pumice._code import SHADOWED, Run, Scope, digest_of_code, globals_in, is_library, names_in
 
 Contents = dict[Any, Any]
 PLAIN = (type(None), bool, int, float, complex, str, bytes)
@@ -198,7 +198,7 @@ def _entries(scope: dict[str, Any], keys: Callable[[], Iterable[str]], name: str
 
 
 def _named_entries(scope: dict[str, Any], names: Sequence[str], name: str) -> Place:
-    keys = tuple(dict.fromkeys(names))
+    keys = tuple(key for key in dict.fromkeys(names) if key not in SHADOWED)
     return _entries(scope, lambda: keys, name)._replace(containers=((scope, keys),))
 
 
@@ -217,7 +217,9 @@ def _function_places(function: Any) -> Iterator[Place]:
     yield from _global_places(function.__globals__, globals_in(code), names_in(code))
 
 
-def _global_places(scope: dict[str, Any], own: Sequence[str], names: Sequence[str]) -> Iterator[Place]:
+def _global_places(
+    scope: dict[str, Any], own: Sequence[str], names: Sequence[str]
+) -> Iterator[Place]:
     yield _named_entries(scope, own, "")
     for key in dict.fromkeys(names):  # as in `settings.STEP += 1`
         module = scope.get(key, sys.modules.get(key))
@@ -230,7 +232,9 @@ def _class_place(kind: type) -> Place:
         # Python itself adds some, such as `__annotations__` and `__slotnames__`, when asked.
         return {k: v for k, v in vars(kind).items() if not k.startswith("__") or _is_method(v)}
 
-    return _fields(kind, _attributes(kind.__name__), read)._replace(guarded=read, containers=(kind,))
+    return _fields(kind, _attributes(kind.__name__), read)._replace(
+        guarded=read, containers=(kind,)
+    )
 
 
 def _attribute_place(value: Any, table: dict[str, Any], name: str, names: _Names) -> Place:
@@ -435,10 +439,10 @@ class Search:
         while self._pending:
             name, value = self._pending.popleft()
             is_own_code = isinstance(value, types.FunctionType) and not _is_library_code(value)
-            if is_own_code and self._is_scoped:
-                if (code := digest_of_code(value.__code__)) not in self._have_run:
-                    self._unrun[code].append((name, value))
-                    continue
+            code = digest_of_code(value.__code__) if is_own_code and self._is_scoped else None
+            if code and code not in self._have_run:
+                self._unrun[code].append((name, value))
+                continue
             places = list(_places_of(value, name, self._names))
             found.append((name, value, places))
             self._put(value, _parts_of(value, name) + _follow(value, places, self._names))

@@ -19,7 +19,7 @@ from torch.utils._pytree import tree_map_only
 from pumice._code import names_in
 from pumice._core import Error
 from pumice._places import Found, search
-from pumice._storages import storage_of
+from pumice._storages import model_of, storage_of
 from pumice._unchanged import Snapshot, changed_keys
 
 # Code that names one of these may give something else in each call, with no state in sight.
@@ -146,7 +146,7 @@ class TracedCall:
         computed = set(self._inputs)
         for node in get_proxy_mode().tracer.graph.nodes:
             is_size = isinstance(node.meta.get("val"), torch.SymInt)
-            if not is_size and not computed.isdisjoint(node.all_input_nodes):
+            if not is_size and computed & ({*node.all_input_nodes} - {model_of(node)}):
                 computed.add(node)
         return [
             place.name_of(key)

@@ -21,7 +21,7 @@ from torch.utils import _pytree
 
 from pumice._places import PLAIN, Encoded
 from pumice._python_state import TracedCall
-from pumice._storages import storage_of, written_by
+from pumice._storages import model_of, storage_of, written_by
 from pumice._unchanged import Snapshot
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -145,6 +145,10 @@ class _Expressions:
                 form = self._constant(torch.fx.graph_module._get_attr(self._root, node.target))
             elif node.op == "placeholder":
                 form = node.name
+            elif model := model_of(node):
+                operands = list(node.args)
+                operands[operands.index(model)] = value.dtype, value.shape
+                form = (node.target, self.of(operands), self.of(node.kwargs))
             else:
                 form = (node.target, self.of(node.args), self.of(node.kwargs))
             number = self._values[node] = self._numbers.setdefault(form, len(self._numbers))
@@ -191,7 +195,7 @@ def _sizes_found_equal(first: _Call, pairs: list[tuple[Any, Any]]) -> set[Any]:
     """Those of the first call that the second compared with its own, as a cache does its key."""
     values = (x.meta["val"] if isinstance(x, torch.fx.Node) else x for x in first.inputs)
     sizes = (size for value in values for size in getattr(value, "shape", [value]))
-    guards = next((n.node.shape_env.guards for n in sizes if isinstance(n, torch.SymInt)), [])
+    guards: Any = next((n.node.shape_env.guards for n in sizes if isinstance(n, torch.SymInt)), [])
     firsts = {new: old for old, new in pairs if isinstance(new, sympy.Symbol) and old is not None}
     equations = (guard.expr for guard in guards if isinstance(guard.expr, sympy.Eq))
     return {

@@ -26,6 +26,16 @@ def written_by(node: Any) -> list[Any]:
     return [item for item in tree_leaves(written) if isinstance(item, torch.fx.Node)]
 
 
+def model_of(node: Any) -> Any:
+    """The operand of which it takes only the dtype or the shape, as `x.new_zeros(3)` does."""
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return None
+    name = node.target._opname
+    if name == "type_as":
+        return node.args[1]
+    return node.args[0] if name.startswith("new_") or name.endswith("_like") else None
+
+
 def refuse_sharing_that_a_file_loses(program: Any) -> None:
     """A file keeps weights and constants apart, and has one dtype for each block of memory."""
     signature = program.graph_signature

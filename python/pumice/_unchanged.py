@@ -95,7 +95,9 @@ class Tensors:
         self._copies: dict[int, tuple[str, Any, Any]] = {}
 
     def add(self, found: Found) -> None:
-        tensors = [(name, x) for name, x, _ in found if type(x) in (torch.Tensor, torch.nn.Parameter)]
+        tensors = [
+            (name, x) for name, x, _ in found if type(x) in (torch.Tensor, torch.nn.Parameter)
+        ]
         if not tensors:
             return
         with _disable_current_modes(), torch._C.DisableTorchFunction():  # A trace may be under way.

@@ -26,7 +26,7 @@ class DynamoRoute:
         )
         self._stages: dict[Any, int] = {}
 
-    def __call__(self, key: Any, leave: Callable[[str], None], args: Any, kwargs: Any) -> Any:
+    def __call__(self, key: Any, leave: Callable[..., None], args: Any, kwargs: Any) -> Any:
         """`leave` is told if more than the ops that the backend reports stays in PyTorch."""
         stage = self._stages.get(key, 0)
         if stage == 0:
@@ -37,7 +37,7 @@ class DynamoRoute:
                 if self._is_gpu_only and not isinstance(failure, Unsupported):
                     self._forward(*args, **kwargs)
                 if self._is_gpu_only:
-                    leave("")
+                    leave()
         if stage <= 1:
             try:
                 result = self._broken(*args, **kwargs)
@@ -45,9 +45,9 @@ class DynamoRoute:
                 pass
             else:
                 self._stages[key] = 1
-                leave("so its Python runs between graphs")
+                leave(", so its Python runs between graphs")
                 return result
         result = self._forward(*args, **kwargs)
         self._stages[key] = 2
-        leave("")
+        leave()
         return result

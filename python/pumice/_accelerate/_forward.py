@@ -4,6 +4,7 @@ import copy
 import inspect
 import itertools
 import os
+import string
 import sys
 import threading
 import weakref
@@ -24,6 +25,8 @@ from pumice._warn import warn
 from pumice.backend import _backend
 from pumice.backend._description import class_name_of
 from pumice.backend._report import GraphReport
+
+_WITHOUT_DIGITS = str.maketrans("", "", string.digits)
 
 
 class _Thread(threading.local):
@@ -61,6 +64,7 @@ class Family:
 
     def __init__(self, root: Any, options: dict[str, list[str]]) -> None:
         self.root, self.options = root, options
+        self.is_gpu_only = options.get("compute_units") == ["gpu_only"]
         self.members: weakref.WeakSet[Forward] = weakref.WeakSet()
         self.lock = threading.RLock()
         _families.add(self)
@@ -92,6 +96,7 @@ class Forward:
     def __init__(self, module: Any, family: Family, earlier: Any) -> None:
         """`earlier` is what the module had in place of its class's `forward`, if anything."""
         self.module, self.family, self._earlier = module, family, earlier
+        self._name = type(module).__name__
         self._is_released = False
         self._forget()
         family.members.add(self)
@@ -99,7 +104,7 @@ class Forward:
     def _forget(self) -> None:
         self.graphs = Graphs(self.module, self.family.options, self._trace, self._modules_around)
         self._dynamo: DynamoRoute | None = None
-        self._reasons: dict[str, GraphReport] = {}
+        self._left: dict[str, GraphReport] = {}
 
     @property
     def __wrapped__(self) -> Any:
@@ -136,22 +141,19 @@ class Forward:
         is_watched = torch._C._len_torch_dispatch_stack() or torch._C._is_tracing()
         if _thread.is_inside or is_watched or self._is_released or _is_traced_by_fx(args):
             return self.__wrapped__(*args, **kwargs)
-        call = None
         with self.family.lock:
             try:
                 self._require_inference(args, kwargs)
-                call = Call(args, kwargs)
-                return self.graphs.run(call)
+                return self.graphs.run(Call(args, kwargs))
             except (Untraceable, Unrunnable) as error:
-                reason, is_for_dynamo = str(error), isinstance(error, Untraceable)
-                on_confirmed = getattr(error, "on_confirmed", None)
-        result = _inside(self._fall_back, call, reason, is_for_dynamo, args, kwargs)
-        if on_confirmed:
-            on_confirmed()
-        return result
+                why = error.with_traceback(None)
+        return _inside(self._fall_back, why, args, kwargs)
 
     def _require_inference(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
+        if (
+            torch._C._are_functorch_transforms_active()
+            or torch.autograd.forward_ad._current_level >= 0
+        ):
             raise Unrunnable("the call is under a transform, such as vmap or a derivative")
         if torch.is_grad_enabled():
             reached = (value for _, value, _ in search({"": (args, kwargs)}))
@@ -165,38 +167,48 @@ class Forward:
         return self.family.modules_around(self.module)
 
     def _trace(self, call: Call, varying: frozenset[int]) -> Trace:
-        print(f"pumice: compiling {type(self.module).__name__}, once", file=sys.stderr, flush=True)
+        print(
+            f"pumice: compiling {self._name}, which later runs reuse", file=sys.stderr, flush=True
+        )
         with _exporting:
             arguments = self.module, self.__wrapped__, call, varying, self._modules_around()
             traced: Trace = _inside(trace, *arguments)
         return traced
 
-    def _fall_back(
-        self, call: Call | None, reason: str, is_for_dynamo: bool, args: Any, kwargs: Any
-    ) -> Any:
-        for value in call.objects if call else ():
+    def _fall_back(self, why: Untraceable | Unrunnable, args: Any, kwargs: Any) -> Any:
+        for _, value, _ in search({"": (args, kwargs)}):
             _key_values.to_host(value)
 
-        def leave(consequence: str) -> None:
-            self._leave(", ".join(filter(None, [reason, consequence])))
+        def leave(consequence: str = "") -> None:
+            self._leave(f"{why}{consequence}")
 
-        if is_for_dynamo:
-            self._dynamo = self._dynamo or DynamoRoute(self.__wrapped__, self.family.options)
-            return self._dynamo(reason, leave, args, kwargs)
-        result = self.__wrapped__(*args, **kwargs)  # For a bad input, it raises what is expected.
-        leave("")
+        if isinstance(why, Unrunnable):
+            if why.is_certain and self.family.is_gpu_only:
+                leave()
+            result = self.__wrapped__(
+                *args, **kwargs
+            )  # For a bad input, it raises what is expected.
+            leave()
+            return result
+        self._dynamo = self._dynamo or DynamoRoute(self.__wrapped__, self.family.options)
+        result = self._dynamo(str(why), leave, args, kwargs)
+        if why.on_confirmed:
+            why.on_confirmed()
+            warn(f"{self._name} goes through Dynamo, which is slower, since {why}")
         return result
 
     def _leave(self, reason: str) -> None:
-        path, kind = self.family.modules_around(self.module)[-1] if reason not in self._reasons else ("", "")
-        name = type(self.module).__name__
-        if self.family.options.get("compute_units") == ["gpu_only"]:
-            raise Error(f"compute_units is gpu_only, but {name} would run in PyTorch: {reason}")
-        if reason not in self._reasons:
-            left = {"name": "forward", "op": f"{kind}.forward", "module_path": path, "reason": reason}
-            self._reasons[reason] = GraphReport(left=[left])
-            warn(f"{name} runs in PyTorch: {reason}")
-        _backend.add(self._reasons[reason])
+        if self.family.is_gpu_only:
+            raise Error(
+                f"compute_units is gpu_only, but {self._name} would run in PyTorch: {reason}"
+            )
+        kind = reason.translate(_WITHOUT_DIGITS)  # A failure may quote each call's sizes.
+        if kind not in self._left:
+            path, op = self._modules_around()[-1]
+            left = {"name": "forward", "op": f"{op}.forward", "module_path": path, "reason": reason}
+            self._left[kind] = GraphReport(left=[left])
+            warn(f"{self._name} runs in PyTorch: {reason}")
+        _backend.add(self._left[kind])
 
 
 def _is_traced_by_fx(args: tuple[Any, ...]) -> bool:

@@ -31,9 +31,12 @@ class Graph:
         self._epoch = -1  # in which the engine was last given the weights
         self._weights: Any = None  # the identity of what they were taken from
 
+    @property
+    def is_loaded(self) -> bool:
+        return self._shared is not None and not self._shared.is_inherited()
+
     def is_ready_for(self, held: HeldTensors) -> bool:
-        is_loaded = self._shared is not None and not self._shared.is_inherited()
-        return is_loaded and self._weights is held.identity and self._epoch == _weights.epoch
+        return self.is_loaded and self._weights is held.identity and self._epoch == _weights.epoch
 
     def prepare(self, held: HeldTensors) -> None:
         """Loads it, or replaces the weights that have changed."""
@@ -50,22 +53,33 @@ class Graph:
             self._shared, self._steady = shared, SteadyInputs(shared.loaded)
         self._weights, self._epoch = held.identity, _weights.epoch
 
-    def run(self, call: Call, sizes: list[int], held: HeldTensors, check: Callable[[], bool]) -> Any:
-        """`check` says whether the graph is still the right one, and is called while the GPU works."""
+    def run(
+        self, call: Call, sizes: list[int], held: HeldTensors, check: Callable[[], bool]
+    ) -> Any:
+        """`check` says whether it is still the right graph, and is called while the GPU works."""
         assert self._shared
         with self._shared.lock:
             loaded = self._shared.loaded
             if not loaded or self._epoch != _weights.epoch:
                 raise Outdated
-            return _Run(self.trace, loaded, self._options, call, sizes).finish(held, self._steady, check)
+            return _Run(self.trace, loaded, self._options, call, sizes).finish(
+                held, self._steady, check
+            )
 
 
 class _Run:
     def __init__(
-        self, trace: Trace, loaded: _Loaded, options: dict[str, list[str]], call: Call, sizes: list[int]
+        self,
+        trace: Trace,
+        loaded: _Loaded,
+        options: dict[str, list[str]],
+        call: Call,
+        sizes: list[int],
     ) -> None:
         self._trace, self._loaded, self._call, self._sizes = trace, loaded, call, sizes
-        self._home = Home(loaded, options.get("device", [None])[0])
+        self._home = Home(
+            loaded, "cpu" if loaded.device == "cpu" else options.get("device", [None])[0]
+        )
         self._rooms = [self._room_for(number) for number in range(len(trace.growths))]
 
     def _room_for(self, growth: int) -> _key_values.Rows:

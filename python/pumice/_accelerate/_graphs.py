@@ -26,6 +26,11 @@ _MOST_TRACES = 24
 class Unrunnable(Exception):
     """The call has to run in PyTorch. The message says why."""
 
+    def __init__(self, reason: str, is_certain: bool = True) -> None:
+        """Unless it `is_certain`, the call may be a bad one, which PyTorch refuses too."""
+        super().__init__(reason)
+        self.is_certain = is_certain
+
 
 class _Case(NamedTuple):
     """The calls that a trace holds for, and the graph that runs them."""
@@ -112,40 +117,48 @@ class Graphs:
         except DeviceError:
             raise
         except Error as error:
-            raise Unrunnable(str(error)) from error
+            raise Unrunnable(str(error), is_certain=not case.graph.is_loaded) from error
 
     def _state_for(self, scope: str, runs: tuple[Run, ...]) -> ModuleState:
         state = self._states.get(scope)
         if state is None:
             state = ModuleState(self._module, runs)
         elif state.catch_up():
-            for graphs in _watchers:  # They would keep the old weights alive until their next calls.
-                if graphs._module in {*self._module.modules()} or self._module in {*graphs._module.modules()}:
+            for (
+                graphs
+            ) in _watchers:  # They would keep the old weights alive until their next calls.
+                if graphs._module in {*self._module.modules()} or self._module in {
+                    *graphs._module.modules()
+                }:
                     graphs._states = {}
             close_outdated_pools()
         self._states[scope] = state
         return state
+
+    def _holds(self, trace: Trace, scope: str, call: Call) -> bool:
+        fits = function_of(trace.sizes)(call.sizes) is not None
+        return fits and self._state_for(scope, trace.runs).digest == trace.state
 
     def _find(self, signature: _Signature, call: Call) -> tuple[_Case, ModuleState]:
         if obstacle := obstacle_among_weights(self._module):
             is_elsewhere = obstacle.startswith("tensor on")
             raise (Unrunnable if is_elsewhere else Untraceable)(f"a weight is a {obstacle}")
         for case in signature.cases:
-            if case.sizes_of(call.sizes) is not None:
-                if (state := self._state_for(case.scope, case.trace.runs)).digest == case.trace.state:
-                    return case, state
+            if self._holds(case.trace, case.scope, call):
+                return case, self._states[case.scope]
         # A refusal may be for a mode or a hook, which go again.
         occasion = self._state_for("", ()).digest
         if occasion in signature.refusals:
             raise Untraceable(signature.refusals[occasion])
         for trace in _stored.read(signature.name):
-            if function_of(trace.sizes)(call.sizes) is not None:
-                if self._state_for(digest_of(trace.runs), trace.runs).digest == trace.state:
-                    return self._add(signature, trace)
+            if self._holds(trace, digest_of(trace.runs), call):
+                return self._add(signature, trace)
         try:
             trace = self._new_trace(signature, call)
         except Untraceable as error:
-            error.on_confirmed = lambda reason=str(error): signature.refusals.update({occasion: reason})
+            error.on_confirmed = lambda reason=str(error): signature.refusals.update(
+                {occasion: reason}
+            )
             raise
         trace = trace._replace(state=self._state_for(digest_of(trace.runs), trace.runs).digest)
         _stored.write(signature.name, trace)
@@ -153,10 +166,14 @@ class Graphs:
 
     def _new_trace(self, signature: _Signature, call: Call) -> Trace:
         if self._traces == _MOST_TRACES:
-            raise Untraceable(f"it has been traced {_MOST_TRACES} times, as its arguments or attributes change")
+            raise Untraceable(
+                f"it has been traced {_MOST_TRACES} times, as its arguments or attributes change"
+            )
         self._traces += 1
         first = signature.first_numbers
-        return self._trace(call, frozenset(i for i, n in _numbers_of(call).items() if n != first[i]))
+        return self._trace(
+            call, frozenset(i for i, n in _numbers_of(call).items() if n != first[i])
+        )
 
     def _add(self, signature: _Signature, trace: Trace) -> tuple[_Case, ModuleState]:
         scope = digest_of(trace.runs)

@@ -1,14 +1,13 @@
 """Finds the modules in what the user holds, and gives each a stand-in for its `forward`."""
 
 import types
-from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from pumice._accelerate._forward import Family, Forward
-from pumice._core import Error
 from pumice._code import is_library
+from pumice._core import Error
 from pumice._warn import warn
 from pumice.backend._modules import unmatched_entries
 from pumice.backend._weights import take_in
@@ -18,9 +17,7 @@ _DEEPEST = 4
 
 
 def _contents_of(value: Any) -> list[Any]:
-    items = value.values() if isinstance(value, Mapping) and type(value) is dict else ()
-    if isinstance(value, list | tuple):
-        items = value
+    items = value.values() if type(value) is dict else value if type(value) in (list, tuple) else ()
     is_record = isinstance(value, types.SimpleNamespace) or not is_library(type(value).__module__)
     return [*items, *(getattr(value, "__dict__", {}).values() if is_record else ())]
 
@@ -32,7 +29,9 @@ def _roots_in(holder: Any) -> list[Any]:
     for _ in range(_DEEPEST + 1):
         found += [value for value in level if isinstance(value, torch.nn.Module)]
         others = (value for value in level if not isinstance(value, torch.nn.Module))
-        level = [*{id(x): x for each in others for x in _contents_of(each) if id(x) not in seen}.values()]
+        level = [
+            *{id(x): x for each in others for x in _contents_of(each) if id(x) not in seen}.values()
+        ]
         seen.update(map(id, level))
     if not found:
         raise Error(

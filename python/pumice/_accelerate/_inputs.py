@@ -10,7 +10,15 @@ from torch.export import Dim
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from pumice._accelerate import _key_values
-from pumice._accelerate._trees import LAYER, NUMBER, TENSOR, Flattener, Spec, Untraceable, leaf_specs
+from pumice._accelerate._trees import (
+    LAYER,
+    NUMBER,
+    TENSOR,
+    Flattener,
+    Spec,
+    Untraceable,
+    leaf_specs,
+)
 from pumice.backend._description import NUMBERS, hint_of
 from pumice.backend._sizes import source_of
 
@@ -22,8 +30,7 @@ class Call:
             self.spec = flat.spec_of((args, kwargs))
         except RecursionError:
             raise Untraceable("its arguments are nested too deeply") from None
-        finally:
-            self.objects, self.leaves = flat.objects, flat.leaves
+        self.objects, self.leaves = flat.objects, flat.leaves
         self.sizes: list[Any] = []
         """Of each leaf in turn. A number stands for itself."""
         for leaf in self.leaves:
@@ -102,7 +109,9 @@ class Inputs:
             if spec[3]:
                 raise Untraceable(f"it takes a {spec[3]}")
             example = torch.empty(leaf.shape, dtype=leaf.dtype, device="cpu")
-            return [_Input(number, 0, example, [next(at) for _ in leaf.shape], [*range(leaf.dim())])]
+            return [
+                _Input(number, 0, example, [next(at) for _ in leaf.shape], [*range(leaf.dim())])
+            ]
         if spec[0] == NUMBER:
             position = next(at)
             if number not in self._freedom.numbers or (type(leaf) is int and leaf < 0):
@@ -193,7 +202,9 @@ class Inputs:
         free = self._free_floats | {position for position, _ in self._expressions}
         # As texts, NaN equals itself and 0.0 differs from -0.0.
         conditions = [
-            f"repr(sizes[{i}]) == {repr(size)!r}" if type(size) is float else f"sizes[{i}] == {size}"
+            f"repr(sizes[{i}]) == {repr(size)!r}"
+            if type(size) is float
+            else f"sizes[{i}] == {size}"
             for i, size in enumerate(self._example_sizes)
             if i not in free
         ]
@@ -211,5 +222,7 @@ class Inputs:
         if shapes:
             deferred = itertools.chain.from_iterable(shapes.deferred_runtime_asserts.values())
             relations += [guard.expr for guard in (*shapes.guards, *deferred)]
-        known_relations = (each for each in relations if each != sympy.true and not free_unbacked_symbols(each))
+        known_relations = (
+            each for each in relations if each != sympy.true and not free_unbacked_symbols(each)
+        )
         return list(dict.fromkeys([*conditions, *(source_of(r, names) for r in known_relations)]))

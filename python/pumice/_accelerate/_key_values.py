@@ -61,7 +61,9 @@ class _OnDevice:
         attributes = vars(self)
         for name, kept in zip(("keys", "values"), self._rows.used(), strict=True):
             tensor = _arrays.as_output(kept.download(), kept.dtype(), for_torch=True)
-            attributes[name] = tensor.permute(1, 2, 0, 3).clone(memory_format=torch.contiguous_format)
+            attributes[name] = tensor.permute(1, 2, 0, 3).clone(
+                memory_format=torch.contiguous_format
+            )
         object.__setattr__(self, "__class__", self._spec.kind)
         del attributes["_spec"], attributes["_rows"], attributes["_batch"]
 
@@ -93,13 +95,13 @@ class _OnDevice:
 
     def reorder_cache(self: Any, beam_idx: Any) -> None:
         rows: Rows = self._rows
-        is_plain = beam_idx.shape == (self._batch,) and beam_idx.dtype == torch.int64
+        is_plain = beam_idx.shape == (self._batch,) and beam_idx.dtype in (torch.int32, torch.int64)
         if is_plain and 0 <= min(order := beam_idx.tolist()) <= max(order) < self._batch:
             if order != list(range(self._batch)):
                 gather = _gather(self._spec.row, rows.home.device)._loaded.session
                 # Inputs are copied before any result is written, so it can be done in place.
                 used = rows.used()
-                gather.run_resident([beam_idx.cpu(), *used], False, [*used], len, None)
+                gather.run_resident([beam_idx.cpu().long(), *used], False, [*used], len, None)
         else:
             self._to_host()
             self.reorder_cache(beam_idx)
@@ -146,7 +148,9 @@ def spec_of(value: Any) -> LayerSpec | None:
     if not value.is_initialized:
         return LayerSpec(type(value), window, None)
     tensors = value.keys, value.values
-    if not all(x.dim() == 4 and x.is_cpu and x.numel() > 0 and not x.requires_grad for x in tensors):
+    if not all(
+        x.dim() == 4 and x.is_cpu and x.numel() > 0 and not x.requires_grad for x in tensors
+    ):
         return None
     if value.keys.shape[::2] != value.values.shape[::2]:
         return None
@@ -161,7 +165,7 @@ def sizes_of(layer: Any) -> tuple[int, ...]:
         sizes = layer.keys.shape[2], layer.keys.shape[0]
     else:
         return ()
-    return (*sizes, vars(layer)["cumulative_length"]) if type(layer).is_sliding else sizes  # type: ignore[attr-defined]
+    return (*sizes, vars(layer)["cumulative_length"]) if type(layer).is_sliding else sizes
 
 
 def to_host(value: Any) -> None:

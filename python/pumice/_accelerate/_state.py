@@ -1,4 +1,4 @@
-"""All that a trace of a module depends on, apart from its arguments: to watch, and to name it by."""
+"""All that a module's trace depends on but its arguments: to watch, and to name it by."""
 
 import contextlib
 import importlib
@@ -103,7 +103,11 @@ class PythonState:
         if isinstance(value, frozenset):
             return sorted(repr(self._refer_to(item)) for item in value)
         is_opened = isinstance(value, torch.Tensor | dict | list | set) or is_generator(value)
-        if is_library(kind.__module__) and not is_opened and not kind.__module__.startswith("pumice"):
+        if (
+            is_library(kind.__module__)
+            and not is_opened
+            and not kind.__module__.startswith("pumice")
+        ):
             return name, _ADDRESS.sub("", repr(value))
         return name
 
@@ -157,14 +161,22 @@ class HeldTensors:
         ties: dict[Any, str] = {}
         storages: dict[Any, int] = {}
         return digest_of(
-            [(n, w.dtype, w.shape, ties.setdefault(place_of(w), n)) for n, w in self.weights.items()],
+            [
+                (n, w.dtype, w.shape, ties.setdefault(place_of(w), n))
+                for n, w in self.weights.items()
+            ],
             [storages.setdefault(storage, len(storages)) for storage in self.storages],
             [(x.dtype, x.shape, x.stride(), x.storage_offset()) for x in self._others],
             self._checksums[len(self._all) - len(self._others) :],
         )
 
     def _read_layouts(self) -> list[Any]:
-        readers = _weights.address_of, torch.Tensor.size, torch.Tensor.stride, torch.Tensor.storage_offset
+        readers = (
+            _weights.address_of,
+            torch.Tensor.size,
+            torch.Tensor.stride,
+            torch.Tensor.storage_offset,
+        )
         return [list(map(reader, self._all)) for reader in readers]
 
     def are_unwritten(self) -> bool:

@@ -1,4 +1,4 @@
-"""Keeps on the device the inputs that a loop gives again and again, such as a prompt's embedding."""
+"""Keeps on the device the inputs that a loop repeats, such as a prompt's embedding."""
 
 import weakref
 from typing import Any
@@ -28,7 +28,9 @@ class SteadyInputs:
     def substitute(self, inputs: list[Any]) -> bool:
         """Says whether any of `inputs` now lies on the device."""
         tensors = {i: x for i, x in enumerate(inputs) if type(x) is torch.Tensor}
-        repeated = [i for i, x in tensors.items() if i in self._previous and self._previous[i]() is x]
+        repeated = [
+            i for i, x in tensors.items() if i in self._previous and self._previous[i]() is x
+        ]
         self._previous = {i: weakref.ref(x) for i, x in tensors.items()}
         if len(repeated) == len(tensors) and not self._kept:
             return False  # It is no loop, only the same call again.

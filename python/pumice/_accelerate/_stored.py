@@ -18,6 +18,7 @@ from pumice._core import Error
 
 _KIND = "traces"
 _MOST_BYTES = 256 << 20
+_UNREADABLE = (OSError, zlib.error, pickle.PickleError, AttributeError, ImportError)
 
 
 @functools.cache
@@ -45,9 +46,8 @@ def read(name: str) -> list[Trace]:
     traces = []
     for path in sorted(_core.cache_folder(_KIND).glob(f"{name}-*")):
         # One that is damaged, or names a class that has gone, is traced again.
-        with contextlib.suppress(OSError, zlib.error, pickle.PickleError, AttributeError, ImportError):
-            with torch.inference_mode(False):
-                traces.append(pickle.loads(zlib.decompress(path.read_bytes())))
+        with contextlib.suppress(*_UNREADABLE), torch.inference_mode(False):
+            traces.append(pickle.loads(zlib.decompress(path.read_bytes())))
     return traces
 
 
@@ -56,7 +56,9 @@ def write(name: str, trace: Trace) -> None:
     with contextlib.suppress(OSError, Error, pickle.PickleError, AttributeError):
         contents = zlib.compress(pickle.dumps(trace), 1)
         folder = _core.prepare_cache_folder(_KIND)
-        with _files.writing(folder / f"{name}-{digest_of(trace.sizes, trace.state)}", is_cached=True) as file:
+        with _files.writing(
+            folder / f"{name}-{digest_of(trace.sizes, trace.state)}", is_cached=True
+        ) as file:
             file.write(contents)
         total = 0
         entries = [(path.stat(), path) for path in folder.iterdir()]

@@ -8,7 +8,6 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
-from unittest import mock
 
 import sympy
 import torch
@@ -19,11 +18,13 @@ from pumice import _core
 from pumice._accelerate import _key_values
 from pumice._accelerate._inputs import Call, Freedom, Inputs
 from pumice._accelerate._key_values import LayerSpec, Traced
+from pumice._accelerate._symbolic import Shadows, with_open_sizes
 from pumice._accelerate._trees import Builder, Flattener, Opaque, Spec, Untraceable, contents_of
 from pumice._code import Run, Scope, current_scope, digest_of
 from pumice._compile import decompose_what_is_lacking
 from pumice._core import Error
 from pumice._export import trace as export
+from pumice._second_call import Arguments
 from pumice._storages import storage_of, written_by
 from pumice.backend._description import NUMBERS, TRUE_MODULES, describe, hint_of, target_of
 from pumice.backend._part import is_work
@@ -88,8 +89,11 @@ class _Recorder:
             for number, value in enumerate(builder.objects)
             if type(value) is not Opaque and not isinstance(value, torch.Tensor | Traced)
         }
-        with self.scope.recording():
-            result = self._forward(*args, **kwargs)
+        shadows = Shadows()
+        try:
+            result = self.scope.record(lambda: self._forward(*args, **kwargs), shadows.add)
+        finally:
+            shadows.remove()
         outcome = _Outcome(result, builder.objects, holders)
         if builder.uses_of_opaque:
             raise Untraceable(builder.uses_of_opaque[0])
@@ -163,29 +167,12 @@ def _quietly() -> Iterator[None]:
         logging.disable(level)
 
 
-@contextlib.contextmanager
-def _open_about_ones() -> Iterator[None]:
-    """Export would fix each size that is 1 in the example."""
-    attend = torch.nn.functional.scaled_dot_product_attention
-
-    # Code that passes `length > 1 and ...` passes the symbolic answer where that is false.
-    def with_plain_flag(*args: Any, **kwargs: Any) -> Any:
-        flags = {name: bool(x) for name, x in kwargs.items() if isinstance(x, torch.SymBool)}
-        return attend(*args, **kwargs | flags)
-
-    with (
-        torch.fx.experimental._config.patch(backed_size_oblivious=True),
-        mock.patch.object(torch.nn.functional, "scaled_dot_product_attention", with_plain_flag),
-    ):
-        yield
-
-
 def _graphs_in(module: Any) -> list[Any]:
     return [each.graph for each in module.modules() if isinstance(each, torch.fx.GraphModule)]
 
 
 def _unsqueezed_sizes(module: Any) -> list[Any]:
-    """Conditions. A trace takes a free size not to be 1 when it is squeezed, and leaves no guard."""
+    """Conditions. A trace takes a squeezed size not to be 1, and leaves no guard of that."""
     conditions = []
     for node in (node for graph in _graphs_in(module) for node in graph.nodes):
         if target_of(node).startswith(("aten.squeeze.", "aten.squeeze_.", "aten.squeeze_copy.")):
@@ -210,7 +197,9 @@ class _Converter:
         graph = torch.fx.Graph()
         copies: dict[Any, Any] = {}
         results = graph.graph_copy(program.graph, copies)
-        specs = zip(program.graph_signature.input_specs, graph.find_nodes(op="placeholder"), strict=True)
+        specs = zip(
+            program.graph_signature.input_specs, graph.find_nodes(op="placeholder"), strict=True
+        )
         sources = {node: spec for spec, node in specs}
         graph.output(self._written_back(graph, program, results, sources))
         module = torch.fx.GraphModule(program.graph_module, graph)
@@ -238,7 +227,9 @@ class _Converter:
         description = describe(module, {*weights, *constants})
         tensors = program.constants | program.state_dict
         given = {i: tensors[f"{_PREFIX}.{name}"] for i, name in weights.items()} | constants
-        self.lacking = _core.unsupported_ops(description, {str(i): lend(x) for i, x in given.items()})
+        self.lacking = _core.unsupported_ops(
+            description, {str(i): lend(x) for i, x in given.items()}
+        )
         fits = " and ".join(f"({each})" for each in self._conditions(program, squeezes)) or "True"
         outcome = self._outcome
         self.trace = Trace(
@@ -258,14 +249,16 @@ class _Converter:
 
     @staticmethod
     def _written_back(graph: Any, program: Any, results: Any, sources: dict[Any, Any]) -> list[Any]:
-        """The user's results. Decomposing makes results of writes too, which become writes again."""
+        """The user's results. Those that decomposing made of writes become writes again."""
         targets = {spec.target or spec.arg.name: node for node, spec in sources.items()}
         own = []
         for spec, result in zip(program.graph_signature.output_specs, results, strict=True):
             if spec.kind == OutputKind.USER_OUTPUT:
                 own.append(result)
             elif spec.target in targets:
-                write = graph.call_function(torch.ops.aten.copy_.default, (targets[spec.target], result))
+                write = graph.call_function(
+                    torch.ops.aten.copy_.default, (targets[spec.target], result)
+                )
                 write.meta["val"] = targets[spec.target].meta["val"]
             else:
                 raise Untraceable("it has a side effect")
@@ -347,7 +340,12 @@ def _identity_of(module: Any, roles: list[tuple[str, Any]], outcome: _Outcome) -
         if node.op == "placeholder":
             return [*map(size_of, getattr(value, "shape", [value]))], getattr(value, "dtype", None)
         operands = torch.fx.map_arg((node.args, node.kwargs), numbers.get)
-        return target_of(node), operands, str(getattr(value, "shape", None)), node.meta[TRUE_MODULES]
+        return (
+            target_of(node),
+            operands,
+            str(getattr(value, "shape", None)),
+            node.meta[TRUE_MODULES],
+        )
 
     def role_of(role: str, what: Any) -> Any:
         if role != "constant":
@@ -363,7 +361,7 @@ def _identity_of(module: Any, roles: list[tuple[str, Any]], outcome: _Outcome) -
 
 def _attempt(module: Any, forward: Any, call: Call, inputs: Inputs, around: Modules) -> Trace:
     recorder = _Recorder(forward, call.spec, inputs)
-    examples = ([each.example for each in inputs.all],), {}
+    examples: Arguments = ([each.example for each in inputs.all],), {}
     token = current_scope.set(recorder.scope)
     try:
         program, kept = export(_Flat(module, recorder), examples, (inputs.dynamic_shapes(),), [])
@@ -416,7 +414,7 @@ def trace(module: Any, forward: Any, call: Call, numbers: frozenset[int], around
     ladder = [Freedom(numbers=numbers), Freedom(), Freedom(narrows=True), Freedom(ones=False)]
     ladder += [Freedom(others=False, narrows=True), Freedom(batch=False, others=False)]
     tried: list[Any] = []
-    with torch.inference_mode(False), _open_about_ones(), _quietly():
+    with torch.inference_mode(False), with_open_sizes(), _quietly():
         for freedom in ladder:
             inputs = Inputs(call, freedom)
             shapes = inputs.dynamic_shapes()

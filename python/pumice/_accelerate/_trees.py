@@ -22,6 +22,7 @@ Spec = tuple[Any, ...]
 TENSOR, NUMBER, CONSTANT, SEEN, TUPLE, HOLDER, LAYER, OPAQUE = range(8)
 
 _MOST_LEAVES = 4096
+_IMMUTABLE = 1 << 8
 _CONSTANTS = {
     type(None), bool, str, bytes, type(...), range,
     torch.device, torch.dtype, torch.layout, torch.memory_format,
@@ -58,7 +59,18 @@ def _refuse_use(value: Opaque, *_: Any, **__: Any) -> NoReturn:
     raise Untraceable(reason)
 
 
-for _name in ("bool", "call", "contains", "eq", "getitem", "hash", "iter", "len", "repr", "setitem"):
+for _name in (
+    "bool",
+    "call",
+    "contains",
+    "eq",
+    "getitem",
+    "hash",
+    "iter",
+    "len",
+    "repr",
+    "setitem",
+):
     setattr(Opaque, f"__{_name}__", _refuse_use)
 
 
@@ -71,17 +83,20 @@ def _is_opaque(value: Any) -> bool:
     return not (type(value) in _CONSTANTS or isinstance(value, _KNOWN) or _base_of(type(value)))
 
 
-@functools.lru_cache(maxsize=1024)
-def _base_of(kind: type) -> Any:
+def _find_base(kind: Any) -> Any:
     """The built-in class that holds all of an instance but its `__dict__`, if there is one."""
-    base = next(base for base in _BASES if issubclass(kind, base))
+    base: Any = next(base for base in _BASES if issubclass(kind, base))
     own = [each for each in kind.__mro__ if each not in base.__mro__]
     is_hidden = any(
         isinstance(member, types.MemberDescriptorType) or name in ("__call__", "__del__")
         for each in own
         for name, member in vars(each).items()
     )
+    is_hidden |= any(each.__flags__ & _IMMUTABLE for each in own)  # as those written in C are
     return base if kind.__new__ is base.__new__ and kind is not object and not is_hidden else None
+
+
+_base_of: Callable[[type], Any] = functools.lru_cache(maxsize=1024)(_find_base)
 
 
 def contents_of(holder: Any) -> tuple[Spec, Spec, list[Any]]:

@@ -1,10 +1,13 @@
 """The backend of `torch.compile(model, backend="pumice")`, which PyTorch finds by itself.
 
-`options={...}` takes those of `pumice.load`. `report()` says what stayed in PyTorch.
+`options={...}` takes those of `pumice.load`. `report()` says what stayed in PyTorch, here and
+under `pumice.accelerate`.
 """
 
+import logging
 import weakref
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 import torch
@@ -79,6 +82,7 @@ class _Backend:
     def reset(self) -> None:
         self.graphs: list[GraphReport] = []
         self._unmatched: set[str] = set()
+        self._is_gpu_only: dict[CodeType, bool] = {}
         self._warned: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def add(self, entry: GraphReport) -> None:
@@ -100,6 +104,7 @@ class _Backend:
         _core.check_options(texts)
         is_gpu_only = texts.get("compute_units") == ["gpu_only"]
         code, first = InstructionTranslator.current_tx().f_code, len(self.graphs)
+        self._is_gpu_only[code] = is_gpu_only
         if names_modules(texts):
             self._warn_of_unmatched(texts)
 
@@ -132,6 +137,26 @@ class _Backend:
                 return _refusing(left)
         return compiled
 
+    def filter(self, record: logging.LogRecord) -> bool:
+        """Only Dynamo's log tells that it will run a function in PyTorch from now on."""
+        if str(record.msg).startswith("torch._dynamo hit config."):
+            compiling = (frame for frame in callers() if frame.f_code.co_name == record.funcName)
+            variables = next(compiling).f_locals
+            if variables.get("code") in self._is_gpu_only and not variables.get("one_graph"):
+                self._note_limit(variables["code"])
+        return True
+
+    def _note_limit(self, code: CodeType) -> None:
+        reason = (
+            "Dynamo has compiled it as often as it will, so calls that fit none of those graphs "
+            "run in PyTorch. pumice.accelerate needs fewer"
+        )
+        if self._is_gpu_only[code]:
+            _refusing([f"  {code.co_name}: {reason}"])()
+        left = {"name": code.co_name, "op": code.co_name, "module_path": "", "reason": reason}
+        self.graphs.append(GraphReport(left=[left]))
+        warn(f"{code.co_name}: {reason}")
+
     def _warn_of_unmatched(self, options: dict[str, list[str]]) -> None:
         for note in unmatched_entries(options, compiled_modules()):
             if note not in self._unmatched:
@@ -163,3 +188,4 @@ class _Backend:
 
 
 _backend = _Backend()
+logging.getLogger("torch._dynamo.convert_frame").addFilter(_backend)

@@ -187,7 +187,7 @@ def _tuple_of(children: list[Any], kind: str = "builtins.tuple") -> dict[str, An
 
 def describe(module: Any, weights: Collection[int] = ()) -> str:
     """`weights` are the positions of the inputs that are constants, and are named by those."""
-    graph = _Graph(module).whole() | {"sym_int_values": {}}
+    graph: dict[str, Any] = _Graph(module).whole() | {"sym_int_values": {}}
     placeholders = module.graph.find_nodes(op="placeholder")
     sizes = _Sizes([node.meta["val"] for node in placeholders])
     input_specs: list[Any] = []

@@ -16,8 +16,8 @@ import torch
 from pumice._core import Error
 from pumice._places import search
 from pumice._warn import callers
-from pumice.backend._part import Part
 from pumice.backend._description import class_name_of, words_of
+from pumice.backend._part import Part
 
 _PATH_OPTIONS = (
     "fp32_paths", "module_path_allowlist", "module_path_blocklist", "weights_exempt_paths",

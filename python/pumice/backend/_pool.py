@@ -100,7 +100,9 @@ class _Pool:
         stale = {w: (t, checksum) for (w, t), checksum in pairs if not w.is_current(t, checksum)}
         if not stale:
             return True
-        places = {w: place_of(stale[w][0]) if w in stale else w.place for w in self.weights.values()}
+        places = {
+            w: place_of(stale[w][0]) if w in stale else w.place for w in self.weights.values()
+        }
         is_tied_anew = len(set(places.values())) < len(places)
         if is_tied_anew or any(places[weight][:2] != weight.place[:2] for weight in stale):
             return False
@@ -138,9 +140,7 @@ class SharedGraph:
     loaded: _Loaded | None = None
     """None once it has to be loaded again."""
 
-    def __init__(
-        self, description: str, tensors: Tensors, options: dict[str, list[str]]
-    ) -> None:
+    def __init__(self, description: str, tensors: Tensors, options: dict[str, list[str]]) -> None:
         def load(pool: _Pool) -> bool:
             with pool.lock:
                 return self._load(pool, description, tensors)

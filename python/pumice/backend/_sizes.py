@@ -4,6 +4,7 @@ The engine would take a size that is rounded from a float, as in resizing, to de
 would run all that follows on the CPU.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Mapping
@@ -36,10 +37,17 @@ def source_of(expression: Any, names: Names) -> str:
     return str(_Printer(names).doprint(expression))
 
 
+@functools.lru_cache(maxsize=1024)
 def function_of(source: str) -> Callable[..., Any]:
     """`source` is a lambda that was put together from the results of `source_of`."""
-    function: Callable[..., Any] = eval(source, {"math": math, "torch": torch, "_operator": operator})
+    function: Callable[..., Any] = eval(
+        source, {"math": math, "torch": torch, "_operator": operator}
+    )
     return function
+
+
+def evaluate(source: str, *sizes: int) -> Any:
+    return function_of(source)(*sizes)
 
 
 def is_fraction(node: Any) -> bool:
@@ -102,6 +110,32 @@ def _scales_inexactly(node: Any) -> bool:
     is_known = None not in map(hint_of, node.meta["val"].shape)
     are_fixed = all(isinstance(factor, float) for factor in factors)
     return is_known and are_fixed and any(factor % _FINEST_STEP for factor in factors)
+
+
+def hoist_doubles(graph: Any) -> list[Any]:
+    """PyTorch turns some floats that come from sizes into float64 tensors, which no GPU has. Moves
+    that arithmetic to the start, and gives it."""
+
+    def dtype_of(node: Any) -> Any:
+        return getattr(node.meta.get("val"), "dtype", None)
+
+    of_sizes: set[Any] = set()
+    for node in graph.nodes:
+        value = node.meta.get("val")
+        is_op = node.op == "call_function" and not node.is_impure()
+        is_scalar = isinstance(value, NUMBERS) or (is_op and getattr(value, "ndim", None) == 0)
+        if is_scalar and of_sizes.issuperset(node.all_input_nodes):
+            of_sizes.add(node)
+    hoisted: set[Any] = set()
+    for node in reversed(graph.nodes):
+        is_double = torch.float64 in map(dtype_of, [node, *node.all_input_nodes])
+        if node in of_sizes and (is_double or not hoisted.isdisjoint(node.users)):
+            hoisted.add(node)
+    ordered = [node for node in graph.nodes if node in hoisted and node.op != "placeholder"]
+    first = next(node for node in graph.nodes if node.op != "placeholder" and node not in hoisted)
+    for node in ordered:
+        first.prepend(node)
+    return ordered
 
 
 def repeat_fractions(graph: Any) -> None:

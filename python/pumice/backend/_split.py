@@ -10,11 +10,17 @@ import torch
 from pumice import _core
 from pumice._core import Error
 from pumice._model import Option
+from pumice.backend._description import obstacle_in, target_of
 from pumice.backend._modules import PartByModule, names_modules
 from pumice.backend._part import Part, is_work, unsupported_ops
-from pumice.backend._description import obstacle_in, target_of
 from pumice.backend._report import GraphReport
-from pumice.backend._sizes import function_of, is_fraction, lift_rounded_sizes, repeat_fractions
+from pumice.backend._sizes import (
+    evaluate,
+    hoist_doubles,
+    is_fraction,
+    lift_rounded_sizes,
+    repeat_fractions,
+)
 from pumice.backend._views import is_view, postpone, views_that_must_alias
 
 # For each node that stays in PyTorch, the reason; empty where nothing is lost by that.
@@ -40,9 +46,10 @@ def split(
             node.args = node.args[:1]
     _lift_sizes(graph, symbols)
     repeat_fractions(graph)
+    doubles = hoist_doubles(graph)
     views = views_that_must_alias(graph)
     postpone(graph, views)
-    reasons = dict.fromkeys([*views, *symbols.values()], "")
+    reasons = dict.fromkeys([*views, *doubles, *symbols.values()], "")
     for node in _calls(graph):
         if node not in reasons and (reason := _obstacle(node)):
             reasons[node] = reason
@@ -95,8 +102,9 @@ def _lift_sizes(graph: Any, symbols: dict[Any, Any]) -> None:
 
     def provide(source: str, size: Any) -> Any:
         with graph.inserting_before(first):
-            function = function_of(f"lambda {', '.join(names.values())}: {source}")
-            node = symbols[size.node.expr] = graph.call_function(function, tuple(given.values()))
+            function = f"lambda {', '.join(names.values())}: {source}"
+            node = graph.call_function(evaluate, (function, *given.values()))
+        symbols[size.node.expr] = node
         node.meta["val"] = size
         return node
 

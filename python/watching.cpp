@@ -1,4 +1,8 @@
-#include "containers.h"
+#include "watching.h"
+
+#include <frameobject.h>
+
+#include <unordered_map>
 
 namespace nb = nanobind;
 
@@ -60,11 +64,36 @@ bool still_hold(const nb::list& containers, const nb::tuple& contents) {
   return is_same && at == count;
 }
 
+struct CallWatcher {
+  nb::object on_call;
+  std::unordered_map<PyObject*, nb::object> settled;  // code, which keeps its address while held
+};
+
+int on_event(PyObject* capsule, PyFrameObject* frame, int event, PyObject*) try {
+  if (event != PyTrace_CALL) return 0;
+  auto& watcher = *static_cast<CallWatcher*>(PyCapsule_GetPointer(capsule, nullptr));
+  const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
+  if (watcher.settled.contains(code.ptr())) return 0;
+  if (nb::cast<bool>(watcher.on_call(nb::handle(reinterpret_cast<PyObject*>(frame)))))
+    watcher.settled.emplace(code.ptr(), code);
+  return 0;
+} catch (nb::python_error& error) {
+  error.restore();
+  return -1;
+}
+
+// As `sys.setprofile` does, but `on_call` hears of a function only until it has returned true.
+void watch_calls(const nb::object& on_call) {
+  const auto destroy = [](void* watcher) noexcept { delete static_cast<CallWatcher*>(watcher); };
+  PyEval_SetProfile(on_event, nb::capsule(new CallWatcher{on_call}, destroy).ptr());
+}
+
 }  // namespace
 
-void define_containers(nb::module_& module) {
+void define_watching(nb::module_& module) {
   module.def("contents_of", contents_of_all);
   module.def("still_hold", still_hold);
+  module.def("watch_calls", watch_calls);
 }
 
 }  // namespace pumice

@@ -36,8 +36,8 @@ using Clock = std::chrono::steady_clock;
 /// Lets other threads run until the end of the scope, while Ctrl-C still works.
 class Engine {
  public:
-  /// `on_idle` is called, with the lock, the first time that there is only the GPU to wait for.
-  explicit Engine(nb::handle on_idle = Py_None) : on_idle_(on_idle) {}
+  /// `on_confirm` is called with the lock, at most once, where the watcher's would be.
+  explicit Engine(nb::handle on_confirm = Py_None) : on_confirm_(on_confirm) {}
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   ~Engine() { take_lock(); }
@@ -61,17 +61,17 @@ class Engine {
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   }
 
-  void use_idle_time() {
-    if (on_idle_.is_none()) return;
+  void ask_to_confirm() {
+    if (on_confirm_.is_none()) return;
     const nb::gil_scoped_acquire locked;
-    std::exchange(on_idle_, nb::handle(Py_None))();
+    std::exchange(on_confirm_, nb::handle(Py_None))();
   }
 
   static constexpr std::chrono::milliseconds kInterval{50};
-  nb::handle on_idle_;
+  nb::handle on_confirm_;
   PyThreadState* thread_ = PyEval_SaveThread();
   Clock::time_point due_ = Clock::now() + kInterval;
-  Watcher watcher_{{[this] { check_signals(); }, progress_line(), [this] { use_idle_time(); }}};
+  Watcher watcher_{{[this] { check_signals(); }, progress_line(), [this] { ask_to_confirm(); }}};
 };
 using Unlocked = nb::call_guard<Engine>;
 
@@ -120,10 +120,10 @@ auto described(const std::vector<TensorInfo>& tensors) {
 // Makes a call, and gives what `finish` makes of its results. If the call changes anything, all
 // that can raise comes before its commit: `finish`, and the handlers of signals that have arrived.
 template <typename Results>
-nb::object finished(const Session& session, nb::handle on_idle, const auto& call,
+nb::object finished(const Session& session, nb::handle on_confirm, const auto& call,
                     const auto& finish) {
   nb::object result;
-  Engine engine(on_idle);
+  Engine engine(on_confirm);
   const auto deliver = [&](const Results& results) {
     engine.take_lock();
     result = finish(results);
@@ -138,7 +138,7 @@ nb::object finished(const Session& session, nb::handle on_idle, const auto& call
 }
 
 nb::object run(Session& session, const std::vector<HostArray>& inputs, nb::handle finish,
-               nb::handle on_idle) {
+               nb::handle on_confirm) {
   std::vector<Array> arrays;
   for (const HostArray& input : inputs) arrays.push_back(borrow(input));
   const auto call = [&](const auto& deliver) { return session.run(arrays, {}, {}, deliver); };
@@ -147,20 +147,20 @@ nb::object run(Session& session, const std::vector<HostArray>& inputs, nb::handl
     for (const Tensor& output : outputs) results.append(to_numpy(Array::of(output)));
     return finish(results);
   };
-  return finished<std::vector<Tensor>>(session, on_idle, call, hand_over);
+  return finished<std::vector<Tensor>>(session, on_confirm, call, hand_over);
 }
 
 // `targets` has nothing or, for each result, None or spare rows for it. `finish` gets None for
 // those that had rows, Kept results if `keeps_results`, and otherwise NumPy arrays.
 nb::object run_resident(Session& session, const nb::list& inputs, bool keeps_results,
-                        const nb::list& targets, nb::handle finish, nb::handle on_idle) {
+                        const nb::list& targets, nb::handle finish, nb::handle on_confirm) {
   Borrowed borrowed;
   ResidentCall::Request request{.keeps_results = keeps_results, .are_targets_spare = true};
   for (const nb::handle input : inputs) request.inputs.push_back(borrowed.add(input));
   for (const nb::handle target : targets)
     request.targets.push_back(target.is_none() ? nullptr : nb::cast<Kept>(target).array);
   const auto call = [&](const auto& deliver) { return session.run_resident(request, deliver); };
-  return finished<DeviceArrays>(session, on_idle, call, [&](const DeviceArrays& outputs) {
+  return finished<DeviceArrays>(session, on_confirm, call, [&](const DeviceArrays& outputs) {
     nb::list results;
     for (const auto& array : outputs) {
       if (!request.targets.empty() && request.targets[results.size()]) {

@@ -76,7 +76,7 @@ class Session:
         self,
         inputs: list[Any],
         finish: Callable[[list[Any]], _T],
-        on_idle: Callable[[], Any] | None,
+        on_confirm: Callable[[], Any] | None,
         /,
     ) -> _T: ...
     def run_resident(
@@ -85,7 +85,7 @@ class Session:
         keeps_results: bool,
         targets: list[Kept | None],
         finish: Callable[[list[Any]], _T],
-        on_idle: Callable[[], Any] | None,
+        on_confirm: Callable[[], Any] | None,
         /,
     ) -> _T: ...
     def with_room(self, array: Any, rows: int, /) -> Kept: ...

@@ -399,9 +399,9 @@ class Search:
     """
 
     def __init__(self, roots: Mapping[str, Any], scope: Scope | None = None) -> None:
-        self._names = _Names(is_all=not has_code(roots))
+        self.names = _Names(is_all=not has_code(roots))
         for generator in _SHARED_GENERATORS:
-            self._names.put_off("random", generator)
+            self.names.put_off("random", generator)
         self._pending = collections.deque(roots.items())
         self._seen = {id(value): value for value in roots.values()}
         self._is_scoped = scope is not None
@@ -420,8 +420,8 @@ class Search:
         if not waiting and (home := sys.modules.get(run.home)):  # It is reached in an unseen way.
             places = list(_global_places(vars(home), run.global_names, run.names))
             found.append((run.home, run, places))
-            self._put(None, _follow(None, places, self._names))
-        self._put(None, self._names.add(list(run.names)))
+            self._put(None, _follow(None, places, self.names))
+        self._put(None, self.names.add(list(run.names)))
         found += self._advance()
         self.found += found
         return found
@@ -443,9 +443,9 @@ class Search:
             if code and code not in self._have_run:
                 self._unrun[code].append((name, value))
                 continue
-            places = list(_places_of(value, name, self._names))
+            places = list(_places_of(value, name, self.names))
             found.append((name, value, places))
-            self._put(value, _parts_of(value, name) + _follow(value, places, self._names))
+            self._put(value, _parts_of(value, name) + _follow(value, places, self.names))
         return found
 
 

@@ -23,8 +23,8 @@ void checkpoint() {
   if (watching && watching->on_checkpoint) watching->on_checkpoint();
 }
 
-void idle() {
-  if (watching && watching->on_idle) watching->on_idle();
+void confirm() {
+  if (watching && watching->on_confirm) watching->on_confirm();
 }
 
 // The start is told too, since other threads may do all of the work.

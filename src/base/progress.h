@@ -33,8 +33,9 @@ class Watcher {
     std::function<void()> on_checkpoint;
     /// Called with null when a step ends. It must not throw.
     std::function<void(const Progress*)> on_progress;
-    /// Called when a call has only the device to wait for. It may throw as `on_checkpoint` does.
-    std::function<void()> on_idle;
+    /// For a caller that starts a call before it knows the call to be right. Called when there is
+    /// only the device to wait for, and before any weight is read. It throws to end the call.
+    std::function<void()> on_confirm;
   };
   explicit Watcher(Callbacks callbacks);
   ~Watcher();
@@ -48,8 +49,8 @@ class Watcher {
 
 /// A place where work may be stopped.
 void checkpoint();
-/// A place where the watcher's own work costs no time.
-void idle();
+/// A place for `on_confirm`.
+void confirm();
 
 /// For `on_progress`: keeps one line on standard error up to date, if that is a terminal and the
 /// work has taken over a second.

@@ -32,6 +32,8 @@ struct Reach {
   bool is_wide = false;
   /// The buffers that no binding can hold. Their addresses follow the other push constants.
   std::vector<BufferId> addressed;
+  /// If there are any, it is only for these sizes, so that the driver can fold them.
+  std::vector<int64_t> sizes;
 
   auto operator<=>(const Reach&) const = default;
 };

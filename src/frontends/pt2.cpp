@@ -175,10 +175,12 @@ SourceProgram read_pt2(const Blob& file, const std::string& name) {
 
 SourceProgram read_pt2_description(std::string_view description,
                                    const std::map<std::string, StoredArray>& weights) try {
-  SourceProgram program = read_pt2_program(parse_description(description), [&](const auto& name) {
+  const Json document = parse_description(description);
+  SourceProgram program = read_pt2_program(document, [&](const auto& name) {
     if (!weights.contains(name)) fail("it was given no weight {}", name);
     return weights.at(name);
   });
+  program.favours_example = document.value("favours_example", false);
   program.payload_names.clear();
   program.unused_payloads.clear();
   return program;

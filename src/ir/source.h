@@ -113,12 +113,15 @@ struct SourceProgram {
   std::vector<std::string> output_names;  // of the tensors among the user's outputs
   /// The file gives only upper bounds, and does not say which of `symbols` really vary.
   bool sizes_are_bounds = false;
+  /// Most calls will have the example's sizes, which are worth shaders of their own.
+  bool favours_example = false;
   /// The file asks for its float32 work to be done in half precision.
   bool prefers_half = false;
   /// JSON that describes how the file splits the model between delegates, if its format does.
   std::string delegation;
 
   Sizes example_sizes() const;
+  bool favours(const Sizes& sizes) const { return favours_example && sizes == example_sizes(); }
 };
 
 /// For messages: "aten.add.Tensor (node add_3 in encoder.layer.0, model.py:12)".

@@ -174,9 +174,11 @@ Form::Specialization Form::specialize(const std::shared_ptr<vulkan::Device>& dev
   auto& [bucket, running] = key;
   if (!tiles_.contains(bucket)) tiles_.emplace(bucket, tiles_for(executable, bucket));
   Specialization result{plan_within_limits(executable, sizes, fit)};
-  for (const CommandStage& stage : result.commands.stages) {
-    for (const Dispatch& dispatch : stage.dispatches)
+  for (CommandStage& stage : result.commands.stages) {
+    for (Dispatch& dispatch : stage.dispatches) {
+      if (executable.program->favours(sizes)) dispatch.reach.sizes = sizes;
       running.emplace_back(dispatch.kernel, dispatch.reach);
+    }
   }
   const CompileTiles compile_with = [&](const std::vector<Tile>& chosen) {
     return loader_->pipelines.get(device, executable, chosen, result.commands);

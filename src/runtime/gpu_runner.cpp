@@ -31,7 +31,8 @@ const GpuRunner::Arrangement& GpuRunner::arrange(const Sizes& sizes,
                                                  const Instrumentation& instrumentation) {
   constexpr size_t kMostArrangements = 32;
   const Sizes bucket = bucket_of(executable_, sizes);
-  for (auto known = arrangements_.begin(); known != arrangements_.end(); ++known) {
+  const bool is_favoured = executable_.program->favours(sizes);
+  for (auto known = arrangements_.begin(); known != arrangements_.end() && !is_favoured; ++known) {
     if (known->bucket == bucket && known->instrumentation == instrumentation && known->resizer &&
         known->resizer->resize(known->plan, sizes)) {
       arrangements_.splice(arrangements_.begin(), arrangements_, known);
@@ -52,7 +53,7 @@ const GpuRunner::Arrangement& GpuRunner::arrange(const Sizes& sizes,
   auto bound =
       std::make_shared<vulkan::BoundPlan>(arenas_, plan, std::move(staging), std::move(pipelines));
   std::optional<Resizer> resizer;
-  if (!sizes.empty()) resizer.emplace(plan, schedule_, std::move(grids));
+  if (!sizes.empty() && !is_favoured) resizer.emplace(plan, schedule_, std::move(grids));
   arrangements_.push_front(
       {bucket, instrumentation, std::move(plan), std::move(resizer), std::move(bound)});
   return arrangements_.front();

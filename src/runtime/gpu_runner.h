@@ -43,6 +43,8 @@ class GpuRunner {
   /// A copy of what a buffer holds, in its stored dtype.
   Array read(BufferId buffer, const Range& range, const Sizes& sizes) const;
 
+  /// If so, it has its weights.
+  bool has_run() const { return !arrangements_.empty(); }
   int64_t device_bytes() const { return arenas_.device_bytes(); }
 
  private:

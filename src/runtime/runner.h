@@ -50,6 +50,10 @@ class Runner {
   void take_state() { states_.arrange(places_); }
   /// Moves what it has on the device to the host, so that its memory can go.
   void give_up_state();
+  /// Whether a call may read weights where the program was given them.
+  bool reads_weights() const {
+    return !form_->constants().empty() || !bodies_.empty() || !gpu_ || !gpu_->has_run();
+  }
   bool is_in_call() const { return under_way_ != nullptr; }
   /// From within a call: runs `look` while the state is as it was before the call.
   void look_back(const std::function<void()>& look);

@@ -114,19 +114,23 @@ void Session::until_it_fits(const Sizes& sizes, const Residence& residence, Prom
     for (bool is_plainer = own.plainer && sizes == own.plainer_sizes;; instance_->catch_up()) {
       const std::set<int>& rounded = own.usual->executable().rounded_inputs;
       if (std::ranges::find_first_of(residence.inputs, rounded) != residence.inputs.end()) {
+        confirm();
         program.unround_inputs(method_, *own.usual, residence.inputs);
         continue;
       }
       const std::shared_ptr<Form> form = is_plainer && own.plainer ? own.plainer : own.usual;
       try {
         own.latest = &instance_->runner_of(form);
+        if (own.latest->reads_weights()) confirm();
         attempt(*own.latest);
         break;
       } catch (const KernelsRejected& rejected) {
+        confirm();
         program.demote(method_, *form, rejected, sizes);
         own.plainer_sizes = sizes;
         is_plainer = true;
       } catch (const HalfOverflow& overflow) {
+        confirm();
         Promotion further = promotion;
         if (program.promote(method_, *own.usual,
                             further.adding(own.usual->executable(), overflow.products)))
@@ -176,6 +180,7 @@ std::vector<Tensor> Session::call(std::span<const Array> inputs,
   };
   instance_->catch_up();
   if (has_empty_size(*given_->program, sizes)) {
+    confirm();
     if (inspect) fail("an input is empty, so nothing runs on the GPU");
     if (!use().for_empty_sizes) instance_->program().prepare_for_empty_sizes(method_);
     instance_->catch_up();

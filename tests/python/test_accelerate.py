@@ -22,7 +22,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from support import CPU, GPU, MIXED, assert_matches, memory_growth, randomize
+from support import CPU, FP16, GPU, HALF_TOLERANCE, MIXED, assert_matches, memory_growth, randomize
 from torch import nn
 from torch.nn import functional as F
 
@@ -340,6 +340,27 @@ def test_a_view_that_is_taken_later_is_followed(view_of):
         view += 1
         assert np.array_equal(view, module[3].bias.detach().clone().numpy())
         assert_matches(module(x), in_pytorch(module, x))
+
+
+@pytest.mark.parametrize("options", [FP16, CPU])
+def test_memory_that_has_gone_is_not_read(options):
+    module = nn.Sequential(nn.Linear(512, 512), nn.Linear(512, 512))
+    pumice.accelerate(module, **options)
+    for _ in range(3):
+        module(x := torch.randn(3, 512))
+    module.share_memory()  # which frees the old
+    # An overflow makes the engine read the weights again.
+    with warnings.catch_warnings(action="ignore"):
+        assert_matches(module(1e6 * x), in_pytorch(module, 1e6 * x), HALF_TOLERANCE)
+
+
+def test_the_first_size_of_a_picture_has_kernels_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.setenv("PUMICE_CACHE_DIR", str(tmp_path))
+    module, eager = twins(nn.Conv2d(2, 3, 3))
+    for shape, are_fixed in [((9, 8), [True]), ((8, 8), [False, True]), ((9, 8), [False, True])]:
+        assert_matches(module(x := torch.randn(1, 2, *shape)), eager(x))
+        shaders = [path.read_bytes() for path in (tmp_path / "shaders").iterdir()]
+        assert sorted({b"int known" in shader for shader in shaders}) == are_fixed
 
 
 def test_ties_survive_the_move_and_may_come_and_go():

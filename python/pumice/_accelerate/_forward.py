@@ -1,6 +1,7 @@
 """What stands in for a module's `forward`, and chooses how each of its calls is made."""
 
 import copy
+import functools
 import inspect
 import itertools
 import os
@@ -136,8 +137,9 @@ class Forward:
         self._forget()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling():
-            return self.__wrapped__(*args, **kwargs)
+        if torch.compiler.is_dynamo_compiling():  # It cannot follow `__get__`.
+            forward = self._earlier or functools.partial(type(self.module).forward, self.module)
+            return forward(*args, **kwargs)
         is_watched = torch._C._len_torch_dispatch_stack() or torch._C._is_tracing()
         if _thread.is_inside or is_watched or self._is_released or _is_traced_by_fx(args):
             return self.__wrapped__(*args, **kwargs)

@@ -111,16 +111,16 @@ class _Run:
         inputs = [self._input(role, what, held) for role, what in trace.inputs]
         written = [inputs[position] for position in loaded.mutated]
         is_resident = len(inputs) > 1 and loaded.device != "cpu" and steady.substitute(inputs)
-        verdict: list[bool] = []
+        is_confirmed = False
 
-        def confirm() -> bool:
-            if not verdict:
-                verdict.append(steady.confirm() and check())
-            return verdict[0]
+        def confirm() -> None:
+            nonlocal is_confirmed
+            if not (is_confirmed or (steady.confirm() and check())):
+                raise Outdated
+            is_confirmed = True
 
         def deliver(outputs: list[Any]) -> list[Any]:
-            if not confirm():
-                raise Outdated
+            confirm()
             _warn_of_notes()
             return outputs
 
@@ -134,8 +134,8 @@ class _Run:
                 outputs = session.run(inputs, deliver, confirm)
         except Error as error:
             _warn_of_notes()
-            if not isinstance(error, DeviceError) and not confirm():
-                raise Outdated from None
+            if not isinstance(error, DeviceError):
+                confirm()
             raise
         for tensor in written:
             if not tensor.is_inference():

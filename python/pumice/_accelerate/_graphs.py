@@ -95,13 +95,13 @@ class Graphs:
                 continue
 
     def _run_as_before(self, signature: _Signature, call: Call) -> Any:
-        """Most of the check that nothing has changed is left until the GPU is at work."""
+        """The check that nothing has changed is left until the GPU is at work."""
         for case in signature.cases:
             state = self._states.get(case.scope)
             if not state or state.digest != case.trace.state:
                 continue
             if (sizes := case.sizes_of(call.sizes)) is not None:
-                if state.tensors.are_unwritten() and case.graph.is_ready_for(state.tensors):
+                if state.tensors.may_hold and case.graph.is_ready_for(state.tensors):
                     return self._run(case, state, call, sizes, state.holds)
                 break
         raise Outdated

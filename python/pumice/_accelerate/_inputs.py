@@ -91,7 +91,7 @@ def _answer_without_narrowing(shapes: Any, answered: list[Any]) -> None:
 class Inputs:
     def __init__(self, call: Call, freedom: Freedom) -> None:
         self._specs, self._example_sizes = list(leaf_specs(call.spec)), call.sizes
-        self._freedom = freedom
+        self.freedom = freedom
         self.unnarrowed: list[Any] = []
         self._fixed: dict[int, Any] = {}  # the numbers that do not vary, by leaf
         self._free_floats: set[int] = set()  # their positions in a call's sizes
@@ -114,7 +114,7 @@ class Inputs:
             ]
         if spec[0] == NUMBER:
             position = next(at)
-            if number not in self._freedom.numbers or (type(leaf) is int and leaf < 0):
+            if number not in self.freedom.numbers or (type(leaf) is int and leaf < 0):
                 self._fixed[number] = leaf
                 return []
             if type(leaf) is float:  # Export takes a float only as the item of a tensor.
@@ -132,15 +132,16 @@ class Inputs:
         ]
 
     @property
-    def has_free_floats(self) -> bool:
-        return bool(self._free_floats)
+    def has_picture(self) -> bool:
+        """Those mostly keep their size, and kernels are quicker for knowing it."""
+        return not self._has_past and any(len(each.groups) >= 4 for each in self.all)
 
     def _is_free(self, size: int, group: Any) -> bool:
         if isinstance(group, tuple):
-            return True
+            return size > 1 or self.freedom.ones
         # A step that has a past mostly has one token, and its kernels are the better for knowing.
-        is_fixed_one = size == 1 and (not self._freedom.ones or (self._has_past and group != 0))
-        is_open = self._freedom.batch if group == 0 else self._freedom.others
+        is_fixed_one = size == 1 and (not self.freedom.ones or (self._has_past and group != 0))
+        is_open = self.freedom.batch if group == 0 else self.freedom.others
         return size > 0 and is_open and not is_fixed_one
 
     def dynamic_shapes(self) -> list[Any]:
@@ -164,7 +165,7 @@ class Inputs:
         ]
         if not self._expressions:  # Later traces only look for state.
             self._expressions = [(position, size.node.expr) for position, _, size in sizes]
-        if sizes and not self._freedom.narrows:
+        if sizes and not self.freedom.narrows:
             _answer_without_narrowing(sizes[0][2].node.shape_env, self.unnarrowed)
         self._tie([(group, size) for _, group, size in sizes])
         parts: list[list[Any]] = [[] for _ in self._specs]

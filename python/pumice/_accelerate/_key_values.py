@@ -227,36 +227,38 @@ def append(layer: Any, spec: LayerSpec, rows: Rows, count: int, seen: int) -> No
 class Traced:
     """A layer in a trace. It notes what is appended, and never asks whether its window is full."""
 
-    keys: Any
-    values: Any
     spec: LayerSpec
     appended: list[tuple[Any, Any]]
-    latest: tuple[Any, Any]
+    _whole: tuple[Any, Any] | None  # its keys and values, with those that a window is yet to drop
+    _versions: list[int]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("keys", "values"):
+            raise AttributeError(name)
+        if self._whole is None:
+            return None
+        tensor, window = self._whole[name == "values"], self.spec.window
+        return tensor[:, :, 1 - window :] if window and self.appended else tensor
 
     def update(self: Any, keys: Any, values: Any, *_: Any, **__: Any) -> tuple[Any, Any]:
-        if not self.is_untouched():
-            self.appended = None
-        elif self.appended is not None:
-            self.appended.append((keys, values))
-        count = keys.shape[2]
+        whole = keys, values
         if self.is_initialized:
-            keys, values = torch.cat([self.keys, keys], 2), torch.cat([self.values, values], 2)
-        self.hold(keys, values)
-        if window := self.spec.window:
-            self.cumulative_length = self.cumulative_length + count
-            self.hold(keys[:, :, 1 - window :], values[:, :, 1 - window :])
-        return keys, values
+            whole = torch.cat([self.keys, keys], 2), torch.cat([self.values, values], 2)
+        if self.is_untouched():
+            self.hold(*whole)
+        self.appended.append((keys, values))
+        if self.spec.window:
+            self.cumulative_length = self.cumulative_length + keys.shape[2]
+        return whole
 
     def hold(self, keys: Any, values: Any) -> None:
-        self.keys, self.values = self.latest = keys, values
-        self.versions = keys._version, values._version
+        self._whole, self._versions = (keys, values), [keys._version, values._version]
         self.dtype, self.device, self.is_initialized = keys.dtype, keys.device, True
 
     def is_untouched(self) -> bool:
         """Whether only `update` has changed it."""
-        if self.keys is not self.latest[0] or self.values is not self.latest[1]:
-            return False
-        return self.keys is None or self.versions == (self.keys._version, self.values._version)
+        is_unwritten = not self._whole or self._versions == [x._version for x in self._whole]
+        return is_unwritten and not {"keys", "values"} & vars(self).keys()
 
     def get_seq_length(self: Any) -> Any:
         if self.spec.window:
@@ -273,7 +275,8 @@ def traced_layer(spec: LayerSpec, inputs: list[Any]) -> Any:
     """`inputs` are its rows and, with a window, how many it has seen."""
     layer = new_layer(spec)
     layer.__class__ = _subclass(spec.kind, Traced)
-    layer.spec, layer.appended, layer.latest = spec, [], (None, None)
+    del layer.keys, layer.values
+    layer.spec, layer.appended, layer._whole = spec, [], None
     if inputs:
         layer.hold(*(x.permute(1, 2, 0, 3) for x in inputs[:2]))
         if spec.window:

@@ -10,15 +10,22 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
+from torch._C._dynamo.guards import TensorGuards
 
 from pumice import _core
 from pumice._accelerate._trees import kind_of
 from pumice._code import Run, Scope, digest_of, digest_of_code, is_library
-from pumice._places import PLAIN, Encoded, Search, is_generator
+from pumice._places import PLAIN, Contents, Encoded, Place, Search, is_generator
 from pumice._unchanged import changed_keys
 from pumice.backend import _weights
 from pumice.backend._pool import place_of
 
+# Of the tables that every module has, those that no call without gradients reads.
+_IDLE_TABLES = {
+    name
+    for name in vars(torch.nn.Module())
+    if any(word in name for word in ("backward", "state_dict", "persistent", "always", "kwargs"))
+}
 _ADDRESS = re.compile(r"0x[0-9a-fA-F]{6,}")
 
 
@@ -63,8 +70,11 @@ class PythonState:
         hooks = torch.nn.modules.module
         roots = {"hooks": hooks._global_forward_hooks, "pre": hooks._global_forward_pre_hooks}
         # A forward that draws from a generator is not traced, so their states do not matter.
-        found = Search({"self": module} | roots, Scope(runs)).found
-        found = [each for each in found if not is_generator(each[1])]
+        search = Search({"self": module} | roots, Scope(runs))
+        found, self._names = search.found, search.names
+        modules = (vars(value) for _, value, _ in found if isinstance(value, torch.nn.Module))
+        idle = {id(table[name]) for table in modules for name in _IDLE_TABLES & table.keys()}
+        found = [each for each in found if not (is_generator(each[1]) or id(each[1]) in idle)]
         self._numbers = {id(value): number for number, (_, value, _) in enumerate(found)}
         self._places = [(place, place.read()) for _, _, places in found for place in places]
         self.tensors = [value for _, value, _ in found if isinstance(value, torch.Tensor)]
@@ -72,7 +82,7 @@ class PythonState:
         self._environment = [*map(os.environ.get, self._variables)]
         self.digest = digest_of(
             [self._describe(value) for _, value, _ in found],
-            [[*map(self._refer_to, (*each, *each.values()))] for _, each in self._places],
+            [self._describe_contents(place, contents) for place, contents in self._places],
             stamps_of(run.home for run in runs),
             self._environment,
         )
@@ -116,6 +126,15 @@ class PythonState:
             return self._describe(value)
         return [self._numbers[id(value)]]
 
+    def _describe_contents(self, place: Place, contents: Contents) -> list[Any]:
+        guarded = place.guarded()
+        # A path or the like that no code names, such as where the weights came from, may differ.
+        return [
+            (self._refer_to(key), self._refer_to(item))
+            for key, item in contents.items()
+            if not (type(item) is str and key in guarded and key not in self._names)
+        ]
+
     def holds(self) -> bool:
         if [*map(os.environ.get, self._variables)] != self._environment:
             return False
@@ -150,10 +169,10 @@ class HeldTensors:
         self._all = [*filter(_weights.is_plain, own.values()), *self._others]
         _weights.take_in(own.values())
         self._checksums = _weights.checksums(self._all)
-        self._marked = list(filter(_weights.is_marked, self._all))
-        self._is_wholly_marked = len(self._marked) == len(self._all)
-        self.storages = [x.untyped_storage() for x in self._all]  # which the engine may be reading
-        self._layouts = self._read_layouts()
+        self._is_wholly_marked = all(map(_weights.is_marked, self._all))
+        self.storages = [x.untyped_storage() for x in self._all]
+        self._places, self._layouts = self._read_places(), self._read_layouts()
+        self._guard: Any = None
         self.epoch, self.identity = _weights.epoch, object()
         self.digest = self._describe()
 
@@ -170,22 +189,29 @@ class HeldTensors:
             self._checksums[len(self._all) - len(self._others) :],
         )
 
+    def _read_places(self) -> list[Any]:
+        return [*map(_weights.address_of, self._all), *map(torch.Tensor.storage_offset, self._all)]
+
     def _read_layouts(self) -> list[Any]:
-        readers = (
-            _weights.address_of,
-            torch.Tensor.size,
-            torch.Tensor.stride,
-            torch.Tensor.storage_offset,
-        )
-        return [list(map(reader, self._all)) for reader in readers]
+        return [(x.dtype, x.shape, x.stride()) for x in self._all]
 
-    def are_unwritten(self) -> bool:
-        """If so, the engine may read what it was lent. This is the quick part of the check."""
-        is_current = self._is_wholly_marked and self.epoch == _weights.epoch
-        return is_current and all(map(_weights.is_marked, self._marked))
+    @property
+    def may_hold(self) -> bool:
+        return self._is_wholly_marked and self.epoch == _weights.epoch
 
-    def are_in_place(self) -> bool:
-        return self._read_layouts() == self._layouts
+    def hold(self) -> bool:
+        """Whether all are sure to be as they were."""
+        if not (self.may_hold and all(map(_weights.is_marked, self._all))):
+            return False
+        if self._read_places() != self._places:
+            return False
+        # It is quick, but also fails for what does not matter, such as another mode.
+        if self._guard and self._guard.check(*self._all):
+            return True
+        if self._read_layouts() != self._layouts:
+            return False
+        self._guard = TensorGuards(*self._all, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        return True
 
 
 class ModuleState:
@@ -195,21 +221,18 @@ class ModuleState:
         self._module, self._python = module, PythonState(module, runs)
         self._runs = runs
         self.tensors = HeldTensors(module, self._python.tensors)
-
-    @property
-    def digest(self) -> str:
-        return self._python.digest + self.tensors.digest
+        self.digest = self._python.digest + self.tensors.digest
 
     def holds(self) -> bool:
-        """The slow part of the check. `tensors.are_unwritten` is the rest."""
-        return self._python.holds() and self.tensors.are_in_place()
+        return self.tensors.hold() and self._python.holds()
 
     def catch_up(self) -> bool:
         """With whatever has become of the module. Says whether it has let go of any memory."""
         is_same = self._python.holds()
-        if is_same and self.tensors.are_unwritten() and self.tensors.are_in_place():
+        if is_same and self.tensors.hold():
             return False
         if not is_same:
             self._python = PythonState(self._module, self._runs)
         before, self.tensors = self.tensors, HeldTensors(self._module, self._python.tensors)
+        self.digest = self._python.digest + self.tensors.digest
         return not {*before.storages} <= {*self.tensors.storages}

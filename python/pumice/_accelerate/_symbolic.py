@@ -79,8 +79,8 @@ class Shadows:
 
 
 @contextlib.contextmanager
-def with_open_sizes() -> Iterator[None]:
-    """Export would also fix each size that is 1 in the example, and each whose root is taken."""
+def with_open_sizes(ones: bool) -> Iterator[None]:
+    """Export would also fix each size whose root is taken and, but for `ones`, each that is 1."""
     attend, root = torch.nn.functional.scaled_dot_product_attention, math.sqrt
 
     # Code that passes `length > 1 and ...` passes the symbolic answer where that is false.
@@ -92,7 +92,7 @@ def with_open_sizes() -> Iterator[None]:
         return torch.sym_sqrt(x) if isinstance(x, NUMBERS) else root(x)
 
     with (
-        torch.fx.experimental._config.patch(backed_size_oblivious=True),
+        torch.fx.experimental._config.patch(backed_size_oblivious=ones),
         mock.patch.object(torch.nn.functional, "scaled_dot_product_attention", with_plain_flag),
         mock.patch.object(math, "sqrt", any_root),
     ):

@@ -73,6 +73,10 @@ class Misfit(Untraceable):
     """The same call may be traced with fewer of its sizes free."""
 
 
+class _Undecided(Misfit):
+    """It may be only that PyTorch would not decide a question of sizes that are allowed to be 1."""
+
+
 class _Recorder:
     """Makes the call within a trace. Its results are flat, and it keeps how they were nested."""
 
@@ -117,7 +121,7 @@ class _Outcome:
         self.leaves = [*map(self._add_leaf, flat.leaves)]
         for number, layer in enumerate(objects):
             if issubclass(type(layer), Traced):
-                if layer.appended is None or not layer.is_untouched():
+                if not layer.is_untouched():
                     raise Untraceable("it rewrites its cache of keys and values")
                 if layer.appended:
                     parts = zip(*layer.appended, strict=True)
@@ -224,7 +228,7 @@ class _Converter:
         ordered = [roles[node] for node in graph.find_nodes(op="placeholder")]
         weights = {i: name for i, (role, name) in enumerate(ordered) if role == "weight"}
         constants = {i: value for i, (role, value) in enumerate(ordered) if role == "constant"}
-        description = describe(module, {*weights, *constants})
+        description = describe(module, {*weights, *constants}, self._inputs.has_picture)
         tensors = program.constants | program.state_dict
         given = {i: tensors[f"{_PREFIX}.{name}"] for i, name in weights.items()} | constants
         self.lacking = _core.unsupported_ops(
@@ -370,7 +374,7 @@ def _attempt(module: Any, forward: Any, call: Call, inputs: Inputs, around: Modu
     except Error as error:
         cause = error.__cause__
         if isinstance(cause, GuardOnDataDependentSymNode):
-            kind = Misfit if inputs.has_free_floats else Untraceable
+            kind = _Undecided if inputs.freedom.ones else Untraceable
             raise kind("its Python code depends on the values of a tensor") from error
         if cause is None:
             raise Untraceable(_own_names(str(error)).partition(", which a compiled")[0]) from error
@@ -411,18 +415,21 @@ def trace(module: Any, forward: Any, call: Call, numbers: frozenset[int], around
 
     `numbers` are the leaves that have varied. Raises Untraceable.
     """
-    ladder = [Freedom(numbers=numbers), Freedom(), Freedom(narrows=True), Freedom(ones=False)]
-    ladder += [Freedom(others=False, narrows=True), Freedom(batch=False, others=False)]
+    plain = Freedom(ones=False, narrows=True)
+    ladder = [Freedom(numbers=numbers), Freedom(), Freedom(narrows=True), plain]
+    ladder += [plain._replace(others=False), plain._replace(batch=False, others=False)]
     tried: list[Any] = []
-    with torch.inference_mode(False), with_open_sizes(), _quietly():
-        for freedom in ladder:
-            inputs = Inputs(call, freedom)
-            shapes = inputs.dynamic_shapes()
-            if (shapes, freedom.narrows) in tried:
-                continue
-            try:
+    while ladder:
+        inputs = Inputs(call, freedom := ladder.pop(0))
+        shapes = inputs.dynamic_shapes()
+        if (shapes, freedom.ones, freedom.narrows) in tried:
+            continue
+        try:
+            with torch.inference_mode(False), with_open_sizes(freedom.ones), _quietly():
                 return _attempt(module, forward, call, inputs, around)
-            except Misfit as error:
-                misfit = error
-            tried += [(shapes, narrows) for narrows in {freedom.narrows, not inputs.unnarrowed}]
+        except Misfit as error:
+            misfit = error
+        tried += [(shapes, freedom.ones, each) for each in (freedom.narrows, not inputs.unnarrowed)]
+        if isinstance(misfit, _Undecided):
+            ladder = [rung for rung in ladder if not rung.ones or freedom.numbers]
     raise misfit

@@ -185,7 +185,7 @@ def _tuple_of(children: list[Any], kind: str = "builtins.tuple") -> dict[str, An
     return {"type": kind, "context": "[]" if not children else "null", "children_spec": children}
 
 
-def describe(module: Any, weights: Collection[int] = ()) -> str:
+def describe(module: Any, weights: Collection[int] = (), favours_example: bool = False) -> str:
     """`weights` are the positions of the inputs that are constants, and are named by those."""
     graph: dict[str, Any] = _Graph(module).whole() | {"sym_int_values": {}}
     placeholders = module.graph.find_nodes(op="placeholder")
@@ -219,5 +219,10 @@ def describe(module: Any, weights: Collection[int] = ()) -> str:
         "module_call_graph": [{"signature": {k: json.dumps([1, t]) for k, t in trees.items()}}],
     }
     return json.dumps(
-        {"schema_version": {"major": 8}, "graph_module": whole, "range_constraints": sizes.ranges}
+        {
+            "schema_version": {"major": 8},
+            "graph_module": whole,
+            "range_constraints": sizes.ranges,
+            "favours_example": favours_example,
+        }
     )

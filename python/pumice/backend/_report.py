@@ -46,4 +46,7 @@ class Report:
                 f"graph {number}: {graph.in_pumice} ops in Pumice, {len(graph.left)} in PyTorch"
             )
             lines += [graph.describe_left()] if graph.left else []
-        return "\n".join(lines) or "nothing has been compiled"
+        return "\n".join(lines) or (
+            "nothing has been compiled. torch.compile covers only calls of what it returns; "
+            "for generate, encode or a pipeline, use pumice.accelerate"
+        )

@@ -186,7 +186,7 @@ void Recording::run(int stage, const Attachments& attachments, const Host& host)
     finished_submissions_ = i + 1;  // by the end of the stream
     if (has_fence) fenced.push_back(i);
     if (!submission.is_awaited) continue;
-    idle();
+    confirm();
     for (size_t fence = 0; fence < fenced.size(); ++fence) {
       stream.wait(commands_->fence(fence));
       if (!submissions_[fenced[fence]].has_downloads) continue;

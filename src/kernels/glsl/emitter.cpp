@@ -60,6 +60,9 @@ std::string Memory::declarations() const {
   for (size_t i = 0; i < addressed_.size(); ++i)
     text += fmt::format("  uint low{0}, high{0};\n", i);
   text += "};\n";
+  // Not constants, of which the front end would refuse some uses in code that never runs.
+  for (const int symbol : sizes_.empty() ? std::vector<int>() : kernel_.pushed_symbols)
+    text += fmt::format("int known{0} = {1};\n#define size{0} known{0}\n", symbol, sizes_[symbol]);
   if (uses_addresses()) text += embedded::addresses;
   for (const auto& [binding, bytes] : views_) {
     const Binding& use = kernel_.bindings[binding];

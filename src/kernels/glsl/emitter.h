@@ -13,7 +13,11 @@ namespace pumice::glsl {
 class Memory {
  public:
   Memory(const Kernel& kernel, const std::vector<Buffer>& buffers, const Reach& reach = {})
-      : is_wide(reach.is_wide), kernel_(kernel), buffers_(buffers), addressed_(reach.addressed) {}
+      : is_wide(reach.is_wide),
+        kernel_(kernel),
+        buffers_(buffers),
+        addressed_(reach.addressed),
+        sizes_(reach.sizes) {}
 
   /// Whether arithmetic on sizes is done in 64 bits.
   const bool is_wide;
@@ -30,6 +34,7 @@ class Memory {
   const Kernel& kernel_;
   const std::vector<Buffer>& buffers_;
   std::vector<BufferId> addressed_;
+  Sizes sizes_;
   std::set<std::pair<int, int>> views_;  // binding and item size
 };
 

@@ -318,6 +318,7 @@ def test_changed_weights_are_never_stale_and_then_never_read(options, tmp_path, 
         lambda: train(module),
         lambda: module.load_state_dict(layers().state_dict()),
         lambda: setattr(module[3].weight, "data", torch.randn(4, 8)),
+        lambda: module[3].weight.detach().numpy().fill(2),
         lambda: mapped(randomize(module), tmp_path),
         lambda: setattr(module[0], "weight", nn.Parameter(torch.randn(4, 8).t())),
     ]:

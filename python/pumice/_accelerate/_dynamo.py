@@ -8,6 +8,8 @@ from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException, Uns
 
 from pumice.backend import _backend
 
+# For each function, which all of a library's models may have in common.
+_MOST_GRAPHS = 32
 _FAILURES = (TorchDynamoException, FailOnRecompileLimitHit)
 
 
@@ -18,10 +20,10 @@ class DynamoRoute:
         self._forward = forward
         self._is_gpu_only = options.get("compute_units") == ["gpu_only"]
         # Symbolic floats would be float64 tensors, which only the CPU has.
-        with_fixed_floats = torch._dynamo.config.patch(specialize_float=True)
+        configured = torch._dynamo.config.patch(specialize_float=True, recompile_limit=_MOST_GRAPHS)
         settings = {"backend": _backend, "options": options or None, "dynamic": True}
         self._whole, self._broken = (
-            with_fixed_floats(torch.compile(forward, fullgraph=is_whole, **settings))
+            configured(torch.compile(forward, fullgraph=is_whole, **settings))
             for is_whole in (True, False)
         )
         self._stages: dict[Any, int] = {}

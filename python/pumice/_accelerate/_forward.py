@@ -103,7 +103,7 @@ class Forward:
         family.members.add(self)
 
     def _forget(self) -> None:
-        self.graphs = Graphs(self.module, self.family.options, self._trace, self._modules_around)
+        self.graphs = Graphs(self.module, self.family.options, self)
         self._dynamo: DynamoRoute | None = None
         self._left: dict[str, GraphReport] = {}
 
@@ -165,17 +165,21 @@ class Forward:
         if torch.is_autocast_enabled("cpu"):
             raise Untraceable("the call is under torch.autocast")
 
-    def _modules_around(self) -> Modules:
+    def modules_around(self) -> Modules:
         return self.family.modules_around(self.module)
 
-    def _trace(self, call: Call, varying: frozenset[int]) -> Trace:
+    def trace(self, call: Call, varying: frozenset[int]) -> Trace:
         print(
             f"pumice: compiling {self._name}, which later runs reuse", file=sys.stderr, flush=True
         )
         with _exporting:
-            arguments = self.module, self.__wrapped__, call, varying, self._modules_around()
+            arguments = self.module, self.__wrapped__, call, varying, self.modules_around()
             traced: Trace = _inside(trace, *arguments)
         return traced
+
+    def forget_weights(self) -> None:
+        for member in self.family.members:
+            member.graphs.forget_weights()
 
     def _fall_back(self, why: Untraceable | Unrunnable, args: Any, kwargs: Any) -> Any:
         for _, value, _ in search({"": (args, kwargs)}):
@@ -206,7 +210,7 @@ class Forward:
             )
         kind = reason.translate(_WITHOUT_DIGITS)  # A failure may quote each call's sizes.
         if kind not in self._left:
-            path, op = self._modules_around()[-1]
+            path, op = self.modules_around()[-1]
             left = {"name": "forward", "op": f"{op}.forward", "module_path": path, "reason": reason}
             self._left[kind] = GraphReport(left=[left])
             warn(f"{self._name} runs in PyTorch: {reason}")

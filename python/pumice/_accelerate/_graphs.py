@@ -1,8 +1,7 @@
 """The graphs of one module: finds the one that holds for a call, or else gets one."""
 
-import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
@@ -21,6 +20,7 @@ from pumice.backend._sizes import function_of
 
 # Code that needs a graph for every size would otherwise compile for ever.
 _MOST_TRACES = 24
+_MOST_SIGNATURES = 256
 
 
 class Unrunnable(Exception):
@@ -57,30 +57,33 @@ def _numbers_of(call: Call) -> dict[int, str]:
     return {i: repr(leaf) for i, leaf in enumerate(call.leaves) if type(leaf) in (int, float)}
 
 
-_watchers: weakref.WeakSet["Graphs"] = weakref.WeakSet()
+class Owner(Protocol):
+    def modules_around(self) -> Modules: ...
+
+    def trace(self, call: Call, varying: frozenset[int]) -> Trace:
+        """`varying` are the leaves of the call that are numbers that vary."""
+
+    def forget_weights(self) -> None:
+        """Its relatives would keep the old ones alive until their next calls."""
 
 
 class Graphs:
-    def __init__(
-        self,
-        module: Any,
-        options: dict[str, list[str]],
-        trace: Callable[[Call, frozenset[int]], Trace],
-        modules_around: Callable[[], Modules],
-    ) -> None:
-        """`trace` is given the leaves of a call that are numbers that vary."""
-        self._module, self._options = module, options
-        self._trace, self._modules_around = trace, modules_around
+    def __init__(self, module: Any, options: dict[str, list[str]], owner: Owner) -> None:
+        self._module, self._options, self._owner = module, options, owner
         self._signatures: dict[Any, _Signature] = {}
         self._states: dict[str, ModuleState] = {}  # by scope
         self._traces = 0
-        _watchers.add(self)
+
+    def forget_weights(self) -> None:
+        self._states = {}
 
     def run(self, call: Call) -> Any:
         """Raises Untraceable or Unrunnable, and has then had no effect."""
         key = call.spec, torch.get_default_dtype()
         if (signature := self._signatures.get(key)) is None:
-            name = _stored.name_for(key, self._modules_around())
+            if len(self._signatures) == _MOST_SIGNATURES:
+                raise Untraceable("its arguments keep changing in more than their sizes")
+            name = _stored.name_for(key, self._owner.modules_around())
             signature = self._signatures[key] = _Signature(name, call)
         try:
             return self._run_as_before(signature, call)
@@ -124,13 +127,7 @@ class Graphs:
         if state is None:
             state = ModuleState(self._module, runs)
         elif state.catch_up():
-            for (
-                graphs
-            ) in _watchers:  # They would keep the old weights alive until their next calls.
-                if graphs._module in {*self._module.modules()} or self._module in {
-                    *graphs._module.modules()
-                }:
-                    graphs._states = {}
+            self._owner.forget_weights()
             close_outdated_pools()
         self._states[scope] = state
         return state
@@ -171,7 +168,7 @@ class Graphs:
             )
         self._traces += 1
         first = signature.first_numbers
-        return self._trace(
+        return self._owner.trace(
             call, frozenset(i for i, n in _numbers_of(call).items() if n != first[i])
         )
 

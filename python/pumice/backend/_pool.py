@@ -121,13 +121,19 @@ class _Pool:
         return True
 
 
-_pools: weakref.WeakSet[_Pool] = weakref.WeakSet()
+_pools: weakref.WeakValueDictionary[int, _Pool] = weakref.WeakValueDictionary()
+
+
+def _open_pools() -> list[_Pool]:
+    """Of this process. Other threads may be adding some."""
+    pools = filter(None, (reference() for reference in _pools.valuerefs()))
+    return [pool for pool in pools if pool.is_open and pool.process == os.getpid()]
 
 
 def close_outdated_pools() -> None:
     """Those that have lost a weight."""
-    for pool in list(_pools):
-        if pool.process == os.getpid() and pool.lock.acquire(blocking=False):
+    for pool in _open_pools():
+        if pool.lock.acquire(blocking=False):
             try:
                 pool.hold_all(but={})
             finally:
@@ -145,8 +151,7 @@ class SharedGraph:
             with pool.lock:
                 return self._load(pool, description, tensors)
 
-        pools = [p for p in _pools if (p.options, p.process) == (options, os.getpid())]
-        pools = [pool for pool in pools if pool.is_open and pool.shared_bytes(tensors)]
+        pools = [p for p in _open_pools() if p.options == options and p.shared_bytes(tensors)]
         if not (pools and load(max(pools, key=lambda pool: pool.shared_bytes(tensors)))):
             load(_Pool(options))
 
@@ -176,7 +181,7 @@ class SharedGraph:
         self.loaded, self._pool, self.lock = _Loaded(make, _NAME), pool, pool.lock
         del held
         pool.graphs.add(self)
-        _pools.add(pool)
+        _pools[id(pool)] = pool
         return True
 
     def is_inherited(self) -> bool:

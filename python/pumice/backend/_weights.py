@@ -29,6 +29,7 @@ epoch = 0
 _checksums: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 # How many references each had when some were not found, so that none is looked for twice.
 _with_strangers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+_own: weakref.WeakSet[Any] = weakref.WeakSet()  # PyTorch has allocated them.
 _taken_in: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
@@ -80,15 +81,19 @@ def _is_held_only_by(storage: Any, tensors: dict[int, Any]) -> bool:
 
 def _private_among(holders: Holders) -> set[Any]:
     """Those that change only through PyTorch. It adds other holders, such as a state dict's."""
-    own = [storage for storage in holders if storage.resizable() and not storage.is_shared()]
-    doubtful = {storage for storage in own if not _is_held_only_by(storage, holders[storage])}
+    unshared = [storage for storage in holders if not storage.is_shared()]
+    alone = {storage for storage in unshared if _is_held_only_by(storage, holders[storage])}
+    # `numpy()` fixes a storage's size for good, and its array looks like any other holder.
+    own = {each for each in unshared if each.resizable() or (each in alone and each in _own)}
+    _own.update(own)
+    doubtful = own - alone
     if any(_with_strangers.get(storage) != _references(storage) for storage in doubtful):
         for storage, tensors in _by_storage(filter(is_plain, gc.get_objects())).items():
             if storage in doubtful:
                 holders[storage] = tensors
         doubtful = {each for each in doubtful if not _is_held_only_by(each, holders[each])}
         _with_strangers.update({storage: _references(storage) for storage in doubtful})
-    return set(own) - doubtful
+    return own - doubtful
 
 
 def checksums(weights: Sequence[Any]) -> list[int]:

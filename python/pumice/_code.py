@@ -16,7 +16,7 @@ _LIBRARIES = {
     *sys.stdlib_module_names, "mpmath", "networkx", "numpy", "optree", "pumice", "sympy", "torch",
     "typing_extensions",
 } - {"__main__"}  # fmt: skip
-SHADOWED = ("int", "float", "len")
+SHADOWED = ("float", "int", "isinstance", "len", "type")
 """The built-ins that have stand-ins among the globals during a trace, and are no state."""
 _USE_GLOBALS = ("DELETE_GLOBAL", "LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL")
 

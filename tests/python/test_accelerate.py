@@ -8,6 +8,7 @@ import inspect
 import io
 import math
 import multiprocessing
+import numbers
 import os
 import re
 import subprocess
@@ -209,6 +210,45 @@ def test_numbers_that_vary_become_inputs():
     for n, scale in [(2, 0.5), (3, 0.25), (4, -1.5), (5, 7.0), (2, 0.5)]:
         assert_matches(module(x := torch.randn(6), n, scale), eager(x, n, scale))
     assert len(graphs()) == 2
+
+
+def test_an_integer_counts_down_through_zero():
+    module, eager = twins(module_of(lambda self, x, n: x * n + 1))
+    for n in range(3, -5, -1):
+        assert_matches(module(x := torch.randn(3), n), eager(x, n))
+    assert len(graphs()) == 3
+
+
+def catching(self, x, n):
+    try:
+        return x * float(x.max())
+    except RuntimeError:
+        return x
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda self, x, n: x * {"2": 5, "3": 7}.get(str(n), 1) + {"4": 1}.get(f"{len(x)}", 0),
+        lambda self, x, n: x * (2 if type(n) is int and type(x.shape[0]) is int else 3),
+        lambda self, x, n: x * (2 if isinstance(n, numbers.Number) and np.isscalar(n) else 3),
+        lambda self, x, n: x * (2 if torch.is_inference_mode_enabled() else 3),
+        lambda self, x, n: x * (2 if self.weight.requires_grad else 3),
+        lambda self, x, n: x * getattr(self.weight, "scale", 1) * getattr(x, "scale", 1),
+        catching,
+    ],
+)
+def test_python_takes_the_branch_that_it_would_in_pytorch(forward):
+    warnings.filterwarnings("ignore", ".*(goes through Dynamo|in PyTorch)")
+    module = module_of(forward, weight=nn.Parameter(torch.ones(1)))
+    pumice.accelerate(module, **MIXED)
+    for n in range(1, 5):
+        x = torch.randn(n + 2)
+        module.weight.requires_grad_(n % 2 == 0)
+        (x if n == 4 else module.weight).scale = n + 1
+        with torch.inference_mode() if n == 3 else torch.no_grad():
+            assert_matches(module(x, n), in_pytorch(module, x, n))
+    assert any(graph["pumice_ops"] for graph in graphs())
 
 
 def test_builtins_take_sizes_as_they_take_numbers():
@@ -513,6 +553,25 @@ def test_what_export_refuses_goes_through_dynamo(forward, why, left):
             ):
                 warnings.simplefilter("ignore")
                 module(x)
+
+
+def test_under_dynamo_hooks_are_followed_and_a_count_needs_no_more_graphs(capfd):
+    warnings.filterwarnings("ignore", ".*goes through Dynamo")
+    for _ in range(2):
+        module, eager = twins(module_of(counting, inner=layers(), calls=0))
+        for call in range(40):
+            for each in (module, eager) if call == 3 else ():
+                each.inner[0].register_forward_hook(lambda _, __, y: y * 0)
+            assert_matches(module(x := torch.randn(3, 4)), eager(x))
+    assert len(graphs()) <= 8 and capfd.readouterr().err.count("compiling") == 4
+
+
+def test_buffers_can_grow_if_they_are_empty_or_restored():
+    module, x = layers(), torch.randn(3, 4)
+    module.register_buffer("history", torch.empty(0))
+    pumice.accelerate(module, **GPU)(x)
+    assert module.history.resize_(99).fill_(1).sum() == 99
+    assert pumice.restore(module)[1].running_mean.resize_(99).fill_(1).sum() == 99
 
 
 def test_a_call_that_needs_gradients_runs_in_pytorch():

@@ -8,9 +8,25 @@ from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException, Uns
 
 from pumice.backend import _backend
 
-# For each function, which all of a library's models may have in common.
-_MOST_GRAPHS = 32
 _FAILURES = (TorchDynamoException, FailOnRecompileLimitHit)
+_SETTINGS = {
+    "allow_unspec_int_on_nn_module": True,  # such as a count of calls
+    "recompile_limit": 32,
+    "skip_nnmodule_hook_guards": False,  # or a hook that is added later would never run
+    "specialize_float": True,  # or floats would be float64 tensors, which only the CPU has
+}
+
+
+def _compiled(forward: Callable[..., Any], options: Any, is_whole: bool) -> Any:
+    def accelerated(*args: Any, **kwargs: Any) -> Any:
+        return forward(*args, **kwargs)
+
+    # Dynamo keeps its graphs, and its giving up, with the code, which all of a class would share.
+    accelerated.__code__ = accelerated.__code__.replace()
+    accelerated.__wrapped__ = forward  # type: ignore[attr-defined]
+    settings = {"backend": _backend, "options": options or None, "dynamic": True}
+    compiled = torch.compile(accelerated, fullgraph=is_whole, **settings)
+    return torch._dynamo.config.patch(_SETTINGS)(compiled)
 
 
 class DynamoRoute:
@@ -19,13 +35,7 @@ class DynamoRoute:
     def __init__(self, forward: Callable[..., Any], options: dict[str, list[str]]) -> None:
         self._forward = forward
         self._is_gpu_only = options.get("compute_units") == ["gpu_only"]
-        # Symbolic floats would be float64 tensors, which only the CPU has.
-        configured = torch._dynamo.config.patch(specialize_float=True, recompile_limit=_MOST_GRAPHS)
-        settings = {"backend": _backend, "options": options or None, "dynamic": True}
-        self._whole, self._broken = (
-            configured(torch.compile(forward, fullgraph=is_whole, **settings))
-            for is_whole in (True, False)
-        )
+        self._whole, self._broken = (_compiled(forward, options, each) for each in (True, False))
         self._stages: dict[Any, int] = {}
 
     def __call__(self, key: Any, leave: Callable[..., None], args: Any, kwargs: Any) -> Any:

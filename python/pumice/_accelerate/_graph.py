@@ -98,7 +98,7 @@ class _Run:
         if isinstance(leaf, torch.Tensor):
             return leaf.detach().resolve_neg() if leaf.requires_grad or leaf.is_neg() else leaf
         if isinstance(leaf, int | float):
-            return np.array(leaf)
+            return np.array(abs(leaf) if isinstance(leaf, int) else leaf)
         if part == 2:
             return np.array(leaf.cumulative_length)
         spec = _key_values.spec_of(leaf)

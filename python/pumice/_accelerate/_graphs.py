@@ -144,7 +144,9 @@ class Graphs:
             if self._holds(case.trace, case.scope, call):
                 return case, self._states[case.scope]
         # A refusal may be for a mode or a hook, which go again.
-        occasion = self._state_for("", ()).digest
+        occasion = digest_of(
+            [(m.training, *m._forward_hooks, *m._forward_pre_hooks) for m in self._module.modules()]
+        )
         if occasion in signature.refusals:
             raise Untraceable(signature.refusals[occasion])
         for trace in _stored.read(signature.name):

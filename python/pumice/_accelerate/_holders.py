@@ -10,7 +10,7 @@ from pumice._code import is_library
 from pumice._core import Error
 from pumice._warn import warn
 from pumice.backend._modules import unmatched_entries
-from pumice.backend._weights import take_in
+from pumice.backend._weights import take_in, unmark
 
 # Far enough for an object that holds a list of pipelines.
 _DEEPEST = 4
@@ -78,3 +78,4 @@ def remove(holder: Any) -> None:
         for module in root.modules():
             if isinstance(forward := vars(module).get("forward"), Forward):
                 forward.family.release(within=root)
+                unmark([*root.parameters(), *root.buffers()])

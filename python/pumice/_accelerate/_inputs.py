@@ -88,6 +88,11 @@ def _answer_without_narrowing(shapes: Any, answered: list[Any]) -> None:
     shapes._maybe_guard_rel, shapes.guard_or_defer_runtime_assert = unless_about_one, as_required
 
 
+def _least_in(group: Any) -> int:
+    """Only a number may be 0 and stay free."""
+    return 0 if isinstance(group, tuple) and group[0] == "number" else 1
+
+
 class Inputs:
     def __init__(self, call: Call, freedom: Freedom) -> None:
         self._specs, self._example_sizes = list(leaf_specs(call.spec)), call.sizes
@@ -95,6 +100,7 @@ class Inputs:
         self.unnarrowed: list[Any] = []
         self._fixed: dict[int, Any] = {}  # the numbers that do not vary, by leaf
         self._free_floats: set[int] = set()  # their positions in a call's sizes
+        self._negated: dict[int, int] = {}  # by leaf, their positions in a call's sizes
         self._has_past = any(spec[0] == LAYER and spec[1].row for spec in self._specs)
         positions = itertools.count()
         self.all = [
@@ -102,6 +108,7 @@ class Inputs:
             for number, pair in enumerate(zip(self._specs, call.leaves, strict=True))
             for each in self._inputs_of(number, *pair, positions)
         ]
+        self._least: dict[int, int] = {}
         self._expressions: list[tuple[int, Any]] = []  # each with its position in a call's sizes
 
     def _inputs_of(self, number: int, spec: Spec, leaf: Any, at: Iterator[int]) -> list[_Input]:
@@ -114,13 +121,15 @@ class Inputs:
             ]
         if spec[0] == NUMBER:
             position = next(at)
-            if number not in self.freedom.numbers or (type(leaf) is int and leaf < 0):
+            if number not in self.freedom.numbers:
                 self._fixed[number] = leaf
                 return []
             if type(leaf) is float:  # Export takes a float only as the item of a tensor.
                 self._free_floats.add(position)
                 return [_Input(number, 0, torch.tensor(leaf, dtype=torch.float64), [], [])]
-            return [_Input(number, 0, leaf, [position], [("number", number)])]
+            if leaf < 0:  # Export takes no negative integer, so it gets the magnitude.
+                self._negated[number] = position
+            return [_Input(number, 0, abs(leaf), [position], [("number", number)])]
         if not spec[1].row:
             return []
         length, batch, *seen = _key_values.sizes_of(leaf)
@@ -165,6 +174,7 @@ class Inputs:
         ]
         if not self._expressions:  # Later traces only look for state.
             self._expressions = [(position, size.node.expr) for position, _, size in sizes]
+            self._least = {position: _least_in(group) for position, group, _ in sizes}
         if sizes and not self.freedom.narrows:
             _answer_without_narrowing(sizes[0][2].node.shape_env, self.unnarrowed)
         self._tie([(group, size) for _, group, size in sizes])
@@ -178,13 +188,15 @@ class Inputs:
             return _key_values.traced_layer(spec[1], parts)
         if number in self._fixed:
             return self._fixed[number]
+        if number in self._negated:
+            return -parts[0]
         return parts[0].item() if spec[:2] == (NUMBER, float) else parts[0]
 
     def _tie(self, sizes: list[tuple[Any, Any]]) -> None:
         """Kernels are chosen by the product of the dynamic sizes, so each should count once."""
         firsts: dict[tuple[Any, int], Any] = {}
         for group, size in sizes:
-            torch._check(size >= min(hint_of(size), 1))
+            torch._check(size >= _least_in(group))
             torch._check(size == firsts.setdefault((group, hint_of(size)), size))
         pasts = [size for (group, _), size in firsts.items() if group == ("past", None)]
         lengths = [size for (group, _), size in firsts.items() if group == 1]
@@ -192,10 +204,15 @@ class Inputs:
             if hint_of(whole) == hint_of(past) + hint_of(new):  # as a padding mask is
                 torch._check(whole == past + new)
 
+    def _source_of(self, position: int) -> str:
+        return (
+            f"(-sizes[{position}])" if position in self._negated.values() else f"sizes[{position}]"
+        )
+
     def names(self) -> dict[Any, str]:
         """Python source for each symbol, where `sizes` are those of a call."""
         symbols = {e: position for position, e in self._expressions if e.is_Symbol}
-        return {symbol: f"sizes[{position}]" for symbol, position in symbols.items()}
+        return {symbol: self._source_of(position) for symbol, position in symbols.items()}
 
     def conditions(self, shapes: Any, more: list[Any]) -> list[str]:
         """For a trace to hold. `shapes` is its ShapeEnv, or None if no size was free."""
@@ -211,10 +228,10 @@ class Inputs:
         ]
         relations = list(more)
         for position, expression in self._expressions:
-            least = min(self._example_sizes[position], 1)
-            conditions.append(f"sizes[{position}] >= {least}")
-            if names.get(expression) != f"sizes[{position}]":
-                conditions.append(f"sizes[{position}] == {source_of(expression, names)}")
+            size = self._source_of(position)
+            conditions.append(f"{size} >= {self._least[position]}")
+            if names.get(expression) != size:
+                conditions.append(f"{size} == {source_of(expression, names)}")
             if expression.is_Symbol:
                 known = shapes.var_to_range[expression]
                 bounds = [(sympy.Ge, known.lower), (sympy.Le, known.upper)]

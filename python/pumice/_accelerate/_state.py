@@ -26,6 +26,7 @@ _IDLE_TABLES = {
     for name in vars(torch.nn.Module())
     if any(word in name for word in ("backward", "state_dict", "persistent", "always", "kwargs"))
 }
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
 _ADDRESS = re.compile(r"0x[0-9a-fA-F]{6,}")
 
 
@@ -79,7 +80,9 @@ class PythonState:
         self._places = [(place, place.read()) for _, _, places in found for place in places]
         self.tensors = [value for _, value, _ in found if isinstance(value, torch.Tensor)]
         self._variables = _variables_named_by(runs)
-        self._environment = [*map(os.environ.get, self._variables)]
+        named = {name for run in runs for name in run.names}
+        self._learners = self.tensors if named & {"grad", "requires_grad"} else []
+        self._environment = self._read_environment()
         self.digest = digest_of(
             [self._describe(value) for _, value, _ in found],
             [self._describe_contents(place, contents) for place, contents in self._places],
@@ -135,8 +138,12 @@ class PythonState:
             if not (type(item) is str and key in guarded and key not in self._names)
         ]
 
+    def _read_environment(self) -> list[Any]:
+        gradients = [(x.requires_grad, x.is_leaf and x.grad is None) for x in self._learners]
+        return [*map(os.environ.get, self._variables), *gradients]
+
     def holds(self) -> bool:
-        if [*map(os.environ.get, self._variables)] != self._environment:
+        if self._read_environment() != self._environment:
             return False
         if _core.still_hold(self._containers, self._contents):
             return not any(changed_keys(before, place.read()) for place, before in self._others)
@@ -151,7 +158,11 @@ def obstacle_among_weights(module: Any) -> str | None:
     """What sets one of them apart from an ordinary tensor on the CPU, if anything does."""
     for weight in (*module.parameters(), *module.buffers()):
         if not _weights.is_plain(weight):
-            return kind_of(weight) or "tensor that is not dense"
+            return (
+                "tensor that is not dense"
+                if weight.is_cpu and type(weight) in _PLAIN
+                else kind_of(weight)
+            )
     return None
 
 
@@ -169,7 +180,8 @@ class HeldTensors:
         self._all = [*filter(_weights.is_plain, own.values()), *self._others]
         _weights.take_in(own.values())
         self._checksums = _weights.checksums(self._all)
-        self._is_wholly_marked = all(map(_weights.is_marked, self._all))
+        self._filled = [x for x in self._all if x.untyped_storage().nbytes()]
+        self._is_wholly_marked = all(map(_weights.is_marked, self._filled))
         self.storages = [x.untyped_storage() for x in self._all]
         self._places, self._layouts = self._read_places(), self._read_layouts()
         self._guard: Any = None
@@ -201,7 +213,7 @@ class HeldTensors:
 
     def hold(self) -> bool:
         """Whether all are sure to be as they were."""
-        if not (self.may_hold and all(map(_weights.is_marked, self._all))):
+        if not (self.may_hold and all(map(_weights.is_marked, self._filled))):
             return False
         if self._read_places() != self._places:
             return False

@@ -18,7 +18,7 @@ from pumice import _core
 from pumice._accelerate import _key_values
 from pumice._accelerate._inputs import Call, Freedom, Inputs
 from pumice._accelerate._key_values import LayerSpec, Traced
-from pumice._accelerate._symbolic import Shadows, with_open_sizes
+from pumice._accelerate._symbolic import Observations, Shadows, with_open_sizes
 from pumice._accelerate._trees import Builder, Flattener, Opaque, Spec, Untraceable, contents_of
 from pumice._code import Run, Scope, current_scope, digest_of
 from pumice._compile import decompose_what_is_lacking
@@ -80,7 +80,10 @@ class _Undecided(Misfit):
 class _Recorder:
     """Makes the call within a trace. Its results are flat, and it keeps how they were nested."""
 
-    def __init__(self, forward: Callable[..., Any], spec: Spec, inputs: Inputs) -> None:
+    def __init__(
+        self, forward: Callable[..., Any], spec: Spec, inputs: Inputs, observations: Observations
+    ) -> None:
+        self.observations = observations
         self._forward, self._spec, self._inputs = forward, spec, inputs
         self.first: _Outcome | None = None
         self.scope = Scope()
@@ -95,10 +98,15 @@ class _Recorder:
         }
         shadows = Shadows()
         try:
-            result = self.scope.record(lambda: self._forward(*args, **kwargs), shadows.add)
+            with self.observations.being_made():
+                result = self.scope.record(lambda: self._forward(*args, **kwargs), shadows.add)
         finally:
             shadows.remove()
         outcome = _Outcome(result, builder.objects, holders)
+        if self.observations.errors:
+            raise Untraceable(
+                f"it catches an error of tracing: {_first_line(self.observations.errors[0])}"
+            )
         if builder.uses_of_opaque:
             raise Untraceable(builder.uses_of_opaque[0])
         self.first = self.first or outcome
@@ -153,8 +161,16 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
         super().__init__()
         self.add_module(_PREFIX, module)
         self._recorder = recorder
+        own = {name: vars(weight).copy() for name, weight in self._weights() if vars(weight)}
+        self._attributes = own.get  # as a function, which export does not look into
+
+    def _weights(self) -> list[tuple[str, Any]]:
+        return [*self.named_parameters(), *self.named_buffers()]
 
     def forward(self, inputs: list[Any]) -> list[Any]:
+        for name, traced in self._weights():  # Export leaves out what was put on a weight.
+            for key, value in (self._attributes(name) or {}).items():
+                vars(traced).setdefault(key, value)
         return self._recorder(inputs)
 
 
@@ -191,8 +207,10 @@ def _unsqueezed_sizes(module: Any) -> list[Any]:
 class _Converter:
     """Turns an exported program into a Trace."""
 
-    def __init__(self, inputs: Inputs, outcome: _Outcome, around: Modules) -> None:
-        self._inputs, self._outcome, self._around = inputs, outcome, around
+    def __init__(
+        self, inputs: Inputs, outcome: _Outcome, around: Modules, modes: list[str]
+    ) -> None:
+        self._inputs, self._outcome, self._around, self._modes = inputs, outcome, around, modes
         self.trace: Trace
         self.lacking: list[tuple[str, str, str]] = []
 
@@ -312,7 +330,7 @@ class _Converter:
         values = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
         sizes = (size for value in values for size in getattr(value, "shape", [value]))
         shapes = next((size.node.shape_env for size in sizes if isinstance(size, NUMBERS)), None)
-        return self._inputs.conditions(shapes, more)
+        return self._modes + self._inputs.conditions(shapes, more)
 
 
 def _drop_needless(graph: Any) -> None:
@@ -342,6 +360,8 @@ def _identity_of(module: Any, roles: list[tuple[str, Any]], outcome: _Outcome) -
             return None
         numbers[node] = f"node {len(facts)}"
         if node.op == "placeholder":
+            if isinstance(value, torch.SymInt):  # Unlike a size, it may be 0.
+                return str(value), str(value.node.shape_env.bound_sympy(value.node.expr))
             return [*map(size_of, getattr(value, "shape", [value]))], getattr(value, "dtype", None)
         operands = torch.fx.map_arg((node.args, node.kwargs), numbers.get)
         return (
@@ -363,8 +383,15 @@ def _identity_of(module: Any, roles: list[tuple[str, Any]], outcome: _Outcome) -
     return digest_of(facts, [role_of(*role) for role in roles], results)
 
 
-def _attempt(module: Any, forward: Any, call: Call, inputs: Inputs, around: Modules) -> Trace:
-    recorder = _Recorder(forward, call.spec, inputs)
+def _attempt(
+    module: Any,
+    forward: Any,
+    call: Call,
+    inputs: Inputs,
+    around: Modules,
+    observations: Observations,
+) -> Trace:
+    recorder = _Recorder(forward, call.spec, inputs, observations)
     examples: Arguments = ([each.example for each in inputs.all],), {}
     token = current_scope.set(recorder.scope)
     try:
@@ -384,7 +411,9 @@ def _attempt(module: Any, forward: Any, call: Call, inputs: Inputs, around: Modu
     if kept:
         raise Untraceable(_own_names(f"forward keeps a result in {kept[0]}"))
     assert recorder.first
-    converter = _Converter(inputs, recorder.first, around)
+    converter = _Converter(
+        inputs, recorder.first, around, [*dict.fromkeys(observations.conditions)]
+    )
     try:
         decompose_what_is_lacking(program, converter)
     except Untraceable:
@@ -397,8 +426,6 @@ def _attempt(module: Any, forward: Any, call: Call, inputs: Inputs, around: Modu
         is_hopeful = _core.has_operator(target) and (is_about_sizes or inputs.unnarrowed)
         kind = Misfit if is_hopeful else Untraceable
         raise kind(f"{target}: {reason}")
-    if function_of(converter.trace.sizes)(call.sizes) is None:
-        raise Misfit("its trace does not hold for its own sizes")
     return converter.trace._replace(runs=(*recorder.scope.runs,))
 
 
@@ -425,8 +452,12 @@ def trace(module: Any, forward: Any, call: Call, numbers: frozenset[int], around
         if (shapes, freedom.ones, freedom.narrows) in tried:
             continue
         try:
+            observations = Observations()  # of the caller's modes
             with torch.inference_mode(False), with_open_sizes(freedom.ones), _quietly():
-                return _attempt(module, forward, call, inputs, around)
+                traced = _attempt(module, forward, call, inputs, around, observations)
+            if function_of(traced.sizes)(call.sizes) is None:
+                raise Misfit("its trace does not hold for its own sizes")
+            return traced
         except Misfit as error:
             misfit = error
         tried += [(shapes, freedom.ones, each) for each in (freedom.narrows, not inputs.unnarrowed)]

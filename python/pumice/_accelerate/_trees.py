@@ -175,6 +175,8 @@ def kind_of(tensor: Any) -> str | None:
         return type(tensor).__name__
     if not tensor.is_cpu:
         return f"tensor on {tensor.device}"
+    if vars(tensor) and not all(name.startswith("_") for name in vars(tensor)):
+        return "tensor with attributes"
     is_dense = tensor.layout is torch.strided and not tensor.is_nested
     return None if is_dense else "tensor that is not dense"
 

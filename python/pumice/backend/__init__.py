@@ -149,7 +149,7 @@ class _Backend:
     def _note_limit(self, code: CodeType) -> None:
         reason = (
             "Dynamo has compiled it as often as it will, so calls that fit none of those graphs "
-            "run in PyTorch. pumice.accelerate needs fewer"
+            "run in PyTorch"
         )
         if self._is_gpu_only[code]:
             _refusing([f"  {code.co_name}: {reason}"])()

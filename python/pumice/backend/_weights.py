@@ -100,7 +100,11 @@ def checksums(weights: Sequence[Any]) -> list[int]:
     """Of the storage of each."""
     storages = [weight.untyped_storage() for weight in weights]
     pairs = zip(weights, storages, strict=True)
-    unknown = _by_storage(w for w, storage in pairs if not (is_marked(w) and storage in _checksums))
+    # PyTorch fails once marked storage has grown, and empty storage is there to grow.
+    filled = ((weight, storage) for weight, storage in pairs if storage.nbytes())
+    unknown = _by_storage(
+        w for w, storage in filled if not (is_marked(w) and storage in _checksums)
+    )
     private = _private_among(unknown)
     for storage in unknown:
         whole = bytes_of(storage)
@@ -111,7 +115,12 @@ def checksums(weights: Sequence[Any]) -> list[int]:
         if storage in private:
             with contextlib.suppress(RuntimeError):
                 torch._lazy_clone(whole)
-    return [_checksums[storage] for storage in storages]
+    return [_checksums.get(storage, 0) for storage in storages]
+
+
+def unmark(weights: Iterable[Any]) -> None:
+    for weight in filter(is_plain, weights):
+        weight.data_ptr()
 
 
 def take_in(weights: Iterable[Any]) -> None:

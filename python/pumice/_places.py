@@ -79,9 +79,19 @@ class _Names:
         return [found for word in words for found in self._waiting.pop(word, [])]
 
 
+def _class_in(key: Any) -> str | None:
+    """The name of a key that is a class, or the text of one."""
+    if isinstance(key, type):
+        return key.__name__
+    is_text = type(key) is str and key.startswith("<class '")
+    return key[8:-2].rpartition(".")[2] if is_text else None
+
+
 @functools.lru_cache(maxsize=1 << 14)
 def _spellings(key: Any) -> list[str]:
     """The words from which code could make a name, as f"cache_{i}" and f"{kind}_cache" do."""
+    if name := _class_in(key):
+        return [name]
     key = str(key)
     cuts = [i for i, letter in enumerate(key[1:-1], 1) if "_" == letter != key[i - 1]]
     parts = [part for i in cuts for part in (key[: i + 1], key[i:]) if part.strip("_")]
@@ -319,6 +329,16 @@ def _context_place(variable: contextvars.ContextVar[Any], name: str) -> Place:
     return Place(lambda _: name, read, lambda contents: variable.set(contents[None]))
 
 
+def _narrowed(registry: Place, names: _Names) -> Place:
+    def guarded() -> Contents:
+        return {key: item for key, item in registry.read().items() if _class_in(key)}
+
+    def read() -> Contents:
+        return {k: item for k, item in registry.read().items() if not _class_in(k) or k in names}
+
+    return registry._replace(read=read, guarded=guarded)
+
+
 def _places_of(value: Any, name: str, names: _Names) -> Iterator[Place]:
     if isinstance(value, types.FunctionType):
         yield from _function_places(value)
@@ -398,7 +418,12 @@ class Search:
     Among mere data, such as a call's arguments, no code is at hand, so every attribute counts.
     """
 
-    def __init__(self, roots: Mapping[str, Any], scope: Scope | None = None) -> None:
+    def __init__(
+        self, roots: Mapping[str, Any], scope: Scope | None = None, narrows_registries: bool = False
+    ) -> None:
+        """A registry has classes for keys, and grows with every import. A narrowed one has only the
+        entries of classes that are named or met elsewhere, and cannot be written."""
+        self._narrows_registries = narrows_registries
         self.names = _Names(is_all=not has_code(roots))
         for generator in _SHARED_GENERATORS:
             self.names.put_off("random", generator)
@@ -444,6 +469,14 @@ class Search:
                 self._unrun[code].append((name, value))
                 continue
             places = list(_places_of(value, name, self.names))
+            if self._narrows_registries and isinstance(value, type):
+                self._put(None, self.names.add([value.__name__]))
+            elif (
+                self._narrows_registries
+                and type(value) in (dict, set)
+                and any(map(_class_in, value))
+            ):
+                places = [_narrowed(places[0], self.names)]
             found.append((name, value, places))
             self._put(value, _parts_of(value, name) + _follow(value, places, self.names))
         return found

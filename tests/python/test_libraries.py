@@ -78,6 +78,22 @@ def test_an_encoder_has_one_graph_for_every_batch_and_length():
     assert graph_count() == 1
 
 
+def test_an_encoder_that_asks_for_contiguous_tensors_has_one_graph_too():
+    model = randomize(hf.MPNetModel(hf.MPNetConfig(**SIZES)))
+    calls = [lambda s=s: model(torch.randint(3, 31, s)) for s in [(2, 7), (1, 1), (2, 1)]]
+    assert_matches(*results_of(model, calls))
+    assert graph_count() == 1
+
+
+def test_a_new_kind_of_model_leaves_the_traces_of_others_good(capfd):
+    model, tokens = pumice.accelerate(gpt2(), **CPU), torch.randint(31, (2, 5))
+    model(tokens)
+    capfd.readouterr()
+    type("Another", (hf.GPT2Model,), {})(model.config)  # which enters transformers' registries
+    model(tokens)
+    assert "compiling" not in capfd.readouterr().err
+
+
 def test_sentence_transformers(tmp_path):
     from sentence_transformers import SentenceTransformer
 

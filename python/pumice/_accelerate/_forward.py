@@ -18,7 +18,8 @@ from pumice._accelerate import _key_values
 from pumice._accelerate._dynamo import DynamoRoute
 from pumice._accelerate._graphs import Graphs, Unrunnable
 from pumice._accelerate._inputs import Call
-from pumice._accelerate._tracing import Modules, Trace, trace
+from pumice._accelerate._trace import Modules, Trace
+from pumice._accelerate._tracing import trace
 from pumice._accelerate._trees import Untraceable
 from pumice._core import Error
 from pumice._places import search

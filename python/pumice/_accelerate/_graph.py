@@ -12,7 +12,7 @@ from pumice._accelerate._inputs import Call
 from pumice._accelerate._key_values import Home
 from pumice._accelerate._state import HeldTensors
 from pumice._accelerate._steady import SteadyInputs
-from pumice._accelerate._tracing import Trace
+from pumice._accelerate._trace import Trace
 from pumice._accelerate._trees import Builder
 from pumice._core import DeviceError, Error
 from pumice._model import _Loaded, _warn_of_notes

@@ -9,7 +9,7 @@ from pumice._accelerate import _stored
 from pumice._accelerate._graph import Graph, Outdated
 from pumice._accelerate._inputs import Call
 from pumice._accelerate._state import ModuleState, obstacle_among_weights
-from pumice._accelerate._tracing import Modules, Trace
+from pumice._accelerate._trace import Modules, Trace
 from pumice._accelerate._trees import Untraceable
 from pumice._code import Run, digest_of
 from pumice._core import DeviceError, Error

@@ -71,7 +71,7 @@ class PythonState:
         hooks = torch.nn.modules.module
         roots = {"hooks": hooks._global_forward_hooks, "pre": hooks._global_forward_pre_hooks}
         # A forward that draws from a generator is not traced, so their states do not matter.
-        search = Search({"self": module} | roots, Scope(runs))
+        search = Search({"self": module} | roots, Scope(runs), narrows_registries=True)
         found, self._names = search.found, search.names
         modules = (vars(value) for _, value, _ in found if isinstance(value, torch.nn.Module))
         idle = {id(table[name]) for table in modules for name in _IDLE_TABLES & table.keys()}
@@ -181,6 +181,7 @@ class HeldTensors:
         _weights.take_in(own.values())
         self._checksums = _weights.checksums(self._all)
         self._filled = [x for x in self._all if x.untyped_storage().nbytes()]
+        self._parts = [x for x in self._all if x.nbytes < x.untyped_storage().nbytes()]
         self._is_wholly_marked = all(map(_weights.is_marked, self._filled))
         self.storages = [x.untyped_storage() for x in self._all]
         self._places, self._layouts = self._read_places(), self._read_layouts()
@@ -202,7 +203,10 @@ class HeldTensors:
         )
 
     def _read_places(self) -> list[Any]:
-        return [*map(_weights.address_of, self._all), *map(torch.Tensor.storage_offset, self._all)]
+        return [
+            *map(_weights.address_of, self._all),
+            *map(torch.Tensor.storage_offset, self._parts),
+        ]
 
     def _read_layouts(self) -> list[Any]:
         return [(x.dtype, x.shape, x.stride()) for x in self._all]

@@ -11,7 +11,7 @@ import torch
 
 from pumice import _core, _files
 from pumice._accelerate._state import describe_code, stamps_of
-from pumice._accelerate._tracing import Trace
+from pumice._accelerate._trace import Trace
 from pumice._accelerate._trees import Spec
 from pumice._code import digest_of
 from pumice._core import Error

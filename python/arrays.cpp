@@ -63,9 +63,7 @@ StoredArray lent_weight(uintptr_t address, const std::string& dtype, const Exten
   for (int axis = 0; axis < array.rank() && array.size() > 0; ++axis) {
     if (shape[axis] > 1) array.strides[axis] = strides.at(axis);
   }
-  StoredArray weight(array);
-  weight.bytes = Blob::distinct(weight.bytes.read());
-  return weight;
+  return as_weight(array);
 }
 
 nb::ndarray<nb::numpy> to_numpy(const Array& array) {

@@ -76,11 +76,16 @@ class _Family:
 class _Loaded:
     """A session, and what calls need to know of it."""
 
-    def __init__(self, make: Callable[[], _core.Session], name: str) -> None:
+    def __init__(
+        self,
+        make: Callable[[], _core.Session],
+        name: str,
+        is_moot: Callable[[str], Any] | None = None,
+    ) -> None:
         try:
             self.session = make()
         finally:
-            _warn_of_notes()
+            _warn_of_notes(unless=is_moot)
         try:
             self.convention = CallingConvention(self.session.calling_convention())
         except (KeyError, TypeError, ValueError) as error:
@@ -95,19 +100,9 @@ class _Loaded:
 
     @classmethod
     def of(
-        cls,
-        source: _core.Source,
-        options: dict[str, list[str]],
-        weights: dict[str, Any],
-        is_moot: Callable[[str], Any] | None = None,
+        cls, source: _core.Source, options: dict[str, list[str]], weights: dict[str, Any]
     ) -> "_Loaded":
-        def make() -> _core.Session:
-            try:
-                return _core.Session(source, options, weights)
-            finally:
-                _warn_of_notes(unless=is_moot)
-
-        return cls(make, str(source.name()))
+        return cls(lambda: _core.Session(source, options, weights), str(source.name()))
 
     def instance(self) -> "_Loaded":
         other = _Loaded(self.session.instance, self._name)

@@ -21,7 +21,7 @@ from torch.utils import _pytree
 
 from pumice._places import PLAIN, Encoded
 from pumice._python_state import TracedCall
-from pumice._storages import model_of, storage_of, written_by
+from pumice._storages import model_of, storage_of, symbolic_sizes_of, written_by
 from pumice._unchanged import Snapshot
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -194,8 +194,7 @@ def _sizes_of(inputs: list[Any]) -> list[Any]:
 def _sizes_found_equal(first: _Call, pairs: list[tuple[Any, Any]]) -> set[Any]:
     """Those of the first call that the second compared with its own, as a cache does its key."""
     values = (x.meta["val"] if isinstance(x, torch.fx.Node) else x for x in first.inputs)
-    sizes = (size for value in values for size in getattr(value, "shape", [value]))
-    guards: Any = next((n.node.shape_env.guards for n in sizes if isinstance(n, torch.SymInt)), [])
+    guards: Any = next((n.node.shape_env.guards for x in values for n in symbolic_sizes_of(x)), [])
     firsts = {new: old for old, new in pairs if isinstance(new, sympy.Symbol) and old is not None}
     equations = (guard.expr for guard in guards if isinstance(guard.expr, sympy.Eq))
     return {

@@ -17,6 +17,21 @@ def storage_of(value: Any) -> Hashable:
     return int(tensor.untyped_storage()._cdata) if is_dense else ("apart", id(value))
 
 
+def bytes_of(storage: Any) -> Any:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
+def nodes_of(module: Any) -> list[Any]:
+    """Of its graph, and of the branches and bodies within it."""
+    modules = (each for each in module.modules() if isinstance(each, torch.fx.GraphModule))
+    return [node for each in modules for node in each.graph.nodes]
+
+
+def symbolic_sizes_of(value: Any) -> list[Any]:
+    """Of a traced tensor. An integer stands for itself."""
+    return [size for size in getattr(value, "shape", [value]) if isinstance(size, torch.SymInt)]
+
+
 def written_by(node: Any) -> list[Any]:
     if not isinstance(node.target, torch._ops.OpOverload):
         return []
@@ -24,6 +39,10 @@ def written_by(node: Any) -> list[Any]:
     given = dict(zip((p.name for p in parameters), node.args, strict=False)) | node.kwargs
     written = [given.get(p.name) for p in parameters if p.alias_info and p.alias_info.is_write]
     return [item for item in tree_leaves(written) if isinstance(item, torch.fx.Node)]
+
+
+def storages_written_in(module: Any) -> set[Hashable]:
+    return {storage_of(target) for node in nodes_of(module) for target in written_by(node)}
 
 
 def model_of(node: Any) -> Any:
@@ -39,8 +58,7 @@ def model_of(node: Any) -> Any:
 def refuse_sharing_that_a_file_loses(program: Any) -> None:
     """A file keeps weights and constants apart, and has one dtype for each block of memory."""
     signature = program.graph_signature
-    graphs = [m.graph for m in program.graph_module.modules() if hasattr(m, "graph")]
-    written = {storage_of(x) for graph in graphs for n in graph.nodes for x in written_by(n)}
+    written = storages_written_in(program.graph_module)
     tensors = program.constants | program.state_dict
     sharing: dict[Hashable, dict[Any, str]] = collections.defaultdict(dict)
     states = set()

@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from pumice._code import current_scope
 from pumice._places import PLAIN, Contents, Encoded, Found, Place, Search, has_code
+from pumice._storages import bytes_of
 
 _MEMOIZED = type(functools.cache(len))
 _ABSENT = object()
@@ -78,10 +79,6 @@ class Snapshot:
                 function.cache_clear()
 
 
-def _bytes_of(storage: Any) -> Any:
-    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-
-
 def _layout(tensor: Any) -> tuple[Any, ...]:
     storage = tensor.untyped_storage()._cdata
     return storage, tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
@@ -107,7 +104,7 @@ class Tensors:
                 self._tensors.append((name, x, x.detach(), x.requires_grad))
                 storage = x.untyped_storage()
                 if type(x) is torch.Tensor and storage._cdata not in self._copies:
-                    self._copies[storage._cdata] = name, storage, _bytes_of(storage).clone()
+                    self._copies[storage._cdata] = name, storage, bytes_of(storage).clone()
 
     def _moved(self) -> list[tuple[str, Any, Any]]:
         return [(n, own, old) for n, own, old, _ in self._tensors if _layout(own) != _layout(old)]
@@ -116,7 +113,7 @@ class Tensors:
         return [
             (name, own, old)
             for name, own, old in self._copies.values()
-            if not torch.equal(_bytes_of(own), old)
+            if not torch.equal(bytes_of(own), old)
         ]
 
     def changes(self) -> list[str]:
@@ -124,7 +121,7 @@ class Tensors:
 
     def restore(self) -> None:
         for _, own, old in self._written():
-            _bytes_of(own)[: len(old)].copy_(old)
+            bytes_of(own)[: len(old)].copy_(old)
         for _, own, old in self._moved():
             own.data = old
         for _, own, _, requires_grad in self._tensors:

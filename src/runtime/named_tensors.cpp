@@ -16,13 +16,13 @@ bool overlap(const StoredArray& a, const StoredArray& b) {
              std::min(a.bytes.offset() + a.bytes.size(), b.bytes.offset() + b.bytes.size());
 }
 
+}  // namespace
+
 StoredArray as_weight(const Array& array) {
   StoredArray weight(array);
   weight.bytes = Blob::distinct(weight.bytes.read());
   return weight;
 }
-
-}  // namespace
 
 bool have_same_values(const StoredArray& a, const StoredArray& b) {
   checkpoint();

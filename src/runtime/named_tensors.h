@@ -11,7 +11,9 @@ using NamedWeights = std::map<std::string, StoredArray>;
 /// Whether the caller's memory is copied, or is kept and never written to again.
 enum class Holding : uint8_t { Copy, Borrow };
 
-/// Each of `arrays` as a weight with an identity of its own.
+/// In the same memory, with an identity of its own.
+StoredArray as_weight(const Array& array);
+/// Each of `arrays` as such a weight.
 NamedWeights as_weights(const NamedArrays& arrays, Holding holding);
 
 /// The named payloads that are not state in this method.

@@ -12,8 +12,8 @@ from pumice._accelerate._outcome import Outcome
 from pumice._accelerate._trace import Modules, Trace
 from pumice._accelerate._trees import Untraceable
 from pumice._code import digest_of
-from pumice._storages import storage_of, written_by
-from pumice.backend._description import NUMBERS, TRUE_MODULES, describe, hint_of, target_of
+from pumice._storages import nodes_of, storage_of, storages_written_in, symbolic_sizes_of
+from pumice.backend._description import TRUE_MODULES, describe, hint_of, target_of
 from pumice.backend._part import is_work
 from pumice.backend._pool import lend
 from pumice.backend._sizes import lift_rounded_sizes, source_of
@@ -22,14 +22,10 @@ PREFIX = "module"
 """The name of the user's module within the one that is exported."""
 
 
-def _graphs_in(module: Any) -> list[Any]:
-    return [each.graph for each in module.modules() if isinstance(each, torch.fx.GraphModule)]
-
-
 def _unsqueezed_sizes(module: Any) -> list[Any]:
     """Conditions. A trace takes a squeezed size not to be 1, and leaves no guard of that."""
     conditions = []
-    for node in (node for graph in _graphs_in(module) for node in graph.nodes):
+    for node in nodes_of(module):
         if target_of(node).startswith(("aten.squeeze.", "aten.squeeze_.", "aten.squeeze_copy.")):
             shape = node.args[0].meta["val"].shape
             axes = torch.utils._pytree.tree_leaves(node.args[1:] or [*range(len(shape))])
@@ -88,7 +84,7 @@ class Converter:
         self.trace = Trace(
             description,
             digest_of(_identity_of(module, ordered, outcome), sizes),
-            sum(is_work(node) for each in _graphs_in(module) for node in each.nodes),
+            sum(map(is_work, nodes_of(module))),
             f"lambda sizes: [{', '.join(sizes)}] if {fits} else None",
             [role for role in ordered if role[0] not in ("weight", "constant")],
             weights,
@@ -119,15 +115,14 @@ class Converter:
 
     def _name_modules(self, module: Any) -> None:
         own_path = self._around[-1][0]
-        for node in (node for graph in _graphs_in(module) for node in graph.nodes):
+        for node in nodes_of(module):
             stack = node.meta.get("nn_module_stack", {}).values()
             inner = [(path.partition(".")[2], kind) for path, kind in stack if "." in path]
             paths = [(f"{own_path}.{path}".removeprefix("."), kind) for path, kind in inner]
             node.meta[TRUE_MODULES] = self._around + paths
 
     def _roles_of(self, program: Any, module: Any, sources: dict[Any, Any]) -> dict[Any, Any]:
-        nodes = (node for graph in _graphs_in(module) for node in graph.nodes)
-        written = {storage_of(target) for node in nodes for target in written_by(node)}
+        written = storages_written_in(module)
         leaves = iter(self._inputs.all)
         roles: dict[Any, Any] = {}
         for node, spec in sources.items():
@@ -147,8 +142,7 @@ class Converter:
         """But for inputs that tell the engine a symbol, from which a used one is made."""
 
         def sizes_of(node: Any) -> list[Any]:
-            sizes = getattr(node.meta["val"], "shape", [node.meta["val"]])
-            return [size.node.expr for size in sizes if isinstance(size, torch.SymInt)]
+            return [size.node.expr for size in symbolic_sizes_of(node.meta["val"])]
 
         used = {size for node in roles if node.users for size in sizes_of(node)}
         untold = {symbol for size in used for symbol in size.free_symbols} - used
@@ -159,8 +153,9 @@ class Converter:
 
     def _conditions(self, program: Any, more: list[Any]) -> list[str]:
         values = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
-        sizes = (size for value in values for size in getattr(value, "shape", [value]))
-        shapes = next((size.node.shape_env for size in sizes if isinstance(size, NUMBERS)), None)
+        shapes = next(
+            (n.node.shape_env for value in values for n in symbolic_sizes_of(value)), None
+        )
         return self._modes + self._inputs.conditions(shapes, more)
 
 
@@ -177,9 +172,9 @@ def _drop_needless(graph: Any) -> None:
 
 def _identity_of(module: Any, roles: list[tuple[str, Any]], outcome: Outcome) -> str:
     numbers: dict[Any, Any] = {}
-    nodes = [node for graph in _graphs_in(module) for node in graph.nodes]
+    nodes = nodes_of(module)
     # The storage of which it matters whether a tensor is it or a copy.
-    telling = {storage_of(target) for node in nodes for target in written_by(node)}
+    telling = storages_written_in(module)
     telling |= {storage_of(node.args[0]) for node in nodes if "as_strided" in target_of(node)}
 
     def size_of(size: Any) -> Any:

@@ -3,7 +3,6 @@
 import copy
 import functools
 import inspect
-import itertools
 import os
 import string
 import sys
@@ -158,13 +157,17 @@ class Forward:
             or torch.autograd.forward_ad._current_level >= 0
         ):
             raise Unrunnable("the call is under a transform, such as vmap or a derivative")
-        if torch.is_grad_enabled():
-            reached = (value for _, value, _ in search({"": (args, kwargs)}))
-            tensors = itertools.chain(self.module.parameters(), reached)
-            if any(isinstance(x, torch.Tensor) and x.requires_grad for x in tensors):
-                raise Unrunnable("the call needs gradients. Call the model under torch.no_grad()")
+        if torch.is_grad_enabled() and self._reaches_gradients(args, kwargs):
+            raise Unrunnable("the call needs gradients. Call the model under torch.no_grad()")
         if torch.is_autocast_enabled("cpu"):
             raise Untraceable("the call is under torch.autocast")
+
+    def _reaches_gradients(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        # Parameters first, so that a training step does not pay for searching its arguments.
+        if any(parameter.requires_grad for parameter in self.module.parameters()):
+            return True
+        reached = search({"": (args, kwargs)})
+        return any(isinstance(x, torch.Tensor) and x.requires_grad for _, x, _ in reached)
 
     def modules_around(self) -> Modules:
         return self.family.modules_around(self.module)
@@ -192,9 +195,8 @@ class Forward:
         if isinstance(why, Unrunnable):
             if why.is_certain and self.family.is_gpu_only:
                 leave()
-            result = self.__wrapped__(
-                *args, **kwargs
-            )  # For a bad input, it raises what is expected.
+            # For a bad input, it raises what is expected.
+            result = self.__wrapped__(*args, **kwargs)
             leave()
             return result
         self._dynamo = self._dynamo or DynamoRoute(self.__wrapped__, self.family.options)

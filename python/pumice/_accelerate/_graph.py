@@ -44,8 +44,7 @@ class Graph:
         tensors |= self.trace.constants
         if self._shared and not self._shared.is_inherited():
             with self._shared.lock:
-                if not self._shared.update(tensors):
-                    self._shared.loaded = None
+                self._shared.update(tensors)
         if not (self._shared and self._shared.loaded) or self._shared.is_inherited():
             self._shared = self._steady = None  # so that two copies are never on the device at once
             shared = SharedGraph(self.trace.description, tensors, self._options)

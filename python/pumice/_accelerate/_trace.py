@@ -35,7 +35,7 @@ class Trace(NamedTuple):
     growths: list[Growth]
     """Each has two results at the end, and three sizes at the start: count, batch and total."""
     leaves: list[tuple[str, Any]]
-    """Of the results: a "tensor", "number" or "growth" with its position, or a "constant"."""
+    """Of the results: a "tensor", "number" or "growth" by position, a "constant", a new "layer"."""
     result: Spec
     changes: list[tuple[int, Spec]]
     """The contents of those of the call's objects that it changes."""

@@ -126,7 +126,6 @@ class Part:
                 if loaded := model.update(weights):
                     others = [x for i, x in enumerate(inputs) if i not in weights]
                     return loaded.run(others, True), loaded.convention.nest
-                model.loaded = None
 
     def _model_for(self, inputs: tuple[Any, ...]) -> SharedGraph:
         weights = {position: inputs[position] for position in self._weights}

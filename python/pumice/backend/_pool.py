@@ -14,7 +14,8 @@ from typing import Any
 from pumice import _core
 from pumice._core import Error
 from pumice._model import _Loaded, _options_here, _warn_of_notes
-from pumice.backend._weights import address_of, advance_epoch, bytes_of, checksums, is_marked
+from pumice._storages import bytes_of
+from pumice.backend._weights import address_of, advance_epoch, checksums, is_marked
 
 Tensors = Mapping[int, Any]
 """By their positions among a graph's inputs."""
@@ -171,14 +172,12 @@ class SharedGraph:
         pool.weights = weights  # The engine may keep the graph even if loading it fails.
 
         def make() -> _core.Session:
-            try:
-                if beside:
-                    return beside.session.add_graph(description, lent)
-                return _core.Session.of_graph(_NAME, description, lent, _options_here(pool.options))
-            finally:
-                _warn_of_notes(unless=_IS_ABOUT_A_MODULE)
+            if beside:
+                return beside.session.add_graph(description, lent)
+            return _core.Session.of_graph(_NAME, description, lent, _options_here(pool.options))
 
-        self.loaded, self._pool, self.lock = _Loaded(make, _NAME), pool, pool.lock
+        self.loaded = _Loaded(make, _NAME, _IS_ABOUT_A_MODULE)
+        self._pool, self.lock = pool, pool.lock
         del held
         pool.graphs.add(self)
         _pools[id(pool)] = pool
@@ -199,5 +198,7 @@ class SharedGraph:
         for position, tensor in tensors.items():
             first = wanted.setdefault(self._weights[position], tensor)
             if first is not tensor and place_of(first) != place_of(tensor):
-                return None
-        return self.loaded if self.loaded and self._pool.refresh(wanted) else None
+                self.loaded = None
+        if self.loaded and not self._pool.refresh(wanted):
+            self.loaded = None
+        return self.loaded

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from pumice import _core
+from pumice._storages import bytes_of
 
 Holders = dict[Any, dict[int, Any]]
 """For each storage, tensors that lie in it, by their ids."""
@@ -36,10 +37,6 @@ _taken_in: weakref.WeakSet[Any] = weakref.WeakSet()
 def advance_epoch() -> None:
     global epoch
     epoch += 1
-
-
-def bytes_of(storage: Any) -> Any:
-    return torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
 
 
 def is_plain(value: Any) -> bool:

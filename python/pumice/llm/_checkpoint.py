@@ -1,7 +1,6 @@
 """A model as transformers saves it, and the exported file that is cached for it."""
 
 import functools
-import hashlib
 import importlib.metadata
 import json
 import logging
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from pumice import _core
+from pumice._code import digest_of
 from pumice._core import Error
 from pumice.llm._chat import ChatEncoder
 from pumice.llm._errors import failing_as, require_count
@@ -61,7 +61,7 @@ def fitting_context_length(config: Any, wanted: int | None) -> int:
 
 
 def _digest(*facts: object) -> str:
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
+    return digest_of(*facts)[:12]
 
 
 class Checkpoint:

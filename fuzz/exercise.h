@@ -31,9 +31,7 @@ inline void exercise(const SourceProgram& program) {
   const Graph& graph = lowered.graph;
   const Sizes sizes = program.example_sizes();
   if (!lowered.unsupported.empty()) return;
-  for (const auto& [condition, description] : graph.requirements) {
-    if (graph.measured_in(condition).empty() && condition.evaluate(sizes) == 0) return;
-  }
+  if (graph.broken_requirement(sizes)) return;
   cpu::Values values;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];

@@ -19,12 +19,13 @@ nb::dlpack::dtype dlpack_type(DType dtype) {
   Code code = is_floating(dtype) ? Code::Float : Code::Int;
   if (dtype == DType::Bool) code = Code::Bool;
   if (dtype == DType::UInt8) code = Code::UInt;
+  if (is_complex(dtype)) code = Code::Complex;
   if (dtype == DType::BFloat16) code = Code::Bfloat;
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
 }
 
 std::optional<DType> dtype_named(std::string_view name) {
-  for (int code = 0; code <= static_cast<int>(DType::Float64); ++code) {
+  for (int code = 0; code <= static_cast<int>(DType::Complex128); ++code) {
     if (name_of(static_cast<DType>(code)) == name) return static_cast<DType>(code);
   }
   return std::nullopt;
@@ -43,15 +44,15 @@ Array unpickled(nb::handle saved) {
 }  // namespace
 
 Array borrow(const HostArray& array) {
-  for (int code = 0; code <= static_cast<int>(DType::Float64); ++code) {
+  for (int code = 0; code <= static_cast<int>(DType::Complex128); ++code) {
     if (dlpack_type(static_cast<DType>(code)) != array.dtype()) continue;
     return {static_cast<DType>(code), Extents(array.shape_ptr(), array.shape_ptr() + array.ndim()),
             Extents(array.stride_ptr(), array.stride_ptr() + array.ndim()),
             const_cast<std::byte*>(static_cast<const std::byte*>(array.data()))};
   }
   fail(
-      "an input has a dtype that is not supported; accepted are bool, uint8, signed integers and "
-      "floats");
+      "an input has a dtype that is not supported; accepted are bool, uint8, signed integers, "
+      "floats and complex numbers");
 }
 
 StoredArray lent_weight(uintptr_t address, const std::string& dtype, const Extents& shape,

@@ -377,6 +377,8 @@ void define_module(nb::module_& module) {
       .def("save", save)
       .def("restore", restore)
       .def("is_stranded", &Session::is_stranded)
+      .def("draws", [](const Session& self) { return self.executable().lowered->draws(); })
+      .def("reseed", &Session::reseed, Unlocked())
       .def("reset", &Session::reset, Unlocked())
       .def(
           "plan_json", [](const Session& self) { return reports::plan_of(self).json(); },

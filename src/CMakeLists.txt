@@ -38,6 +38,13 @@ if(PUMICE_IS_X86_64 OR CMAKE_CXX_COMPILER_ARCHITECTURE_ID STREQUAL x64)
   pumice_add_simd_loops(Avx512 ${PUMICE_AVX512_FLAGS})
 endif()
 
+add_library(decompositions OBJECT backends/cpu/decompositions.cpp)
+target_include_directories(decompositions PRIVATE . ../include)
+# They run seldom, and take several times as long to compile with Eigen's vector code.
+target_compile_definitions(decompositions PRIVATE Eigen=EigenScalar EIGEN_DONT_VECTORIZE)
+target_link_libraries(decompositions PRIVATE Eigen3::Eigen fmt::fmt)
+target_sources(pumice_core PRIVATE $<TARGET_OBJECTS:decompositions>)
+
 add_library(pumice_c_api OBJECT)
 pumice_add_folders(pumice_c_api api/c)
 target_link_libraries(pumice_c_api PUBLIC pumice_core)

@@ -116,7 +116,9 @@ enum {
   PUMICE_FLOAT16,
   PUMICE_BFLOAT16,
   PUMICE_FLOAT32,
-  PUMICE_FLOAT64
+  PUMICE_FLOAT64,
+  PUMICE_COMPLEX64, /* a real and then an imaginary float */
+  PUMICE_COMPLEX128
 };
 
 /** The caller's memory: on the host, or a range of a VkBuffer. */

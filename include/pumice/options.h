@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -75,6 +76,8 @@ struct Options {
   Buckets buckets = Buckets::Lazy;
   /// How many instances will run at once. Each kernel then leaves room on the GPU for the others'.
   int concurrency = 1;
+  /// Of random ops. With none, each load and each instance draws other numbers.
+  std::optional<uint64_t> seed;
 };
 
 }  // namespace pumice

@@ -21,6 +21,8 @@ enum class DType : uint8_t {
   BFloat16,
   Float32,
   Float64,
+  Complex64,  ///< A real and then an imaginary Float32.
+  Complex128,
 };
 
 /// The name that NumPy and PyTorch use, such as "float32".

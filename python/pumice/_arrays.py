@@ -54,14 +54,14 @@ def _as_numpy(value: Any) -> NDArray[Any]:
 def _from_torch(tensor: Any, name: str) -> Any:
     dtype, torch = tensor.dtype, sys.modules["torch"]
     is_8_bit_float = dtype.is_floating_point and dtype.itemsize == 1
-    if dtype.is_complex or is_8_bit_float or tensor.is_quantized:
-        raise Error(f"the input {name} must be an array of real numbers; it got {dtype}")
+    if dtype == torch.complex32 or is_8_bit_float or tensor.is_quantized:
+        raise Error(f"the input {name} has a dtype that Pumice lacks: {dtype}")
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta:
         raise Error(f"the input {name} must be a dense tensor that holds data")
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise Error(f"the input {name} must be a tensor that holds data; it got a {type(tensor)}")
-    if tensor.requires_grad or not tensor.is_cpu or tensor.is_neg():
-        tensor = tensor.detach().cpu().resolve_neg()
+    if tensor.requires_grad or not tensor.is_cpu or tensor.is_neg() or tensor.is_conj():
+        tensor = tensor.detach().cpu().resolve_neg().resolve_conj()
     return tensor if dtype.is_signed or dtype.itemsize == 1 else as_input(tensor.numpy(), name)
 
 
@@ -79,8 +79,8 @@ def as_input(value: Any, name: str) -> Any:
         raise Error(f"the input {name} is not an array in host memory: {error}") from None
     if array.dtype.name == "bfloat16":  # of the ml_dtypes package
         return array.astype(np.float32)
-    if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
-        raise Error(f"the input {name} must be an array of real numbers; it got {array.dtype}")
+    if array.dtype.kind not in "biufc" or array.real.dtype.itemsize > 8:
+        raise Error(f"the input {name} must be an array of numbers; it got {array.dtype}")
     if array.dtype.kind == "u" and array.dtype.itemsize > 1:
         if array.size > 0 and array.max() > np.iinfo(np.int64).max:
             raise Error(f"the input {name} has the value {array.max()}, which int64 cannot hold")
@@ -138,7 +138,7 @@ def check_written(given: list[Any], inputs: list[Any], names: list[str], written
         if position == written:
             raise Error(
                 f"{refusal} cannot be written where it is. Accepted are aligned arrays in host "
-                "memory and native byte order, of bool, uint8, signed integers or floats"
+                "memory and native byte order, of bool, uint8, signed integers, floats or complex numbers"
             )
         if own is not None and before is not None and np.shares_memory(own, before):
             raise Error(f"{refusal} shares memory with {names[position]}. Pass a copy")

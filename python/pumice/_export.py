@@ -17,6 +17,7 @@ from pumice._modes import refuse_autocast
 from pumice._python_state import guard_iterators, refuse_state, watching
 from pumice._second_call import Arguments, compare_calls
 from pumice._signature import SIGNATURE_KEY
+from pumice._traceable import traceable_functions
 from pumice._unchanged import unchanged
 
 _Kind = inspect.Parameter
@@ -120,7 +121,12 @@ def _intercepts_calls(module: Any) -> bool:
 
 @contextlib.contextmanager
 def _tracing(module: Any) -> Iterator[None]:
-    with unchanged(module) as tensors, torch.no_grad(), warnings.catch_warnings():
+    with (
+        unchanged(module) as tensors,
+        torch.no_grad(),
+        traceable_functions(),
+        warnings.catch_warnings(),
+    ):
         warnings.filterwarnings("ignore", "The tensor attribute.* assigned during export")
         guard_iterators(module)
         try:

@@ -97,6 +97,7 @@ class _Loaded:
         self.inputs = _described(self.session.inputs())
         self.outputs = _described(self.session.outputs())
         self.device = self.session.device()
+        self.draws = self.session.draws()
 
     @classmethod
     def of(
@@ -404,6 +405,7 @@ def load(path: ModelFile, *, with_weights: Any = None, **options: Option) -> Mod
         weights_exempt_paths: globs on the paths of modules whose weights stay as they were saved.
         buckets: "lazy", or "ahead" to compile the kernels of all dynamic sizes now.
         concurrency: how many instances will run at once, which kernels leave room for.
+        seed: of random ops. With none, each load draws other numbers.
         target: a built-in profile's name or a profile's JSON file, to keep the device within.
         tuning: a file from `pumice tune`. Default: the one in the cache folder.
         method: which method to load first, from a file that holds several.

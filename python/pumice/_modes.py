@@ -87,5 +87,5 @@ def block_gradients(computed: list[Any], sources: list[Any]) -> None:
     for value in computed:
         if isinstance(value, DeviceArray):
             value._history = history
-        elif isinstance(value, torch.Tensor) and value.is_floating_point():
+        elif isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex()):
             _barrier()(value, history)

@@ -56,9 +56,7 @@ std::set<int64_t> spread_over(const SizeSymbol& symbol, int64_t period, int coun
   return values;
 }
 
-}  // namespace
-
-Sizes bucket_of(const Executable& executable, const Sizes& sizes) {
+Sizes bucket_of_inputs(const Executable& executable, const Sizes& sizes) {
   Sizes typical = executable.program->example_sizes();
   if (&find_bucket(sizes) == &find_bucket(typical)) return typical;
   // The example is scaled as a whole, so that a batch stays smaller than a length.
@@ -69,6 +67,20 @@ Sizes bucket_of(const Executable& executable, const Sizes& sizes) {
     typical[i] =
         std::clamp<int64_t>(std::max(std::llround(static_cast<double>(typical[i]) * scale), 1LL),
                             symbol.min, symbol.max);
+  }
+  return typical;
+}
+
+}  // namespace
+
+// A size from data is unrelated to the others, so each has buckets of its own.
+Sizes bucket_of(const Executable& executable, const Sizes& sizes) {
+  const int given = executable.lowered->graph.first_measured_symbol;
+  Sizes typical = bucket_of_inputs(executable, part(sizes, 0, given));
+  for (const int64_t size : std::span(sizes).subspan(given)) {
+    const int64_t likely = executable.graph.measured_sizes[typical.size() - given].likely;
+    const Bucket& own = find_bucket({size});
+    typical.push_back(&own == &find_bucket({likely}) ? likely : std::llround(own.typical));
   }
   return typical;
 }
@@ -91,10 +103,11 @@ std::vector<Sizes> sizes_to_compile(const Executable& executable) {
 
   std::set<std::pair<const Bucket*, std::vector<int>>> seen;
   std::vector<Sizes> chosen;
-  for (const Sizes& sizes : all) {
-    if (product_of(sizes) > 2 * kBuckets.back().typical) break;
+  for (const Sizes& given : all) {
+    if (product_of(given) > 2 * kBuckets.back().typical) break;
+    const Sizes sizes = executable.graph.with_measured(given);
     if (!executable.graph.broken_requirement(sizes) &&
-        seen.emplace(&find_bucket(sizes), executable.schedule.running_order(sizes)).second)
+        seen.emplace(&find_bucket(given), executable.schedule.running_order(sizes)).second)
       chosen.push_back(sizes);
   }
   return chosen;

@@ -75,13 +75,14 @@ std::set<int> find_rounded_inputs(const Graph& graph) {
 }
 
 // Throws KernelsRejected.
-void compile_as_adjusted(Executable& model, const Sizes& sizes, const Layout& placed) {
+void compile_as_adjusted(Executable& model, const Sizes& given, const Layout& placed) {
+  const Sizes sizes = model.lowered->graph.with_measured(given);
   choose_units(model);
   passes::Settings settings = model.storage;
   settings.float32_ops.insert(model.adjustments.float32_ops.begin(),
                               model.adjustments.float32_ops.end());
   settings.float32_inputs = model.adjustments.float32_inputs;
-  settings.sizes = sizes;
+  settings.sizes = model.lowered->graph.with_measured(given, &MeasuredSize::large);
   Graph graph = model.lowered->graph;
   assign_units(graph, model.fallbacks);
 
@@ -149,7 +150,7 @@ Executable finish(Executable model, const Sizes& sizes, const Layout& placed) {
     if (!rejected) break;
     make_plainer(model, *rejected);
   }
-  compile_bodies(model, sizes);
+  compile_bodies(model, part(sizes, 0, model.lowered->graph.first_measured_symbol));
   return model;
 }
 
@@ -176,6 +177,8 @@ Executable compile(SourceProgram program, const std::optional<DeviceProfile>& pr
                         chosen.operator_blocklist,    chosen.operator_allowlist};
   model.filtered = apply_filters(model.program->ops, filters, model.notes);
   if (!model.notes_unmatched_entries) model.notes.clear();
+  for (const std::string& note : model.lowered->notes)
+    model.notes.push_back(fmt::format("{}: {}", model.name, note));
   if (profile && chosen.precision == Precision::Bf16 && !profile->features.bfloat16_matrices) {
     model.notes.push_back(fmt::format(
         "{} has no matrix units for bfloat16, so products read bfloat16 and multiply in float32{}",

@@ -40,15 +40,21 @@ std::vector<TensorInfo> Executable::inputs() const {
 std::vector<TensorInfo> Executable::outputs() const {
   std::vector<TensorInfo> all;
   for (const std::string& name : program->output_names) {
-    all.push_back(info_of(name, lowered->graph[lowered->graph.outputs[all.size()]].type));
+    TensorType type = lowered->graph[lowered->graph.outputs[all.size()]].type;
+    if (lowered->complex_outputs.contains(all.size()))
+      type = {complex_of(type.dtype), part(type.shape, 0, type.rank() - 1)};
+    all.push_back(info_of(name, type));
   }
   return all;
 }
 
 std::string Executable::obstacle() const {
   if (!lowered->unsupported.empty()) {
-    return fmt::format("{} has ops that cannot run:{}", name,
-                       list_ops(program->ops, lowered->unsupported));
+    return fmt::format(
+        "{} has ops that cannot run:{}\nWrite them with ops that Pumice has, or register a "
+        "decomposition of each and export with pumice.compile. With "
+        "torch.compile(backend=\"pumice\"), they stay in PyTorch and the rest runs here",
+        name, list_ops(program->ops, lowered->unsupported));
   }
   if (options.compute_units != ComputeUnits::GpuOnly) return {};
   const std::vector<bool> live = graph.live();

@@ -69,6 +69,8 @@ struct Executable : CompileOptions {
   /// The name and text of each stage, from the source ops to the kernels.
   std::vector<std::pair<std::string, std::string>> printed_stages;
 
+  /// The program's, and then a likely value for each size that depends on data.
+  Sizes example_sizes() const { return lowered->graph.with_measured(program->example_sizes()); }
   std::vector<TensorInfo> inputs() const;
   std::vector<TensorInfo> outputs() const;
   std::string device_name() const { return uses_gpu ? profile.name : "cpu"; }

@@ -107,11 +107,9 @@ Fallbacks find_cpu_only_ops(const Graph& lowered) {
   for (NodeId id = 0; id < lowered.size(); ++id) {
     const Node& node = lowered[id];
     if (!live[id] || !node.computes() || node.origin.ops.empty()) continue;
-    const auto is_measured = [&](NodeId other) { return !lowered[other].measures.empty(); };
-    if (std::ranges::binary_search(lowered.measured, id) || is_measured(id) ||
-        std::ranges::any_of(node.inputs, is_measured)) {
-      fallbacks[node.origin.ops[0]] = {"its sizes depend on a tensor's values",
-                                       "use torch.where or a fixed size in its place", true};
+    if (const auto* linalg = node.as<prim::Linalg>(); linalg && !linalg->has_kernel()) {
+      fallbacks[node.origin.ops[0]] = {"QR, SVD and eigenvectors have no GPU kernel",
+                                       "use solve, inv or cholesky where they will do", true};
     }
     if (is_double(id) || std::ranges::any_of(node.inputs, is_double)) {
       fallbacks[node.origin.ops[0]] = {"GPU kernels have no float64",

@@ -21,7 +21,9 @@ constexpr auto kCodes = std::to_array<Code>({{"b1", DType::Bool},
                                              {"i8", DType::Int64},
                                              {"f2", DType::Float16},
                                              {"f4", DType::Float32},
-                                             {"f8", DType::Float64}});
+                                             {"f8", DType::Float64},
+                                             {"c8", DType::Complex64},
+                                             {"c16", DType::Complex128}});
 
 // The text after `key`'s colon in the header, which is a Python dict.
 std::string_view field(std::string_view header, std::string_view key) {
@@ -62,12 +64,14 @@ Array read_npy(const Bytes& file) {
   // Token ids are often kept as uint16 or uint32, which become int64.
   const bool is_unsigned = descriptor.ends_with("u2") || descriptor.ends_with("u4");
   const auto code = std::ranges::find_if(kCodes, [&](const Code& known) {
-    return descriptor.size() == 3 && descriptor[2] == known.first[1] &&
+    return descriptor.size() >= 3 && descriptor.substr(2) == known.first.substr(1) &&
            (is_unsigned ? 'i' : descriptor[1]) == known.first[0];
   });
   if (code == kCodes.end()) {
-    fail("its dtype is '{}'; accepted are bool, floats, and integers other than uint64",
-         descriptor);
+    fail(
+        "its dtype is '{}'; accepted are bool, floats, complex numbers, and integers other than "
+        "uint64",
+        descriptor);
   }
   const Extents shape = read_shape(field(header, "shape"));
   const size_t width = size_of(code->second);
@@ -80,8 +84,9 @@ Array read_npy(const Bytes& file) {
   Array array = Array::allocate(code->second, shape);
   std::copy_n(file.data.data() + start, bytes, array.data);
   if (descriptor.starts_with('>')) {
-    for (size_t at = 0; at < bytes; at += width)
-      std::reverse(array.data + at, array.data + at + width);
+    const size_t number = size_of(part_of(array.dtype));
+    for (size_t at = 0; at < bytes; at += number)
+      std::reverse(array.data + at, array.data + at + number);
   }
   if (is_unsigned) {
     const Array wide = Array::allocate(DType::Int64, shape);

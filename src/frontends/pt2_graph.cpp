@@ -35,7 +35,9 @@ Argument read_value(const std::string& tag, const Json& value, std::vector<Sourc
     return {read_integer(value)};
   }
   if (tag == "as_float") return {read_float(value)};
-  if (tag == "as_string") return {value.get<std::string>()};
+  if (tag == "as_complex")
+    return {std::complex<double>(read_float(value.at("real")), read_float(value.at("imag")))};
+  if (tag == "as_string" || tag == "as_operator") return {value.get<std::string>()};
   if (tag == "as_name") return {Reference{value.get<std::string>()}};
   if (tag == "as_tensor") return {Reference{value.at("name").get<std::string>()}};
   if (tag.starts_with("as_sym_") || tag == "as_optional_tensor") {
@@ -46,7 +48,7 @@ Argument read_value(const std::string& tag, const Json& value, std::vector<Sourc
   }
   if (tag == "as_scalar_type") {
     if (const auto dtype = pt2_dtype(value)) return {*dtype};
-    return {Opaque{"complex, 8-bit float or wide unsigned dtype"}};
+    return {Opaque{"dtype that Pumice lacks: 8-bit float, wide unsigned or complex32"}};
   }
   return {Opaque{tag.substr(tag.find('_') + 1)}};
 }
@@ -112,12 +114,25 @@ std::string read_location(std::string_view trace) {
   return location;
 }
 
-SourceOp read_op(const Json& node, std::vector<SourceOp>& ops, int depth) {
+std::string short_target(const std::string& name) {
   constexpr std::string_view kPrefix = "torch.ops.";
+  return name.starts_with(kPrefix) ? name.substr(kPrefix.size()) : name;
+}
+
+// The op takes and gives a token, which only keeps it in order. All ops run in order anyway.
+void unwrap_effects(SourceOp& op) {
+  const auto* inner =
+      op.arguments.size() > 1 ? op.arguments[1].argument.as<std::string>() : nullptr;
+  if (!inner || op.outputs.empty()) fail("an op with effects is damaged");
+  op.target = short_target(*inner);
+  op.arguments.erase(op.arguments.begin(), op.arguments.begin() + 2);
+  op.outputs.erase(op.outputs.begin());
+}
+
+SourceOp read_op(const Json& node, std::vector<SourceOp>& ops, int depth) {
   constexpr int kKeyword = 2;
   SourceOp op;
-  op.target = node.at("target").get<std::string>();
-  if (op.target.starts_with(kPrefix)) op.target.erase(0, kPrefix.size());
+  op.target = short_target(node.at("target").get<std::string>());
   for (const Json& input : node.at("inputs")) {
     op.arguments.push_back({input.at("name").get<std::string>(),
                             read_argument(input.at("arg"), ops, depth),
@@ -126,6 +141,7 @@ SourceOp read_op(const Json& node, std::vector<SourceOp>& ops, int depth) {
   for (const Json& output : node.at("outputs")) {
     append_names(read_argument(output, ops, depth), op.outputs);
   }
+  if (op.target == "higher_order.with_effects") unwrap_effects(op);
   if (node.contains("name") && node.at("name").is_string()) {
     op.name = node.at("name").get<std::string>();
   } else {
@@ -154,6 +170,8 @@ std::optional<DType> pt2_dtype(const Json& code) {
     case 6: return DType::Float16;
     case 7: return DType::Float32;
     case 8: return DType::Float64;
+    case 10: return DType::Complex64;
+    case 11: return DType::Complex128;
     case 12: return DType::Bool;
     case 13: return DType::BFloat16;
     default: return std::nullopt;

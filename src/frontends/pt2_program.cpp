@@ -113,7 +113,7 @@ class SignatureReader {
       read_integer_input(body.at("arg").at("as_sym_int").at("as_name").get<std::string>());
     } else if (kind == "user_input") {
       fail("it takes a dynamic float or bool as an input. Pass it as a tensor, or fix its value");
-    } else {
+    } else if (kind != "token") {
       fail("it has an input of kind {}, which is not supported", kind);
     }
   }
@@ -121,7 +121,7 @@ class SignatureReader {
   void read_user_input(const std::string& name) {
     const Json& meta = module_.at("graph").at("tensor_values").at(name);
     const auto [dtype, example, strides] = pt2_tensor(name, meta);
-    if (!dtype) fail("the input {} has a complex, 8-bit float or wide unsigned dtype", name);
+    if (!dtype) fail("the input {} has an 8-bit float, wide unsigned or complex32 dtype", name);
     element_count(example);
     TensorType type{*dtype};
     for (const Json& size : meta.at("sizes")) type.shape.push_back(read_size(size));
@@ -229,6 +229,11 @@ class SignatureReader {
     const Json& body = held_by(spec);
     const std::string& kind = spec.begin().key();
     std::string target;
+    std::vector<Argument>& outputs = program_.graph.outputs;
+    if (kind == "token" && outputs.size() > program_.output_targets.size()) {
+      outputs.erase(outputs.begin() + std::ssize(program_.output_targets));
+      return;
+    }
     if (kind == "buffer_mutation" || kind == "parameter_mutation") {
       const auto name = body.at(kind.substr(0, kind.find('_')) + "_name").get<std::string>();
       if (!input_of_payload_.contains(name)) fail("it writes to {}, which it does not have", name);

@@ -64,6 +64,13 @@ Tensor::Tensor(DType dtype, std::vector<int64_t> shape, void* data, std::shared_
 
 int64_t Tensor::size() const { return element_count(shape_); }
 
+Array as_complex(Array pairs) {
+  pairs.dtype = complex_of(pairs.dtype);
+  pairs.shape.pop_back();
+  pairs.strides = row_major_strides(pairs.shape);
+  return pairs;
+}
+
 Array Array::allocate(DType dtype, const Extents& shape) { return of(Tensor(dtype, shape)); }
 
 Array Array::of(const Tensor& tensor) {

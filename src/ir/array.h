@@ -35,6 +35,20 @@ struct Array {
   }
 };
 
+/// The same memory, as a graph holds it: a complex array becomes floats with a last axis of 2.
+template <typename Strided>
+Strided as_real(Strided array) {
+  if (!is_complex(array.dtype)) return array;
+  array.dtype = part_of(array.dtype);
+  array.shape.push_back(2);
+  for (int64_t& stride : array.strides) stride *= 2;
+  array.strides.push_back(1);
+  return array;
+}
+
+/// The reverse, for an array that is row-major.
+Array as_complex(Array pairs);
+
 /// The number of elements. Fails on a negative size or an overflow.
 int64_t element_count(const Extents& shape);
 Extents row_major_strides(const Extents& shape);

@@ -8,13 +8,14 @@
 namespace pumice {
 
 std::string_view name_of(DType dtype) {
-  constexpr std::array kNames{"bool",  "uint8",   "int8",     "int16",   "int32",
-                              "int64", "float16", "bfloat16", "float32", "float64"};
+  constexpr std::array kNames{"bool",    "uint8",   "int8",      "int16",
+                              "int32",   "int64",   "float16",   "bfloat16",
+                              "float32", "float64", "complex64", "complex128"};
   return kNames.at(static_cast<size_t>(dtype));
 }
 
 size_t size_of(DType dtype) {
-  constexpr std::array<size_t, 10> kSizes{1, 1, 1, 2, 4, 8, 2, 2, 4, 8};
+  constexpr std::array<size_t, 12> kSizes{1, 1, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16};
   return kSizes.at(static_cast<size_t>(dtype));
 }
 
@@ -22,7 +23,7 @@ DType promote(DType a, DType b) {
   const auto [narrow, wide] = std::minmax(a, b);
   if (narrow == DType::UInt8 && wide == DType::Int8) return DType::Int16;
   if (narrow == DType::Float16 && wide == DType::BFloat16) return DType::Float32;
-  return wide;
+  return narrow == DType::Float64 && is_complex(wide) ? DType::Complex128 : wide;
 }
 
 double as_double(Number number) {

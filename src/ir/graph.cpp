@@ -59,6 +59,7 @@ void Origin::include(const Origin& other) {
 
 NodeId Graph::add(Primitive primitive, TensorType type, std::vector<NodeId> inputs) {
   if (type.rank() > kMaxRank) fail("rank {} is above the limit of {}", type.rank(), kMaxRank);
+  if (is_complex(type.dtype)) fail("it is not supported for {}", name_of(type.dtype));
   if (size() >= limits::kPrimitives)
     fail("it needs more than the limit of {} primitive operations", limits::kPrimitives);
   double elements = 1;
@@ -84,12 +85,13 @@ void Graph::require(const Expr& condition, const std::string& description) {
   if (condition == 1) return;
   if (condition == 0) fail("it needs {}", description);
   const auto same = [&](const Requirement& other) { return other.condition == condition; };
-  if (std::ranges::none_of(requirements, same)) requirements.push_back({condition, description});
+  if (std::ranges::none_of(requirements, same))
+    requirements.push_back({condition, description, measured_in(condition)});
 }
 
 const Requirement* Graph::broken_requirement(const Sizes& sizes) const {
   for (const Requirement& each : requirements) {
-    if (measured_in(each.condition).empty() && each.condition.evaluate(sizes) == 0) return &each;
+    if (each.measured.empty() && each.condition.evaluate(sizes) == 0) return &each;
   }
   return nullptr;
 }
@@ -102,6 +104,13 @@ std::vector<int> Graph::measured_in(const Expr& expr) const {
     if (symbol >= first_measured_symbol) positions.push_back(symbol - first_measured_symbol);
   }
   return positions;
+}
+
+Sizes Graph::with_measured(Sizes sizes, int64_t MeasuredSize::* guess) const {
+  for (size_t i = 0; i < measured_sizes.size(); ++i) {
+    if (sizes.size() == first_measured_symbol + i) sizes.push_back(measured_sizes[i].*guess);
+  }
+  return sizes;
 }
 
 std::vector<NodeId> Graph::answers() const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -60,6 +61,8 @@ struct Node {
 struct Requirement {
   Expr condition;
   std::string description;
+  /// The sizes from data that it speaks of, as positions in `Graph::measured`.
+  std::vector<int> measured;
 };
 
 /// Something that must hold of the values of a call. If it does not, the call has no effect.
@@ -67,6 +70,15 @@ struct Assertion {
   NodeId holds;  // a bool of rank 0
   std::vector<int> ops;
   std::string failure;  // what to say if it is false
+};
+
+/// What is known beforehand of a size that depends on data.
+struct MeasuredSize {
+  int64_t least;
+  int64_t most;
+  /// What memory is first planned for, and what passes prepare for.
+  int64_t likely;
+  int64_t large;
 };
 
 struct StateSlot {
@@ -117,11 +129,14 @@ class Graph {
   /// For each node of the graph as first lowered, the node here with the same value, if any.
   std::vector<NodeId> descendants;
   /// Sizes that depend on data: symbol `first_measured_symbol + i` is the value of `measured[i]`,
-  /// an int64 of rank 0. Only the CPU works with these.
+  /// an int64 of rank 0 on the host. What uses it runs in a stage after that which counted.
   std::vector<NodeId> measured;
+  std::vector<MeasuredSize> measured_sizes;
   int first_measured_symbol = 0;
   /// The measured symbols in `expr`, as positions in `measured`.
   std::vector<int> measured_in(const Expr& expr) const;
+  /// `sizes`, and `guess` for each measured one that they lack.
+  Sizes with_measured(Sizes sizes, int64_t MeasuredSize::* guess = &MeasuredSize::likely) const;
   /// The first that these sizes break, if any. Those on measured sizes cannot be told yet.
   const Requirement* broken_requirement(const Sizes& sizes) const;
 
@@ -131,6 +146,12 @@ class Graph {
   Origin current_origin;
   /// While a branch is lowered, the bool of rank 0 that says whether it is taken.
   NodeId current_predicate = kNoNode;
+  /// While lowering: the input that is the key of random numbers, and how many tensors it has
+  /// given.
+  NodeId random_key = kNoNode;
+  int64_t draws = 0;
+  /// While lowering: the positions that each mask selects, under each predicate.
+  std::map<std::pair<NodeId, NodeId>, NodeId> selections;
 
  private:
   std::deque<Node> nodes_;  // A deque, so that references survive `add`.

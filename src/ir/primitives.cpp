@@ -8,19 +8,21 @@ namespace pumice {
 
 std::string_view name_of(MapOp op) {
   constexpr std::array kNames{
-      "cast",  "neg", "abs",        "not",         "exp",   "expm1", "log",        "log1p", "sqrt",
-      "rsqrt", "sin", "cos",        "tanh",        "erf",   "floor", "round",      "trunc", "add",
-      "sub",   "mul", "div",        "rem",         "pow",   "atan2", "min",        "max",   "and",
-      "or",    "xor", "shift_left", "shift_right", "equal", "less",  "less_equal", "where"};
+      "cast",   "reinterpret", "neg",   "abs",        "not",  "exp",  "expm1",      "log",
+      "log1p",  "sqrt",        "rsqrt", "sin",        "cos",  "tanh", "erf",        "floor",
+      "round",  "trunc",       "add",   "sub",        "mul",  "div",  "rem",        "pow",
+      "atan2",  "min",         "max",   "and",        "or",   "xor",  "shift_left", "shift_right",
+      "philox", "equal",       "less",  "less_equal", "where"};
   static_assert(kNames.size() == static_cast<size_t>(MapOp::Where) + 1);
   return kNames.at(static_cast<size_t>(op));
 }
 
 std::string_view name_of(const Primitive& primitive) {
-  constexpr std::array kNames{
-      "input",       "state",     "constant",   "literal", "iota", "map",    "view",   "concat",
-      "reduce",      "gather",    "scatter",    "scan",    "sort", "radix",  "search", "matmul",
-      "convolution", "attention", "recurrence", "decode",  "loop", "missing"};
+  constexpr std::array kNames{"input",     "state",          "constant", "literal",  "iota",
+                              "map",       "view",           "concat",   "reduce",   "gather",
+                              "scatter",   "scan",           "sort",     "radix",    "search",
+                              "matmul",    "grouped_matmul", "linalg",   "suppress", "convolution",
+                              "attention", "recurrence",     "decode",   "loop",     "missing"};
   static_assert(kNames.size() == std::variant_size_v<Primitive>);
   if (const auto* map = std::get_if<prim::Map>(&primitive)) return name_of(map->op);
   return kNames.at(primitive.index());
@@ -29,6 +31,12 @@ std::string_view name_of(const Primitive& primitive) {
 std::string_view name_of(prim::Recurrence::Cell cell) {
   constexpr std::array kNames{"lstm", "gru", "tanh", "relu"};
   return kNames.at(static_cast<size_t>(cell));
+}
+
+std::string_view name_of(prim::Linalg::Kind kind) {
+  constexpr std::array kNames{"lu",         "cholesky", "substitute",      "unpivot", "householder",
+                              "orthogonal", "svd",      "singular_values", "eigh"};
+  return kNames.at(static_cast<size_t>(kind));
 }
 
 std::string_view name_of(ReduceOp op) {
@@ -45,6 +53,18 @@ Number identity_of(ReduceOp op, DType dtype) {
   if (op == ReduceOp::Min) return highest(dtype);
   if (op == ReduceOp::Max) return lowest(dtype);
   return convert(int64_t{op == ReduceOp::Product}, dtype);
+}
+
+uint64_t philox(uint64_t key, uint64_t counter) {
+  const auto low = [](uint64_t bits) { return static_cast<uint32_t>(bits); };
+  std::array<uint32_t, 4> x{low(counter), low(counter >> 32)};
+  std::array<uint32_t, 2> k{low(key), low(key >> 32)};
+  for (int round = 0; round < 10; ++round, k = {k[0] + 0x9E3779B9, k[1] + 0xBB67AE85}) {
+    const uint64_t a = uint64_t{0xD2511F53} * x[0];
+    const uint64_t b = uint64_t{0xCD9E8D57} * x[2];
+    x = {low(b >> 32) ^ x[1] ^ k[0], low(b), low(a >> 32) ^ x[3] ^ k[1], low(a)};
+  }
+  return uint64_t{x[1]} << 32 | x[0];
 }
 
 IndexMap IndexMap::after(const IndexMap& first) const {

@@ -18,12 +18,14 @@ class Packing;
 // clang-format off
 enum class MapOp : uint8_t {
   Cast,  // to the same dtype, it is a copy
+  Reinterpret,  // the same bits, as another dtype of that width
   Neg, Abs, Not, Exp, Expm1, Log, Log1p, Sqrt, Rsqrt, Sin, Cos, Tanh, Erf, Floor, Round, Trunc,
   Add, Sub, Mul,
   Div, Rem,  // as in C: integers truncate, and the remainder has the sign of the dividend
   Pow, Atan2,
   Min, Max,  // NaN wins
   And, Or, Xor, ShiftLeft, ShiftRight,
+  Philox,  // 64 random bits from a key and a counter, all int64: see `philox`
   Equal, Less, LessEqual,
   Where,
 };
@@ -35,6 +37,8 @@ std::string_view name_of(MapOp op);
 std::string_view name_of(ReduceOp op);
 MapOp step_of(ReduceOp op);
 Number identity_of(ReduceOp op, DType dtype);
+/// The first two words of Philox4x32-10 (Salmon et al., 2011), for a counter whose last two are 0.
+uint64_t philox(uint64_t key, uint64_t counter);
 
 /// For each position in one tensor (index `i` is axis `i`), a position in another, if `valid`.
 struct IndexMap {
@@ -68,6 +72,7 @@ struct WeightFormat {
 
 namespace prim {
 
+/// A graph that draws random numbers has one more than the user gives: the key, an int64 of rank 0.
 struct Input {
   int position;
   bool operator==(const Input&) const = default;
@@ -189,7 +194,60 @@ struct Search {
 
 /// Inputs: [batch..., M, K] and [batch..., K, N].
 struct Matmul {
+  /// No option rounds the operands of its op, as in a Fourier transform. Only lowering sets it.
+  bool is_exact = false;
   bool operator==(const Matmul&) const = default;
+};
+
+/// Each run of rows has a matrix of its own, as in a mixture of experts. Inputs: [M, K], matrices
+/// [G, K, N], and int32 [G]: where each run ends, ascending. The last takes all the rows that
+/// remain.
+struct GroupedMatmul {
+  bool operator==(const GroupedMatmul&) const = default;
+};
+
+/// Linear algebra on each matrix of a batch, in float32 or float64. Several results are packed into
+/// one, and positions are floats. A singular matrix is no error: it shows on a diagonal.
+struct Linalg {
+  enum class Kind : uint8_t {
+    /// [M, N] to [M, N + 2]: L below the diagonal and U from it up; then for each row the one that
+    /// it was swapped with at its step, and the one that it was at first.
+    Lu,
+    /// [N, N] to its lower factor, from its lower half. A pivot that is not positive is left as it
+    /// is.
+    Cholesky,
+    /// A lower triangle [N, N] and a vector [1, N] to the vector that the triangle turns into that.
+    Substitute,
+    /// Swaps [1, M], as in Lu, to the order that they make.
+    Unpivot,
+    // Only the CPU has the rest.
+    /// [M, N] to [M + 1, N]: R, with reflectors below it, and their factors in the last row.
+    Householder,
+    /// Such reflectors [M + 1, K] to the first columns of their product.
+    Orthogonal,
+    /// [M, N], with M >= N, to rows of U, then one of the singular values, and then rows of V.
+    /// There are N columns, or M for all of U.
+    Svd,
+    /// The same to [1, N].
+    SingularValues,
+    /// The lower half of [N, N] to [N + 1, N]: eigenvectors, then a row of their values, ascending.
+    Eigh,
+  };
+
+  Kind kind;
+  bool has_kernel() const { return kind <= Kind::Unpivot; }
+  bool operator==(const Linalg&) const = default;
+};
+
+/// Non-maximum suppression: bool [N], true for each box that overlaps no earlier one that is kept.
+/// The input is corners [N, 4]. For the GPU it is int32 [ceil(N / 32), N] instead, in which a box's
+/// column has a bit for each earlier one that it overlaps.
+struct Suppress {
+  static constexpr int64_t kWordBits = 32;
+
+  /// Boxes overlap if their intersection over their union is above this.
+  double threshold;
+  bool operator==(const Suppress&) const = default;
 };
 
 /// Inputs: [N, C, spatial...] and weights [O, C / groups, window...]. Padding is with zeros.
@@ -241,12 +299,18 @@ struct Decode {
   bool operator==(const Decode&) const = default;
 };
 
-/// One carried value, after the host has repeated `body` while a condition holds. Inputs: the first
-/// condition, then the inputs of the body, of which the first are carried. The body's outputs are
-/// the next condition and the next carried values.
+/// One result, after the host has repeated `body` while a condition holds. Inputs: the first
+/// condition, then the inputs of the body: those that are carried, those that are sliced, and
+/// others. The body's outputs are the next condition, the next carried values, and any that are
+/// stacked.
 struct Loop {
   std::shared_ptr<const Graph> body;
   int result;
+  int carried;
+  /// Each step takes the next slice of these along their first axis, until there is none.
+  int sliced = 0;
+  /// The last input is a key, from which each step's own is made.
+  bool draws = false;
   bool operator==(const Loop&) const = default;
 };
 
@@ -261,10 +325,12 @@ struct Missing {
 using Primitive =
     std::variant<prim::Input, prim::State, prim::Constant, prim::Literal, prim::Iota, prim::Map,
                  prim::View, prim::Concat, prim::Reduce, prim::Gather, prim::Scatter, prim::Scan,
-                 prim::Sort, prim::Radix, prim::Search, prim::Matmul, prim::Convolution,
-                 prim::Attention, prim::Recurrence, prim::Decode, prim::Loop, prim::Missing>;
+                 prim::Sort, prim::Radix, prim::Search, prim::Matmul, prim::GroupedMatmul,
+                 prim::Linalg, prim::Suppress, prim::Convolution, prim::Attention, prim::Recurrence,
+                 prim::Decode, prim::Loop, prim::Missing>;
 
 std::string_view name_of(prim::Recurrence::Cell cell);
+std::string_view name_of(prim::Linalg::Kind kind);
 std::string_view name_of(const Primitive& primitive);
 
 }  // namespace pumice

@@ -58,6 +58,10 @@ struct Attributes {
                        p.has_reach ? " reach" : "");
   }
   std::string operator()(const prim::Recurrence& p) const { return std::string(name_of(p.cell)); }
+  std::string operator()(const prim::Linalg& p) const { return std::string(name_of(p.kind)); }
+  std::string operator()(const prim::Suppress& p) const {
+    return fmt::format("above {}", p.threshold);
+  }
   std::string operator()(const prim::Decode& p) const {
     return fmt::format("{} of {} bits in groups of {}{}", p.format.packing->name(),
                        p.format.code_bits, p.format.group_size,

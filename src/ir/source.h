@@ -1,6 +1,7 @@
 // A model as its file gives it: ATen calls on named values, which may write in place.
 #pragma once
 
+#include <complex>
 #include <map>
 #include <memory>
 #include <optional>
@@ -29,8 +30,8 @@ struct Opaque {
 
 struct Argument {
   using List = std::vector<Argument>;
-  std::variant<std::monostate, bool, int64_t, double, std::string, DType, Reference, List,
-               std::shared_ptr<const SourceGraph>, Opaque>
+  std::variant<std::monostate, bool, int64_t, double, std::complex<double>, std::string, DType,
+               Reference, List, std::shared_ptr<const SourceGraph>, Opaque>
       value;
 
   template <typename T>

@@ -38,6 +38,11 @@ Expr TensorType::offset(std::span<const Expr> coordinates) const {
   return rejoin_digits(position);
 }
 
+TensorType as_real(TensorType type) {
+  if (!is_complex(type.dtype)) return type;
+  return {part_of(type.dtype), joined(type.shape, Shape{2})};
+}
+
 Expr product(std::span<const Expr> sizes) {
   Expr result = 1;
   for (const Expr& size : sizes) result = result * size;

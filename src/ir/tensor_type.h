@@ -35,6 +35,9 @@ struct TensorType {
   bool operator==(const TensorType&) const = default;
 };
 
+/// The type of the node that holds a tensor of `type`, which may be complex.
+TensorType as_real(TensorType type);
+
 Expr product(std::span<const Expr> sizes);
 /// A loop index for each axis, with ids counted from `first_id`.
 Coordinates axes_of(const Shape& shape, int first_id = 0);

@@ -106,24 +106,45 @@ void require_equal(Graph& graph, const Expr& a, const Expr& b, std::string_view 
   graph.require(a.hint() == b.hint() ? equal(a, b) : 0, description);
 }
 
-Expr measure(Value count, int64_t least, int64_t most) {
+Expr measure(Value count, int64_t least, int64_t most, std::optional<int64_t> example) {
   // Neither 0 nor 1, which lowerings would take for special.
   constexpr int64_t kAssumed = 2;
   Graph& graph = *count.graph;
   const int symbol = graph.first_measured_symbol + static_cast<int>(graph.measured.size());
-  count = cast(count, DType::Int64);
   // A branch that is not taken is computed all the same, with sizes that do no harm.
   if (graph.current_predicate != kNoNode) {
     count = where({&graph, graph.current_predicate}, count,
                   full_like(count, std::clamp<int64_t>(0, least, most)));
   }
-  graph.measured.push_back(copy(count).id);
-  return Expr::symbol(symbol, least, most, std::clamp(kAssumed, least, most));
+  // The host reads all of what a view is of.
+  const Node& base = graph[graph.base_of(count.id)];
+  if ((base.computes() || base.is<prim::State>()) && base.type.size() != 1) count = copy(count);
+  const NodeId id = graph.add(prim::Map{MapOp::Cast}, {DType::Int64}, {count.id});
+  graph[id].origin = {};
+  graph.measured.push_back(id);
+  const int64_t hint = std::clamp(example.value_or(kAssumed), least, most);
+  graph.measured_sizes.push_back({least, most, hint, hint});
+  return Expr::symbol(symbol, least, most, hint);
+}
+
+Expr measure_share(Value count, int64_t most, const Expr& total) {
+  // Work that follows may grow with its square, so memory starts small and grows as calls need.
+  constexpr int64_t kLikely = 256;
+  Graph& graph = *count.graph;
+  const Expr large = total.substitute([&](const Atom& symbol) {
+    const int position = symbol.id - graph.first_measured_symbol;
+    return std::optional<Expr>(position < 0 ? symbol.hint : graph.measured_sizes[position].large);
+  });
+  Expr size = measure(count, 0, std::max<int64_t>(most, 2));
+  MeasuredSize& known = graph.measured_sizes.back();
+  known.large = std::clamp(large.offset(), known.likely, known.most);
+  known.likely = std::min(known.large, kLikely);
+  return size;
 }
 
 Value constant(Graph& graph, const StoredArray& array) {
   const Shape shape(array.shape.begin(), array.shape.end());
-  return {&graph, graph.add(prim::Constant{array}, {array.dtype, shape}, {})};
+  return {&graph, graph.add(prim::Constant{array}, as_real(TensorType{array.dtype, shape}), {})};
 }
 
 Value full(Graph& graph, const Shape& shape, Number value, DType dtype) {
@@ -179,6 +200,13 @@ Value cast(Value x, DType dtype) {
     return full(*x.graph, x.shape(), literal->value, dtype);
   }
   return add_node(prim::Map{MapOp::Cast}, {dtype, x.shape()}, {x});
+}
+
+Value reinterpret(Value x, DType dtype) {
+  if (!is_floating(x.dtype()) && !is_floating(dtype)) return cast(x, dtype);
+  if (x.dtype() == dtype) return x;
+  if (x.node().is(MapOp::Reinterpret)) return reinterpret(x.input(0), dtype);
+  return add_node(prim::Map{MapOp::Reinterpret}, {dtype, x.shape()}, {x});
 }
 
 Value copy(Value x) { return add_node(prim::Map{MapOp::Cast}, {x.dtype(), x.shape()}, {x}); }
@@ -265,7 +293,7 @@ Value search(Value sequences, Value values, bool right) {
   return add_node(prim::Search{right}, {DType::Int64, values.shape()}, {sequences, values});
 }
 
-Value matmul(Value a, Value b) {
+Value matmul(Value a, Value b, prim::Matmul how) {
   Graph& graph = *a.graph;
   if (a.dtype() != b.dtype()) fail("the operands of a matrix product must have one dtype");
   require_equal(graph, a.shape(-1), b.shape(-2), "the inner sizes of a matrix product");
@@ -275,7 +303,16 @@ Value matmul(Value a, Value b) {
   if (a.shape(-1) == 0 || product(shape) == 0) return full(graph, shape, {}, a.dtype());
   a = broadcast_to(a, joined(batch, Shape{a.shape(-2), a.shape(-1)}));
   b = broadcast_to(b, joined(batch, Shape{b.shape(-2), b.shape(-1)}));
-  return add_node(prim::Matmul{}, {a.dtype(), shape}, {a, b});
+  return add_node(how, {a.dtype(), shape}, {a, b});
+}
+
+Value grouped_matmul(Value rows, Value matrices, Value ends) {
+  Graph& graph = *rows.graph;
+  require_equal(graph, rows.shape(1), matrices.shape(1), "the inner sizes of a matrix product");
+  require_equal(graph, matrices.shape(0), ends.shape(0), "the numbers of matrices and of groups");
+  const Shape shape{rows.shape(0), matrices.shape(2)};
+  if (matrices.type().size() == 0) return full(graph, shape, {}, rows.dtype());
+  return add_node(prim::GroupedMatmul{}, {rows.dtype(), shape}, {rows, matrices, ends});
 }
 
 }  // namespace pumice

@@ -33,7 +33,11 @@ void require_equal(Graph& graph, const Expr& a, const Expr& b, std::string_view 
 void assert_all(Value condition, std::string failure);
 
 /// The value of `count`, an integer of rank 0, as a size that is known only during a call.
-Expr measure(Value count, int64_t least, int64_t most);
+/// A call that takes it out of range is refused. `example` is its value at the example's sizes, if
+/// those decide it.
+Expr measure(Value count, int64_t least, int64_t most, std::optional<int64_t> example = {});
+/// The same, for a count of things that may well be as high as `total`.
+Expr measure_share(Value count, int64_t most, const Expr& total);
 
 // Sources
 Value constant(Graph& graph, const StoredArray& array);
@@ -76,6 +80,8 @@ Value windows(Value x, const Window& window, Number fill = {});
 Shape broadcast_shapes(Graph& graph, const Shape& a, const Shape& b);
 Value map(MapOp op, const Values& operands);
 Value cast(Value x, DType dtype);
+/// The same bits as `dtype`, which is as wide.
+Value reinterpret(Value x, DType dtype);
 /// A value of its own, stored in its own shape.
 Value copy(Value x);
 Value where(Value condition, Value a, Value b);
@@ -127,6 +133,7 @@ Value sort_rows(Value x, const prim::Sort& sort);
 /// Along the last axis. The other axes must be equal.
 Value search(Value sequences, Value values, bool right);
 /// Broadcasts the batch axes.
-Value matmul(Value a, Value b);
+Value matmul(Value a, Value b, prim::Matmul how = {});
+Value grouped_matmul(Value rows, Value matrices, Value ends);
 
 }  // namespace pumice

@@ -112,6 +112,38 @@ class Rules {
                : "its operands do not match";
   }
 
+  const char* operator()(const prim::GroupedMatmul& /*matmul*/) const {
+    if (node_.inputs.size() != 3 || shape_.size() != 2 || input(0).rank() != 2 ||
+        input(2).rank() != 1 || input(2).dtype != DType::Int32)
+      return "it needs rows, matrices and the ends of the runs";
+    const Expr& depth = input(0).shape[1];
+    return is_matrix(0, shape_[0], depth) &&
+                   agree(input(1).shape, {input(2).shape[0], depth, shape_[1]})
+               ? nullptr
+               : "its operands do not match";
+  }
+
+  const char* operator()(const prim::Linalg& linalg) const {
+    const size_t count = linalg.kind == prim::Linalg::Kind::Substitute ? 2 : 1;
+    if (!have_own_rank() || node_.inputs.size() != count)
+      return "it needs matrices of its own rank";
+    if (!is_floating(node_.type.dtype) || is_half(node_.type.dtype))
+      return "it needs float32 or float64";
+    const bool fits = count == 1
+                          ? is_matrix(0, input(0).shape.end()[-2], input(0).shape.back())
+                          : is_matrix(0, shape_.back(), shape_.back()) && have_shape(1, shape_);
+    return fits ? nullptr : "its operands do not match";
+  }
+
+  const char* operator()(const prim::Suppress& /*suppress*/) const {
+    if (node_.inputs.size() != 1 || shape_.size() != 1 || node_.type.dtype != DType::Bool)
+      return "it needs one input, and gives a vector of bool";
+    const Shape bits{ceil_div(shape_[0], prim::Suppress::kWordBits), shape_[0]};
+    return agree(input(0).shape, is_floating(input(0).dtype) ? Shape{shape_[0], 4} : bits)
+               ? nullptr
+               : "its input does not match";
+  }
+
   const char* operator()(const prim::Attention& attention) const {
     const size_t masks = attention.has_bias + attention.has_fills + 2 * attention.has_reach;
     if (node_.inputs.size() != prim::Attention::kFactors + masks ||
@@ -205,8 +237,8 @@ const char* fault_in(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   if (std::ranges::any_of(node.inputs, [&](NodeId input) { return input < 0 || input >= id; }))
     return "an input does not come before it";
-  if (!node.is<prim::Map, prim::Sort, prim::Radix, prim::Search, prim::Decode, prim::Loop,
-               prim::Missing>() &&
+  if (!node.is<prim::Map, prim::Sort, prim::Radix, prim::Search, prim::Suppress, prim::Decode,
+               prim::Loop, prim::Missing>() &&
       !node.inputs.empty() && graph[node.inputs[0]].type.dtype != node.type.dtype)
     return "it changes dtype";
   return std::visit(Rules(graph, node), node.primitive);

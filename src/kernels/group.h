@@ -10,8 +10,7 @@ namespace pumice {
 /// What one kernel computes: a stored value, and all that is inlined into it.
 struct Group {
   NodeId root;
-  /// The Matmul, Attention, Recurrence, Scan, Sort or Search of which the root is an elementwise
-  /// function, if any.
+  /// The node with a template of its own, of which the root is an elementwise function, if any.
   NodeId anchor = kNoNode;
   /// The extents that its reductions run over; empty if it has none.
   Shape columns;
@@ -26,9 +25,9 @@ struct Group {
 
   /// The ids of the column indices: axes of the root, or else ids above them.
   std::vector<int> column_ids() const;
-  template <typename P>
+  template <typename... P>
   bool is_anchored_by(const Graph& graph) const {
-    return anchor != kNoNode && graph[anchor].is<P>();
+    return anchor != kNoNode && graph[anchor].is<P...>();
   }
 };
 

@@ -129,13 +129,15 @@ struct Kernel {
   std::vector<int> ops;     // the source ops that it does work for
   Features features;        // the tiers that it may use
   Expr condition = 1;       // on the sizes; where it fails, another kernel does this one's work
+  /// On the sizes too. Where it fails, one workgroup would run for longer than a watchdog allows.
+  Expr is_short_enough = 1;
 
   /// The extents of the result, in elements.
   Expr batch = 1;
   Expr rows = 1;
   Expr columns = 1;
   Expr depth = 1;  // what is summed over: K, or the size of a query
-  Expr keys = 1;
+  Expr keys = 1;   // or the groups of a grouped product
   /// The most workgroups that share the keys of one tile.
   Expr shares = 1;
   int lanes = 1;

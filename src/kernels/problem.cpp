@@ -5,12 +5,14 @@
 namespace pumice {
 
 Problem problem_of(const Kernel& kernel, const Sizes& sizes) {
+  // At a guess of a size from data, an extent may be anything.
+  const auto extent = [&](const Expr& size) { return std::max<int64_t>(size.evaluate(sizes), 1); };
   Problem problem{.kind = kernel.kind,
-                  .batch = kernel.batch.evaluate(sizes),
-                  .rows = kernel.rows.evaluate(sizes),
-                  .columns = kernel.columns.evaluate(sizes),
-                  .depth = kernel.depth.evaluate(sizes),
-                  .keys = kernel.keys.evaluate(sizes),
+                  .batch = extent(kernel.batch),
+                  .rows = extent(kernel.rows),
+                  .columns = extent(kernel.columns),
+                  .depth = extent(kernel.depth),
+                  .keys = extent(kernel.keys),
                   .lanes = kernel.lanes,
                   .operand_lanes = kernel.operand_lanes,
                   .lanes_in_columns = kernel.lanes_in_columns,

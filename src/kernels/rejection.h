@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -32,6 +33,8 @@ class KernelsRejected : public std::runtime_error {
   explicit KernelsRejected(std::vector<Rejection> all)
       : std::runtime_error(all.at(0).reason), rejections(std::move(all)) {}
   std::vector<Rejection> rejections;
+  /// All the sizes of the call, if it had some from data. Other calls of its shape may still fit.
+  std::vector<int64_t> measured_at;
 };
 
 }  // namespace pumice

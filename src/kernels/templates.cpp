@@ -16,12 +16,14 @@ const Template& sort_template();
 const Template& radix_template();
 const Template& search_template();
 const Template& recurrence_template();
+const Template& linalg_template();
+const Template& suppress_template();
 
 // Where several accept a group, the last wins.
-constexpr std::array kAll{rows_template,      matmul_template, matrix_vector_template,
-                          attention_template, scan_template,   merge_template,
-                          sort_template,      radix_template,  search_template,
-                          recurrence_template};
+constexpr std::array kAll{rows_template,       matmul_template, matrix_vector_template,
+                          attention_template,  scan_template,   merge_template,
+                          sort_template,       radix_template,  search_template,
+                          recurrence_template, linalg_template, suppress_template};
 
 }  // namespace templates
 

@@ -1,6 +1,7 @@
 #include <numbers>
 
 #include "ops/functions.h"
+#include "ops/random.h"
 #include "ops/table.h"
 
 namespace pumice::ops {
@@ -47,8 +48,11 @@ Value elu(Value x, double alpha, double scale, double input_scale) {
 }
 
 Value randomized_relu(Value x, const Call& call) {
-  refuse_training(call.flag("training"));
-  return where(x > 0, x, x * ((call.real("lower") + call.real("upper")) / 2));
+  const double lower = call.real("lower");
+  const double upper = call.real("upper");
+  if (!call.flag("training")) return where(x > 0, x, x * ((lower + upper) / 2));
+  refuse_training(call.given("noise"));  // It would have to write its slopes there.
+  return where(x > 0, x, x * (lower + (upper - lower) * uniform(call.graph, x.shape(), x.dtype())));
 }
 
 Value gated_linear_unit(Value x, const Call& call) {
@@ -137,19 +141,6 @@ void define_activations(Table& table) {
   define_softmax(table, "_softmax", "self dim half_to_float", softmax);
   define_softmax(table, "log_softmax.int special_log_softmax", "self dim dtype=None", log_softmax);
   define_softmax(table, "_log_softmax", "self dim half_to_float", log_softmax);
-
-  table.define(
-      "dropout feature_dropout alpha_dropout feature_alpha_dropout", "self p train",
-      [](C call) {
-        refuse_training(call.flag("train") && call.real("p") > 0);
-        return call.tensor("self");
-      },
-      Aliasing::Always);
-  table.define("native_dropout", "self p train", [](C call) {
-    refuse_training((call.flag("train") || !call.given("train")) && call.real("p") > 0);
-    const Value x = call.tensor("self");
-    return Values{x, full(call.graph, x.shape(), 1.0, DType::Bool)};
-  });
 }
 
 }  // namespace pumice::ops

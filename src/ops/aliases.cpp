@@ -1,12 +1,21 @@
 #include "ops/aliases.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace pumice::ops {
 namespace {
 
 Value write_through(Value base, const prim::View& window, Value update) {
-  if (!window.inverse) fail("it writes through a view whose elements may overlap");
+  if (!window.inverse) {
+    // Where elements may overlap, the order of the writes matters unless all are the same.
+    const Node& source = (*base.graph)[base.graph->base_of(update.id)];
+    if (window.source.valid != 1 || (!source.is<prim::Literal>() && source.type.size() != 1) ||
+        base.graph->view_of_base(update.id).valid != 1)
+      fail("it writes different values through a view whose elements may overlap");
+    const Coordinates& target = window.source.coordinates;
+    return scatter(base, update, {{target.begin(), target.end()}}, {});
+  }
   const Value placed = view(update, base.shape(), {*window.inverse, window.source});
   if (window.inverse->valid == 1) return placed;
   return where(iota(*base.graph, base.shape(), window.inverse->valid, DType::Bool), placed, base);
@@ -32,6 +41,31 @@ std::optional<IndirectMap> small_part_of(Value base, Value window) {
 }
 
 }  // namespace
+
+Value strided_view(Value memory, const Shape& shape, const Shape& strides, const Expr& offset) {
+  const Coordinates axes = axes_of(shape);
+  Expr position = offset;
+  std::vector<int> order;
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    position = position + axes[axis] * strides[axis];
+    if (shape[axis] != 1) order.push_back(axis);
+  }
+  std::ranges::stable_sort(order, {}, [&](int axis) { return strides[axis].hint(); });
+  Expr reach = 1;
+  for (const int axis : order) {
+    if (!provably_nonnegative(strides[axis] - reach)) return reindex(memory, shape, {position});
+    reach = reach + (shape[axis] - 1) * strides[axis];
+  }
+  Expr rest = Expr::index(0, memory.shape(0)) - offset;
+  IndexMap inverse{Coordinates(shape.size()), less(-1, rest)};
+  for (const int axis : std::views::reverse(order)) {
+    inverse.coordinates[axis] = rest / strides[axis];
+    inverse.valid = inverse.valid * less(rest, shape[axis] * strides[axis]);
+    rest = rest % strides[axis];
+  }
+  inverse.valid = inverse.valid * less(rest, 1);
+  return view(memory, shape, {{{position}}, inverse});
+}
 
 Value overwrite(Value base, Value window, Value update) {
   if (window.type().size() == 0) return base;
@@ -88,6 +122,12 @@ Aliases::Handle Aliases::derive(Handle source, Value result) {
   return source;
 }
 
+Aliases::Handle Aliases::derive(Handle source, Value result, Lens lens) {
+  const Handle root = entries_[source].root;
+  entries_.push_back({root, source, result, entries_[root].version, std::move(lens)});
+  return static_cast<Handle>(entries_.size() - 1);
+}
+
 Value Aliases::read(Handle tensor) {
   const int version = entries_[entries_[tensor].root].version;
   std::vector<Handle> stale;
@@ -96,8 +136,9 @@ Value Aliases::read(Handle tensor) {
   }
   for (; !stale.empty(); stale.pop_back()) {
     Entry& entry = entries_[stale.back()];
-    entry.value =
-        add_node(entry.value.node().primitive, entry.value.type(), {entries_[entry.parent].value});
+    const Value source = entries_[entry.parent].value;
+    entry.value = entry.lens ? entry.lens->forward(source)
+                             : add_node(entry.value.node().primitive, entry.value.type(), {source});
     entry.version = version;
   }
   return entries_[tensor].value;
@@ -105,9 +146,13 @@ Value Aliases::read(Handle tensor) {
 
 void Aliases::write(Handle tensor, Value value) {
   const Value window = read(tensor);
-  Entry& root = entries_[entries_[tensor].root];
-  root.value = overwrite(root.value, window, value);
-  ++root.version;
+  while (tensor != entries_[tensor].root && !entries_[tensor].lens)
+    tensor = entries_[tensor].parent;
+  Entry& whole = entries_[tensor];
+  value = overwrite(whole.value, window, value);
+  if (whole.lens) return write(whole.parent, whole.lens->backward(value));
+  whole.value = value;
+  ++whole.version;
 }
 
 }  // namespace pumice::ops

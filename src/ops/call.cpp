@@ -9,6 +9,7 @@ namespace {
 
 [[noreturn]] void wrong_kind(std::string_view name, const Bound& got, std::string_view wanted) {
   if (const auto* opaque = got.as<Opaque>()) fail("its {} is a {}", name, opaque->kind);
+  if (got.as<Complex>() || got.as<std::complex<double>>()) fail("its {} must be real", name);
   fail("its {} must be {}", name, wanted);
 }
 
@@ -42,6 +43,14 @@ Value value_of_scalar(Graph& graph, const Scalar& scalar, DType dtype) {
   std::optional<OnHost> on_host;
   if (own == DType::Float64 || dtype == DType::Float64) on_host.emplace(graph);
   if (scalar.tensor) return cast(*scalar.tensor, dtype);
+  // The result of `item()` is at hand as a tensor, of any magnitude and with no wait.
+  if (const Atom* size = scalar.numerator.atom(); size && scalar.denominator == 1 &&
+                                                  size->kind == Atom::Kind::Symbol &&
+                                                  size->id >= graph.first_measured_symbol) {
+    const Value count =
+        Value{&graph, graph.measured[size->id - graph.first_measured_symbol]}.input(0);
+    if (count.dtype() != DType::Float64) return cast(cast(count, DType::Int64), dtype);
+  }
   if (scalar.denominator == 1) {
     if (!scalar.numerator.is_constant()) return iota(graph, {}, scalar.numerator, dtype);
     return full(graph, {}, rounded(scalar.numerator.offset(), dtype), dtype);
@@ -56,9 +65,8 @@ Value value_of_scalar(Graph& graph, const Scalar& scalar, DType dtype) {
 Expr measure_integer(Value x, std::optional<double> example) {
   const int64_t least = std::get<int64_t>(lowest(DType::Int64)) / 4;
   const int64_t most = std::get<int64_t>(highest(DType::Int64)) / 4 + 1;
-  Expr size = measure(x, least, most);
-  if (!example || !(std::abs(*example) < 0x1p53)) return size;
-  return Expr::symbol(size.atom()->id, least, most, static_cast<int64_t>(*example));
+  if (!example || !(std::abs(*example) < 0x1p53)) return measure(x, least, most);
+  return measure(x, least, most, static_cast<int64_t>(*example));
 }
 
 Number rounded(Number number, DType dtype) {
@@ -96,6 +104,12 @@ const Bound& Call::operator[](std::string_view name) const {
 bool Call::given(std::string_view name) const {
   const auto found = std::ranges::find(arguments_, name, &Arguments::value_type::first);
   return found != arguments_.end() && !found->second.as<std::monostate>();
+}
+
+Call Call::changed(const std::function<Bound(std::string_view, const Bound&)>& change) const {
+  Arguments arguments;
+  for (const auto& [name, value] : arguments_) arguments.emplace_back(name, change(name, value));
+  return {graph, std::move(arguments)};
 }
 
 Value Call::tensor(std::string_view name) const {

@@ -37,11 +37,16 @@ class OnHost {
   Origin origin_;
 };
 
+/// A complex tensor, as floats with a last axis of 2.
+struct Complex {
+  Value pairs;
+};
+
 /// An argument, with its references resolved.
 struct Bound {
   using List = std::vector<Bound>;
-  std::variant<std::monostate, bool, int64_t, double, std::string, DType, Value, Scalar, List,
-               Opaque>
+  std::variant<std::monostate, bool, int64_t, double, std::complex<double>, std::string, DType,
+               Value, Complex, Scalar, List, Opaque>
       value;
   /// What the trace recorded of a tensor, if anything.
   const TracedTensor* traced = nullptr;
@@ -84,7 +89,12 @@ class Call {
   int axis(std::string_view name, int rank) const;
   std::vector<int> axes(std::string_view name, int rank) const;
 
+  /// The same call, with what `change` gives for each argument.
+  Call changed(const std::function<Bound(std::string_view, const Bound&)>& change) const;
+
   Graph& graph;
+  /// What the trace recorded of the first result, for the ops of complex numbers.
+  std::optional<DType> traced_dtype;
 
  private:
   Arguments arguments_;

@@ -2,17 +2,47 @@
 #include <algorithm>
 
 #include "ops/lowerer.h"
+#include "ops/random.h"
+#include "ops/repeat.h"
 
 namespace pumice::ops {
 namespace {
 
+// A complex operand is its pairs, and the graph that takes it knows that it is complex.
+const Value* tensor_in(const Bound& operand) {
+  return operand.as<Complex>() ? &operand.as<Complex>()->pairs : operand.as<Value>();
+}
+
+// `value` in the place of `operand`, which may be a Python number.
+Bound in_place_of(const Bound& operand, Value value) {
+  return tensor_in(operand) ? Bound{value} : Bound{Scalar{.dtype = value.dtype(), .tensor = value}};
+}
+
+}  // namespace
+
 const Bound::List& list_at(const std::vector<Bound>& arguments, size_t position) {
-  if (arguments.size() < 4 || !arguments[position].as<Bound::List>())
+  if (position >= arguments.size() || !arguments[position].as<Bound::List>())
     fail("its arguments are damaged");
   return *arguments[position].as<Bound::List>();
 }
 
-}  // namespace
+bool Lowerer::lower_control_flow(const SourceOp& op, const std::vector<Bound>& arguments,
+                                 Scope& scope) {
+  static const std::map<std::string_view, decltype(&Lowerer::lower_loop)> kAll{
+      {"higher_order.cond", &Lowerer::lower_branches},
+      {"higher_order.while_loop", &Lowerer::lower_loop},
+      {"higher_order.scan", &Lowerer::lower_scan},
+      {"higher_order.map_impl", &Lowerer::lower_map},
+      {"higher_order.associative_scan", &Lowerer::lower_associative_scan}};
+  if (kAll.contains(op.target)) {
+    (this->*kAll.at(op.target))(op, arguments, scope);
+  } else if (op.target.starts_with("torch._functorch.predispatch.")) {
+    lower_vmap_step(op, arguments, scope);
+  } else {
+    return false;
+  }
+  return true;
+}
 
 // The grad-mode and autocast wrappers: settings, then a graph, then its operands.
 void Lowerer::inline_wrapper(const SourceOp& op, Scope& outer) {
@@ -54,7 +84,7 @@ Lowerer::Returned Lowerer::call_graph(const SourceOp& op, size_t position,
     Slot& slot = inner.slots[inner.graph.inputs[i]];
     if (operand.as<Scalar>()) slot = *operand.as<Scalar>();
     if (operand.as<int64_t>()) slot = Scalar{DType::Int64, *operand.as<int64_t>()};
-    if (operand.as<Value>()) slot = aliases_.fresh(*operand.as<Value>());
+    if (tensor_in(operand)) slot = aliases_.fresh(*tensor_in(operand));
   }
   const Origin origin = graph().current_origin;
   run(inner);
@@ -63,7 +93,7 @@ Lowerer::Returned Lowerer::call_graph(const SourceOp& op, size_t position,
   for (const Argument& output : inner.graph.outputs)
     returned.results.push_back(tensor_of(resolve(output, inner)));
   for (size_t i = 0; i < operands.size(); ++i) {
-    if (!operands[i].as<Value>()) continue;
+    if (!tensor_in(operands[i])) continue;
     const Aliases::Handle handle = handle_of({Reference{inner.graph.inputs[i]}}, inner);
     if (aliases_.was_written(handle)) returned.written[i] = aliases_.read(handle);
   }
@@ -108,64 +138,78 @@ void Lowerer::lower_branches(const SourceOp& op, const std::vector<Bound>& argum
   set_results(op, results, scope);
 }
 
-// while_loop(condition, body, carried, others).
-void Lowerer::lower_loop(const SourceOp& op, const std::vector<Bound>& arguments, Scope& scope) {
-  const size_t carried = list_at(arguments, 2).size();
-  Bound::List operands = joined(list_at(arguments, 2), list_at(arguments, 3));
-  const auto results_in = [&](Lowerer& lowerer, size_t position) {
-    auto [results, written] = lowerer.call_graph(op, position, operands);
-    if (!written.empty()) fail("it must not write to its operands. Carry the new values instead");
-    return results;
-  };
-  const auto condition_in = [&](Lowerer& lowerer) {
-    const Values results = results_in(lowerer, 0);
-    if (results.size() != 1) fail("its condition must have one result");
-    return copy(reshape(cast(results[0], DType::Bool), {}));
-  };
-  Values inputs{condition_in(*this)};
-  if (graph().current_predicate != kNoNode)
-    inputs[0] = inputs[0] & Value{&graph(), graph().current_predicate};
-  // Assertions are checked when the call ends, and the loop may rely on them to end at all.
-  for (const Assertion& assertion : graph().assertions)
-    inputs[0] = inputs[0] & Value{&graph(), assertion.holds};
+Values Lowerer::call_pure_graph(const SourceOp& op, size_t position, const Bound::List& operands) {
+  auto [results, written] = call_graph(op, position, operands);
+  if (!written.empty()) fail("it must not write to its operands. Carry the new values instead");
+  return results;
+}
 
+Lowerer::Body Lowerer::lower_body(Bound::List operands, size_t varying,
+                                  const std::function<Values(Lowerer&, Bound::List)>& outputs) {
   Lowerer inner(program_);
   Graph& body = inner.graph();
   body.current_origin = graph().current_origin;
-  const auto replace = [&](size_t i, Value value) {
-    operands[i] = operands[i].as<Value>() ? Bound{value}
-                                          : Bound{Scalar{.dtype = value.dtype(), .tensor = value}};
-  };
+  Values inputs;
   for (size_t i = 0; i < operands.size(); ++i) {
     const Value value = tensor_of(operands[i]);
     const auto* scalar = operands[i].as<Scalar>();
-    const bool is_of_sizes = !operands[i].as<Value>() && !(scalar && scalar->tensor);
-    if (i >= carried && is_of_sizes && value.node().measures.empty()) continue;
-    if (!value.node().measures.empty()) fail("its operands' sizes must not depend on data");
-    if (const auto* weight = value.node().as<prim::Constant>(); weight && i >= carried) {
-      replace(i, constant(body, weight->array));  // so that it stays on the device
+    const bool is_of_sizes = !tensor_in(operands[i]) && !(scalar && scalar->tensor);
+    if (i >= varying && is_of_sizes &&
+        (!scalar || graph().measured_in(scalar->numerator + scalar->denominator).empty()))
+      continue;
+    if (!graph().measured_in(value.type().size()).empty())
+      fail("its operands' sizes must not depend on data");
+    if (const auto* weight = value.node().as<prim::Constant>(); weight && i >= varying) {
+      operands[i] = {constant(body, weight->array)};  // so that it stays on the device
       continue;
     }
-    replace(i,
-            {&body, body.add(prim::Input{static_cast<int>(inputs.size()) - 1}, value.type(), {})});
+    const prim::Input input{static_cast<int>(inputs.size())};
+    operands[i] = in_place_of(operands[i], {&body, body.add(input, value.type(), {})});
     inputs.push_back(value);
   }
-  const Values next = results_in(inner, 1);
-  if (!std::ranges::equal(next, part(inputs, 1, 1 + static_cast<int>(carried)), {}, &Value::type,
-                          &Value::type)) {
-    fail("its body must keep the shapes and dtypes of what it carries");
-  }
-  for (size_t i = 0; i < carried; ++i) replace(i, next[i]);
-  for (const Value output : joined(Values{condition_in(inner)}, next))
-    body.outputs.push_back(output.id);
-
+  for (const Value output : outputs(inner, operands)) body.outputs.push_back(output.id);
   Lowered lowered = std::move(inner).finish();
   result_.unsupported.merge(lowered.unsupported);
-  const auto shared = std::make_shared<const Graph>(std::move(lowered.graph));
+  if (result_.notes.empty()) result_.notes = lowered.notes;
+  return {std::make_shared<const Graph>(std::move(lowered.graph)), inputs};
+}
+
+// The `sliced` operands of `body` have one more axis than its inputs.
+Values Lowerer::repeat_body(const Body& body, Value condition, int carried, int sliced) {
+  const Graph& inner = *body.graph;
+  const bool draws = inner.random_key != kNoNode;
+  Values inputs = joined(Values{if_call_goes_on(condition)}, body.operands);
+  if (draws) inputs.push_back(random_bits(graph(), {}));
+  if (std::ssize(inner.outputs) <= carried) fail("its body has too few results");
   Values results;
-  for (int i = 0; i < static_cast<int>(carried); ++i)
-    results.push_back(add_node(prim::Loop{shared, i}, inputs[1 + i].type(), inputs));
-  set_results(op, results, scope);
+  for (int i = 0; i + 1 < std::ssize(inner.outputs); ++i) {
+    TensorType type = inner[inner.outputs[i + 1]].type;
+    if (i < carried && type != body.operands[i].type())
+      fail("its body must keep the shapes and dtypes of what it carries");
+    if (!inner.measured_in(type.size()).empty()) fail("its results' sizes must not depend on data");
+    if (i >= carried) type.shape.insert(type.shape.begin(), body.operands.at(carried).shape(0));
+    results.push_back(add_node(prim::Loop{body.graph, i, carried, sliced, draws}, type, inputs));
+  }
+  return results;
+}
+
+// while_loop(condition, body, carried, others).
+void Lowerer::lower_loop(const SourceOp& op, const std::vector<Bound>& arguments, Scope& scope) {
+  const size_t carried = list_at(arguments, 2).size();
+  const Bound::List operands = joined(list_at(arguments, 2), list_at(arguments, 3));
+  const auto condition_of = [&](Lowerer& lowerer, const Bound::List& given) {
+    const Values results = lowerer.call_pure_graph(op, 0, given);
+    if (results.size() != 1) fail("its condition must have one result");
+    return copy(reshape(cast(results[0], DType::Bool), {}));
+  };
+  const Value condition = condition_of(*this, operands);
+  const Body body = lower_body(operands, carried, [&](Lowerer& inner, Bound::List given) {
+    const Values next = inner.call_pure_graph(op, 1, given);
+    if (next.size() != carried) fail("its body must give what it carries");
+    for (size_t i = 0; i < carried; ++i) given[i] = in_place_of(given[i], next[i]);
+    return joined(Values{condition_of(inner, given)}, next);
+  });
+  set_results(op, repeat_body(body, condition, static_cast<int>(carried), 0), scope);
 }
 
 }  // namespace pumice::ops

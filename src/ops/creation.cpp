@@ -168,6 +168,15 @@ void define_creation(Table& table) {
                                dtype);
                  });
   }
+  table.define("bartlett_window bartlett_window.periodic",
+               with_options("window_length periodic=True"), [](const Call& call) {
+                 const Expr length = call.size("window_length");
+                 const Value own = count_up(call.graph, length, DType::Float32);
+                 const Value ramp =
+                     2 * own / size_like(own, max(length - (call.flag("periodic") ? 0 : 1), 1));
+                 return cast(where(equals(size_like(own, length), 1), 1, minimum(ramp, 2 - ramp)),
+                             call.dtype("dtype", DType::Float32));
+               });
   define_window(table, "hann", 0.5, 0.5, 0);
   define_window(table, "hamming", 0.54, 0.46, 0);
   define_window(table, "blackman", 0.42, 0.5, 0.08);

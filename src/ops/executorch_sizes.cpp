@@ -170,7 +170,7 @@ class Settler {
   std::vector<int> follow_requirements(const Graph& graph) const {
     std::vector<int> targets = unchanged();
     for (const Requirement& requirement : graph.requirements) {
-      if (!graph.measured_in(requirement.condition).empty()) continue;
+      if (!requirement.measured.empty()) continue;
       std::set<int> ids;
       collect_symbols(requirement.condition, ids);
       // Once its symbols have changed, it is looked at again in its new form.

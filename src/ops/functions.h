@@ -12,6 +12,9 @@ constexpr double kNotANumber = std::numeric_limits<double>::quiet_NaN();
 
 inline Value sigmoid(Value x) { return 1 / (1 + exp(-x)); }
 inline Value tanh(Value x) { return map(MapOp::Tanh, x); }
+inline Value sin(Value x) { return map(MapOp::Sin, x); }
+inline Value cos(Value x) { return map(MapOp::Cos, x); }
+inline Value atan2(const Operand& y, const Operand& x) { return map(MapOp::Atan2, y, x); }
 inline Value log1p(Value x) { return map(MapOp::Log1p, x); }
 inline Value expm1(Value x) { return map(MapOp::Expm1, x); }
 inline Value floor(Value x) { return map(MapOp::Floor, x); }
@@ -36,6 +39,12 @@ Value floor_divide(Value a, Value b);
 /// The magnitude of `x` with the sign of `sign`.
 Value copy_sign(Value x, Value sign);
 Value log_add_exp(Value a, Value b);
+Value hypot(Value a, Value b);
+Value sinh(Value x);
+Value cosh(Value x);
+Value lgamma(Value x);
+/// The highest power comes first.
+Value polynomial(Value x, const std::vector<double>& coefficients);
 /// x log y, and 0 where x is 0.
 Value x_log_y(Value x, Value y);
 
@@ -76,6 +85,23 @@ inline Value size_like(Value like, const Expr& size) {
 Value remap_axis(Value x, int axis, const Expr& length,
                  const std::function<Expr(const Expr&)>& source);
 Value flip(Value x, int axis);
+/// Windows of `size` along `axis`, each `step` after the last. Their elements are a new last axis.
+Value unfolded(Value x, int axis, const Expr& size, const Expr& step);
+/// The reverse, which adds the windows up where they overlap. `axis` gets `length`.
+Value overlap_add(Value windows, int axis, const Expr& step, const Expr& length);
+inline Value transposed(Value matrices) {
+  return transpose(matrices, matrices.rank() - 2, matrices.rank() - 1);
+}
+/// For each matrix of `shape`: where the column is at least `offset` past the row.
+inline Value from_diagonal_up(Graph& graph, const Shape& shape, int64_t offset = 0) {
+  const Coordinates at = axes_of(shape);
+  return iota(graph, shape, less(at.end()[-2] + offset - 1, at.back()), DType::Bool);
+}
+inline Value identity_like(Value matrices) {
+  const Coordinates at = axes_of(matrices.shape());
+  return iota(*matrices.graph, matrices.shape(), equal(at.end()[-2], at.back()), matrices.dtype());
+}
+
 Value diagonal(Value x, int64_t offset, int first, int second);
 /// `axis` is replaced by the axes of `index`.
 Value take(Value x, int axis, Value index);
@@ -92,6 +118,8 @@ inline std::optional<Value> optional_tensor(const Call& call, std::string_view n
 }
 /// Fails unless `x` has `rank`.
 Value of_rank(Value x, int rank, std::string_view name);
+/// The row-major positions of the elements of `mask` that are not zero, as int64.
+Value set_positions(Value mask);
 /// For each axis of `mask`, the coordinates of its elements that are not zero.
 Values nonzero_coordinates(Value mask);
 

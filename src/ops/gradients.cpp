@@ -112,6 +112,18 @@ Value embedding_gradient(const Call& call) {
 }  // namespace
 
 void define_gradients(Table& table) {
+  table.define("_softmax_backward_data", "grad_output output dim input_dtype",
+               [](const Call& call) {
+                 const Value y = widen(call.tensor("output"));
+                 const Value scaled = widen(call.tensor("grad_output")) * y;
+                 return cast(scaled - y * sum(scaled, call.axes("dim", y.rank())),
+                             call.dtype("input_dtype", y.dtype()));
+               });
+  table.define("native_dropout_backward", "grad_output mask scale", [](const Call& call) {
+    const DType dtype = call.tensor("grad_output").dtype();
+    const Value wide = widen(call.tensor("grad_output"));
+    return cast(wide * call.operand("mask", wide.dtype()) * call.real("scale"), floating(dtype));
+  });
   table.define("native_layer_norm_backward",
                "grad_out input normalized_shape mean rstd weight bias output_mask",
                layer_norm_gradients);

@@ -223,17 +223,23 @@ Value index_put(const Call& call) {
 }
 
 // Positions are clamped first, since those that the mask excludes may be out of range.
-Value masked_index(const Call& call) {
+Selection clamped_index_list(const Call& call) {
   const Value x = call.tensor("self");
-  const Value fill = call.operand("fill", x.dtype());
   Selection selection = index_list(call);
-  if (x.type().size() == 0) return broadcast_to(fill, selection.shape);
   auto index = selection.indices.begin();
   for (const int axis : all_axes(x)) {
     if (selection.positions.coordinates[axis]) continue;
     *index = clamp(*index, size_like(*index, -x.shape(axis)), size_like(*index, x.shape(axis) - 1));
     ++index;
   }
+  return selection;
+}
+
+Value masked_index(const Call& call) {
+  const Value x = call.tensor("self");
+  const Value fill = call.operand("fill", x.dtype());
+  const Selection selection = clamped_index_list(call);
+  if (x.type().size() == 0) return broadcast_to(fill, selection.shape);
   return where(call.operand("mask", DType::Bool), read(x, selection), fill);
 }
 
@@ -327,6 +333,13 @@ void define_indexing(Table& table) {
     return read(x, advanced_index(x, {call.tensor("index")}, true));
   });
   table.define("_unsafe_masked_index", "self mask indices fill", masked_index);
+  table.define("_unsafe_masked_index_put_accumulate", "self mask indices values", [](C call) {
+    const Value x = call.tensor("self");
+    if (x.type().size() == 0) return x;
+    const Value values =
+        where(call.operand("mask", DType::Bool), call.operand("values", x.dtype()), 0);
+    return write(x, clamped_index_list(call), values, ReduceOp::Sum);
+  });
   table.define("take_along_dim", "self indices dim=None", take_along_dim);
   constexpr std::string_view kBag =
       "weight indices offsets scale_grad_by_freq=False mode=0 sparse=False "

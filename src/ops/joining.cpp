@@ -94,6 +94,18 @@ void define_joining(Table& table) {
     for (Value& piece : parts) piece = piece.rank() < 2 ? along(piece, 0, 2) : piece;
     return cat(parts, 1);
   });
+  table.define("_chunk_cat", "tensors dim num_chunks", [](C call) {
+    Values parts = call.tensors("tensors");
+    const int axis = call.axis("dim", parts.at(0).rank());
+    const Expr chunks = call.size("num_chunks");
+    for (Value& x : parts) {
+      const Expr each = ceil_div(x.shape(axis), chunks);
+      const Expr length = each * product(part(x.shape(), axis + 1, x.rank()));
+      x = reshape(pad(x, axis, 0, each * chunks - x.shape(axis)),
+                  joined(part(x.shape(), 0, axis), Shape{chunks, length}));
+    }
+    return cat(parts, axis + 1);
+  });
   table.define("block_diag", "tensors", block_diagonal);
 
   for (int rank = 1; rank <= 3; ++rank) {

@@ -30,21 +30,9 @@ Value grouped_product(const Call& call) {
   const Value matrices = of_rank(call.operand("mat2", x.dtype()), 3, "weight");
   const Value ends = of_rank(call.operand("offs", DType::Int32), 1, "offs");
   if (call.given("bias")) fail("its bias must be None");
-  const Expr rows = x.shape(0);
-  const Value ended = ends <= unsqueeze(count_up(call.graph, rows, DType::Int32), 1);
-  const Value passed = sum(cast(ended, DType::Int32), {1});
-  const Value last = size_like(passed, matrices.shape(0) - 1);
-  const Value group = minimum(passed, last);
-  Value result;
-  if (rows.max() <= matrices.shape(0).min()) {
-    // So few rows read less by fetching a matrix each.
-    require_equal(call.graph, x.shape(1), matrices.shape(1), "the inner sizes of a matrix product");
-    result = sum(widen(unsqueeze(x, 2)) * widen(take(matrices, 0, flattened(group))), {1});
-  } else {
-    const Value all = matmul(x, matrices);
-    result = take_along(all, 0, broadcast_to(group, {1, rows, all.shape(2)}));
-  }
-  result = where(passed > last, 0, reshape(result, {rows, matrices.shape(2)}));
+  Value result = grouped_matmul(x, matrices, ends);
+  const Value rows = along(count_up(call.graph, x.shape(0), DType::Int32), 0, 2);
+  result = where(rows < select(pad(ends, 0, 1, 0), 0, ends.shape(0)), result, 0);
   return cast(result, call.dtype("out_dtype", x.dtype()));
 }
 
@@ -58,15 +46,22 @@ Value chain_product(const Call& call) {
 
 Value matrix_power(const Call& call) {
   Value square = call.tensor("self");
-  if (call.integer("n") < 0) fail("its n must not be negative");
-  const Shape plane{square.shape(-2), square.shape(-1)};
-  const Expr on_diagonal = equal(Expr::index(0, plane[0]), Expr::index(1, plane[1]));
+  if (call.integer("n") < 0) square = invoke(call.graph, "linalg_inv", {{square}})[0];
   std::optional<Value> result;
-  for (int64_t bits = call.integer("n"); bits != 0; bits >>= 1, square = matmul(square, square)) {
-    if (bits & 1) result = result ? matmul(*result, square) : square;
+  for (int64_t bits = call.integer("n"); bits != 0; bits /= 2, square = matmul(square, square)) {
+    if (bits % 2 != 0) result = result ? matmul(*result, square) : square;
   }
-  return result.value_or(
-      broadcast_to(iota(call.graph, plane, on_diagonal, square.dtype()), square.shape()));
+  return result.value_or(identity_like(square));
+}
+
+Value vandermonde(const Call& call, bool increases) {
+  Value x = as_vector(call.tensor("x"));
+  if (!is_floating(x.dtype())) x = cast(x, DType::Int64);
+  const int last = x.rank();
+  const Shape shape = joined(x.shape(), Shape{call.given("N") ? call.size("N") : x.shape(-1)});
+  const Value factors = pad(broadcast_to(unsqueeze(x, last), shape), last, 1, -1, 1.0);
+  const Value powers = scan(ReduceOp::Product, factors, last);
+  return increases ? powers : flip(powers, last);
 }
 
 Value kronecker(const Call& call) {
@@ -141,6 +136,10 @@ void define_linear(Table& table) {
                "self mat2 offs=None bias=None out_dtype=None", grouped_product);
   table.define("linalg_multi_dot chain_matmul", "tensors", chain_product);
   table.define("matrix_power linalg_matrix_power", "self n", matrix_power);
+  table.define("linalg_vander", "x N=None",
+               [](const Call& call) { return vandermonde(call, true); });
+  table.define("vander", "x N=None increasing=False",
+               [](const Call& call) { return vandermonde(call, call.flag("increasing")); });
   table.define("kron", "self other", kronecker);
   table.define("cross", "self other dim=None", cross);
   table.define("linalg_cross", "self other dim=-1", cross);

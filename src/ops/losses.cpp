@@ -38,6 +38,23 @@ Value weighted(const Call& call, Value losses) {
   return call.given("weight") ? losses * call.operand("weight", losses.dtype()) : losses;
 }
 
+// The targets of a row are the classes that it lists before its first negative one.
+Value multilabel_margin(const Call& call) {
+  const Value x = as_vector(widen(call.tensor("self")));
+  const Value targets = as_vector(call.tensor("target"));
+  const int last = x.rank() - 1;
+  const Value is_listed = scan(ReduceOp::Min, cast(targets, DType::Int32), last) >= 0;
+  const Value listed = unsqueeze(where(is_listed, targets, -1), last + 1);
+  const Value is_target = reduce(
+      ReduceOp::Max, equals(listed, count_up(call.graph, x.shape(-1), listed.dtype())), {last});
+  const Value gaps = 1 - unsqueeze(take_along(x, last, where(is_listed, targets, 0)), last + 1) +
+                     unsqueeze(x, last);
+  const Value losses =
+      sum(where((listed >= 0) & ~is_target, maximum(gaps, 0), 0), {last, last + 1});
+  return cast(reduced(call, squeeze(losses, {last, last + 1}) / size_like(x, x.shape(-1))),
+              call.tensor("self").dtype());
+}
+
 Value huber(Value difference, double width) {
   const Value size = abs(difference);
   return where(size < width, 0.5 * size * size, width * (size - 0.5 * width));
@@ -175,6 +192,8 @@ void define_losses(Table& table) {
   table.define("cross_entropy_loss",
                "self target weight=None reduction=1 ignore_index=-100 label_smoothing=0.0",
                cross_entropy);
+  table.define("multilabel_margin_loss multilabel_margin_loss_forward", "self target reduction=1",
+               multilabel_margin);
   table.define("multi_margin_loss", "self target p=1 margin=1 weight=None reduction=1",
                multi_margin);
 }

@@ -14,14 +14,29 @@ namespace {
 
 void collect_tensors(const Bound& argument, Values& tensors) {
   if (const auto* tensor = argument.as<Value>()) tensors.push_back(*tensor);
+  if (const auto* tensor = argument.as<Complex>()) tensors.push_back(tensor->pairs);
   if (const auto* items = argument.as<Bound::List>()) {
     for (const Bound& item : *items) collect_tensors(item, tensors);
   }
 }
 
+bool has_complex(const Bound& argument) {
+  const auto* items = argument.as<Bound::List>();
+  return argument.as<Complex>() || argument.as<std::complex<double>>() ||
+         (items && std::ranges::any_of(*items, has_complex));
+}
+
+// The trace of the node that holds a tensor.
+std::optional<TracedTensor> as_held(const TracedTensor* traced) {
+  if (!traced || !traced->dtype) return traced ? std::optional(*traced) : std::nullopt;
+  const Array held = as_real(Array{*traced->dtype, traced->shape, traced->strides});
+  return TracedTensor{held.dtype, held.shape, held.strides};
+}
+
 // Whether PyTorch made `result` without copying: its strides then address the source's elements.
-bool shares_memory(Value source, const TracedTensor* before, Value result,
-                   const TracedTensor* after, const Sizes& example) {
+bool shares_memory(Value source, const std::optional<TracedTensor>& before, Value result,
+                   const std::optional<TracedTensor>& after, const Sizes& example) {
+  if (!result.node().measures.empty()) return true;
   if (!before || !after || std::ssize(before->strides) != source.rank() ||
       std::ssize(after->strides) != result.rank()) {
     return true;
@@ -41,13 +56,11 @@ bool shares_memory(Value source, const TracedTensor* before, Value result,
   return rejoin_digits(difference.with_sizes(example)) == 0;
 }
 
-// The casts of an autocast region are not in the graph; only the result's dtype shows them.
-void apply_autocast(const SourceOp& op, std::vector<Bound>& arguments, const Scope& scope) {
-  const TracedTensor* result = op.outputs.empty() ? nullptr : scope.traced(op.outputs[0]);
-  if (!result || !result->dtype || !is_floating(*result->dtype)) return;
-  for (Bound& argument : arguments) {
-    const auto* tensor = argument.as<Value>();
-    if (tensor && is_floating(tensor->dtype())) argument.value = cast(*tensor, *result->dtype);
+void cast_floats(Bound& argument, DType dtype) {
+  const auto* tensor = argument.as<Value>();
+  if (tensor && is_floating(tensor->dtype())) argument.value = cast(*tensor, dtype);
+  if (auto* items = std::get_if<Bound::List>(&argument.value)) {
+    for (Bound& item : *items) cast_floats(item, dtype);
   }
 }
 
@@ -58,12 +71,19 @@ void check_size(const Expr& size) {
 
 // The least and the greatest value of a sum of multiples of indices. Nothing, for other
 // expressions.
-std::optional<std::pair<Expr, Expr>> extremes_of(const Expr& position, const Shape& range) {
+std::optional<std::pair<Expr, Expr>> extremes_of(const Expr& position, const Shape& range,
+                                                 bool takes_symbols) {
   std::pair<Expr, Expr> extremes{position.offset(), position.offset()};
   for (const Term& term : position.terms()) {
-    if (term.factors.size() != 1 || term.factors[0]->kind != Atom::Kind::Index) return std::nullopt;
+    const Expr whole = Expr::sum({term}, 0);
+    const auto index = std::ranges::find(term.factors, Atom::Kind::Index, &Atom::kind);
+    if (whole.indices() == 0 && takes_symbols) {
+      extremes = {extremes.first + whole, extremes.second + whole};
+      continue;
+    }
+    if (index == term.factors.end() || term.factors.size() != 1) return std::nullopt;
     Expr& end = term.coefficient < 0 ? extremes.first : extremes.second;
-    end = end + (range.at(term.factors[0]->id) - 1) * term.coefficient;
+    end = end + (range.at((*index)->id) - 1) * term.coefficient;
   }
   return extremes;
 }
@@ -76,25 +96,29 @@ void check_positions(Graph& graph, const Node& node) {
   if (const auto* scatter = node.as<prim::Scatter>()) positions = scatter->target.coordinates;
   if (const auto* view = node.as<prim::View>(); view && view->source.valid == 1)
     positions.assign(view->source.coordinates.begin(), view->source.coordinates.end());
-  if (positions.empty() || !node.measures.empty()) return;
+  if (positions.empty()) return;
   const Shape& shape = graph[node.inputs[0]].type.shape;
   const Shape& range = (node.is<prim::Scatter>() ? graph[node.inputs[1]] : node).type.shape;
   if (positions.size() != shape.size()) fail("the ranks of its tensors do not fit together");
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    const auto extremes = positions[axis] ? extremes_of(*positions[axis], range) : std::nullopt;
+    const bool is_from_data = !node.measures.empty() || !graph[node.inputs[0]].measures.empty();
+    const auto extremes =
+        positions[axis] ? extremes_of(*positions[axis], range, is_from_data) : std::nullopt;
     if (!extremes) continue;
     const Expr fits = less(-1, extremes->first) * less(extremes->second, shape[axis]);
-    if (graph.measured_in(fits).empty())
-      graph.require(fits.hint() == 0 ? 0 : fits, "tensors whose sizes fit together");
+    graph.require(is_from_data ? max(fits, less(product(range), 1)) : (fits.hint() == 0 ? 0 : fits),
+                  "tensors whose sizes fit together");
   }
 }
 
 // A lowering that disagrees with PyTorch on a type is refused, never run.
-void check_against_trace(Value result, const TracedTensor* traced) {
+void check_against_trace(Value result, const TracedTensor* given) {
+  const std::optional<TracedTensor> traced = as_held(given);
   if (!traced) return;
-  if (!traced->dtype) fail("its result has a complex, 8-bit float or wide unsigned dtype");
-  const auto agrees = [](const Expr& size, int64_t recorded) {
-    return recorded < 0 || size.hint() == recorded;
+  if (!traced->dtype) fail("its result has an 8-bit float, wide unsigned or complex32 dtype");
+  // Where the graph asserts what a size from data is, the trace has that in its place.
+  const auto agrees = [&](const Expr& size, int64_t recorded) {
+    return recorded < 0 || size.hint() == recorded || !result.graph->measured_in(size).empty();
   };
   // Before 2.13, PyTorch traced an LSTM's final states with an axis of 1 that they do not have.
   Shape ours = result.shape();
@@ -135,7 +159,7 @@ Lowerer::Lowerer(const SourceProgram& program, const std::vector<StoredArray>& w
   for (const UserInput& input : program.inputs) {
     const int position = static_cast<int>(inputs_.size());
     inputs_.push_back(
-        aliases_.fresh({&graph(), graph().add(prim::Input{position}, input.type, {})}));
+        aliases_.fresh({&graph(), graph().add(prim::Input{position}, as_real(input.type), {})}));
     scope_.slots[input.name] =
         input.number ? Slot(Scalar{DType::Int64, *input.number}) : Slot(inputs_.back());
   }
@@ -148,12 +172,16 @@ void Lowerer::run() {
   for (size_t i = 0; i < program_.graph.outputs.size(); ++i) {
     const Argument& output = program_.graph.outputs[i];
     if (!program_.output_targets[i].empty() || !output.as<Reference>()) continue;
-    graph().outputs.push_back(tensor_of(resolve(output, scope_)).id);
+    const Bound value = resolve(output, scope_);
+    if (value.as<Complex>()) result_.complex_outputs.insert(graph().outputs.size());
+    graph().outputs.push_back(tensor_of(value).id);
   }
   write_back_mutations();
   for (int position = 0; position < std::ssize(inputs_); ++position) {
     if (!aliases_.was_written(inputs_[position])) continue;
     result_.mutated_inputs.push_back(position);
+    if (is_complex(program_.inputs[position].type.dtype))
+      result_.complex_outputs.insert(graph().outputs.size());
     graph().outputs.push_back(aliases_.read(inputs_[position]).id);
   }
   for (size_t i = 0; i < states_.size(); ++i) graph().states[i].next = aliases_.read(states_[i]).id;
@@ -213,7 +241,7 @@ void Lowerer::bind_payloads(const std::vector<StoredArray>& written) {
 
 Aliases::Handle Lowerer::add_state(const StoredArray& initial) {
   const TensorType type{initial.dtype, {initial.shape.begin(), initial.shape.end()}};
-  const NodeId id = graph().add(prim::State{static_cast<int>(states_.size())}, type, {});
+  const NodeId id = graph().add(prim::State{static_cast<int>(states_.size())}, as_real(type), {});
   graph().states.push_back({initial});
   return states_.emplace_back(aliases_.fresh({&graph(), id}));
 }
@@ -241,6 +269,7 @@ void Lowerer::write_back_mutations() {
 Value Lowerer::tensor_of(const Bound& value) {
   if (const auto* scalar = value.as<Scalar>()) return value_of(graph(), value, scalar->dtype);
   if (value.as<int64_t>()) return value_of(graph(), value, DType::Int64);
+  if (value.as<Complex>()) return value.as<Complex>()->pairs;
   if (!value.as<Value>()) fail("an output is neither a tensor nor a number");
   return *value.as<Value>();
 }
@@ -265,7 +294,9 @@ Bound Lowerer::resolve(const Argument& argument, const Scope& scope) {
   if (const auto* reference = argument.as<Reference>()) {
     const Slot& slot = scope.slot(reference->name);
     if (const auto* scalar = std::get_if<Scalar>(&slot)) return {*scalar};
-    return {aliases_.read(std::get<Aliases::Handle>(slot)), scope.traced(reference->name)};
+    const Value tensor = aliases_.read(std::get<Aliases::Handle>(slot));
+    if (scope.is_complex(reference->name)) return {Complex{tensor}, scope.traced(reference->name)};
+    return {tensor, scope.traced(reference->name)};
   }
   if (const auto* items = argument.as<Argument::List>()) {
     Bound::List list;
@@ -307,13 +338,7 @@ void Lowerer::run(Scope& scope) {
       stand_in(position, arguments, reason, scope);
     };
     try {
-      if (op.target == "higher_order.cond") {
-        lower_branches(op, arguments, scope);
-      } else if (op.target == "higher_order.while_loop") {
-        lower_loop(op, arguments, scope);
-      } else {
-        lower_op(op, arguments, scope);
-      }
+      if (!lower_control_flow(op, arguments, scope)) lower_op(op, arguments, scope);
       for (size_t i = requirements; i < graph().requirements.size(); ++i) {
         graph().requirements[i].description += " at " + describe(op);
       }
@@ -348,14 +373,44 @@ Call Lowerer::bind(const SourceOp& op, const Definition& definition,
   return {graph(), std::move(arguments)};
 }
 
-void Lowerer::lower_op(const SourceOp& op, std::vector<Bound> arguments, Scope& scope) {
+Results Lowerer::results_of(const SourceOp& op, const Definition& definition,
+                            std::vector<Bound> arguments, const Scope& scope) {
+  const TracedTensor* traced = op.outputs.empty() ? nullptr : scope.traced(op.outputs[0]);
+  const std::optional<DType> dtype = traced ? traced->dtype : std::nullopt;
+  Call call = bind(op, definition, arguments);
+  if ((dtype && is_complex(*dtype)) || std::ranges::any_of(arguments, has_complex)) {
+    if (!definition.on_complex) fail("Pumice has this operator for real tensors only");
+    call.traced_dtype = dtype;
+    return definition.on_complex(call);
+  }
+  if (!scope.autocast || !dtype || !is_floating(*dtype) || out_of_place_twin(op.target))
+    return definition.lower(call);
+  // The casts of an autocast region are not in the graph; only the result's dtype shows them.
+  try {
+    Results results = definition.lower(call);
+    if (results.tensors.empty() || results.tensors[0].dtype() == *dtype) return results;
+  } catch (
+      const Error&) {  // NOLINT(bugprone-empty-catch): with the casts it may do, or fails again
+  }
+  for (Bound& argument : arguments) cast_floats(argument, *dtype);
+  return definition.lower(bind(op, definition, arguments));
+}
+
+void Lowerer::lower_op(const SourceOp& op, const std::vector<Bound>& arguments, Scope& scope) {
   if (!op.refusal.empty()) fail("{}", op.refusal);
   const Definition* definition = Table::instance().find(op.target);
   if (!definition) fail("Pumice does not have this operator");
   const bool in_place = out_of_place_twin(op.target).has_value();
-  if (scope.autocast && !in_place) apply_autocast(op, arguments, scope);
   const NodeId start = graph().size();
-  Results results = definition->lower(bind(op, *definition, arguments));
+  const int64_t draws = graph().draws;
+  const Results results = results_of(op, *definition, arguments, scope);
+  const bool drops = graph().draws > draws && op.target.find("dropout") != std::string::npos;
+  if (drops && result_.notes.empty()) {
+    result_.notes.push_back(
+        fmt::format("{} drops values at random, as in training. If that is not meant, call "
+                    "model.eval() before exporting",
+                    describe(op)));
+  }
   for (NodeId id = start; id < graph().size(); ++id) check_positions(graph(), graph()[id]);
   if (results.number && op.outputs.size() == 1) {
     check_size(results.number->numerator);
@@ -364,38 +419,43 @@ void Lowerer::lower_op(const SourceOp& op, std::vector<Bound> arguments, Scope& 
     return;
   }
   const auto first = [&] { return handle_of(op.arguments.at(0).argument, scope); };
-  if (in_place && definition->aliasing == Aliasing::Never) {
+  if (in_place && (definition->aliasing == Aliasing::Never || drops)) {
     aliases_.write(first(), results.tensors.at(0));
     if (!op.outputs.empty()) scope.slots[op.outputs[0]] = first();
     return;
   }
   // Later results are often for the backward pass alone. A lowering may leave them out, and their
   // types may depend on the device that the model was exported on.
-  for (size_t i = 1; i < std::min(op.outputs.size(), results.tensors.size()); ++i) {
+  std::vector<size_t> usable;
+  for (size_t i = 0; i < std::min(op.outputs.size(), results.tensors.size()); ++i) {
     try {
       check_against_trace(results.tensors[i], scope.traced(op.outputs[i]));
+      usable.push_back(i);
     } catch (const Error&) {
-      results.tensors.resize(i);
+      if (i == 0) throw;
     }
   }
-  if (op.outputs.size() > results.tensors.size()) {
+  if (op.outputs.size() > usable.size()) {
     stand_in(graph().current_origin.ops.at(0), arguments, "not all its results are supported",
              scope);
   }
-  for (size_t i = 0; i < std::min(op.outputs.size(), results.tensors.size()); ++i) {
+  for (const size_t i : usable) {
     if (op.outputs[i].empty()) continue;
     const Value result = results.tensors[i];
     const TracedTensor* traced = scope.traced(op.outputs[i]);
-    check_against_trace(result, traced);
     std::ranges::for_each(result.shape(), check_size);
+    if (results.lens) {
+      scope.slots[op.outputs[i]] = aliases_.derive(first(), result, *results.lens);
+      continue;
+    }
     if (definition->aliasing == Aliasing::WithList) {
       scope.slots[op.outputs[i]] = aliases_.derive(listed_handle(op, i, scope), result);
       continue;
     }
-    const bool aliases =
-        definition->aliasing == Aliasing::Always ||
-        (definition->aliasing == Aliasing::IfStridesAllow &&
-         shares_memory(aliases_.read(first()), arguments[0].traced, result, traced, example_));
+    const bool aliases = definition->aliasing == Aliasing::Always ||
+                         (definition->aliasing == Aliasing::IfStridesAllow &&
+                          shares_memory(aliases_.read(first()), as_held(arguments[0].traced),
+                                        result, as_held(traced), example_));
     scope.slots[op.outputs[i]] =
         aliases ? aliases_.derive(first(), result) : aliases_.fresh(result);
   }
@@ -427,7 +487,7 @@ void Lowerer::stand_in(int position, const std::vector<Bound>& arguments, std::s
     }
     TensorType type{traced->dtype.value_or(DType::Float32)};
     for (const int64_t size : traced->shape) type.shape.emplace_back(size < 0 ? 1 : size);
-    const Aliases::Handle handle = aliases_.fresh(missing(i, type));
+    const Aliases::Handle handle = aliases_.fresh(missing(i, as_real(type)));
     scope.slots[op.outputs[i]] = handle;
     if (!tensors.empty()) possible_views_[handle] = position;
   }

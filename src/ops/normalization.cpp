@@ -106,10 +106,12 @@ void define_normalization(Table& table) {
   table.define("batch_norm",
                "input weight bias running_mean running_var training momentum eps cudnn_enabled",
                batch_norm);
-  table.define("_native_batch_norm_legit_no_training",
+  table.define("_native_batch_norm_legit_no_training _batch_norm_no_update",
                "input weight bias running_mean running_var momentum eps", batch_norm);
-  table.define("native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_functional",
-               "input weight bias running_mean running_var training momentum eps", batch_norm);
+  table.define(
+      "native_batch_norm cudnn_batch_norm miopen_batch_norm _native_batch_norm_legit "
+      "_native_batch_norm_legit_functional",
+      "input weight bias running_mean running_var training momentum eps", batch_norm);
   table.define("_native_batch_norm_legit.no_stats", "input weight bias training momentum eps",
                batch_norm);
   table.define(

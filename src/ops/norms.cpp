@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "ops/functions.h"
+#include "ops/linalg.h"
 #include "ops/table.h"
 
 namespace pumice::ops {
@@ -17,7 +18,14 @@ Value matrix_norm(const Call& call, Value x, const std::vector<int>& axes) {
   if (name && *name == "fro") return vector_norm(x, axes, 2);
   const double order = order_of(call);
   if (std::abs(order) != 1 && !std::isinf(order)) {
-    fail("its ord must be 'fro', 1, -1, inf or -inf, since the others need singular values");
+    std::vector<int> layout = all_axes(x);
+    std::erase_if(layout, [&](int axis) { return axis == axes[0] || axis == axes[1]; });
+    const Value values = singular_values(permute(x, joined(layout, axes)));
+    ReduceOp op = order > 0 ? ReduceOp::Max : ReduceOp::Min;
+    if (name || values.shape(-1) == 0) op = ReduceOp::Sum;  // 'nuc' is the other name
+    Shape shape = x.shape();
+    shape[axes[0]] = shape[axes[1]] = 1;
+    return reshape(reduce(op, values, {values.rank() - 1}), shape);
   }
   const int summed = std::isinf(order) ? 1 : 0;
   const Value sums = sum(abs(x), {axes[summed]});
@@ -115,6 +123,9 @@ void define_norms(Table& table) {
   table.define("linalg_matrix_norm linalg_matrix_norm.str_ord",
                "self ord='fro' dim=None keepdim=False dtype=None", norm(Of::Matrices));
 
+  table.define("nuclear_norm", "self keepdim=False ord='nuc'", norm(Of::Matrices));
+  table.define("nuclear_norm.dim", "self dim keepdim=False ord='nuc'", norm(Of::Matrices));
+
   table.define("dist", "x1 x2 p=2", [](C call) {
     return cast(length_of(flattened(difference_of(call)), call.real("p")),
                 call.result_type({"x1", "x2"}));
@@ -139,6 +150,15 @@ void define_norms(Table& table) {
     const Value norms = slice_norms(x, call.axis("dim", x.rank()), call.real("p"));
     const double most = call.real("maxnorm");
     return cast(x * where(norms > most, most / (norms + kMargin), 1), call.tensor("self").dtype());
+  });
+  table.define("embedding_renorm", "self indices max_norm norm_type", [](C call) {
+    const Value x = of_rank(call.tensor("self"), 2, "weight");
+    const Value indices = flattened(call.tensor("indices"));
+    const Value rows = widen(take(x, 0, indices));
+    const Value norms = vector_norm(rows, {1}, call.real("norm_type"));
+    const double most = call.real("max_norm");
+    const Value scaled = cast(rows * where(norms > most, most / (norms + 1e-7), 1), x.dtype());
+    return invoke(call.graph, "index_copy", {{x}, {int64_t{0}}, {indices}, {scaled}})[0];
   });
   table.define("_weight_norm _weight_norm_interface", "v g dim=0", [](C call) {
     const Value v = widen(call.tensor("v"));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/aliases.h"
 #include "ops/functions.h"
 
 namespace pumice::ops {
@@ -30,16 +31,16 @@ std::vector<StoredArray> shared_stretches(const std::vector<StoredArray>& payloa
     };
     const auto is_tied = [&](const StoredArray& array) { return array == *first; };
     if (std::all_of(first, next, is_tied) || std::none_of(first, next, is_written)) continue;
+    const DType dtype = part_of(first->dtype);
     for (auto other = first; other != next; ++other) {
-      if (other->dtype == first->dtype) continue;
+      if (part_of(other->dtype) == dtype) continue;
       fail(
           "it writes to memory that it holds both as {} and as {}. Give each buffer memory of its "
           "own, with clone()",
           name_of(first->dtype), name_of(other->dtype));
     }
-    const auto count =
-        static_cast<int64_t>((end.second - first->bytes.offset()) / size_of(first->dtype));
-    stretches.push_back({first->dtype, {count}, {1}, first->bytes});
+    const auto count = static_cast<int64_t>((end.second - first->bytes.offset()) / size_of(dtype));
+    stretches.push_back({dtype, {count}, {1}, first->bytes});
   }
   return stretches;
 }
@@ -50,25 +51,11 @@ std::optional<Value> view_within(Value memory, const StoredArray& stretch,
       begin_of(payload) >= end_of(stretch)) {
     return std::nullopt;
   }
+  const StoredArray parts = as_real(payload);
   const auto offset = static_cast<int64_t>((payload.bytes.offset() - stretch.bytes.offset()) /
                                            size_of(stretch.dtype));
-  const Shape shape(payload.shape.begin(), payload.shape.end());
-  const Coordinates axes = axes_of(shape);
-  Expr position = offset;
-  for (int axis = 0; axis < payload.rank(); ++axis)
-    position = position + axes[axis] * payload.strides[axis];
-  if (!is_nested(payload.shape, payload.strides)) return reindex(memory, shape, {position});
-
-  Expr rest = Expr::index(0, memory.shape(0)) - offset;
-  IndexMap inverse{Coordinates(payload.rank()), less(-1, rest)};
-  const std::vector<int> order = axes_by_stride(payload.shape, payload.strides);
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    inverse.coordinates[*axis] = rest / payload.strides[*axis];
-    inverse.valid = inverse.valid * less(rest, shape[*axis] * payload.strides[*axis]);
-    rest = rest % payload.strides[*axis];
-  }
-  inverse.valid = inverse.valid * less(rest, 1);
-  return view(memory, shape, {{{position}}, inverse});
+  return strided_view(memory, {parts.shape.begin(), parts.shape.end()},
+                      {parts.strides.begin(), parts.strides.end()}, offset);
 }
 
 }  // namespace pumice::ops

@@ -21,23 +21,6 @@ Value repeat(const Call& call) {
   return x;
 }
 
-Value repeat_each(const Call& call) {
-  const Value x =
-      call.given("dim") ? as_vector(call.tensor("self")) : flattened(call.tensor("self"));
-  const int axis = call.given("dim") ? call.axis("dim", x.rank()) : 0;
-  if (!call["repeats"].as<Value>()) {
-    const Expr count = call.size("repeats");
-    return remap_axis(x, axis, x.shape(axis) * count, [&](const Expr& i) { return i / count; });
-  }
-  if (!call.given("output_size")) fail("with a tensor of repeats, it needs an output_size");
-  const Value counts = broadcast_to(call.operand("repeats", DType::Int32), {x.shape(axis)});
-  const Value own = count_up(call.graph, call.size("output_size"), DType::Int32);
-  assert_all(counts >= 0, "its repeats must not be negative");
-  assert_all(equals(sum(counts, {0}), size_like(own, own.shape(0))),
-             "its repeats must add up to its output_size");
-  return take(x, axis, search(scan(ReduceOp::Sum, counts, 0), own, true));
-}
-
 Value roll(const Call& call) {
   const Value self = call.tensor("self");
   const bool whole = call.integers("dims").empty() || self.rank() == 0;
@@ -166,8 +149,6 @@ Value flip(Value x, int axis) {
 void define_rearrangement(Table& table) {
   using C = const Call&;
   table.define("repeat tile", "self repeats", repeat);
-  table.define("repeat_interleave.self_int repeat_interleave.self_Tensor",
-               "self repeats dim=None output_size=None", repeat_each);
   table.define("flip", "self dims", [](C call) {
     Value x = call.tensor("self");
     for (const int axis : call.axes("dims", x.rank())) x = flip(x, axis);

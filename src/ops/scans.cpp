@@ -80,9 +80,53 @@ Value trapezoid(const Call& call, bool cumulative) {
               dtype);
 }
 
+// Along one axis. `spacing` is a step, or the coordinates of the samples.
+Value slopes(Value y, int axis, Value spacing, bool has_curved_edges) {
+  const Expr n = y.shape(axis);
+  y.graph->require(less(has_curved_edges ? 2 : 1, n), "more samples than its edge_order");
+  const auto run = [&](Value x, const Expr& first, const Expr& count) {
+    return slice(x, axis, first, count);
+  };
+  Shape shape(y.rank(), 1);
+  shape[axis] = n - 1;
+  Value steps = spacing.rank() == 0 ? broadcast_to(spacing, shape) : along(spacing, axis, y.rank());
+  if (spacing.rank() != 0) steps = run(steps, 1, n - 1) - run(steps, 0, n - 1);
+  const Value chords = (run(y, 1, n - 1) - run(y, 0, n - 1)) / steps;
+  const Value before = run(steps, 0, n - 2);
+  const Value after = run(steps, 1, n - 2);
+  // Half the curvature of the parabola through each three samples.
+  const Value bends = (run(chords, 1, n - 2) - run(chords, 0, n - 2)) / (before + after);
+  Value first = run(chords, 0, 1);
+  Value last = run(chords, n - 2, 1);
+  if (has_curved_edges) {
+    first = first - run(bends * before, 0, 1);
+    last = last + run(bends * after, n - 3, 1);
+  }
+  return concat({first, run(chords, 0, n - 2) + bends * before, last}, axis);
+}
+
+Values gradient(const Call& call) {
+  const Value y = widen(call.tensor("self"));
+  Values results;
+  for (const int axis : call.given("dim") ? call.axes("dim", y.rank()) : all_axes(y)) {
+    const auto* each = call["spacing"].as<Bound::List>();
+    const Bound spacing =
+        each ? each->at(results.size()) : (call.given("spacing") ? call["spacing"] : Bound{1.0});
+    const Value own =
+        slopes(y, axis, value_of(call.graph, spacing, y.dtype()), call.integer("edge_order") == 2);
+    results.push_back(cast(own, floating(call.tensor("self").dtype())));
+  }
+  return results;
+}
+
 }  // namespace
 
 void define_scans(Table& table) {
+  table.define(
+      "gradient.scalarint gradient.scalararray gradient.array gradient.scalarrayint "
+      "gradient.scalarrayarray "
+      "gradient.tensorarrayint gradient.tensorarray",
+      "self spacing=None dim=None edge_order=1", gradient);
   table.define("cumsum", "self dim dtype=None", running_total(ReduceOp::Sum));
   table.define("cumprod", "self dim dtype=None", running_total(ReduceOp::Product));
   table.define("cummax", "self dim", running_extreme(ReduceOp::Max));

@@ -117,30 +117,6 @@ Value search_sorted(const Call& call) {
                  values.shape());
 }
 
-// Equal bounds stand for those of the data.
-Value histogram(const Call& call) {
-  const Value x = widen(flattened(call.tensor("self")));
-  const Expr bins = call.size("bins");
-  const DType dtype = floating(call.tensor("self").dtype());
-  Value low = widen(call.operand("min", dtype));
-  Value high = widen(call.operand("max", dtype));
-  if (call.real("min") == call.real("max")) {
-    const Value least = reduce(ReduceOp::Min, x, {0});
-    const Value most = reduce(ReduceOp::Max, x, {0});
-    assert_all(abs(x) < kInfinity, "with no min and max, its input must be finite");
-    low = where(equals(least, most), least - 1, least);
-    high = where(equals(least, most), most + 1, most);
-  }
-  const Value bin =
-      minimum(floor((x - low) * size_like(x, bins) / (high - low)), size_like(x, bins - 1));
-  // One more bin takes what is outside.
-  const Value place = where((bin >= 0) & (x >= low) & (x <= high), bin, size_like(x, bins));
-  const Value counts = scatter(full(call.graph, {bins + 1}, {}, DType::Int32),
-                               full(call.graph, x.shape(), int64_t{1}, DType::Int32),
-                               {{std::nullopt}}, {cast(place, DType::Int64)}, ReduceOp::Sum);
-  return cast(slice(counts, 0, 0, bins), call.tensor("self").dtype());
-}
-
 // Whether each of the vector `x` is in the vector `set`.
 Value is_member(Value x, Value set) {
   constexpr int64_t kFew = 64;
@@ -205,7 +181,6 @@ void define_sorting(Table& table) {
                "sequence self out_int32=False right=False side=None sorter=None", search_sorted);
   table.define("bucketize.Tensor bucketize.Scalar", "self sequence out_int32=False right=False",
                search_sorted);
-  table.define("histc", "self bins=100 min=0 max=0", histogram);
   table.define("isin.Tensor_Tensor isin.Tensor_Scalar isin.Scalar_Tensor",
                "elements test_elements assume_unique=False invert=False", is_in);
 }

@@ -1,4 +1,5 @@
 // Transcendental functions that are not primitives.
+#include <cmath>
 #include <numbers>
 
 #include "ops/functions.h"
@@ -11,19 +12,6 @@ using std::numbers::ln2;
 using std::numbers::pi;
 using std::numbers::sqrt2;
 
-Value sin(Value x) { return map(MapOp::Sin, x); }
-Value cos(Value x) { return map(MapOp::Cos, x); }
-Value atan2(const Operand& y, const Operand& x) { return map(MapOp::Atan2, y, x); }
-
-// The highest power comes first.
-Value polynomial(Value x, std::initializer_list<double> coefficients) {
-  Value total = full_like(x, *coefficients.begin());
-  for (const auto* next = coefficients.begin() + 1; next != coefficients.end(); ++next) {
-    total = total * x + *next;
-  }
-  return total;
-}
-
 // Above this, x * x + 1 is x * x in every precision.
 constexpr double kHuge = 1e9;
 
@@ -31,10 +19,6 @@ constexpr double kHuge = 1e9;
 Value half_exp(Value x) {
   const Value root = exp(0.5 * x);
   return 0.5 * root * root;
-}
-
-Value sinh(Value x) {
-  return where(abs(x) < 20, 0.5 * (expm1(x) - expm1(-x)), copy_sign(half_exp(abs(x)), x));
 }
 
 Value asinh(Value x) {
@@ -86,18 +70,6 @@ constexpr int kGammaSteps = 4;
 
 Value distance_to_whole(Value x) { return x - map(MapOp::Round, x); }
 
-Value lgamma(Value x) {
-  const Value y = where(x < 0.5, 1 - x, x);
-  const Value z = y + kGammaSteps;
-  Value steps = y / z;
-  for (int step = 1; step < kGammaSteps; ++step) steps = steps * ((y + step) / z);
-  const Value series = polynomial(1 / (z * z), {-1.0 / 1680, 1.0 / 1260, -1.0 / 360, 1.0 / 12}) / z;
-  const Value value = (y - 0.5) * log(z) - z + 0.9189385332046727 + series - log(steps);
-  const Value exact = where(equals(x, 1) | equals(x, 2), 0, value);
-  const Value reflected = log(pi / abs(sin(pi * distance_to_whole(x)))) - value;
-  return where(is_infinite(x), kInfinity, where(x < 0.5, reflected, exact));
-}
-
 Value digamma(Value x) {
   const Value y = where(x < 0, 1 - x, x);
   const Value z = y + kGammaSteps;
@@ -111,10 +83,75 @@ Value digamma(Value x) {
                value);
 }
 
-Value hypot(Value a, Value b) {
-  const Value large = maximum(abs(a), abs(b));
-  const Value ratio = where(equals(large, 0), 0, minimum(abs(a), abs(b)) / large);
-  return where(is_infinite(a) | is_infinite(b), kInfinity, large * sqrt(1 + ratio * ratio));
+// Newton's method on the logarithm reaches far into the tails, where 2 p - 1 has no digits left.
+Value ndtri(Value p) {
+  const Value tail = minimum(p, 1 - p);
+  Value x = -sqrt(-2 * log(tail));
+  for (int step = 0; step < 4; ++step) {
+    const Value log_cdf = log_scaled_erfc(x / -sqrt2) - 0.5 * x * x - ln2;
+    x = x - (log_cdf - log(tail)) * exp(log_cdf + 0.5 * x * x) * std::sqrt(2 * pi);
+  }
+  const Value far = copy_sign(where(equals(tail, 0), kInfinity, x), p - 0.5);
+  return where(tail > 0.01, sqrt2 * erfinv(2 * p - 1), far);
+}
+
+// The sum of (q + k)^-s, by its first terms and the Euler-Maclaurin formula for the rest.
+Value zeta_of_positive(Value s, Value q) {
+  constexpr int kTerms = 9;
+  Value total = power(q, -s);
+  for (int k = 1; k < kTerms; ++k) total = total + power(q + k, -s);
+  const Value w = q + kTerms;
+  const Value last = power(w, -s);
+  Value term = s * last / w;
+  total = total + last * w / (s - 1) + 0.5 * last;
+  for (int k = 1; const double divisor : {12.0, -720.0, 30240.0, -1209600.0, 47900160.0}) {
+    total = total + term / divisor;
+    term = term * (s + k) * (s + (k + 1)) / (w * w);
+    k += 2;
+  }
+  return total;
+}
+
+// Below 0 it is defined for whole exponents. The terms up to 0 are then a difference of two sums.
+Value zeta(Value s, Value q) {
+  const Value rest = q - floor(q);
+  const Value sign = 1 - 2 * abs(map(MapOp::Rem, s, 2));
+  const Value below = sign * (zeta_of_positive(s, 1 - rest) - zeta_of_positive(s, 1 - q));
+  const Value value = zeta_of_positive(s, where(q > 0, q, rest)) +
+                      where(q > 0, 0, where(equals(s, floor(s)), below, kNotANumber));
+  const Value has_pole = equals(s, 1) | ((q <= 0) & equals(rest, 0));
+  return where(s < 1, kNotANumber, where(has_pole, kInfinity, value));
+}
+
+Value polygamma(const Call& call) {
+  const Value x = widen(call.tensor("self"));
+  const auto n = static_cast<double>(call.integer("n"));
+  if (n < 0) fail("its n must not be negative");
+  const double scale = (std::fmod(n, 2) == 0 ? -1 : 1) * std::tgamma(n + 1);
+  return cast(n == 0 ? digamma(x) : scale * zeta(full_like(x, n + 1), x),
+              floating(call.tensor("self").dtype()));
+}
+
+// The lower regularised gamma function and the upper. Each is a series where it is the smaller one.
+std::pair<Value, Value> incomplete_gammas(Value a, Value x) {
+  constexpr int kTerms = 256;  // which are enough up to about 2000
+  assert_all(~(a > 2000) | (abs(x / a - 1) > 0.1), "an order above 2000 is too near its argument");
+  const Value lead = exp(a * log(x) - x - lgamma(a));
+  const int last = lead.rank();
+  const Value ratios =
+      unsqueeze(broadcast_to(x, lead.shape()), last) /
+      (unsqueeze(broadcast_to(a, lead.shape()), last) + 1 + count_up(*a.graph, kTerms, a.dtype()));
+  const Value series = 1 + squeeze(sum(scan(ReduceOp::Product, ratios, last), {last}), {last});
+  Value fraction = full_like(lead, {});
+  for (int k = 32; k > 0; --k) fraction = k * (a - k) / (x - a + (2 * k + 1) + fraction);
+  const Value is_low = x < a + 1;
+  const Value small = where(is_infinite(a) | is_infinite(x) | equals(a, 0), 0,
+                            where(is_low, lead * series / a, lead / (x - a + 1 + fraction)));
+  const Value is_undefined =
+      ~((a >= 0) & (x >= 0)) | (equals(a, x) & (equals(a, 0) | is_infinite(a)));
+  const Value is_lower = is_low & ~equals(a, 0);
+  return {where(is_undefined, kNotANumber, where(is_lower, small, 1 - small)),
+          where(is_undefined, kNotANumber, where(is_lower, 1 - small, small))};
 }
 
 // Both compute in at least float32 and round once.
@@ -135,6 +172,36 @@ void define(Table& table, std::string_view overloads, Value (*function)(Value, V
 
 }  // namespace
 
+Value polynomial(Value x, const std::vector<double>& coefficients) {
+  Value total = full_like(x, coefficients[0]);
+  for (const double next : std::span(coefficients).subspan(1)) total = total * x + next;
+  return total;
+}
+
+Value sinh(Value x) {
+  return where(abs(x) < 20, 0.5 * (expm1(x) - expm1(-x)), copy_sign(half_exp(abs(x)), x));
+}
+
+Value cosh(Value x) { return half_exp(x) + half_exp(-x); }
+
+Value lgamma(Value x) {
+  const Value y = where(x < 0.5, 1 - x, x);
+  const Value z = y + kGammaSteps;
+  Value steps = y / z;
+  for (int step = 1; step < kGammaSteps; ++step) steps = steps * ((y + step) / z);
+  const Value series = polynomial(1 / (z * z), {-1.0 / 1680, 1.0 / 1260, -1.0 / 360, 1.0 / 12}) / z;
+  const Value value = (y - 0.5) * log(z) - z + 0.9189385332046727 + series - log(steps);
+  const Value exact = where(equals(x, 1) | equals(x, 2), 0, value);
+  const Value reflected = log(pi / abs(sin(pi * distance_to_whole(x)))) - value;
+  return where(is_infinite(x), kInfinity, where(x < 0.5, reflected, exact));
+}
+
+Value hypot(Value a, Value b) {
+  const Value large = maximum(abs(a), abs(b));
+  const Value ratio = where(equals(large, 0), 0, minimum(abs(a), abs(b)) / large);
+  return where(is_infinite(a) | is_infinite(b), kInfinity, large * sqrt(1 + ratio * ratio));
+}
+
 Value log_add_exp(Value a, Value b) {
   // Equal infinities have no difference.
   return maximum(a, b) + log1p(exp(where(equals(a, b), 0, -abs(a - b))));
@@ -149,7 +216,7 @@ void define_special(Table& table) {
   define(table, "acos arccos", [](V x) { return atan2(sqrt((1 - x) * (1 + x)), x); });
   define(table, "atan arctan", [](V x) { return atan2(x, 1); });
   define(table, "sinh", sinh);
-  define(table, "cosh", [](V x) { return half_exp(x) + half_exp(-x); });
+  define(table, "cosh", cosh);
   define(table, "asinh arcsinh", asinh);
   define(table, "acosh arccosh", acosh);
   define(table, "atanh arctanh", [](V x) { return 0.5 * (log1p(x) - log1p(-x)); });
@@ -199,6 +266,13 @@ void define_special(Table& table) {
   define(table, "special_log_ndtr", log_ndtr);
   define(table, "lgamma special_gammaln", lgamma);
   define(table, "digamma special_digamma special_psi", digamma);
+  define(table, "special_ndtri", ndtri);
+  define(table, "special_zeta special_zeta.other_scalar special_zeta.self_scalar", zeta);
+  table.define("polygamma special_polygamma", "n self", polygamma);
+  table.define("polygamma_", "self n", polygamma);
+  define(table, "igamma special_gammainc", [](V a, V x) { return incomplete_gammas(a, x).first; });
+  define(table, "igammac special_gammaincc",
+         [](V a, V x) { return incomplete_gammas(a, x).second; });
   table.define("mvlgamma special_multigammaln", "self p", [](const Call& call) {
     constexpr int64_t kLargestOrder = 1 << 16;
     const V x = widen(call.tensor("self"));

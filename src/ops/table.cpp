@@ -45,9 +45,13 @@ const Table& Table::instance() {
           define_norms,       define_padding,     define_pooling,      define_rearrangement,
           define_recurrent,   define_reductions,  define_resample,     define_scalars,
           define_scans,       define_sorting,     define_special,      define_views,
-          define_selection,   define_quantized,   define_executorch,   define_assertions}) {
+          define_selection,   define_quantized,   define_executorch,   define_assertions,
+          define_bessel,      define_bits,        define_cuda,         define_decompositions,
+          define_detection,   define_fourier,     define_histograms,   define_polynomials,
+          define_random,      define_solving,     define_spectrograms, define_unique}) {
       define(all);
     }
+    define_complex_numbers(all);  // which builds on the others
     return all;
   }();
   return table;
@@ -68,6 +72,25 @@ void Table::define(std::string_view overloads, std::string_view schema, const Lo
     if (!definitions_.emplace(target, definition).second) {
       fail("internal error: {} is defined twice", target);
     }
+  }
+}
+
+void Table::define_complex(std::string_view overloads, std::string_view schema,
+                           const Lowering& lower, Aliasing aliasing) {
+  define(overloads, schema, lower, aliasing);
+  for (const std::string& overload : words_of(overloads))
+    definitions_.at(target_of(overload)).on_complex = lower;
+}
+
+void Table::extend_to_complex(std::string_view overloads,
+                              const std::function<Results(const Call&, const Definition&)>& lower) {
+  for (const std::string& overload : words_of(overloads)) {
+    const std::string target = target_of(overload);
+    if (!definitions_.contains(target)) fail("internal error: {} is not defined", target);
+    Definition& definition = definitions_.at(target);
+    definition.on_complex = [lower, real = definition](const Call& call) {
+      return lower(call, real);
+    };
   }
 }
 

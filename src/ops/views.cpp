@@ -160,12 +160,7 @@ Value unfold(const Call& call) {
   call.graph.require(within(size, x.shape(axis) + 1) * less(0, step),
                      "a window that fits, and a positive step");
   if (call.tensor("self").rank() == 0) return slice(x, 0, 0, size);
-  Shape shape = joined(x.shape(), Shape{size});
-  shape[axis] = (x.shape(axis) - size) / step + 1;
-  Coordinates source = axes_of(shape);
-  source[axis] = source[axis] * step + source.back();
-  source.pop_back();
-  return reindex(x, shape, source);
+  return unfolded(x, axis, size, step);
 }
 
 // The axes of `self` from outermost to innermost as PyTorch laid it out, which must have no gaps.
@@ -219,20 +214,17 @@ Value as_strided(const Call& call) {
   const Shape shape = call.sizes("size");
   const Shape strides = call.sizes("stride");
   if (strides.size() != shape.size()) fail("it needs one stride for each size");
-  Expr position = call.given("storage_offset") ? call.size("storage_offset") : 0;
+  const Expr first = call.given("storage_offset") ? call.size("storage_offset") : 0;
   if (call.given("storage_offset") && may_be_offset(x))
     fail("it offsets into the memory under a view");
-  const Expr first = position;
-  Expr last = position;
+  Expr last = first;
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
     if (strides[axis].min() < 0) fail("its strides must not be negative");
-    position = position + Expr::index(axis, shape[axis]) * strides[axis];
     last = last + (shape[axis] - 1) * strides[axis];
   }
   if (product(shape) != 0)
     call.graph.require(less(-1, first) * less(last, x.type().size()), "to stay inside its input");
-  const Value memory = permute(x, order);
-  return reindex(memory, shape, unflatten(position, memory.shape()));
+  return strided_view(flattened(permute(x, order)), shape, strides, first);
 }
 
 }  // namespace
@@ -240,6 +232,36 @@ Value as_strided(const Call& call) {
 Value of_rank(Value x, int rank, std::string_view name) {
   if (x.rank() != rank) fail("its {} must have rank {}", name, rank);
   return x;
+}
+
+Value unfolded(Value x, int axis, const Expr& size, const Expr& step) {
+  Shape shape = joined(x.shape(), Shape{size});
+  shape[axis] = (x.shape(axis) - size) / step + 1;
+  Coordinates source = axes_of(shape);
+  source[axis] = source[axis] * step + source.back();
+  source.pop_back();
+  if (!provably_nonnegative(step - size) && shape[axis] != 1) return reindex(x, shape, source);
+  const Expr own = Expr::index(axis, x.shape(axis));
+  const Expr period = max(step, size);
+  IndexMap inverse{joined(axes_of(x.shape()), Coordinates{own % period}),
+                   less(own, shape[axis] * period) * less(own % period, size)};
+  inverse.coordinates[axis] = own / period;
+  return view(x, shape, {{source}, inverse});
+}
+
+// Each element looks for the windows that hold it, so no two threads add to one place.
+Value overlap_add(Value windows, int axis, const Expr& step, const Expr& length) {
+  const int last = windows.rank() - 1;
+  Shape shape = windows.shape();
+  shape[axis] = length;
+  shape[last] = ceil_div(windows.shape(last), step);
+  const Coordinates at = axes_of(shape);
+  Coordinates source = at;
+  source[axis] = at[axis] / step - at[last];
+  source[last] = at[axis] % step + at[last] * step;
+  const Expr valid =
+      within(source[axis], windows.shape(axis)) * less(source[last], windows.shape(last));
+  return squeeze(sum(reindex(windows, shape, source, valid), {last}), {last});
 }
 
 Value diagonal(Value x, int64_t offset, int first, int second) {
@@ -342,6 +364,20 @@ void define_views(Table& table) {
   });
   define("as_strided", "self size stride storage_offset=None", as_strided);
   define("unfold", "self dimension size step", unfold);
+  // What a write through `unfold` becomes once it is made functional.
+  table.define("unfold_backward", "self input_sizes dim size step", [](C call) {
+    const Shape shape = call.sizes("input_sizes");
+    const Value windows = call.tensor("self");
+    if (shape.empty()) return reshape(windows, shape);
+    const int axis = call.axis("dim", static_cast<int>(shape.size()));
+    return cast(overlap_add(is_half(windows.dtype()) ? widen(windows) : windows, axis,
+                            call.size("step"), shape[axis]),
+                windows.dtype());
+  });
+  table.define("as_strided_scatter", "self src size stride storage_offset=None", [](C call) {
+    return overwrite(call.tensor("self"), as_strided(call), call.tensor("src"));
+  });
+  table.define(":prims.copy_strided.default", "self stride", self);
   define("resize", "self size memory_format=None", resize);
   const auto diagonal_of = [](C call) {
     const Value x = call.tensor("self");
@@ -390,6 +426,18 @@ void define_views(Table& table) {
   });
   define("tensor_split.sections tensor_split.indices", "self cuts dim=0",
          [](C call) { return tensor_split(call, call.integer("dim")); });
+  define("tensor_split.tensor_indices_or_sections", "self cuts dim=0", [](C call) {
+    const Value cuts = call.tensor("cuts");
+    if (cuts.rank() != 1 || !cuts.shape(0).is_constant() || cuts.shape(0).offset() > kMostParts)
+      fail("a tensor of cuts must be a vector of fixed length");
+    Bound::List sizes;
+    for (int64_t i = 0; i < cuts.shape(0).offset(); ++i)
+      sizes.push_back({Scalar{DType::Int64, measure_integer(select(cuts, 0, i))}});
+    return tensor_split(call.changed([&](std::string_view name, const Bound& given) {
+      return name == "cuts" ? Bound{sizes} : given;
+    }),
+                        call.integer("dim"));
+  });
   define("vsplit.int vsplit.array", "self cuts", [](C call) { return tensor_split(call, 0); });
   define("hsplit.int hsplit.array", "self cuts",
          [](C call) { return tensor_split(call, call.tensor("self").rank() > 1 ? 1 : 0); });

@@ -21,7 +21,8 @@ int64_t flops_of(const Graph& graph, const Node& node) {
     return graph[node.inputs[position]].type;
   };
   const int64_t size = node.type.size().hint();
-  if (node.is<prim::Matmul>()) return 2 * size * input(0).shape.back().hint();
+  if (node.is<prim::Linalg>()) return size * input(0).shape.back().hint();
+  if (node.is<prim::Matmul, prim::GroupedMatmul>()) return 2 * size * input(0).shape.back().hint();
   if (node.is<prim::Convolution>()) return 2 * size * (input(1).size() / input(1).shape[0]).hint();
   if (node.is<prim::Attention>())
     return 2 * (size + input(0).size().hint()) * input(1).shape.end()[-2].hint();
@@ -56,7 +57,7 @@ class PlanWriter {
         model_(std::move(model)),
         graph_(executable.graph),
         schedule_(executable.schedule),
-        sizes_(executable.program->example_sizes()),
+        sizes_(executable.example_sizes()),
         ranked_(tiles_for(executable, sizes_)),
         tiles_(session ? session->tiles_of(executable, sizes_) : ranked_),
         memory_(commands_for(executable, tiles_, sizes_)),

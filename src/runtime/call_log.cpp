@@ -11,7 +11,7 @@ void CallLog::time(Work work, int id, const std::function<void()>& job) {
 }
 
 std::vector<CallLog::Submission> CallLog::submissions() const {
-  if (!recording) return {};
+  if (!gpu) return {};
   const auto was_submitted = [&](const Entry& entry) {
     if (entry.work != Work::Stage) return false;
     const Stage& stage = executable.schedule.stages[entry.id];
@@ -20,7 +20,7 @@ std::vector<CallLog::Submission> CallLog::submissions() const {
   std::vector<Submission> all;
   std::vector<vulkan::Recording::Interval> kernels;
   auto entry = entries.begin();
-  for (const vulkan::Recording::Interval& interval : recording->times()) {
+  for (const vulkan::Recording::Interval& interval : gpu->times()) {
     if (interval.kernel >= 0) {
       kernels.push_back(interval);
       continue;

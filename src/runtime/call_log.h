@@ -3,8 +3,7 @@
 #include <chrono>
 #include <functional>
 
-#include "backends/vulkan/recording.h"
-#include "compiler/executable.h"
+#include "runtime/gpu_runner.h"
 
 namespace pumice {
 
@@ -21,7 +20,7 @@ struct CallLog {
 
   const Executable& executable;
   const Sizes& sizes;
-  const vulkan::Recording* recording;  // null if nothing ran on a GPU
+  const GpuRunner* gpu;  // null if nothing ran on a GPU
   std::vector<Entry> entries;
 
   /// Does `job`, and adds its entry.

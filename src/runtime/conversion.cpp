@@ -13,6 +13,7 @@ namespace {
 
 const char* kind_of(DType dtype) {
   if (dtype == DType::Bool) return "boolean";
+  if (is_complex(dtype)) return "complex";
   return is_floating(dtype) ? "floating-point" : "integer";
 }
 
@@ -82,6 +83,7 @@ bool is_subscript(const SourceProgram& program, const UserInput& input) {
 }  // namespace
 
 std::optional<Number> value_that_is_lost(const Array& given, DType dtype) {
+  if (is_complex(dtype)) return value_that_is_lost(as_real(given), part_of(dtype));
   if (!is_floating(dtype)) {
     const auto [least, most] = finite_extremes<int64_t>(given);
     for (const int64_t value : {most, least}) {

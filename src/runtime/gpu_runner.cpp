@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 
 #include "backends/cpu/blocks.h"
 #include "compiler/passes/half_precision.h"
@@ -15,26 +16,33 @@ GpuRunner::GpuRunner(Form& form, const std::shared_ptr<vulkan::Device>& device,
       executable_(form.executable()),
       schedule_(executable_.schedule),
       device_(device),
-      arenas_(device, std::move(states), schedule_.saved_state_bytes, schedule_.fault_bytes) {}
+      arenas_(device, std::move(states), schedule_.saved_state_bytes, schedule_.fault_bytes),
+      expected_(executable_) {}
 
-Array GpuRunner::read(BufferId buffer, const Range& range, const Sizes& sizes) const {
+Array GpuRunner::read(BufferId buffer, const Sizes& sizes) const {
+  const Range& range = in_use_.back()->plan().buffers[buffer];
   const TensorType& type = schedule_.buffers[buffer].type;
   Array array = Array::allocate(type.dtype, evaluate(type.shape, sizes));
   array.strides = evaluate(type.strides(), sizes);
+  if (array.size() == 0) return array;
   vulkan::download(*device_,
                    {&arenas_.memory_of(range), range.offset, static_cast<int64_t>(array.nbytes())},
                    array.data);
   return array;
 }
 
-const GpuRunner::Arrangement& GpuRunner::arrange(const Sizes& sizes,
-                                                 const Instrumentation& instrumentation) {
+GpuRunner::Arrangement& GpuRunner::arrange(const Sizes& sizes,
+                                           const Instrumentation& instrumentation) {
   constexpr size_t kMostArrangements = 32;
   const Sizes bucket = bucket_of(executable_, sizes);
   const bool is_favoured = executable_.program->favours(sizes);
   for (auto known = arrangements_.begin(); known != arrangements_.end() && !is_favoured; ++known) {
-    if (known->bucket == bucket && known->instrumentation == instrumentation && known->resizer &&
+    if (known->bucket != bucket || known->instrumentation != instrumentation || !known->resizer)
+      continue;
+    // Where sizes are measured, each stage is resized before it is recorded.
+    if ((!executable_.graph.measured.empty() && known->fitted == sizes) ||
         known->resizer->resize(known->plan, sizes)) {
+      known->fitted = sizes;
       arrangements_.splice(arrangements_.begin(), arrangements_, known);
       return *known;
     }
@@ -55,7 +63,7 @@ const GpuRunner::Arrangement& GpuRunner::arrange(const Sizes& sizes,
   std::optional<Resizer> resizer;
   if (!sizes.empty() && !is_favoured) resizer.emplace(plan, schedule_, std::move(grids));
   arrangements_.push_front(
-      {bucket, instrumentation, std::move(plan), std::move(resizer), std::move(bound)});
+      {bucket, instrumentation, std::move(plan), std::move(resizer), std::move(bound), sizes});
   return arrangements_.front();
 }
 
@@ -68,32 +76,89 @@ void GpuRunner::compile_buckets() {
   }
 }
 
-vulkan::Recording& GpuRunner::recording_for(const Sizes& sizes,
-                                            const Instrumentation& instrumentation) {
-  constexpr size_t kMostRecordings = 32;
-  const auto known = std::ranges::find_if(recordings_, [&](const Cached& cached) {
-    return cached.sizes == sizes && cached.instrumentation == instrumentation;
-  });
-  if (known != recordings_.end()) {
-    recordings_.splice(recordings_.begin(), recordings_, known);
-    return *known->recording;
+void GpuRunner::arrange_for_expected(const Sizes& sizes) {
+  try {
+    arrange(planned_ = expected_.for_call(sizes), *how_);
+  } catch (KernelsRejected& rejected) {
+    if (expected_.tighten()) return arrange_for_expected(sizes);
+    expected_.forget();
+    rejected.measured_at = planned_;
+    throw;
+  } catch (const Error&) {
+    expected_.forget();  // or the next call would ask for as much memory again
+    throw;
   }
+}
 
-  const Arrangement& arrangement = arrange(sizes, instrumentation);
-  std::unique_ptr<vulkan::Recording> spare;
-  if (recordings_.size() == kMostRecordings) {
+std::shared_ptr<vulkan::Recording> GpuRunner::find_recording(const Cached& key) {
+  const auto known = std::ranges::find_if(recordings_, [&](const Cached& cached) {
+    return cached.part == key.part && cached.sizes == key.sizes &&
+           cached.instrumentation == key.instrumentation;
+  });
+  if (known == recordings_.end()) return nullptr;
+  recordings_.splice(recordings_.begin(), recordings_, known);
+  return known->recording;
+}
+
+// For the first arrangement, which `arrange` has just given.
+std::shared_ptr<vulkan::Recording> GpuRunner::record(Cached key, const CommandList& plan) {
+  constexpr size_t kMostRecordings = 32;
+  std::shared_ptr<vulkan::Recording> spare;
+  // More than a call uses, so the oldest is not one of those.
+  if (recordings_.size() >= kMostRecordings + (key.part.second ? schedule_.stages.size() : 0)) {
     spare = std::move(recordings_.back().recording);
     recordings_.pop_back();
   }
   const vulkan::Recording::Request request{
-      executable_.profile, arrangement.bound, instrumentation.timing,
-      find_resident_buffers(executable_, instrumentation.residence),
-      instrumentation.timing == vulkan::Timing::None &&
-          sizes != executable_.program->example_sizes()};
-  recordings_.push_front(
-      {sizes, instrumentation,
-       std::make_unique<vulkan::Recording>(arenas_, arrangement.plan, request, std::move(spare))});
-  return *recordings_.front().recording;
+      executable_.profile, arrangements_.front().bound, how_->timing, resident(),
+      how_->timing == vulkan::Timing::None && key.sizes != executable_.program->example_sizes()};
+  key.recording = std::make_shared<vulkan::Recording>(arenas_, plan, request, spare.get());
+  return recordings_.emplace_front(std::move(key)).recording;
+}
+
+std::shared_ptr<vulkan::Recording> GpuRunner::whole_recording(const Sizes& sizes) {
+  const Cached key{planned_ = sizes, *how_};
+  if (auto known = find_recording(key)) return known;
+  return record(key, arrange(sizes, *how_).plan);
+}
+
+std::shared_ptr<vulkan::Recording> GpuRunner::stage_recording(int stage, const Sizes& sizes) {
+  if (stage == 0) arrange_for_expected(sizes);
+  Arrangement& arrangement = arrangements_.front();
+  const Cached key{sizes, *how_, {stage, arrangement.bound.get()}};
+  if (auto known = find_recording(key)) return known;
+  if (!arrangement.resizer.value().resize(arrangement.plan, stage, sizes)) {
+    expected_.grow(sizes, stage);
+    throw OutOfRoom();
+  }
+  CommandList part{arrangement.plan.buffers, std::vector<CommandStage>(stage)};
+  part.stages.push_back(arrangement.plan.stages[stage]);
+  return record(key, part);
+}
+
+void GpuRunner::prepare(const Sizes& sizes) {
+  static const Instrumentation plain;
+  begin_call(sizes, plain);
+  if (in_use_.empty()) arrange(planned_ = executable_.graph.with_measured(sizes), plain);
+}
+
+void GpuRunner::begin_call(const Sizes& sizes, const Instrumentation& instrumentation) {
+  in_use_.clear();
+  how_ = &instrumentation;
+  if (resident_.first != how_->residence)
+    resident_ = {how_->residence, find_resident_buffers(executable_, how_->residence)};
+  if (executable_.graph.measured.empty())
+    in_use_.emplace_back(whole_recording(sizes))->begin_call();
+}
+
+void GpuRunner::roll_back() {
+  for (const auto& recording : std::views::reverse(in_use_)) recording->roll_back();
+}
+
+std::vector<vulkan::Recording::Interval> GpuRunner::times() const {
+  std::vector<vulkan::Recording::Interval> all;
+  for (const auto& recording : in_use_) all = joined(std::move(all), recording->times());
+  return all;
 }
 
 void GpuRunner::check_faults(const vulkan::Recording& recording, int stage) const {
@@ -135,8 +200,11 @@ void GpuRunner::check_faults(const vulkan::Recording& recording, int stage) cons
        describe_ops(*executable_.program, kernel->scalars[id].ops), record.index, record.extent);
 }
 
-void GpuRunner::run_stage(vulkan::Recording& recording, int index, const Sizes& sizes,
-                          cpu::Values& values, const vulkan::Attachments& attachments) {
+void GpuRunner::run_stage(int index, const Sizes& sizes, cpu::Values& values,
+                          const vulkan::Attachments& attachments) {
+  if (!executable_.graph.measured.empty())
+    in_use_.emplace_back(stage_recording(index, sizes))->begin_call();
+  vulkan::Recording& recording = *in_use_.back();
   const Stage& stage = schedule_.stages[index];
   for (const auto& [id, bytes, after_dispatches] : recording.plan().stages[index].downloads) {
     const Buffer& buffer = schedule_.buffers[id];

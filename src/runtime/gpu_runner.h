@@ -6,6 +6,7 @@
 #include "backends/vulkan/recording.h"
 #include "compiler/executable.h"
 #include "compiler/schedule/resize.h"
+#include "runtime/expected_sizes.h"
 #include "runtime/form.h"
 #include "runtime/residence.h"
 #include "runtime/result_memory.h"
@@ -31,17 +32,31 @@ class GpuRunner {
   GpuRunner(Form& form, const std::shared_ptr<vulkan::Device>& device,
             std::vector<vulkan::SharedMemory> states);
 
-  /// Compiles and records on first use. Throws KernelsRejected, or HalfOverflow for a weight.
-  vulkan::Recording& recording_for(const Sizes& sizes, const Instrumentation& instrumentation);
+  /// Compiles and records, as the first call at these sizes would. Throws KernelsRejected, or
+  /// HalfOverflow for a weight.
+  void prepare(const Sizes& sizes);
   /// Compiles the kernels of all the sizes that the model allows, where they fit the device.
   void compile_buckets();
-  /// Sends the stage's uploads from `values`, runs it, and adds its downloads. A large one owns its
-  /// memory, and the others last until the next call. Throws HalfOverflow.
-  void run_stage(vulkan::Recording& recording, int index, const Sizes& sizes, cpu::Values& values,
-                 const vulkan::Attachments& attachments);
 
+  /// Throws as `prepare`. `instrumentation` must last until the call ends.
+  void begin_call(const Sizes& sizes, const Instrumentation& instrumentation);
+  /// Sends the stage's uploads from `values`, runs it, and adds its downloads. A large one owns its
+  /// memory, and the others last until the next call. `sizes` has those that have been measured.
+  /// Throws as `prepare`, and OutOfRoom.
+  void run_stage(int index, const Sizes& sizes, cpu::Values& values,
+                 const vulkan::Attachments& attachments);
+  /// Puts the state back as it was at `begin_call`.
+  void roll_back();
+
+  // Of the latest call.
+  const std::set<BufferId>& resident() const { return resident_.second; }
+  /// One for all the stages, or one for each if any size depends on data.
+  const std::vector<std::shared_ptr<vulkan::Recording>>& recordings() const { return in_use_; }
+  std::vector<vulkan::Recording::Interval> times() const;
+  /// The sizes that its memory and tiles were chosen for.
+  const Sizes& planned_sizes() const { return planned_; }
   /// A copy of what a buffer holds, in its stored dtype.
-  Array read(BufferId buffer, const Range& range, const Sizes& sizes) const;
+  Array read(BufferId buffer, const Sizes& sizes) const;
 
   /// If so, it has its weights.
   bool has_run() const { return !arrangements_.empty(); }
@@ -57,14 +72,22 @@ class GpuRunner {
     CommandList plan;                // as it was last resized
     std::optional<Resizer> resizer;  // if any size is dynamic
     std::shared_ptr<const vulkan::BoundPlan> bound;
+    Sizes fitted;  // the last sizes that the whole of it was found to hold
   };
-  const Arrangement& arrange(const Sizes& sizes, const Instrumentation& instrumentation);
+  Arrangement& arrange(const Sizes& sizes, const Instrumentation& instrumentation);
+  void arrange_for_expected(const Sizes& sizes);
 
   struct Cached {
     Sizes sizes;
     Instrumentation instrumentation;
-    std::unique_ptr<vulkan::Recording> recording;
+    /// For a recording of one stage: that, and what it shares its memory by with the others.
+    std::pair<int, const vulkan::BoundPlan*> part;
+    std::shared_ptr<vulkan::Recording> recording;
   };
+  std::shared_ptr<vulkan::Recording> find_recording(const Cached& key);
+  std::shared_ptr<vulkan::Recording> record(Cached key, const CommandList& plan);
+  std::shared_ptr<vulkan::Recording> whole_recording(const Sizes& sizes);
+  std::shared_ptr<vulkan::Recording> stage_recording(int stage, const Sizes& sizes);
 
   Form& form_;
   const Executable& executable_;
@@ -75,6 +98,12 @@ class GpuRunner {
   std::list<Arrangement> arrangements_;  // latest first
   std::list<Cached> recordings_;         // the same
   std::map<BufferId, ResultMemory> result_memory_;
+  ExpectedSizes expected_;
+
+  const Instrumentation* how_ = nullptr;
+  std::pair<Residence, std::set<BufferId>> resident_;
+  Sizes planned_;
+  std::vector<std::shared_ptr<vulkan::Recording>> in_use_;
 };
 
 }  // namespace pumice

@@ -82,24 +82,30 @@ std::map<int, int64_t> index_limits(const Graph& graph) {
 
 }  // namespace
 
+Array key_of_call(uint64_t seed, uint64_t earlier) {
+  return cpu::filled(DType::Int64, {}, static_cast<int64_t>(philox(seed, earlier)));
+}
+
 std::vector<Array> random_inputs(const SourceProgram& program, const Graph& lowered) {
   const std::map<int, int64_t> limits = index_limits(lowered);
   // NOLINTNEXTLINE(bugprone-random-generator-seed): the inputs are meant to repeat
   std::mt19937 generator(0);
   std::vector<Array> inputs;
   for (const UserInput& input : program.inputs) {
+    const TensorType type = as_real(input.type);
     const Array values =
-        Array::allocate(DType::Float64, evaluate(input.type.shape, program.example_sizes()));
+        Array::allocate(DType::Float64, evaluate(type.shape, program.example_sizes()));
     const auto limit = limits.find(static_cast<int>(inputs.size()));
     std::generate_n(values.as<double>(), values.size(), [&]() -> double {
       if (input.number) return static_cast<double>(input.number->hint());
-      if (is_floating(input.type.dtype)) return std::normal_distribution()(generator);
+      if (is_floating(type.dtype)) return std::normal_distribution()(generator);
       // Other integers are mostly masks, for which ones are always valid.
       return limit == limits.end()
                  ? 1
                  : static_cast<double>(generator() % std::max<int64_t>(limit->second, 1));
     });
-    inputs.push_back(cpu::dense(values, input.type.dtype));
+    inputs.push_back(
+        cpu::dense(is_complex(input.type.dtype) ? as_complex(values) : values, input.type.dtype));
   }
   return inputs;
 }

@@ -14,6 +14,9 @@ bool has_empty_size(const SourceProgram& program, const Sizes& sizes);
 /// `program`, with 0 in the range of each size that may be empty.
 SourceProgram allowing_empty_sizes(SourceProgram program);
 
+/// The last input of a graph that draws random numbers, for the call after `earlier` such calls.
+Array key_of_call(uint64_t seed, uint64_t earlier);
+
 /// Seeded random inputs at the example's sizes. Integers are valid wherever they index a tensor.
 std::vector<Array> random_inputs(const SourceProgram& program, const Graph& lowered);
 

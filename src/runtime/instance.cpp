@@ -1,6 +1,7 @@
 #include "runtime/instance.h"
 
 #include <algorithm>
+#include <random>
 
 #include "base/progress.h"
 #include "runtime/tracy_zones.h"
@@ -24,7 +25,11 @@ Instance::Instance(std::shared_ptr<Program> program)
     : observer(tracy_observer(program->adapter())),
       program_(std::move(program)),
       device_(program_->adapter() ? vulkan::Device::open(*program_->adapter()) : nullptr),
-      states_(device_) {}
+      states_(device_) {
+  const std::optional<uint64_t> given = program_->options().seed;
+  std::random_device entropy;
+  seed = given ? *given : std::uniform_int_distribution<uint64_t>()(entropy);
+}
 
 void Instance::catch_up() {
   const uint64_t version = program_->version();
@@ -91,6 +96,7 @@ void Instance::reset() {
     runners_.clear();
   }
   states_.reset(device_);
+  drawing_calls = 0;
 }
 
 void Instance::set_states(std::vector<std::pair<StoredArray, Array>> values) {

@@ -59,6 +59,9 @@ class Instance {
   void set_states(std::vector<std::pair<StoredArray, Array>> values);
 
   Observer observer;
+  /// A call's random numbers follow from these: the seed, and how many calls have drawn since it.
+  uint64_t seed = 0;
+  uint64_t drawing_calls = 0;
 
  private:
   mutable Turns turns_;

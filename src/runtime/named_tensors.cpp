@@ -80,7 +80,8 @@ std::vector<TensorInfo> describe_states(const Executable& executable) {
 }
 
 Array fitted(const std::string& name, const Array& value, const StoredArray& outline) {
-  const bool converts = is_floating(value.dtype) && is_floating(outline.dtype);
+  const bool converts = (is_floating(value.dtype) && is_floating(outline.dtype)) ||
+                        (is_complex(value.dtype) && is_complex(outline.dtype));
   if (value.shape != outline.shape || (value.dtype != outline.dtype && !converts)) {
     fail("{} must be {}{}; it got {}{}", name, name_of(outline.dtype), outline.shape,
          name_of(value.dtype), value.shape);

@@ -25,12 +25,22 @@ Entry list(const char* name, const char* help, Texts Options::* field) {
           [=](Options& options, const Texts& values) { options.*field = values; }};
 }
 
-Entry count(const char* name, const char* help, int Options::* field) {
+template <typename Integer>
+Integer whole_number(const char* name, const std::string& text) {
+  Integer number = 0;
+  const char* end = text.data() + text.size();
+  const auto [rest, error] = std::from_chars(text.data(), end, number);
+  if (error != std::errc() || rest != end) {
+    fail("{} must be a whole number{}; it got \"{}\"", name,
+         std::is_signed_v<Integer> ? "" : " from 0 to 2^64 - 1", text);
+  }
+  return number;
+}
+
+template <typename Integer = int, typename Field>
+Entry count(const char* name, const char* help, Field Options::* field) {
   return {{name, help, false}, [=](Options& options, const Texts& values) {
-            const char* end = values[0].data() + values[0].size();
-            const auto [rest, error] = std::from_chars(values[0].data(), end, options.*field);
-            if (error != std::errc() || rest != end)
-              fail("{} must be a whole number; it got \"{}\"", name, values[0]);
+            options.*field = whole_number<Integer>(name, values[0]);
           }};
 }
 
@@ -68,6 +78,8 @@ const std::vector<Entry>& entries() {
       count("concurrency",
             "How many instances will run at once, which kernels leave room for. Default: 1",
             &Options::concurrency),
+      count<uint64_t>("seed", "Seeds random ops and sampling. Default: other numbers at each load",
+                      &Options::seed),
       text("target", "A built-in profile's name or a profile's JSON file", &Options::target),
       text("tuning", "A tuning file. Default: the one in the cache folder", &Options::tuning),
       text("method", "Which model to use, from an archive that holds several", &Options::method),

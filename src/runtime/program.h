@@ -63,6 +63,7 @@ class Program {
   void unround_inputs(MethodId id, const Form& usual, std::set<int> positions);
   void prepare_for_empty_sizes(MethodId id);
 
+  const Options& options() const { return options_; }
   const std::string& name() const { return name_; }
   const vulkan::Adapter* adapter() const { return adapter_; }
   /// This process is a fork, made while another thread was changing it.

@@ -12,7 +12,7 @@ std::set<int> find_products(const Executable& executable) {
   std::set<int> ops;
   const Graph& graph = executable.lowered->graph;
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (graph[id].is<prim::Matmul, prim::Convolution, prim::Attention>())
+    if (graph[id].is<prim::Matmul, prim::GroupedMatmul, prim::Convolution, prim::Attention>())
       ops.insert(graph[id].origin.ops.begin(), graph[id].origin.ops.end());
   }
   for (const auto& [source, body] : executable.bodies) ops.merge(find_products(*body));

@@ -134,24 +134,24 @@ void ResidentCall::check_targets(const Executable& executable) const {
   }
 }
 
-std::shared_ptr<const DeviceArray> ResidentCall::memory_for(const Graph& graph,
+std::shared_ptr<const DeviceArray> ResidentCall::memory_for(const Executable& executable,
                                                             const Buffer& download,
                                                             const Sizes& sizes) const {
-  const Extents shape = evaluate(download.type.shape, sizes);
+  const Graph& graph = executable.graph;
   const size_t output = std::ranges::find(graph.outputs, download.node) - graph.outputs.begin();
+  Array wanted{download.type.dtype, evaluate(download.type.shape, sizes)};
+  if (executable.lowered->complex_outputs.contains(output)) wanted = as_complex(wanted);
   if (request_.are_targets_spare && output < request_.targets.size()) {
     const std::shared_ptr<const DeviceArray>& target = request_.targets[output];
-    if (target && target->device() && target->outline().dtype == download.type.dtype &&
-        target->outline().shape == shape)
+    if (target && target->device() && target->outline().dtype == wanted.dtype &&
+        target->outline().shape == wanted.shape)
       return target;
   }
-  return std::make_shared<DeviceArray>(download.type.dtype, shape, pool_);
+  return std::make_shared<DeviceArray>(wanted.dtype, wanted.shape, pool_);
 }
 
-void ResidentCall::attach(const Executable& executable, const vulkan::Recording* recording,
-                          const Sizes& sizes) {
-  const Graph& graph = executable.graph;
-  const Schedule& schedule = executable.schedule;
+void ResidentCall::begin(const Executable& executable, const std::set<BufferId>& resident) {
+  resident_ = resident;
   attachments_.clear();
   kept_.clear();
   results_.clear();
@@ -159,18 +159,25 @@ void ResidentCall::attach(const Executable& executable, const vulkan::Recording*
   device_writes_.clear();
   host_writes_.clear();
   std::set<int> needed_on_host = residence_.inputs;
-  for (const BufferId id : recording ? recording->resident() : std::set<BufferId>()) {
-    const Buffer& buffer = schedule.buffers[id];
-    if (const auto* input = graph[buffer.node].as<prim::Input>()) {
-      attachments_[id] = request_.inputs[input->position]->span();
-      needed_on_host.erase(input->position);
-    } else {
-      kept_[buffer.node] = memory_for(graph, buffer, sizes);
-      attachments_[id] = kept_[buffer.node]->span();
-    }
+  for (const BufferId id : resident) {
+    const auto* input = executable.graph[executable.schedule.buffers[id].node].as<prim::Input>();
+    if (!input) continue;
+    attachments_[id] = request_.inputs[input->position]->span();
+    needed_on_host.erase(input->position);
   }
   for (const int position : needed_on_host)
     arrays_[position] = request_.inputs[position]->on_host();
+}
+
+const vulkan::Attachments& ResidentCall::attach(const Executable& executable, int stage,
+                                                const Sizes& sizes) {
+  for (const BufferId id : executable.schedule.stages[stage].downloads) {
+    if (!resident_.contains(id)) continue;
+    const Buffer& buffer = executable.schedule.buffers[id];
+    kept_[buffer.node] = memory_for(executable, buffer, sizes);
+    attachments_[id] = kept_[buffer.node]->span();
+  }
+  return attachments_;
 }
 
 void ResidentCall::write_later(const std::shared_ptr<const DeviceArray>& target, NodeId id,
@@ -189,8 +196,7 @@ void ResidentCall::write_later(const std::shared_ptr<const DeviceArray>& target,
                                                    : value);
 }
 
-void ResidentCall::add_result(NodeId id, const Array& value,
-                              const std::function<Tensor(NodeId)>& take) {
+void ResidentCall::add_result(NodeId id, const Array& value, const std::function<Tensor()>& take) {
   std::shared_ptr<const DeviceArray> target = request_.targets[results_.size()];
   if (target &&
       (target->outline().dtype != value.dtype || target->outline().shape != value.shape)) {
@@ -206,7 +212,7 @@ void ResidentCall::add_result(NodeId id, const Array& value,
     results_.push_back(target);
   } else {
     results_.push_back(kept_.contains(id) ? kept_.at(id)
-                                          : std::make_shared<DeviceArray>(Array::of(take(id))));
+                                          : std::make_shared<DeviceArray>(Array::of(take())));
   }
 }
 

@@ -37,18 +37,19 @@ class ResidentCall {
   ResidentCall(const Executable& executable, std::shared_ptr<ResultPool> pool, Request request);
 
   const Residence& residence() const { return residence_; }
-  /// Those that lie on the device have no elements, unless `attach` gives them some.
+  /// Those that lie on the device have no elements, unless `begin` gives them some.
   const std::vector<Array>& inputs() const { return arrays_; }
 
-  /// Begins an attempt. Gives each resident buffer of `recording`, if any, its memory, and
-  /// downloads the other inputs.
-  void attach(const Executable& executable, const vulkan::Recording* recording, const Sizes& sizes);
-  const vulkan::Attachments& attachments() const { return attachments_; }
+  /// Begins an attempt. Gives each input among the `resident` buffers its memory, and downloads the
+  /// others.
+  void begin(const Executable& executable, const std::set<BufferId>& resident);
+  /// Does the same for the results of a stage, and gives all that are attached so far.
+  const vulkan::Attachments& attach(const Executable& executable, int stage, const Sizes& sizes);
 
   // Once the stages have run. `value` has no elements if the node `id` stayed on the device.
 
   /// `take` gives the node's value in memory that the caller may keep.
-  void add_result(NodeId id, const Array& value, const std::function<Tensor(NodeId)>& take);
+  void add_result(NodeId id, const Array& value, const std::function<Tensor()>& take);
   /// For an input that lies on the device.
   void add_write(int input, NodeId id, const Array& value);
   const DeviceArrays& results() const { return results_; }
@@ -59,8 +60,8 @@ class ResidentCall {
 
  private:
   void check_targets(const Executable& executable) const;
-  std::shared_ptr<const DeviceArray> memory_for(const Graph& graph, const Buffer& download,
-                                                const Sizes& sizes) const;
+  std::shared_ptr<const DeviceArray> memory_for(const Executable& executable,
+                                                const Buffer& download, const Sizes& sizes) const;
   void write_later(const std::shared_ptr<const DeviceArray>& target, NodeId id, const Array& value);
 
   std::shared_ptr<ResultPool> pool_;
@@ -70,6 +71,7 @@ class ResidentCall {
   Residence residence_;
   std::vector<Array> arrays_;
 
+  std::set<BufferId> resident_;
   vulkan::Attachments attachments_;
   std::map<NodeId, std::shared_ptr<const DeviceArray>> kept_;
   DeviceArrays results_;

@@ -39,7 +39,7 @@ Runner::Runner(std::shared_ptr<Form> form, const std::shared_ptr<vulkan::Device>
 }
 
 void Runner::prepare(const Sizes& sizes) {
-  if (gpu_) gpu_->recording_for(sizes, {});
+  if (gpu_) gpu_->prepare(sizes);
   if (gpu_ && executable_.options.buckets == Buckets::Ahead) gpu_->compile_buckets();
   for (const auto& [source, body] : bodies_) body->prepare(sizes);
 }
@@ -49,7 +49,7 @@ void Runner::take_back(const std::function<void()>& afterwards) {
   const Watcher uninterrupted({});
   const bool was_lost = states_.is_lost;
   states_.is_lost = true;
-  under_way_->roll_back();
+  gpu_->roll_back();
   afterwards();
   states_.is_lost = was_lost;
 }
@@ -82,7 +82,13 @@ void Runner::evaluate(std::span<const NodeId> targets, const Sizes& sizes, cpu::
   try {
     cpu::evaluate(graph_, targets, sizes, values, run_body, run_node);
   } catch (const cpu::NodeError& error) {
-    fail("{}: {}", describe_ops(*executable_.program, graph_[error.node].origin.ops), error.what());
+    // A size that is measured is the host's own work, for the op that counted.
+    NodeId blamed = error.node;
+    while (graph_[blamed].origin.ops.empty() && !graph_[blamed].inputs.empty())
+      blamed = graph_[blamed].inputs[0];
+    const std::vector<int>& ops = graph_[blamed].origin.ops;
+    fail("{}: {}", ops.empty() ? executable_.name : describe_ops(*executable_.program, ops),
+         error.what());
   }
 }
 
@@ -91,8 +97,10 @@ cpu::Values Runner::starting_values(const Call& call) const {
   cpu::Values values = form_->constants();
   for (size_t i = 0; i < inputs.size(); ++i) {
     const DType dtype = graph_[input_nodes_[i]].type.dtype;
-    values[input_nodes_[i]] = inputs[i].dtype == dtype ? inputs[i] : cpu::dense(inputs[i], dtype);
+    const Array given = as_real(inputs[i]);
+    values[input_nodes_[i]] = given.dtype == dtype ? given : cpu::dense(given, dtype);
   }
+  if (call.key) values[input_nodes_.back()] = *call.key;
   // What the call changes in these is told by comparing, while others may write to the original.
   for (const int position : executable_.lowered->mutated_inputs) {
     Array& value = values.at(input_nodes_[position]);
@@ -101,15 +109,15 @@ cpu::Values Runner::starting_values(const Call& call) const {
   }
   for (size_t i = 0; i < places_.size(); ++i) {
     if (graph_.states[i].unit == Unit::Cpu)
-      values[state_nodes_[i]] = places_[i].first->value.value();
+      values[state_nodes_[i]] = as_real(places_[i].first->value.value());
   }
   return values;
 }
 
-void Runner::run_stages(const Call& call, vulkan::Recording* recording, cpu::Values& values) {
-  const Sizes& sizes = call.sizes;
+Sizes Runner::run_stages(const Call& call, cpu::Values& values) {
+  Sizes sizes = call.sizes;
   const bool is_logged = static_cast<bool>(call.observer.on_call);
-  CallLog log{executable_, sizes, recording};
+  CallLog log{executable_, sizes, gpu_.get()};
   const auto time_node = [&](NodeId id, const auto& job) {
     log.time(CallLog::Work::Node, id, job);
   };
@@ -117,32 +125,40 @@ void Runner::run_stages(const Call& call, vulkan::Recording* recording, cpu::Val
   const vulkan::Attachments none;
   const std::vector<Stage>& stages = executable_.schedule.stages;
   for (int stage = 0; stage < std::ssize(stages); ++stage) {
-    evaluate(stages[stage].cpu_results, sizes, values, call.observer, run_node);
-    if (!recording) continue;
+    evaluate(stages[stage].cpu_results, call.sizes, values, call.observer, run_node);
+    if (!graph_.measured.empty()) sizes = cpu::with_known_measures(graph_, sizes, values);
+    if (!gpu_) continue;
     const auto run_stage = [&] {
-      gpu_->run_stage(*recording, stage, sizes, values,
-                      call.resident ? call.resident->attachments() : none);
+      gpu_->run_stage(stage, sizes, values,
+                      call.resident ? call.resident->attach(executable_, stage, sizes) : none);
     };
     is_logged ? log.time(CallLog::Work::Stage, stage, run_stage) : run_stage();
   }
-  evaluate(form_->host_results(), sizes, values, call.observer, run_node);
+  evaluate(form_->host_results(), call.sizes, values, call.observer, run_node);
   for (const Assertion& assertion : graph_.assertions) {
     if (*values.at(assertion.holds).as<uint8_t>() == 0)
       fail("{}: {}", describe_ops(*executable_.program, assertion.ops), assertion.failure);
   }
   if (is_logged) call.observer.on_call(log);
+  return sizes;
 }
 
-std::vector<Tensor> Runner::run_and_commit(const Call& call, vulkan::Recording* recording) {
+std::vector<Tensor> Runner::run_and_commit(const Call& call) {
+  if (call.resident)
+    call.resident->begin(executable_, gpu_ ? gpu_->resident() : std::set<BufferId>());
   cpu::Values values = starting_values(call);
-  run_stages(call, recording, values);
-  if (call.inspect) call.inspect({executable_, call.sizes, gpu_.get(), recording});
+  const Sizes sizes = run_stages(call, values);
+  if (call.inspect) call.inspect({executable_, sizes, gpu_.get()});
 
   // A result may be a view of an input, of a weight or of staging memory. Only a download that has
   // memory of its own needs no copy, and only once.
   std::set<NodeId> taken;
-  const auto take = [&](NodeId id) {
-    const Array& value = values.at(id);
+  const auto value_of = [&](size_t output) {
+    const Array& value = values.at(graph_.outputs[output]);
+    return executable_.lowered->complex_outputs.contains(output) ? as_complex(cpu::dense(value))
+                                                                 : value;
+  };
+  const auto take = [&](NodeId id, const Array& value) {
     return downloads_.contains(id) && value.owner && taken.insert(id).second
                ? Tensor(value.dtype, value.shape, value.data, value.owner)
                : cpu::copy_of(value);
@@ -150,25 +166,29 @@ std::vector<Tensor> Runner::run_and_commit(const Call& call, vulkan::Recording* 
   const std::vector<int>& written = executable_.lowered->mutated_inputs;
   const size_t results = graph_.outputs.size() - written.size();
   std::vector<Tensor> outputs;
-  for (const NodeId id : std::span(graph_.outputs).first(results)) {
-    call.resident ? call.resident->add_result(id, values.at(id), take)
-                  : outputs.push_back(take(id));
+  for (size_t i = 0; i < results; ++i) {
+    const NodeId id = graph_.outputs[i];
+    const Array value = value_of(i);
+    call.resident ? call.resident->add_result(id, value, [&] { return take(id, value); })
+                  : outputs.push_back(take(id, value));
   }
   std::vector<WriteBack> writes;
   for (size_t i = 0; i < written.size(); ++i) {
     const int position = written[i];
     const NodeId next = graph_.outputs[results + i];
     if (call.has_on_device(position)) {
-      call.resident->add_write(position, next, values.at(next));
+      call.resident->add_write(position, next, value_of(results + i));
     } else {
-      writes.emplace_back(call.inputs[position], values.at(input_nodes_[position]),
+      writes.emplace_back(as_real(call.inputs[position]), values.at(input_nodes_[position]),
                           values.at(next));
     }
   }
   std::vector<std::pair<size_t, Array>> next_states;
   for (size_t i = 0; i < places_.size(); ++i) {
-    if (graph_.states[i].unit == Unit::Cpu && graph_.states[i].next != state_nodes_[i])
-      next_states.emplace_back(i, Array::of(cpu::copy_of(values.at(graph_.states[i].next))));
+    const StateSlot& state = graph_.states[i];
+    if (state.unit != Unit::Cpu || state.next == state_nodes_[i]) continue;
+    const Array next = Array::of(cpu::copy_of(values.at(state.next)));
+    next_states.emplace_back(i, is_complex(state.initial.dtype) ? as_complex(next) : next);
   }
   if (call.deliver) call.deliver(outputs);
   if (states_.is_lost) fail<DeviceError>("the device failed while the state was being read");
@@ -184,19 +204,21 @@ std::vector<Tensor> Runner::run_and_commit(const Call& call, vulkan::Recording* 
 std::vector<Tensor> Runner::run(const Call& call) {
   Instrumentation how = call.instrumentation;
   if (how.timing == vulkan::Timing::None) how.timing = call.observer.timing;
-  vulkan::Recording* recording = gpu_ ? &gpu_->recording_for(call.sizes, how) : nullptr;
+  if (gpu_) gpu_->begin_call(call.sizes, how);
   take_state();
-  if (call.resident) call.resident->attach(executable_, recording, call.sizes);
-  if (!recording) return run_and_commit(call, nullptr);
-  recording->begin_call();
-  under_way_ = recording;
-  const auto end_call = [](Runner* self) { self->under_way_ = nullptr; };
+  if (!gpu_) return run_and_commit(call);
+  is_in_call_ = true;
+  const auto end_call = [](Runner* self) { self->is_in_call_ = false; };
   const std::unique_ptr<Runner, decltype(end_call)> at_exit(this);
-  try {
-    return run_and_commit(call, recording);
-  } catch (...) {
-    take_back([] {});
-    throw;
+  for (;; gpu_->begin_call(call.sizes, how)) {
+    try {
+      return run_and_commit(call);
+    } catch (const OutOfRoom&) {
+      take_back([] {});
+    } catch (...) {
+      take_back([] {});
+      throw;
+    }
   }
 }
 

@@ -11,7 +11,6 @@ struct Inspection {
   const Executable& executable;
   const Sizes& sizes;
   const GpuRunner* gpu;  // null if nothing ran there
-  const vulkan::Recording* recording;
 };
 using Inspector = std::function<void(const Inspection&)>;
 
@@ -34,6 +33,8 @@ class Runner {
     /// If there is one, it gets the results.
     ResidentCall* resident = nullptr;
     Delivery<std::vector<Tensor>> deliver;
+    /// Of its random numbers, if it draws any and the inputs do not end with that.
+    std::optional<Array> key;
 
     bool has_on_device(int input) const {
       return resident && resident->residence().inputs.contains(input);
@@ -52,9 +53,10 @@ class Runner {
   void give_up_state();
   /// Whether a call may read weights where the program was given them.
   bool reads_weights() const {
-    return !form_->constants().empty() || !bodies_.empty() || !gpu_ || !gpu_->has_run();
+    return !form_->constants().empty() || !bodies_.empty() || !gpu_ || !gpu_->has_run() ||
+           !graph_.measured.empty();
   }
-  bool is_in_call() const { return under_way_ != nullptr; }
+  bool is_in_call() const { return is_in_call_; }
   /// From within a call: runs `look` while the state is as it was before the call.
   void look_back(const std::function<void()>& look);
 
@@ -66,8 +68,9 @@ class Runner {
   cpu::Values starting_values(const Call& call) const;
   void evaluate(std::span<const NodeId> targets, const Sizes& sizes, cpu::Values& values,
                 const Observer& observer, const cpu::NodeRunner& run_node = {}) const;
-  void run_stages(const Call& call, vulkan::Recording* recording, cpu::Values& values);
-  std::vector<Tensor> run_and_commit(const Call& call, vulkan::Recording* recording);
+  /// Gives all the sizes.
+  Sizes run_stages(const Call& call, cpu::Values& values);
+  std::vector<Tensor> run_and_commit(const Call& call);
   void take_back(const std::function<void()>& afterwards);
 
   std::shared_ptr<Form> form_;
@@ -80,7 +83,7 @@ class Runner {
   std::vector<NodeId> input_nodes_;
   std::vector<NodeId> state_nodes_;
   std::set<NodeId> downloads_;
-  vulkan::Recording* under_way_ = nullptr;
+  bool is_in_call_ = false;  // on the GPU
 };
 
 }  // namespace pumice

@@ -126,8 +126,9 @@ void Session::until_it_fits(const Sizes& sizes, const Residence& residence, Prom
         break;
       } catch (const KernelsRejected& rejected) {
         confirm();
-        program.demote(method_, *form, rejected, sizes);
-        own.plainer_sizes = sizes;
+        const bool is_for_shape = rejected.measured_at.empty();
+        program.demote(method_, *form, rejected, is_for_shape ? sizes : rejected.measured_at);
+        if (is_for_shape) own.plainer_sizes = sizes;
         is_plainer = true;
       } catch (const HalfOverflow& overflow) {
         confirm();
@@ -174,9 +175,12 @@ std::vector<Tensor> Session::call(std::span<const Array> inputs,
     promotion.warn(*given_);
     if (deliver) deliver(results);
   };
+  std::optional<Array> key;
+  if (given_->lowered->draws()) key = key_of_call(instance_->seed, instance_->drawing_calls);
   const auto attempt = [&](Runner& runner) {
     outputs = runner.run({inputs, sizes, instrumentation, instance_->observer, inspect, resident,
-                          std::ref(hand_over)});
+                          std::ref(hand_over), key});
+    if (key) ++instance_->drawing_calls;
   };
   instance_->catch_up();
   if (has_empty_size(*given_->program, sizes)) {
@@ -262,6 +266,12 @@ DeviceArrays Session::run_resident(ResidentCall::Request request,
   return results;
 } catch (const std::bad_alloc&) {
   fail("{}: out of host memory", given_->name);
+}
+
+void Session::reseed(uint64_t seed) {
+  const Turn turn(*instance_, Turn::kToChange);
+  instance_->seed = seed;
+  instance_->drawing_calls = 0;
 }
 
 void Session::observe(const Observer& observer) {

@@ -43,12 +43,16 @@ class Session {
   std::shared_ptr<const DeviceArray> to_device(const Array& array);
   /// The same, but its first axis has `rows`, of which those past the array's are uninitialised.
   std::shared_ptr<const DeviceArray> with_room(const DeviceArray& array, int64_t rows);
-  /// Whether calls change anything: state, or inputs.
+  /// Whether calls change anything: state, inputs, or the next random numbers.
   bool has_effects() const {
-    return executable().lowered->written.size() + executable().lowered->mutated_inputs.size() > 0;
+    return executable().lowered->written.size() + executable().lowered->mutated_inputs.size() > 0 ||
+           executable().lowered->draws();
   }
   /// For all the instance's methods. Also opens the device again, if it was lost.
   void reset();
+  /// Of the instance's random numbers, whose sequence `reseed` and `reset` start again.
+  uint64_t seed() const { return instance_->seed; }
+  void reseed(uint64_t seed);
   /// In place of the observer before it.
   void observe(const Observer& observer);
   /// This method's states, in its order. From within a call they are as before it.

@@ -95,8 +95,8 @@ int64_t submissions_for(SourceProgram program, double budget) {
   int64_t submissions = 0;
   Session("model", std::move(program), {}, &first_adapter(), profile)
       .run(inputs, {}, [&](const Inspection& call) {
-        submissions =
-            std::ranges::count_if(call.recording->submissions(), &vulkan::Submission::is_awaited);
+        submissions = std::ranges::count_if(call.gpu->recordings()[0]->submissions(),
+                                            &vulkan::Submission::is_awaited);
       });
   return submissions;
 }

@@ -1,8 +1,8 @@
 """Runs PyTorch's own OpInfo samples through Pumice, and compares with eager.
 
-An entry passes if every sample that PyTorch can export matches. It is refused if Pumice declines a
-sample with an error, and wrong if a result differs or the process crashes or hangs. The exit
-status is 1 if any entry is wrong.
+An entry passes if every sample that PyTorch can export matches, with `gpu_only` or after a fallback
+whose reason is printed. It is refused if Pumice declines a sample with an error, and wrong if a
+result differs or the process crashes or hangs. The exit status is 1 if any entry is wrong.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import logging
 import multiprocessing
 import multiprocessing.connection
 import random
+import re
 import shutil
 import sys
 import time
@@ -55,6 +56,16 @@ def deterministic_entries(dtype):
     ]
 
 
+def without_signs(name, result):
+    """Singular vectors and eigenvectors are not unique, so what they multiply out to is compared."""
+    if name == "linalg.eigh":
+        values, vectors = result
+        return values, vectors * values.unsqueeze(-2) @ vectors.mT, vectors.mT @ vectors
+    u, values, v = result if name == "svd" else (*result[:2], result[2].mT)
+    rank = values.shape[-1]
+    return values, u[..., :rank] * values.unsqueeze(-2) @ v[..., :rank].mT, u.mT @ u, v.mT @ v
+
+
 def as_function(entry, sample):
     """The sample's tensors become inputs, and the rest is frozen into the function."""
     leaves, nesting = tree_flatten(((sample.input, *sample.args), sample.kwargs))
@@ -66,9 +77,28 @@ def as_function(entry, sample):
             [given.get(i, leaf) for i, leaf in enumerate(leaves)], nesting
         )
         result = entry.op(*args, **kwargs)
+        if entry.name in ("svd", "linalg.svd", "linalg.eigh"):
+            return without_signs(entry.name, result)
         return tuple(result) if isinstance(result, tuple) else result
 
     return function, [leaves[i].detach().clone() for i in places]
+
+
+def load(path, units):
+    """The model, and why any of it is on the CPU."""
+    import support
+
+    import pumice
+
+    options = {"cpu": support.CPU, "gpu": support.GPU, "base-tier": support.BASE_TIER}[units]
+    try:
+        return pumice.load(path, **options), ""
+    except pumice.Error as error:
+        if "would run on the CPU" not in str(error):
+            raise
+        reason = re.sub(r" \(and \d+ more.*", "", str(error).splitlines()[1].partition("): ")[2])
+        assert "no kernel could be made" not in reason, error
+        return pumice.load(path, **options | {"compute_units": "all"}), reason
 
 
 def judge(entry, sample, units, decompose):
@@ -84,8 +114,7 @@ def judge(entry, sample, units, decompose):
     except Exception as error:
         return "not exported", str(error)
     try:
-        options = {"cpu": support.CPU, "gpu": support.MIXED}.get(units)
-        model = pumice.load(path, **(options or {**support.MIXED, "target": "android-baseline"}))
+        model, fallback = load(path, units)
         support.assert_matches(model(*tensors), expected)
     except pumice.Error as error:
         is_fault = isinstance(error, pumice.DeviceError) or "internal error" in str(error)
@@ -94,7 +123,7 @@ def judge(entry, sample, units, decompose):
         return "wrong", f"{error} for {sample.summary()}"
     finally:
         shutil.rmtree(path.parent)
-    return "passed", ""
+    return ("fell back", fallback) if fallback else ("passed", "")
 
 
 def run_entry(entry, arguments, pipe):
@@ -164,16 +193,19 @@ def main():
     for entry, outcomes in run_entries(entries, arguments):
         counts = collections.Counter(kind for kind, _ in outcomes)
         verdict = next(
-            (kind for kind in ("wrong", "refused", "passed") if counts[kind]), "not exported"
+            (kind for kind in ("wrong", "refused", "fell back", "passed") if counts[kind]),
+            "not exported",
         )
         verdicts[verdict] += 1
         reason = " ".join(next((text for kind, text in outcomes if kind == verdict), "").split())
         tally = ", ".join(f"{count} {kind}" for kind, count in counts.items())
         print(f"{verdict:12} {name_of(entry)} ({tally}) {reason[:400]}", flush=True)
     tally = ", ".join(
-        f"{verdicts[kind]} {kind}" for kind in ("passed", "refused", "not exported", "wrong")
+        f"{verdicts[kind]} {kind}"
+        for kind in ("passed", "fell back", "refused", "not exported", "wrong")
     )
-    print(f"{len(entries)} entries: {tally}; {verdicts['passed'] / len(entries):.1%} pass")
+    share = (verdicts["passed"] + verdicts["fell back"]) / len(entries)
+    print(f"{len(entries)} entries: {tally}; {share:.1%} pass")
     return 1 if verdicts["wrong"] else 0
 
 

@@ -816,3 +816,210 @@ row(
     f(4),
     resized=(f(7),),
 )
+
+
+# Complex numbers, and the bits of others
+def z(*shape):
+    return torch.randn(shape, dtype=torch.complex64)
+
+
+def through_views(x, c):
+    x, c = x.clone(), c.clone()
+    x.view(torch.int32)[0].bitwise_and_(0x7FFFFFFF)
+    x.view(torch.uint8)[1, ::4] = 0
+    x.unfold(1, 2, 3)[2].mul_(2)
+    x[3].unfold(0, 3, 1)[1:3].fill_(5)
+    x.as_strided((2, 2), (8, 3), 33).add_(1)
+    torch.view_as_complex(x.view(-1, 2))[-1] *= 1j
+    c.imag[0] = 2
+    c.conj()[1] += 1j
+    return x, c
+
+
+row(
+    "complex_arithmetic",
+    lambda a, b, x: (
+        a * b - x,
+        a / b,
+        2j - a / x,
+        x / b * (1 + 1j),
+        a**2 + a**b,
+        a == b,
+        torch.where(x > 0, a, 1),
+    ),
+    z(3, 5),
+    z(5),
+    f(3, 1),
+)
+row(
+    "complex_functions",
+    lambda a: [
+        getattr(torch, name)(a)
+        for name in [
+            "abs",
+            "angle",
+            "exp",
+            "expm1",
+            "log",
+            "sqrt",
+            "rsqrt",
+            "sin",
+            "cos",
+            "sinh",
+            "cosh",
+            "tanh",
+            "sigmoid",
+            "sgn",
+            "reciprocal",
+            "conj_physical",
+            "isnan",
+            "var",
+            "std",
+        ]
+    ],
+    z(4, 7),
+)
+row(
+    "complex_products",
+    lambda a, b, x: (
+        a @ b,
+        torch.einsum("ij,jk,ij->k", a, b, x),
+        F.linear(a, b.T, b[0]),
+        a.mH @ a,
+        a[0].vdot(a[1]),
+        F.conv1d(a, b.T[:, :3, None]),
+        torch.linalg.norm(a, dim=1),
+        torch.linalg.solve(b[:2] + 3 * torch.eye(2), a[:2]),
+    ),
+    z(3, 5),
+    z(5, 2),
+    f(3, 5),
+)
+row(
+    "complex_movement",
+    lambda a, i, x: (
+        torch.cat([a, x]).T[1:],
+        a[i].flip(1).sum(0),
+        F.pad(a, (1, 2)).cumsum(1),
+        *a.chunk(2, 1),
+        a.real + a.imag,
+        torch.polar(x.abs(), x).roll(1, 1),
+        torch.ones_like(a),
+        x.cfloat(),
+    ),
+    z(3, 4),
+    below(3, 5),
+    f(3, 4),
+    resized=(z(6, 4), below(3, 2), f(6, 4)),
+)
+row(
+    "rotary_complex",
+    lambda x, angles: torch.view_as_real(
+        torch.view_as_complex(x) * torch.polar(torch.ones_like(angles), angles)
+    ),
+    f(6, 8, 2),
+    f(8),
+)
+row(
+    "fft_planes",
+    lambda x, gain: (
+        torch.fft.irfft2(torch.fft.rfft2(x) * gain),
+        torch.fft.hfft(gain),
+        torch.fft.fftn(x, (5, 20)),
+        torch.fft.fftfreq(7, 0.5),
+    ),
+    f(1, 3, 12, 16),
+    z(12, 9),
+)
+row(
+    "view_dtype",
+    lambda x, h: [
+        *(
+            x.view(kind)
+            for kind in (torch.int32, torch.uint8, torch.int64, torch.int16, torch.cfloat)
+        ),
+        (x.view(torch.int32) & 0x7FFFFFFF).view(torch.float32),
+        h.view(torch.int16),
+        h.view(torch.int32).view(torch.float16),
+    ],
+    f(3, 4),
+    f(2, 6).half(),
+)
+row("writes_through_views", through_views, f(7, 8), z(3, 2))
+row("copy_strided", lambda x: torch.ops.prims.copy_strided(x, (1, 3)) + 1, f(3, 4))
+row(
+    "frexp_nextafter",
+    lambda x, y: (*torch.frexp(x), torch.nextafter(x, y).view(torch.int32)),
+    torch.tensor([0, 1, -3.5, 1e30, INF, 0.3]),
+    f(6),
+)
+
+# Special functions, far from 0 too
+row(
+    "bessel",
+    lambda x: [
+        getattr(torch.special, name)(x)
+        for name in [
+            "bessel_j0",
+            "bessel_j1",
+            "bessel_y0",
+            "bessel_y1",
+            "i0e",
+            "i1e",
+            "scaled_modified_bessel_k0",
+            "scaled_modified_bessel_k1",
+            "modified_bessel_k0",
+            "spherical_bessel_j0",
+        ]
+    ],
+    torch.logspace(-1, 1.7, 60),
+)
+row(
+    "gammas",
+    lambda a, x, p: (
+        torch.igamma(a, x),
+        torch.igammac(a, x),
+        torch.special.zeta(a + 1, x),
+        torch.polygamma(2, x),
+        torch.special.ndtri(p**12),
+    ),
+    unit(40) * 30,
+    unit(40) * 30,
+    unit(40),
+)
+row(
+    "polynomials",
+    lambda x, n, k: (
+        torch.special.legendre_polynomial_p(x, n),
+        torch.special.chebyshev_polynomial_u(x, 7),
+        torch.gcd(n * 6, k),
+        torch.lcm(n, k),
+    ),
+    unit(9),
+    below(12, 9),
+    below(100, 9),
+)
+row(
+    "counted_positions",
+    lambda x: (
+        torch.nonzero_static(x > 0, size=9),
+        torch.combinations(x[0], 3),
+        torch.tril_indices(4, 6, 1),
+        torch.triu_indices(5, 3, -1),
+    ),
+    f(3, 5),
+)
+row(
+    "histogram_gradient",
+    lambda x: (
+        *torch.histogram(x, 5, range=(-1, 2)),
+        *torch.gradient(x, edge_order=2),
+        torch.linalg.matrix_exp(x[:, :4]),
+    ),
+    f(4, 9),
+)
+row(
+    "more_windows",
+    lambda x: (x * torch.kaiser_window(9, beta=5.0), x * torch.bartlett_window(9)),
+    f(9),
+)

@@ -18,7 +18,7 @@ size_t hash_of(const std::string& text) { return std::hash<std::string>()(text);
 
 // The example's sizes, and those that stand for each other bucket.
 std::set<Sizes> buckets_of(const Executable& executable) {
-  std::set<Sizes> buckets{executable.program->example_sizes()};
+  std::set<Sizes> buckets{executable.example_sizes()};
   for (const int64_t size : {1, 16, 128, 512}) {
     Sizes sizes(buckets.begin()->size(), 1);
     if (!sizes.empty()) sizes[0] = size;

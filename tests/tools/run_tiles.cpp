@@ -113,7 +113,7 @@ void run(const std::vector<std::string>& words) {
   const std::filesystem::path folder = words.at(1);
   const Executable& executable = session.latest_executable();
   const Schedule& schedule = executable.schedule;
-  const Sizes sizes = executable.program->example_sizes();
+  const Sizes sizes = executable.example_sizes();
   std::vector<Array> inputs;
   for (size_t i = 0; i < executable.inputs().size(); ++i)
     inputs.push_back(read_npy(read_file(folder / fmt::format("input_{}.npy", i))));

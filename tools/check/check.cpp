@@ -89,16 +89,17 @@ Nullable<Mismatch> first_mismatch(Session& session, std::span<const Array> input
     const std::vector<Boundary> boundaries = find_boundaries(executable, call.sizes);
     std::vector<NodeId> wanted;
     for (const Boundary& boundary : boundaries) wanted.push_back(boundary.lowered);
-    const cpu::Values reference = Reference(executable, inputs).values_of(wanted);
+    const cpu::Values reference = Reference(executable, inputs, session.seed()).values_of(wanted);
     for (const Boundary& at : boundaries) {
-      cpu::Values values{
-          {at.stored,
-           call.gpu->read(at.buffer, call.recording->plan().buffers[at.buffer], call.sizes)}};
+      cpu::Values values{{at.stored, call.gpu->read(at.buffer, call.sizes)}};
+      for (size_t i = 0; i < graph.measured.size(); ++i)
+        values[graph.measured[i]] =
+            cpu::filled(DType::Int64, {}, call.sizes[graph.first_measured_symbol + i]);
       cpu::evaluate(graph, {&at.rewritten, 1}, call.sizes, values);
       const Difference found = difference(values.at(at.rewritten), reference.at(at.lowered));
       if (found.within(tolerance)) continue;
       const Kernel& kernel = schedule.kernels[at.kernel];
-      const Tile tile = session.tiles_of(executable, call.sizes)[at.kernel];
+      const Tile tile = session.tiles_of(executable, call.gpu->planned_sizes())[at.kernel];
       result =
           Mismatch{{found.error, found.fault}, at.position, kernel.kind->variant(kernel, tile)};
       for (const int op : kernel.ops)

@@ -114,6 +114,11 @@ Difference floating_difference(const Pairs& pairs) {
 
 Difference difference(const Array& result, const Array& reference,
                       const std::optional<Array>& original) {
+  if (is_complex(result.dtype) || is_complex(reference.dtype) ||
+      (original && is_complex(original->dtype))) {
+    return difference(as_real(result), as_real(reference),
+                      original ? std::optional(as_real(*original)) : std::nullopt);
+  }
   if (result.shape != reference.shape)
     return {.fault = fmt::format("its shape is {}, not {}", result.shape, reference.shape)};
   const Pairs pairs{result, reference, original};

@@ -80,9 +80,10 @@ Effects call_on_copies(Session& session, std::span<const Array> inputs,
   return effects_of(session.executable(), inputs, values);
 }
 
-Reference::Reference(const Executable& executable, std::span<const Array> inputs)
+Reference::Reference(const Executable& executable, std::span<const Array> inputs, uint64_t seed)
     : executable_(executable),
       inputs_(inputs),
+      seed_(seed),
       graph_(passes::quantize_weights(executable.lowered->graph, executable.storage, false)),
       sizes_(check_inputs(*executable.program, graph_, inputs)) {
   for (const StoredArray& state : stored_states(executable)) states_.push_back(state.read());
@@ -91,9 +92,13 @@ Reference::Reference(const Executable& executable, std::span<const Array> inputs
 cpu::Values Reference::evaluate(std::span<const NodeId> targets) const {
   cpu::Values values;
   for (NodeId id = 0; id < graph_.size(); ++id) {
-    if (const auto* input = graph_[id].as<prim::Input>())
-      values[id] = cpu::dense(inputs_[input->position], graph_[id].type.dtype);
-    if (const auto* state = graph_[id].as<prim::State>()) values[id] = states_[state->position];
+    if (const auto* input = graph_[id].as<prim::Input>()) {
+      values[id] = input->position < std::ssize(inputs_)
+                       ? cpu::dense(as_real(inputs_[input->position]), graph_[id].type.dtype)
+                       : key_of_call(seed_, calls_);
+    }
+    if (const auto* state = graph_[id].as<prim::State>())
+      values[id] = as_real(states_[state->position]);
   }
   cpu::evaluate(graph_, targets, sizes_, values);
   return values;
@@ -107,6 +112,7 @@ Effects Reference::call() {
     if (*values.at(assertion.holds).as<uint8_t>() == 0)
       fail("{}: {}", describe_ops(*executable_.program, assertion.ops), assertion.failure);
   }
+  ++calls_;
   std::vector<Array> results;
   for (const NodeId id : graph_.outputs) results.push_back(values.at(id));
   for (size_t i = 0; i < states_.size(); ++i)
@@ -128,7 +134,7 @@ void call_side_by_side(
     const std::function<void(int call, const Effects& ours, const Effects& theirs)>& visit) {
   session.reset();
   const Effects first = call_on_copies(session, inputs);  // whose errors say most, so it leads
-  Reference reference(session.executable(), inputs);
+  Reference reference(session.executable(), inputs, session.seed());
   visit(1, first, reference.call());
   if (session.executable().lowered->graph.states.empty()) return;
   for (int call = 2; call <= kCallsWithState; ++call) {

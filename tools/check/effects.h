@@ -33,7 +33,7 @@ Effects call_on_copies(Session& session, std::span<const Array> inputs,
 /// A model on the CPU, with no fusion and no rewrite. It starts from the saved state.
 class Reference {
  public:
-  Reference(const Executable& executable, std::span<const Array> inputs);
+  Reference(const Executable& executable, std::span<const Array> inputs, uint64_t seed);
 
   /// Advances the state. Throws if the model refuses the call.
   Effects call();
@@ -45,6 +45,8 @@ class Reference {
 
   const Executable& executable_;
   std::span<const Array> inputs_;
+  uint64_t seed_;
+  uint64_t calls_ = 0;
   Graph graph_;
   Sizes sizes_;
   std::vector<Array> states_;

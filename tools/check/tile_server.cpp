@@ -102,7 +102,7 @@ void serve_tiles(TileTimer& timer, std::istream& requests, std::ostream& replies
 }
 
 void serve_tiles(const Executable& executable, std::istream& requests, std::ostream& replies) {
-  TileServer(executable, executable.program->example_sizes(), nullptr).serve(requests, replies);
+  TileServer(executable, executable.example_sizes(), nullptr).serve(requests, replies);
 }
 
 }  // namespace pumice::reports

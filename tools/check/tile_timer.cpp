@@ -28,10 +28,10 @@ TileTimer::TileTimer(Session& session, std::span<const Array> inputs)
   // This comes first, so that any kernel that these sizes reject is replaced.
   const Effects first = call_afresh();
   if (!session.gpu()) fail("nothing runs on a GPU, so there is nothing to tune");
-  reference_ = Reference(executable(), inputs).call();
+  reference_ = Reference(executable(), inputs, session.seed()).call();
   if (const Verdict verdict = judge(first); !verdict.passed())
     fail("even before tuning, {}. See `pumice check`", verdict.objections()[0]);
-  sizes_ = check_inputs(*executable().program, executable().lowered->graph, inputs);
+  sizes_ = session.gpu()->planned_sizes();
   initial_ = session.tiles_of(executable(), sizes_);
 }
 
@@ -44,7 +44,7 @@ std::optional<KernelTimes> TileTimer::measure(const std::vector<Tile>& tiles,
   std::map<int, std::vector<double>> samples;
   const auto collect = [&](const Inspection& call) {
     KernelTimes totals;
-    for (const auto& [kernel, start, end] : call.recording->times()) totals[kernel] += end - start;
+    for (const auto& [kernel, start, end] : call.gpu->times()) totals[kernel] += end - start;
     for (const auto& [kernel, total] : totals) samples[kernel].push_back(total);
   };
   const Instrumentation how{.timing = timing, .tiles = tiles};

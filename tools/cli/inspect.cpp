@@ -52,7 +52,7 @@ void for_each_part(const Executable& executable,
 
 void add_shaders(const Executable& executable, OutputFolder& folder, int& count) {
   const CommandList commands =
-      commands_for(executable, executable.tiles, executable.program->example_sizes());
+      commands_for(executable, executable.tiles, executable.example_sizes());
   for (const Shader& shader : shaders_for(executable, executable.tiles, commands)) {
     const std::vector<uint32_t> words = vulkan::compile_to_spirv(shader);
     folder.add(fmt::format("{}.comp", count)).write({shader.source});

@@ -17,14 +17,21 @@ namespace {
 std::string preview(const std::string& name, const Tensor& tensor) {
   constexpr int64_t kShown = 6;
   const int64_t count = std::min(tensor.size(), kShown);
-  const bool is_real = is_floating(tensor.dtype());
-  const Array first = cpu::dense({tensor.dtype(), {count}, {1}, tensor.data<std::byte>()},
-                                 is_real ? DType::Float64 : DType::Int64);
-  const std::string values =
-      is_real ? fmt::format("{:.5g}", fmt::join(std::span(first.as<double>(), count), " "))
-              : fmt::format("{}", fmt::join(std::span(first.as<int64_t>(), count), " "));
+  const Array first{tensor.dtype(), {count}, {1}, tensor.data<std::byte>()};
+  std::vector<std::string> shown;
+  const bool is_whole = !is_floating(part_of(first.dtype));
+  const Array numbers = cpu::dense(as_real(first), is_whole ? DType::Int64 : DType::Float64);
+  for (int64_t i = 0; i < count; ++i) {
+    const auto* reals = numbers.as<double>();
+    if (is_complex(first.dtype)) {
+      shown.push_back(fmt::format("{:.5g}{:+.5g}j", reals[2 * i], reals[2 * i + 1]));
+    } else {
+      shown.push_back(is_whole ? fmt::to_string(numbers.as<int64_t>()[i])
+                               : fmt::format("{:.5g}", reals[i]));
+    }
+  }
   return fmt::format("{}  {}{}  {}{}\n", reports::printable(name), name_of(tensor.dtype()),
-                     tensor.shape(), values, tensor.size() > count ? " ..." : "");
+                     tensor.shape(), fmt::join(shown, " "), tensor.size() > count ? " ..." : "");
 }
 
 void write_outputs(const std::vector<Tensor>& outputs, const Arguments& arguments) {

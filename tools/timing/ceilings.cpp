@@ -80,7 +80,7 @@ class Probe {
     for (const Kernel& kernel : session.executable().schedule.kernels)
       kernels.push_back({static_cast<double>(kernel.flops.hint())});
     session.observe({vulkan::Timing::Kernels, [&](const CallLog& log) {
-                       for (const auto& [kernel, start, end] : log.recording->times()) {
+                       for (const auto& [kernel, start, end] : log.gpu->times()) {
                          if (kernel < 0) continue;
                          double& best = kernels[kernel].microseconds;
                          best = std::clamp(end - start, adapter.nanoseconds_per_tick / 1e3, best);

@@ -18,6 +18,7 @@ from pumice._core import DeviceError, Error
 from pumice._model import _Loaded, _warn_of_notes
 from pumice.backend import _weights
 from pumice.backend._pool import SharedGraph
+from pumice.backend._seeds import seeded
 
 
 class Outdated(Exception):
@@ -61,9 +62,8 @@ class Graph:
             loaded = self._shared.loaded
             if not loaded or self._epoch != _weights.epoch:
                 raise Outdated
-            return _Run(self.trace, loaded, self._options, call, sizes).finish(
-                held, self._steady, check
-            )
+            run = _Run(self.trace, loaded, self._options, call, sizes)
+            return seeded(loaded, self._options, lambda: run.finish(held, self._steady, check))
 
 
 class _Run:
@@ -95,7 +95,8 @@ class _Run:
             return np.array(self._sizes[what]) if role == "size" else held.weights[what].detach()
         leaf, part = self._call.leaves[what[0]], what[1]
         if isinstance(leaf, torch.Tensor):
-            return leaf.detach().resolve_neg() if leaf.requires_grad or leaf.is_neg() else leaf
+            is_plain = not (leaf.requires_grad or leaf.is_neg() or leaf.is_conj())
+            return leaf if is_plain else leaf.detach().resolve_neg().resolve_conj()
         if isinstance(leaf, int | float):
             return np.array(abs(leaf) if isinstance(leaf, int) else leaf)
         if part == 2:

@@ -39,12 +39,11 @@ def _needs_gradients(module: Any) -> bool:
 
 
 def _decompositions() -> dict[Any, Any]:
-    """PyTorch's own, for the ops that Pumice lacks. Random ones keep their own sequence."""
-    return {
-        op: rule
-        for op, rule in torch._decomp.core_aten_decompositions().items()
-        if not _core.has_operator(str(op)) and torch.Tag.nondeterministic_seeded not in op.tags
-    }
+    """PyTorch's own and those of custom ops, for the ops that Pumice lacks."""
+    registered = torch._decomp.decomposition_table.items()
+    custom = {op: rule for op, rule in registered if op.namespace not in ("aten", "prims")}
+    known = {**torch._decomp.core_aten_decompositions(), **custom}
+    return {op: rule for op, rule in known.items() if not _core.has_operator(str(op))}
 
 
 def _weight_positions() -> set[int]:

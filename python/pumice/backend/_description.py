@@ -21,6 +21,7 @@ from pumice._core import Error
 _DTYPES = {
     torch.uint8: 1, torch.int8: 2, torch.int16: 3, torch.int32: 4, torch.int64: 5,
     torch.float16: 6, torch.float32: 7, torch.float64: 8, torch.bool: 12, torch.bfloat16: 13,
+    torch.complex64: 10, torch.complex128: 11,
 }  # fmt: skip
 _MEMORY_FORMATS = {
     torch.contiguous_format: 1, torch.channels_last: 2, torch.channels_last_3d: 3,
@@ -82,6 +83,10 @@ def _example(size: Any) -> dict[str, Any]:
     return {"as_expr": {"hint": None}} if hint is None else {"as_int": int(hint)}
 
 
+def _real(number: float) -> float | str:
+    return number if math.isfinite(number) else json.dumps(number)
+
+
 class _Graph:
     def __init__(self, module: Any) -> None:
         self._module = module
@@ -122,7 +127,9 @@ class _Graph:
             case int():
                 return {"as_int": given}
             case float():
-                return {"as_float": given if math.isfinite(given) else json.dumps(given)}
+                return {"as_float": _real(given)}
+            case complex():
+                return {"as_complex": {"real": _real(given.real), "imag": _real(given.imag)}}
             case str():
                 return {"as_string": given}
             case torch.dtype():

@@ -1,6 +1,7 @@
 """A run of ops that Pumice runs, as one step of the graph that PyTorch runs."""
 
 import copy
+import functools
 import operator
 import os
 import threading
@@ -17,6 +18,7 @@ from pumice._warn import warn
 from pumice.backend._description import NUMBERS, TRUE_MODULES, describe, hint_of
 from pumice.backend._pool import SharedGraph
 from pumice.backend._report import GraphReport
+from pumice.backend._seeds import seeded
 
 # After this many changes of weights, those that change are sent with each call.
 _MOST_CHANGES = 2
@@ -125,7 +127,8 @@ class Part:
             with model.lock:
                 if loaded := model.update(weights):
                     others = [x for i, x in enumerate(inputs) if i not in weights]
-                    return loaded.run(others, True), loaded.convention.nest
+                    run = functools.partial(loaded.run, others, True)
+                    return seeded(loaded, self._options, run), loaded.convention.nest
 
     def _model_for(self, inputs: tuple[Any, ...]) -> SharedGraph:
         weights = {position: inputs[position] for position in self._weights}

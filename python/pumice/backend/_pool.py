@@ -31,8 +31,8 @@ def place_of(tensor: Any) -> tuple[Any, ...]:
 
 
 def lend(tensor: Any) -> _core.Weight:
-    if tensor.is_neg():
-        raise Error("it has a weight that is a negated view")
+    if tensor.is_neg() or tensor.is_conj():
+        raise Error("it has a weight that is a negated or conjugated view")
     address = address_of(tensor) + tensor.storage_offset() * tensor.element_size()
     dtype = str(tensor.dtype).removeprefix("torch.")
     return _core.Weight(address, dtype, tuple(tensor.shape), tensor.stride())

@@ -34,7 +34,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--temperature", type=float, help="0 is greedy. Default: 0, or 1 with --top-k or --top-p")
     add("--top-k", type=int, metavar="K", help="Draw from the K likeliest tokens")
     add("--top-p", type=float, metavar="P", help="Draw from the fewest tokens that add up to P")
-    add("--seed", type=int, help="Makes the draws repeatable")
 
     add = parser.add_argument_group("exporting").add_argument
     add(
@@ -54,7 +53,8 @@ def _parser() -> argparse.ArgumentParser:
 def _generate(settings: argparse.Namespace) -> None:
     options = {name: getattr(settings, name) for name, _ in _core.option_names()}
     _core.check_options(_option_texts(options))
-    sampler = Sampler(settings.temperature, settings.top_k, settings.top_p, settings.seed)
+    seed = None if settings.seed is None else int(settings.seed)
+    sampler = Sampler(settings.temperature, settings.top_k, settings.top_p, seed)
     text = settings.prompt
     if text == "-":
         text = sys.stdin.buffer.read().decode("utf-8-sig")

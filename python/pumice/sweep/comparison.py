@@ -40,6 +40,8 @@ def compare(
     """Compares shapes and values. `expected` may be in a wider dtype."""
     if ours.shape != expected.shape:
         return Difference(fault=f"the shape is {list(ours.shape)}, not {list(expected.shape)}")
+    if expected.is_complex():
+        ours, expected = (torch.view_as_real(x.resolve_conj()) for x in (ours, expected))
     if not expected.is_floating_point():
         return Difference(fault=_describe(ours != expected, "differ", ours, expected))
     ours, expected = ours.detach().double(), expected.detach().double()

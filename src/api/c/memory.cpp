@@ -4,7 +4,7 @@
 namespace pumice::c {
 namespace {
 
-static_assert(PUMICE_FLOAT64 == static_cast<int>(DType::Float64));
+static_assert(PUMICE_COMPLEX128 == static_cast<int>(DType::Complex128));
 
 std::shared_ptr<vulkan::Device> borrow_device(const pumice_vulkan& given) {
   if (!given.get_instance_proc_addr || !given.instance || !given.physical_device || !given.device ||
@@ -44,7 +44,7 @@ struct Release {
 };
 
 Array outline_of(const pumice_memory& given) {
-  if (given.dtype < 0 || given.dtype > PUMICE_FLOAT64) fail("there is no dtype {}", given.dtype);
+  if (given.dtype < 0 || given.dtype > PUMICE_COMPLEX128) fail("there is no dtype {}", given.dtype);
   if (given.rank > kMaxRank) fail("rank {} is above the limit of {}", given.rank, kMaxRank);
   const std::span sizes = list_at(given.shape, given.rank, "shape");
   Array array{static_cast<DType>(given.dtype), {sizes.begin(), sizes.end()}};

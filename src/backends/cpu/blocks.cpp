@@ -9,6 +9,7 @@
 #include <limits>
 
 #include "backends/cpu/simd.h"
+#include "base/fail.h"
 #include "base/os/processor.h"
 #include "base/threads.h"
 #include "ir/tensor_type.h"
@@ -204,6 +205,10 @@ void copy_bytes(const std::byte* from, int64_t bytes, std::byte* to) {
 
 void convert_into(const Array& source, DType dtype, std::byte* out, std::optional<Part> part) {
   const Part own = part.value_or(Part{0, source.size()});
+  if (is_complex(source.dtype) != is_complex(dtype))
+    fail("{} cannot be converted to {}", name_of(source.dtype), name_of(dtype));
+  if (is_complex(dtype))
+    return convert_into(as_real(source), part_of(dtype), out, Part{2 * own.first, 2 * own.count});
   if (own.count == 0) return;
   const auto width = static_cast<int64_t>(size_of(dtype));
   if (dtype == source.dtype && source.is_contiguous())

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "backends/cpu/kernels.h"
+#include "backends/cpu/loop.h"
 #include "base/progress.h"
 #include "ir/decode.h"
 
@@ -30,7 +31,7 @@ class Evaluation {
 
   void run(std::span<const NodeId> targets, const NodeRunner& run_node) {
     find_needed(targets);
-    bind_measured_sizes();
+    if (!graph_.measured.empty()) sizes_ = with_known_measures(graph_, sizes_, known_);
     for (auto& [id, need] : needed_) {
       if (need.fused || known_.contains(id)) continue;
       if (note_if_stored(id) && !need.is_target) {
@@ -41,7 +42,7 @@ class Evaluation {
       try {
         const auto job = [this, node = id] { known_[node] = compute(node); };
         run_node ? run_node(id, job) : job();
-        if (std::ranges::binary_search(graph_.measured, id)) bind_measured_sizes();
+        bind_if_measured(id);
       } catch (const DeviceError&) {
         throw;
       } catch (const Error& error) {
@@ -64,7 +65,7 @@ class Evaluation {
   bool note_if_stored(NodeId id) {
     const Node& node = graph_[id];
     if (const auto* weight = node.as<prim::Constant>()) {
-      stored_[id] = weight->array;
+      stored_[id] = as_real(weight->array);
     } else if (node.is<prim::View>() && stored_.contains(node.inputs[0])) {
       const Extents shape = pumice::evaluate(node.type.shape, sizes_);
       if (element_count(shape) == 0) return false;
@@ -118,17 +119,20 @@ class Evaluation {
   }
 
   // Requirements are checked as soon as their sizes are known, so before anything relies on them.
-  void bind_measured_sizes() {
-    if (graph_.measured.empty()) return;
-    sizes_.resize(graph_.first_measured_symbol);
-    for (const NodeId id : graph_.measured)
-      sizes_.push_back(known_.contains(id) ? *known_.at(id).as<int64_t>() : 0);
-    const auto is_known = [&](int position) { return known_.contains(graph_.measured[position]); };
-    for (const auto& [condition, description] : graph_.requirements) {
-      const std::vector<int> used = graph_.measured_in(condition);
-      if (!used.empty() && std::ranges::all_of(used, is_known) && condition.evaluate(sizes_) == 0) {
+  void bind_if_measured(NodeId id) {
+    const auto found = std::ranges::lower_bound(graph_.measured, id);
+    if (found == graph_.measured.end() || *found != id) return;
+    const auto position = static_cast<int>(found - graph_.measured.begin());
+    const int64_t size = *known_.at(id).as<int64_t>();
+    const MeasuredSize& range = graph_.measured_sizes[position];
+    if (size < range.least || size > range.most)
+      fail("{} is no size here: it must be from {} to {}", size, range.least, range.most);
+    sizes_.at(graph_.first_measured_symbol + position) = size;
+    const auto is_known = [&](int other) { return known_.contains(graph_.measured[other]); };
+    for (const auto& [condition, description, used] : graph_.requirements) {
+      if (std::ranges::binary_search(used, position) && std::ranges::all_of(used, is_known) &&
+          condition.evaluate(sizes_) == 0)
         fail("these values break a condition of the model: {}", description);
-      }
     }
   }
 
@@ -138,7 +142,7 @@ class Evaluation {
     for (NodeId id = 0; id < body.size(); ++id) {
       if (const auto* input = body[id].as<prim::Input>()) values[id] = inputs[input->position];
     }
-    evaluate(body, body.answers(), sizes_, values);
+    evaluate(body, body.answers(), part(sizes_, 0, body.first_measured_symbol), values);
     for (const Assertion& assertion : body.assertions) {
       if (*values.at(assertion.holds).as<uint8_t>() == 0) fail("{}", assertion.failure);
     }
@@ -147,26 +151,14 @@ class Evaluation {
     return outputs;
   }
 
-  // What a body requires of the sizes matters only to a call that enters it.
-  void check_requirements(const Graph& body) const {
-    for (const auto& [condition, description] : body.requirements) {
-      if (body.measured_in(condition).empty() && condition.evaluate(sizes_) == 0)
-        fail("its body needs {}", description);
-    }
-  }
-
   // The loop runs once for all of its results.
   Array run_loop(const prim::Loop& loop, const std::vector<Array>& inputs) {
-    const auto [finished, is_new] =
-        loops_.try_emplace(loop.body.get(), part(inputs, 1, static_cast<int>(inputs.size())));
-    std::vector<Array>& values = finished->second;
-    if (is_new && *inputs[0].as<uint8_t>() != 0) check_requirements(*loop.body);
-    for (Array condition = inputs[0]; is_new && *condition.as<uint8_t>() != 0;) {
-      const std::vector<Array> next = run_body(*loop.body, values);
-      condition = next[0];
-      std::copy(next.begin() + 1, next.end(), values.begin());
+    if (!loops_.contains(loop.body.get())) {
+      loops_[loop.body.get()] =
+          cpu::run_loop(loop, inputs, sizes_,
+                        std::bind_front(&Evaluation::run_body, this, std::cref(*loop.body)));
     }
-    return values[loop.result];
+    return loops_.at(loop.body.get())[loop.result];
   }
 
   void release_inputs(NodeId id) {
@@ -227,6 +219,9 @@ class Evaluation {
                    [&](const prim::Sort& p) { return run_sort(p, in[0], shape); },
                    [&](const prim::Search& p) { return run_search(p, in[0], in[1]); },
                    [&](const prim::Matmul&) { return run_matmul(in[0], in[1], shape); },
+                   [&](const prim::GroupedMatmul&) { return run_grouped_matmul(in, shape); },
+                   [&](const prim::Linalg& p) { return run_linalg(p, in, shape); },
+                   [&](const prim::Suppress& p) { return run_suppress(p, in[0]); },
                    [&](const prim::Convolution& p) { return run_convolution(p, in, shape); },
                    [&](const prim::Attention& p) { return run_attention(p, in, shape); },
                    [&](const prim::Recurrence& p) { return run_recurrence(p, in, shape); },
@@ -253,6 +248,13 @@ class Evaluation {
 void evaluate(const Graph& graph, std::span<const NodeId> targets, const Sizes& sizes,
               Values& known, const BodyRunner& run_body, const NodeRunner& run_node) {
   Evaluation(graph, sizes, known, run_body).run(targets, run_node);
+}
+
+Sizes with_known_measures(const Graph& graph, Sizes sizes, const Values& known) {
+  sizes.resize(graph.first_measured_symbol);
+  for (const NodeId id : graph.measured)
+    sizes.push_back(known.contains(id) ? *known.at(id).as<int64_t>() : 0);
+  return sizes;
 }
 
 Array evaluate_constant(const Graph& graph, NodeId id, SlicedWeights* sliced) {

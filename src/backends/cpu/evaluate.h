@@ -30,6 +30,9 @@ using NodeRunner = std::function<void(NodeId, const std::function<void()>& compu
 void evaluate(const Graph& graph, std::span<const NodeId> targets, const Sizes& sizes,
               Values& known, const BodyRunner& run_body = {}, const NodeRunner& run_node = {});
 
+/// The sizes of the inputs, then each that is measured, or 0 if it is not known yet.
+Sizes with_known_measures(const Graph& graph, Sizes sizes, const Values& known);
+
 /// The latest weights that were read for a few scattered elements. While they are held, the next
 /// slice of one is not read from the file again.
 using SlicedWeights = std::deque<Array>;

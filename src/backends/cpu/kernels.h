@@ -44,8 +44,23 @@ Array run_sort(const prim::Sort& sort, const Array& input, const Extents& shape)
 Array run_search(const prim::Search& search, const Array& sequences, const Array& values);
 
 Array run_matmul(const Array& a, const Array& b, const Extents& shape);
+Array run_grouped_matmul(Arrays inputs, const Extents& shape);
 Array run_convolution(const prim::Convolution& geometry, Arrays inputs, const Extents& shape);
 Array run_attention(const prim::Attention& settings, Arrays inputs, const Extents& shape);
 Array run_recurrence(const prim::Recurrence& recurrence, Arrays inputs, const Extents& shape);
+Array run_linalg(const prim::Linalg& linalg, Arrays inputs, const Extents& shape);
+Array run_suppress(const prim::Suppress& suppress, const Array& boxes);
+
+/// `count` slices of `array` along its first axis, from `first`.
+inline Array rows_of(Array array, int64_t first, int64_t count) {
+  array.data = array.element(first * array.strides[0]);
+  array.shape[0] = count;
+  return array;
+}
+/// One of them, without that axis.
+inline Array row_of(const Array& array, int64_t position) {
+  return {array.dtype, part(array.shape, 1, array.rank()), part(array.strides, 1, array.rank()),
+          array.element(position * array.strides[0]), array.owner};
+}
 
 }  // namespace pumice::cpu

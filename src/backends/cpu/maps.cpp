@@ -53,6 +53,7 @@ void apply_to_integers(MapOp op, DType dtype, const int64_t* a, const int64_t* b
     case MapOp::And: return each([](T x, T y) { return x & y; });
     case MapOp::Or: return each([](T x, T y) { return x | y; });
     case MapOp::Xor: return each([](T x, T y) { return x ^ y; });
+    case MapOp::Philox: return each([](U key, U counter) { return philox(key, counter); });
     case MapOp::ShiftLeft: return each([&](U x, U y) { return y < bits ? x << y : 0; });
     case MapOp::ShiftRight: return each([](T x, U y) { return x >> std::min<U>(y, 63); });
     default: undefined(op, dtype);
@@ -72,10 +73,11 @@ const void* run_step(const MapStep& step, const std::vector<MapStep>& steps,
   const auto operand = [&]<typename U = T>(int i, U = {}) {
     return static_cast<const U*>(values[step.operands[i]]);
   };
-  if (step.op == MapOp::Cast) {
+  if (step.op == MapOp::Cast || step.op == MapOp::Reinterpret) {
     Register stored;
     with_compute_type(source, [&](auto type) {
-      write_block(operand(0, type), count, step.dtype, stored.bytes.data());
+      write_block(operand(0, type), count, step.op == MapOp::Cast ? step.dtype : source,
+                  stored.bytes.data());
     });
     const T* result =
         BlockReader({step.dtype, {count}, {1}, stored.bytes.data()}).read(0, count, out);

@@ -306,6 +306,21 @@ Array run_matmul(const Array& a, const Array& b, const Extents& shape) {
                a.dtype);
 }
 
+Array run_grouped_matmul(Arrays inputs, const Extents& shape) {
+  const Array result = Array::allocate(inputs[0].dtype, shape);
+  const Array ends = dense(inputs[2], DType::Int64);
+  for (int64_t group = 0, first = 0; first < shape[0]; ++group) {
+    const int64_t end = group + 1 == ends.size() ? shape[0] : ends.as<int64_t>()[group];
+    const int64_t count = std::min(end, shape[0]) - first;
+    if (count <= 0) continue;
+    convert_into(
+        run_matmul(rows_of(inputs[0], first, count), row_of(inputs[1], group), {count, shape[1]}),
+        result.dtype, rows_of(result, first, count).data);
+    first += count;
+  }
+  return result;
+}
+
 Array run_convolution(const prim::Convolution& geometry, Arrays inputs, const Extents& shape) {
   const DType dtype = inputs[0].dtype;
   return dense(with_compute_type(

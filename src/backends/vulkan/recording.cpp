@@ -9,7 +9,7 @@
 namespace pumice::vulkan {
 
 Recording::Recording(const Arenas& arenas, const CommandList& plan, const Request& request,
-                     std::unique_ptr<Recording> spare)
+                     Recording* spare)
     : arenas_(arenas),
       plan_(spare ? std::move(spare->plan_) : CommandList()),
       bound_(request.bound),

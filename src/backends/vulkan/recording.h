@@ -36,7 +36,7 @@ class Recording {
   };
   /// It takes over the memory and command buffers of `spare`, if there is one: making them is slow.
   Recording(const Arenas& arenas, const CommandList& plan, const Request& request,
-            std::unique_ptr<Recording> spare = nullptr);
+            Recording* spare = nullptr);
 
   const CommandList& plan() const { return plan_; }
   /// Where a download lies, until the next run.

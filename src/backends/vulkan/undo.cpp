@@ -29,6 +29,7 @@ void Recording::copy_saved_states(const Commands& commands, const CommandStage& 
 }
 
 void Recording::undo(const Commands& commands, const CommandStage::Undo& log) const {
+  if (log.entries == 0) return;
   std::vector<int32_t> positions(log.entries);
   const Range& stored = plan_.buffers[log.positions];
   download(arenas_.device(),

@@ -88,9 +88,10 @@ class Chooser {
           node.is(MapOp::Mul) && std::ranges::any_of(node.origin.ops, convolves) &&
           consumers_[id].size() == 1 && consumers_[id][0] != kNoNode &&
           graph_[consumers_[id][0]].is<prim::Reduce>();
-      node.multiplies_halves =
-          (node.is<prim::Matmul, prim::Attention>() || is_direct_convolution) &&
-          is_gpu_work(node) && !consumers_[id].empty() && settings_.rounds(node);
+      node.multiplies_halves = (node.is<prim::Matmul, prim::GroupedMatmul, prim::Attention>() ||
+                                is_direct_convolution) &&
+                               is_gpu_work(node) && !consumers_[id].empty() &&
+                               settings_.rounds(node);
       sums_[id] = node.multiplies_halves ? 0 : count_sums(node);
     }
   }

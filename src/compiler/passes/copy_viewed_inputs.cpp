@@ -25,7 +25,7 @@ Graph copy_viewed_inputs(Graph graph) {
     const Node& node = graph[output];
     if (!node.is<prim::View>() || !graph[graph.base_of(output)].is<prim::Input>() ||
         node.origin.unit != Unit::Gpu || node.type.dtype == DType::Float64 ||
-        !node.measures.empty() || !is_slow_on_host(graph, output))
+        !is_slow_on_host(graph, output))
       continue;
     graph.current_origin = node.origin;
     output = copy({&graph, output}).id;

@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t kMostCoordinates = 4;
 
 bool is_product(const Node& node) {
-  return node.is<prim::Matmul, prim::Convolution, prim::Attention>();
+  return node.is<prim::Matmul, prim::GroupedMatmul, prim::Convolution, prim::Attention>();
 }
 
 // Whether a position or an angle is still one after this node.
@@ -51,6 +51,7 @@ bool needs_all_digits(const Node& node) {
   using enum MapOp;
   return std::ranges::any_of(std::array{Sin, Cos, Floor, Round, Trunc, Rem},
                              [&](MapOp op) { return node.is(op); }) ||
+         node.is(Reinterpret) ||
          (node.is(Cast) && !is_floating(node.type.dtype) && node.type.dtype != DType::Bool);
 }
 
@@ -88,7 +89,8 @@ std::set<int> find_exact_products(const Graph& lowered) {
         is_sensitive[input] = is_floating(lowered[input].type.dtype);
     }
     if (!is_product(node) || node.is<prim::Attention>()) continue;
-    if (is_geometry || (is_sensitive[id] && !reads_features(node)) ||
+    if (is_geometry || (node.is<prim::Matmul>() && node.as<prim::Matmul>()->is_exact) ||
+        (is_sensitive[id] && !reads_features(node)) ||
         std::ranges::any_of(node.inputs, [&](NodeId input) { return is_count[input]; }))
       ops.insert(node.origin.ops.begin(), node.origin.ops.end());
   }

@@ -42,14 +42,14 @@ Graph pack_weights(const Graph& graph, const DeviceProfile& profile, const Setti
   }
   return rewrite(graph, [&](const Site& site) {
     const auto is_weight = [](Value x) { return x.node().is_constant; };
-    if (!site.node.is<prim::Matmul>() || !site.on_gpu() || settings.quantizes(site.node) ||
-        std::ranges::none_of(site.inputs, is_weight)) {
+    if (!site.node.is<prim::Matmul, prim::GroupedMatmul>() || !site.on_gpu() ||
+        settings.quantizes(site.node) || std::ranges::none_of(part(site.inputs, 0, 2), is_weight)) {
       return site.unchanged();
     }
-    const int last = site.node.type.rank() - 1;
-    const int64_t depth = site.inputs[0].shape(last).hint();
+    const int last = site.inputs[1].rank() - 1;
+    const int64_t depth = site.inputs[0].shape(-1).hint();
     const auto along_depth = [&](Value x) {
-      x = pad(x, last, 0, round_up(depth, kVectorHalves) - depth);
+      x = pad(x, x.rank() - 1, 0, round_up(depth, kVectorHalves) - depth);
       return is_weight(x) ? packed(x) : x;
     };
     Value b = transpose(site.inputs[1], last - 1, last);
@@ -61,8 +61,10 @@ Graph pack_weights(const Graph& graph, const DeviceProfile& profile, const Setti
         depth % kStep == 0 && b.shape(-2).offset() % 2 == 0 && !tables.contains(stored) &&
         graph[stored].type.size().hint() * 2 > b.type().size().hint();
     b = pairs ? in_pairs(b) : along_depth(b);
-    return add_node(prim::Matmul{}, site.node.type,
-                    {along_depth(site.inputs[0]), transpose(b, last - 1, last)});
+    Values inputs = site.inputs;
+    inputs[0] = along_depth(inputs[0]);
+    inputs[1] = transpose(b, last - 1, last);
+    return add_node(site.node.primitive, site.node.type, inputs);
   });
 }
 

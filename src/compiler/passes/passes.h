@@ -32,6 +32,12 @@ struct Settings {
 
 /// Equal nodes become one.
 Graph share_duplicates(const Graph& graph);
+/// A product with matrices that indices choose from a stack becomes a grouped one, of sorted rows.
+Graph group_products(const Graph& graph);
+/// Suppression gets its overlaps as bits, from a kernel of their own.
+Graph compare_boxes(const Graph& graph);
+/// A depth, or a number of keys, that may be 0 gains a zero in that case.
+Graph pad_empty_depths(const Graph& graph);
 /// Attention that is written out as two products and a softmax becomes the primitive.
 Graph recognize_attention(const Graph& graph);
 /// Moves reshapes and permutes after the elementwise work that follows them, so that this work

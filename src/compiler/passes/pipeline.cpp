@@ -41,6 +41,8 @@ Graph optimize_for_gpu(Graph graph, const DeviceProfile& profile, Settings setti
   const std::vector<Pass> passes{
       {"quantize_outer_products", [&](G g) { return quantize_outer_products(g, settings); },
        quantizes},
+      {"group_products", group_products},
+      {"compare_boxes", compare_boxes},
       {"share_duplicates", share_duplicates},
       {"recognize_attention", recognize_attention},
       {"sink_views", sink_views},
@@ -50,6 +52,7 @@ Graph optimize_for_gpu(Graph graph, const DeviceProfile& profile, Settings setti
       {"split_large_weights", [&](G g) { return split_large_weights(g, profile, settings); }},
       {"expand_products", [&](G g) { return expand_products(g, profile); }},
       {"split_deep_products", [&](G g) { return split_deep_products(g, profile, settings); }},
+      {"pad_empty_depths", pad_empty_depths},
       {"bound_attention", bound_attention},
       {"sink_views", sink_views},
       {"split_depth", [&](G g) { return split_depth(g, profile, settings); }},
@@ -71,6 +74,7 @@ Graph optimize_for_gpu(Graph graph, const DeviceProfile& profile, Settings setti
 
 Graph optimize_for_cpu(Graph graph, const Settings& settings, const PassObserver& observe) {
   const std::vector<Pass> passes{
+      {"group_products", group_products},
       {"share_duplicates", share_duplicates},
       {"quantize_weights", [&](const Graph& g) { return quantize_weights(g, settings, false); }},
   };

@@ -19,10 +19,6 @@ Graph place_state(Graph graph) {
     const NodeId producer = graph.base_of(state.next);
     if (on_gpu(producer)) state.unit = Unit::Gpu;
     if (state.unit == Unit::Cpu) continue;
-    if (!graph[state.next].measures.empty()) {
-      graph.current_origin = {.unit = Unit::Cpu};
-      state.next = copy({&graph, state.next}).id;
-    }
     graph.current_origin = on_gpu(producer) ? graph[producer].origin : Origin();
     state.next = copy({&graph, state.next}).id;
     graph[state.next].is_constant = false;

@@ -15,6 +15,7 @@ Graph rewrite(const Graph& old, const std::function<Value(const Site&)>& rule) {
   graph.requirements = old.requirements;
   graph.premises = old.premises;
   graph.first_measured_symbol = old.first_measured_symbol;
+  graph.measured_sizes = old.measured_sizes;
   std::vector<bool> keep = old.live();
   // An unread view of a kept value costs nothing, and may be all that is left of a lowered node.
   std::vector<bool> is_descendant(old.size());

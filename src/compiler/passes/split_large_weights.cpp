@@ -63,13 +63,19 @@ Graph split_large_weights(const Graph& graph, const DeviceProfile& profile,
       const Values parts = parts_of(site.inputs[0], 0, most_bytes,
                                     tied.contains(graph.base_of(site.node.inputs[0])));
       if (parts.size() > 1) return gather_from_parts(site, parts);
-    } else if (site.node.is<prim::Matmul>() && site.inputs[1].node().is_constant) {
-      const int last = site.node.type.rank() - 1;
+    } else if (site.node.is<prim::Matmul, prim::GroupedMatmul>() &&
+               site.inputs[1].node().is_constant) {
+      const int last = site.inputs[1].rank() - 1;
       Values parts = parts_of(transpose(site.inputs[1], last - 1, last), last - 1, most_bytes,
                               settings.rounds(site.node));
       if (parts.size() == 1) return site.unchanged();
-      for (Value& piece : parts) piece = matmul(site.inputs[0], transpose(piece, last - 1, last));
-      return concat(parts, last);
+      for (Value& piece : parts) {
+        piece = transpose(piece, last - 1, last);
+        piece = site.node.is<prim::Matmul>()
+                    ? matmul(site.inputs[0], piece)
+                    : grouped_matmul(site.inputs[0], piece, site.inputs[2]);
+      }
+      return concat(parts, site.node.type.rank() - 1);
     }
     return site.unchanged();
   });

@@ -37,7 +37,8 @@ struct Use {
 };
 
 bool is_anchor(const Node& node) {
-  return node.is<prim::Matmul, prim::Attention, prim::Scan, prim::Search, prim::Recurrence>();
+  return node.is<prim::Matmul, prim::GroupedMatmul, prim::Attention, prim::Scan, prim::Search,
+                 prim::Recurrence, prim::Linalg, prim::Suppress>();
 }
 
 double size_of(const Node& node) { return static_cast<double>(node.type.size().hint()); }

@@ -158,7 +158,7 @@ CommandList plan_memory(const Schedule& schedule, const DeviceProfile& profile, 
                         Fit fit) {
   CommandList plan;
   for (const Buffer& buffer : schedule.buffers) {
-    int64_t bytes = std::max<int64_t>(buffer.type.nbytes_at(sizes), 1);
+    int64_t bytes = std::max<int64_t>(room_for(buffer.type).nbytes_at(sizes), 1);
     if (fit == Fit::Roomy && std::ranges::any_of(buffer.type.shape, &Expr::uses_symbols))
       bytes = with_room(bytes);
     plan.buffers.push_back({buffer.arena, buffer.allocation, buffer.offset,

@@ -28,13 +28,15 @@ bool only_repeats(const Graph& graph, NodeId id) {
 // Views that only move elements are done by the store that writes the output. One that only repeats
 // them is left to the host, and any other gets a kernel.
 void export_output(const Graph& graph, NodeId output, Partition& partition) {
-  while (!graph[output].measures.empty() || only_repeats(graph, output))
-    output = graph[output].inputs[0];
+  while (only_repeats(graph, output)) output = graph[output].inputs[0];
   NodeId root = output;
-  while (graph[root].is<prim::View>() && graph[root].as<prim::View>()->is_bijection()) {
-    root = graph[root].inputs[0];
-  }
+  const auto only_moves = [&](const Node& node) {
+    return node.is<prim::View>() && node.as<prim::View>()->is_bijection() &&
+           partition.stages[node.inputs[0]] == partition.stages[output];
+  };
+  while (only_moves(graph[root])) root = graph[root].inputs[0];
   partition.exports[root].insert(output);
+  partition.last_gpu_stage = std::max(partition.last_gpu_stage, partition.stages[root]);
 }
 
 void find_crossings(const Graph& graph, const std::vector<bool>& live, Partition& partition) {

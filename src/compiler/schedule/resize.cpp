@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <ranges>
 #include <unordered_map>
 
 #include "compiler/schedule/work.h"
@@ -47,6 +48,13 @@ std::vector<Expr> signature_of(const Kernel& kernel, const Schedule& schedule) {
 
 }  // namespace
 
+TensorType room_for(TensorType type) {
+  for (Expr& size : type.shape) {
+    if (size.min() < 1 && !size.is_constant()) size = max(size, 1);
+  }
+  return type;
+}
+
 bool push_sizes(Dispatch& dispatch, const Schedule& schedule, const Sizes& sizes) {
   constexpr int64_t kMostElements = std::numeric_limits<int32_t>::max() - (1 << 16);
   const Kernel& kernel = schedule.kernels[dispatch.kernel];
@@ -58,13 +66,18 @@ bool push_sizes(Dispatch& dispatch, const Schedule& schedule, const Sizes& sizes
     if (extent->evaluate(sizes) > kMostElements)
       fail<DoesNotFit>("it has more work than 32-bit indices reach");
   }
+  if (kernel.is_short_enough.evaluate(sizes) == 0)
+    fail<DoesNotFit>("its matrices are too large for one workgroup each");
   const bool is_product = kernel.anchor != kNoNode;
   if (is_product && !kernel.depth.is_constant() &&
       kernel.depth.evaluate(sizes) > kDeepestPlainProduct)
     fail<DoesNotFit>("a plain sum of so many products would lose precision");
   dispatch.push_constants.resize(1 + kernel.pushed_offsets.size());
-  for (const int symbol : kernel.pushed_symbols)
-    dispatch.push_constants.push_back(static_cast<int32_t>(sizes.at(symbol)));
+  for (const int symbol : kernel.pushed_symbols) {
+    if (!std::in_range<int32_t>(sizes.at(symbol)))
+      fail<DoesNotFit>("it uses the number {}, which is beyond 32 bits", sizes[symbol]);
+    dispatch.push_constants.push_back(static_cast<int32_t>(sizes[symbol]));
+  }
   return needs_wide_integers(kernel, sizes);
 }
 
@@ -79,57 +92,71 @@ void size_transfers(CommandStage& commands, const Schedule& schedule, const Size
 
 Resizer::Resizer(const CommandList& plan, const Schedule& schedule, std::vector<Expr> grids)
     : schedule_(schedule), grids_(std::move(grids)) {
-  ByExprs<int64_t> rooms;
-  for (size_t id = 0; id < plan.buffers.size(); ++id) {
-    if (schedule.buffers[id].arena != Arena::Activations) continue;
-    const int64_t bytes = plan.buffers[id].bytes;
-    int64_t& room = rooms.try_emplace({schedule.buffers[id].type.nbytes()}, bytes).first->second;
-    room = std::min(room, bytes);
-  }
-  for (const auto& [bytes, room] : rooms) rooms_.emplace_back(bytes[0], room);
-
-  std::vector<bool> runs(schedule.kernels.size());
-  ByExprs<std::pair<int, int>> firsts;
-  for (int stage = 0; stage < std::ssize(plan.stages); ++stage) {
-    int position = 0;
-    for (const Dispatch& dispatch : plan.stages[stage].dispatches) {
-      std::vector<Expr> signature = signature_of(schedule.kernels[dispatch.kernel], schedule);
-      signature.push_back(grids_[dispatch.kernel]);
-      twins_.push_back(firsts.try_emplace(std::move(signature), stage, position++).first->second);
-      runs[dispatch.kernel] = true;
-    }
-  }
-  for (size_t index = 0; index < runs.size(); ++index) {
-    const std::pair<Expr, bool> condition(schedule.kernels[index].condition, runs[index]);
-    if (std::ranges::count(conditions_, condition) == 0) conditions_.push_back(condition);
-  }
+  for (int stage = 0; stage < std::ssize(plan.stages); ++stage)
+    stages_.push_back(demands_of(plan, stage));
 }
 
-bool Resizer::resize(CommandList& plan, const Sizes& sizes) const try {
+Resizer::Demands Resizer::demands_of(const CommandList& plan, int index) const {
+  const Stage& stage = schedule_.stages[index];
+  Demands demands;
+  std::vector<BufferId> used = joined(stage.uploads, stage.downloads);
+  std::set<int> running;
+  ByExprs<int> firsts;
+  for (const Dispatch& dispatch : plan.stages[index].dispatches) {
+    const Kernel& kernel = schedule_.kernels[dispatch.kernel];
+    for (const Access& access : kernel.accesses) used.push_back(access.buffer);
+    std::vector<Expr> signature = signature_of(kernel, schedule_);
+    signature.push_back(grids_[dispatch.kernel]);
+    const int position = static_cast<int>(demands.twins.size());
+    demands.twins.push_back(firsts.try_emplace(std::move(signature), position).first->second);
+    running.insert(dispatch.kernel);
+  }
+  ByExprs<int64_t> rooms;
+  for (const BufferId id : used) {
+    if (schedule_.buffers[id].arena != Arena::Activations) continue;
+    const int64_t bytes = plan.buffers[id].bytes;
+    int64_t& room =
+        rooms.try_emplace({room_for(schedule_.buffers[id].type).nbytes()}, bytes).first->second;
+    room = std::min(room, bytes);
+  }
+  for (const auto& [bytes, room] : rooms) demands.rooms.emplace_back(bytes[0], room);
+  for (const int kernel : std::views::join(stage.levels)) {
+    const std::pair condition(schedule_.kernels[kernel].condition, running.contains(kernel));
+    if (std::ranges::count(demands.conditions, condition) == 0)
+      demands.conditions.push_back(condition);
+  }
+  return demands;
+}
+
+bool Resizer::resize(CommandList& plan, const Sizes& sizes) const {
+  return std::ranges::all_of(axis_range(0, static_cast<int>(stages_.size())),
+                             [&](int stage) { return resize(plan, stage, sizes); });
+}
+
+bool Resizer::resize(CommandList& plan, int index, const Sizes& sizes) const try {
+  const auto& [rooms, conditions, twins] = stages_[index];
   const auto fits = [&](const auto& room) { return room.first.evaluate(sizes) <= room.second; };
   const auto agrees = [&](const auto& each) {
     return (each.first.evaluate(sizes) != 0) == each.second;
   };
-  if (!std::ranges::all_of(rooms_, fits) || !std::ranges::all_of(conditions_, agrees)) return false;
-  auto next = twins_.begin();
-  for (CommandStage& stage : plan.stages) {
-    size_transfers(stage, schedule_, sizes);
-    for (Dispatch& dispatch : stage.dispatches) {
-      const Dispatch& twin = plan.stages[next->first].dispatches[next->second];
-      ++next;
-      const Kernel& kernel = schedule_.kernels[twin.kernel];
-      if (&twin == &dispatch) {
-        if (push_sizes(dispatch, schedule_, sizes) != dispatch.reach.is_wide) return false;
-        dispatch.workgroups = grids_[dispatch.kernel].evaluate(sizes);
-        dispatch.work = work_of(kernel, schedule_, sizes);
-        continue;
-      }
-      const auto symbols = std::ssize(kernel.pushed_symbols);
-      std::copy(twin.push_constants.end() - symbols, twin.push_constants.end(),
-                dispatch.push_constants.end() - symbols);
-      dispatch.workgroups = twin.workgroups;
-      dispatch.work = twin.work;
+  if (!std::ranges::all_of(rooms, fits) || !std::ranges::all_of(conditions, agrees)) return false;
+  CommandStage& stage = plan.stages[index];
+  size_transfers(stage, schedule_, sizes);
+  auto next = twins.begin();
+  for (Dispatch& dispatch : stage.dispatches) {
+    const Dispatch& twin = stage.dispatches[*next++];
+    const Kernel& kernel = schedule_.kernels[twin.kernel];
+    if (&twin == &dispatch) {
+      if (push_sizes(dispatch, schedule_, sizes) != dispatch.reach.is_wide) return false;
+      dispatch.workgroups = grids_[dispatch.kernel].evaluate(sizes);
+      dispatch.work = work_of(kernel, schedule_, sizes);
+      continue;
     }
+    const auto symbols = std::ssize(kernel.pushed_symbols);
+    std::copy(twin.push_constants.end() - symbols, twin.push_constants.end(),
+              dispatch.push_constants.end() - symbols);
+    dispatch.workgroups = twin.workgroups;
+    dispatch.work = twin.work;
   }
   return true;
 } catch (const DoesNotFit&) {

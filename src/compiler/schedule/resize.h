@@ -5,6 +5,9 @@
 
 namespace pumice {
 
+/// What a buffer of `type` must hold. A bad index reads the first row, even of an empty tensor.
+TensorType room_for(TensorType type);
+
 /// Sets the sizes among the push constants. Says whether the shader must compute in 64 bits. Throws
 /// DoesNotFit.
 bool push_sizes(Dispatch& dispatch, const Schedule& schedule, const Sizes& sizes);
@@ -19,16 +22,23 @@ class Resizer {
 
   /// False if it cannot. `plan` may then be resized again, but not run.
   bool resize(CommandList& plan, const Sizes& sizes) const;
+  /// The same for one stage, which needs no size that is measured after it.
+  bool resize(CommandList& plan, int stage, const Sizes& sizes) const;
 
  private:
+  struct Demands {
+    /// Each distinct size in bytes, with the least room that any such buffer has.
+    std::vector<std::pair<Expr, int64_t>> rooms;
+    /// Each distinct condition of a kernel, with whether it holds.
+    std::vector<std::pair<Expr, bool>> conditions;
+    /// For each dispatch, the position of the first that sizes act on in the same way.
+    std::vector<int> twins;
+  };
+  Demands demands_of(const CommandList& plan, int stage) const;
+
   const Schedule& schedule_;
   std::vector<Expr> grids_;
-  /// Each distinct size in bytes, with the least room that any such buffer has.
-  std::vector<std::pair<Expr, int64_t>> rooms_;
-  /// Each distinct condition of a kernel, with whether it holds.
-  std::vector<std::pair<Expr, bool>> conditions_;
-  /// For each dispatch, the stage and position of the first that sizes act on in the same way.
-  std::vector<std::pair<int, int>> twins_;
+  std::vector<Demands> stages_;
 };
 
 }  // namespace pumice

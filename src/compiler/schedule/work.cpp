@@ -20,7 +20,9 @@ double elements_of(const Kernel& kernel, const Sizes& sizes) {
 
 int64_t bytes_moved(const Kernel& kernel, const Schedule& schedule, const Sizes& sizes) {
   // A table is read only in part, and a cache written only in part.
-  const double work = kernel.operands.empty() ? elements_of(kernel, sizes) : INFINITY;
+  double work = kernel.operands.empty() ? elements_of(kernel, sizes) : INFINITY;
+  if (std::holds_alternative<prim::GroupedMatmul>(kernel.primitive))
+    work = elements_of(kernel, sizes) * static_cast<double>(kernel.depth.evaluate(sizes));
   int64_t bytes = 0;
   for (const Access& access : kernel.accesses) {
     const TensorType& type = schedule.buffers[access.buffer].type;

@@ -334,6 +334,8 @@ std::string Emitter::compute_lane(ScalarId id, int lane) {
                    joined(Texts{condition(scalar.guard, lane)}, inputs));
     case Kind::Map: {
       const DType source = kernel_.scalars[scalar.inputs.back()].dtype;
+      if (scalar.op == MapOp::Reinterpret)
+        return unpack({"(" + pack(inputs, source)[0] + ")"}, 0, scalar.dtype);
       return scalar.op == MapOp::Cast ? convert(inputs[0], source, scalar.dtype)
                                       : apply(scalar.op, source, inputs);
     }

@@ -61,6 +61,16 @@ uvec2 op_pow(uvec2 x, uvec2 y) {
   return result;
 }
 
+uvec2 op_philox(uvec2 key, uvec2 counter) {
+  uvec4 x = uvec4(counter, 0, 0);
+  [[unroll]] for (int round = 0; round < 10; ++round, key += uvec2(0x9e3779b9u, 0xbb67ae85u)) {
+    uvec2 high, low;
+    umulExtended(uvec2(0xd2511f53u, 0xcd9e8d57u), x.xz, high, low);
+    x = uvec4(high.y ^ x.y ^ key.x, low.y, high.x ^ x.w ^ key.y, low.x);
+  }
+  return x.xy;
+}
+
 float to_float(uvec2 x) {
   uvec2 magnitude = op_abs(x);
   return with_sign(float(magnitude.y) * 4294967296.0 + float(magnitude.x), is_negative(x));

@@ -19,7 +19,7 @@ class MatmulTemplate final : public TiledProduct {
   std::string_view name() const override { return "matmul"; }
 
   Expr accepts(const Graph& graph, const Group& group) const override {
-    return group.is_anchored_by<prim::Matmul>(graph) ? 1 : 0;
+    return group.is_anchored_by<prim::Matmul, prim::GroupedMatmul>(graph) ? 1 : 0;
   }
 
   Kernel build(const KernelBuilder& builder, const Group& group,
@@ -33,6 +33,10 @@ class MatmulTemplate final : public TiledProduct {
     constexpr int kPlainScalars = 5;
     problem.gathers = gather_weight(kernel);
     problem.epilogue = std::max(static_cast<int>(kernel.scalars.size()) - kPlainScalars, 0);
+    if (!is_grouped(kernel)) return;
+    // Runs differ, and a tile that just fits the average would leave half of them a second one.
+    problem.batch = std::min(problem.keys, problem.rows);
+    problem.rows = ceil_div(problem.rows + problem.rows / 4, problem.batch);
   }
 
   std::vector<Tile> tiles(const Problem& problem, const DeviceProfile& profile) const override {
@@ -49,7 +53,8 @@ class MatmulTemplate final : public TiledProduct {
   }
 
   Expr grid(const Kernel& kernel, const Tile& tile) const override {
-    return product_grid(kernel, tile);
+    if (!is_grouped(kernel)) return product_grid(kernel, tile);
+    return (kernel.rows / tile.rows + kernel.keys) * ceil_div(kernel.columns, tile.columns);
   }
 
   std::string emit(const Kernel& kernel, const Tile& tile, const DeviceProfile& profile,
@@ -57,14 +62,16 @@ class MatmulTemplate final : public TiledProduct {
     const bool is_staged = !tile.in_fragments && tile.depth != 0;
     const auto operands = is_staged ? glsl::staged_operand_functions : glsl::operand_functions;
     const std::string holes =
-        glsl::filled_holes(kernel, tile, profile, memory, operands(kernel, memory, 2));
+        glsl::filled_holes(kernel, tile, profile, memory, operands(kernel, memory, 2)) +
+        row_definitions(kernel, memory);
     if (tile.in_fragments) return holes + embedded::fragments + embedded::matmul_fragments;
     return holes + (is_staged ? embedded::matmul : embedded::matmul_registers);
   }
 
   std::string variant(const Kernel& kernel, const Tile& tile) const override {
-    return fmt::format("matmul {} {}x{}x{}{}", tier_of(kernel, tile), tile.rows, tile.columns,
-                       std::max(tile.depth, 4), path_of(tile));
+    return fmt::format("matmul {} {}x{}x{}{}{}", tier_of(kernel, tile), tile.rows, tile.columns,
+                       std::max(tile.depth, 4), path_of(tile),
+                       is_grouped(kernel) ? " grouped" : "");
   }
 
   std::string rule(const Kernel& kernel, const DeviceProfile& profile) const override {

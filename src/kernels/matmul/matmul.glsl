@@ -48,7 +48,7 @@ bool is_inside(int step) { return IN_WHOLE_ROUNDS || vector_at(step) * OPERAND_L
 // The row of A or column of B, within the tile, that a thread's load is for.
 int line_at(int load) { return DIVIDE(thread, VECTORS) + load * (THREADS / VECTORS); }
 // Rows past the edge repeat the last one, and their results are dropped.
-#define A_AT(load, step) batch, min(first_row + line_at(load), ROWS - 1), vector_at(step)
+#define A_AT(load, step) batch, min(first_row + line_at(load), END_ROW - 1), vector_at(step)
 #define B_AT(load, step) batch, min(first_column + line_at(load), COLUMNS - 1), vector_at(step)
 
 void fetch(int slot, int step) {
@@ -114,7 +114,7 @@ void finish_pass(int pass) {
   [[unroll]] for (int first = 0; first < (LOADS_AHEAD ? PASS_ROWS * ROW_ITEMS : 0); first += THREADS) {
     int row = first_row + pass * PASS_ROWS + DIVIDE(first + thread, ROW_ITEMS);
     int column = first_column + DIVIDE_REST(first + thread, ROW_ITEMS) * LANES;
-    early[first / THREADS] = load_early(batch, min(row, ROWS - 1), DIVIDE(min(column, COLUMNS - 1), LANES));
+    early[first / THREADS] = load_early(batch, min(row, END_ROW - 1), DIVIDE(min(column, COLUMNS - 1), LANES));
   }
   barrier();
   [[unroll]] for (int i = 0; i < PASS_FRAGMENTS; ++i) {
@@ -132,7 +132,7 @@ void finish_pass(int pass) {
   UNROLL_IF_ROOM for (int first = 0; first < PASS_ROWS * ROW_ITEMS; first += THREADS) {
     int local_row = DIVIDE(first + thread, ROW_ITEMS), item = DIVIDE_REST(first + thread, ROW_ITEMS);
     int row = first_row + pass * PASS_ROWS + local_row, column = first_column + item * LANES;
-    if (local_row >= PASS_ROWS || row >= ROWS || column >= COLUMNS) continue;
+    if (local_row >= PASS_ROWS || row >= END_ROW || column >= COLUMNS) continue;
     float results[LANES];
     [[unroll]] for (int lane = 0; lane < LANES; lane += 4) {
       vec4 total = vec4(0.0);
@@ -169,10 +169,13 @@ void main() {
   column_unit = DIVIDE_REST(unit, COLUMN_UNITS);
   row_unit = DIVIDE_REST(DIVIDE(unit, COLUMN_UNITS), ROW_UNITS);
   depth_unit = DIVIDE(unit, COLUMN_UNITS * ROW_UNITS);
-  int across = DIVIDE(COLUMNS + TILE_COLUMNS - 1, TILE_COLUMNS), down = DIVIDE(ROWS + TILE_ROWS - 1, TILE_ROWS);
+  int across = DIVIDE(COLUMNS + TILE_COLUMNS - 1, TILE_COLUMNS), down = ROW_TILES;
   first_column = DIVIDE_REST(GROUP, across) * TILE_COLUMNS;
   first_row = DIVIDE_REST(DIVIDE(GROUP, across), down) * TILE_ROWS;
   batch = DIVIDE(GROUP, across * down);
+#if GROUPED
+  if (!find_rows(batch, first_row)) return;
+#endif
 
   fetch_round(0);
   [[unroll]] for (int i = 0; i < ROW_FRAGMENTS; ++i) {

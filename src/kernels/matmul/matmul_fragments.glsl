@@ -16,7 +16,7 @@ Sums sums[A_LOADS / 2][B_LOADS];
 uvec4 a[PREFETCH][A_LOADS], b[PREFETCH][B_LOADS];
 
 // Rows and columns past the edge repeat the last one, and their results are dropped.
-int last_row_for(int row) { return ROWS % TILE_ROWS == 0 ? row : min(row, ROWS - 1); }
+int last_row_for(int row) { return HAS_WHOLE_ROW_TILES ? row : min(row, END_ROW - 1); }
 int last_column_for(int column) { return COLUMNS % TILE_COLUMNS == 0 ? column : min(column, COLUMNS - 1); }
 
 void fetch(int slot, int round) {
@@ -120,7 +120,7 @@ Early early[ITEMS];
 void load_all_early() {
   [[unroll]] for (int item = 0; item < ITEMS; ++item) {
     ivec2 at = place_of(item);
-    early[item] = load_early(batch, PASSES == 0 ? last_row_for(at.x) : min(at.x, ROWS - 1), DIVIDE(last_column_for(at.y), LANES));
+    early[item] = load_early(batch, PASSES == 0 ? last_row_for(at.x) : min(at.x, END_ROW - 1), DIVIDE(last_column_for(at.y), LANES));
   }
 }
 
@@ -128,7 +128,7 @@ void finish_items(int first, int count) {
   [[unroll]] for (int item = first; item < first + count; ++item) {
     ivec2 at = place_of(item);
     // Not by way of last_row_for: short of registers, NVIDIA's driver 580 compares a minimum with a stale copy of its operand.
-    if (!IS_ITEM(item) || (ROWS % TILE_ROWS != 0 && at.x >= ROWS) || (COLUMNS % TILE_COLUMNS != 0 && at.y >= COLUMNS)) continue;
+    if (!IS_ITEM(item) || (!HAS_WHOLE_ROW_TILES && at.x >= END_ROW) || (COLUMNS % TILE_COLUMNS != 0 && at.y >= COLUMNS)) continue;
     float results[LANES];
     [[unroll]] for (int n = 0; n < LANES; ++n) results[n] = RESULT(item, n);
     finish_with(batch, at.x, DIVIDE(at.y, LANES), results, early[item]);
@@ -140,11 +140,14 @@ void main() {
   row_unit = DIVIDE_REST(DIVIDE(UNIT, COLUMN_UNITS), ROW_UNITS);
   depth_unit = DIVIDE(UNIT, COLUMN_UNITS * ROW_UNITS);
   // Neighbouring workgroups share the larger operand, which is then read from memory once.
-  int across = DIVIDE(COLUMNS + TILE_COLUMNS - 1, TILE_COLUMNS), down = DIVIDE(ROWS + TILE_ROWS - 1, TILE_ROWS);
-  bool is_tall = ROWS > 2 * COLUMNS;
+  int across = DIVIDE(COLUMNS + TILE_COLUMNS - 1, TILE_COLUMNS), down = ROW_TILES;
+  bool is_tall = GROUPED != 0 || ROWS > 2 * COLUMNS;
   first_row = DIVIDE_REST(is_tall ? DIVIDE(GROUP, across) : GROUP, down) * TILE_ROWS;
   first_column = DIVIDE_REST(is_tall ? GROUP : DIVIDE(GROUP, down), across) * TILE_COLUMNS;
   batch = DIVIDE(GROUP, across * down);
+#if GROUPED
+  if (!find_rows(batch, first_row)) return;
+#endif
 
   [[unroll]] for (int i = 0; i < A_LOADS / 2; ++i) {
     [[unroll]] for (int j = 0; j < B_LOADS; ++j) sums[i][j] = Sums(0.0);

@@ -5,11 +5,15 @@ const int THREAD_ROWS = TILE_ROWS / ROW_UNITS;
 const int THREAD_COLUMNS = TILE_COLUMNS / COLUMN_UNITS;
 
 void main() {
-  int across = DIVIDE(COLUMNS + TILE_COLUMNS - 1, TILE_COLUMNS), down = DIVIDE(ROWS + TILE_ROWS - 1, TILE_ROWS);
+  int across = DIVIDE(COLUMNS + TILE_COLUMNS - 1, TILE_COLUMNS), down = ROW_TILES;
   int batch = DIVIDE(GROUP, across * down);
-  int row = DIVIDE_REST(DIVIDE(GROUP, across), down) * TILE_ROWS + DIVIDE(THREAD, COLUMN_UNITS) * THREAD_ROWS;
+  int first_row = DIVIDE_REST(DIVIDE(GROUP, across), down) * TILE_ROWS;
+#if GROUPED
+  if (!find_rows(batch, first_row)) return;
+#endif
+  int row = first_row + DIVIDE(THREAD, COLUMN_UNITS) * THREAD_ROWS;
   int column = DIVIDE_REST(GROUP, across) * TILE_COLUMNS + DIVIDE_REST(THREAD, COLUMN_UNITS) * THREAD_COLUMNS;
-  if (row >= ROWS || column >= COLUMNS) return;
+  if (row >= END_ROW || column >= COLUMNS) return;
 
   float sums[THREAD_ROWS][THREAD_COLUMNS];
   [[unroll]] for (int i = 0; i < THREAD_ROWS; ++i) {
@@ -18,7 +22,7 @@ void main() {
   [[dont_unroll]] for (int vector = 0; vector * OPERAND_LANES < DEPTH; ++vector) {
     vec4 a[THREAD_ROWS];
     [[unroll]] for (int i = 0; i < THREAD_ROWS; ++i) {
-      a[i] = uintBitsToFloat(load_0(batch, min(row + i, ROWS - 1), vector));
+      a[i] = uintBitsToFloat(load_0(batch, min(row + i, END_ROW - 1), vector));
     }
     [[unroll]] for (int j = 0; j < THREAD_COLUMNS; ++j) {
       vec4 b = uintBitsToFloat(load_1(batch, min(column + j, COLUMNS - 1), vector));
@@ -31,7 +35,7 @@ void main() {
     [[unroll]] for (int j = 0; j < THREAD_COLUMNS; j += LANES) {
       float results[LANES];
       [[unroll]] for (int lane = 0; lane < LANES; ++lane) results[lane] = sums[i][j + lane];
-      if (row + i < ROWS && column + j < COLUMNS) finish(batch, row + i, DIVIDE(column + j, LANES), results);
+      if (row + i < END_ROW && column + j < COLUMNS) finish(batch, row + i, DIVIDE(column + j, LANES), results);
     }
   }
 }

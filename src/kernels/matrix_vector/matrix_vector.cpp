@@ -103,9 +103,19 @@ class MatrixVectorTemplate final : public Template {
   std::string_view name() const override { return "matrix-vector"; }
 
   Expr accepts(const Graph& graph, const Group& group) const override {
-    if (!group.is_anchored_by<prim::Matmul>(graph)) return 0;
+    if (!group.is_anchored_by<prim::Matmul, prim::GroupedMatmul>(graph)) return 0;
     const Node& anchor = graph[group.anchor];
-    return is_weight(graph, anchor.inputs[1]) ? less(anchor.type.shape.end()[-2], kFewRows + 1) : 0;
+    const Expr& rows = anchor.type.shape.end()[-2];
+    // The kernels of a call are chosen before it measures anything.
+    if (!anchor.measures.empty() && rows.max() > kFewRows) return 0;
+    // So few rows seldom share a matrix, and each reads its own.
+    if (anchor.is<prim::GroupedMatmul>())
+      return less(rows, max(graph[anchor.inputs[2]].type.size() / 2, kFewRows) + 1);
+    return is_weight(graph, anchor.inputs[1]) ? less(rows, kFewRows + 1) : 0;
+  }
+
+  void describe(const Kernel& kernel, Problem& problem) const override {
+    if (is_grouped(kernel)) problem.batch = std::exchange(problem.rows, 1);
   }
 
   bool absorbs_norms() const override { return true; }
@@ -146,11 +156,12 @@ class MatrixVectorTemplate final : public Template {
                    glsl::Memory& memory) const override {
     return glsl::filled_holes(kernel, tile, profile, memory,
                               matrix_vector_functions(kernel, memory)) +
-           embedded::matrix_vector;
+           row_definitions(kernel, memory) + embedded::matrix_vector;
   }
 
-  std::string variant(const Kernel& /*kernel*/, const Tile& tile) const override {
-    return fmt::format("matmul vector {}x{}", tile.columns, tile.depth_units);
+  std::string variant(const Kernel& kernel, const Tile& tile) const override {
+    return fmt::format("matmul vector {}x{}{}", tile.columns, tile.depth_units,
+                       is_grouped(kernel) ? " grouped" : "");
   }
 
   std::string rule(const Kernel& /*kernel*/, const DeviceProfile& profile) const override {

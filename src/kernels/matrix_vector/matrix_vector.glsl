@@ -86,7 +86,11 @@ void main() {
   int across = DIVIDE(COLUMNS + TILE_COLUMNS - 1, TILE_COLUMNS);
   int first_column = DIVIDE_REST(DIVIDE(GROUP, ROWS), across) * TILE_COLUMNS;
   row = DIVIDE_REST(GROUP, ROWS);
+#if GROUPED
+  batch = run_at(row, false);
+#else
   batch = DIVIDE(GROUP, ROWS * across);
+#endif
   own_column = first_column + DIVIDE(THREAD, DEPTH_UNITS) * 8;
   int finished = THREAD * LANES;
 

@@ -1,6 +1,8 @@
 #include "kernels/products/product.h"
 
+#include "embedded_glsl.h"
 #include "kernels/building/half_range.h"
+#include "kernels/glsl/holes.h"
 #include "kernels/products/matrix_units.h"
 
 namespace pumice::templates {
@@ -34,6 +36,7 @@ Kernel outline_product(const Template& kind, const KernelBuilder& builder, const
                 .depth = builder.graph[anchor.inputs[0]].type.shape.back(),
                 .columns_per_result = group.columns_per_result,
                 .primitive = anchor.primitive};
+  if (is_grouped(kernel)) kernel.keys = builder.graph[anchor.inputs[2]].type.size();
   const DType operands = anchor.multiplies_halves ? builder.graph.half_dtype : anchor.type.dtype;
   kernel.uses_matrix_units =
       may_use_matrix_units && has_matrix_units_for(operands, builder.features);
@@ -54,22 +57,23 @@ void fill_product(Kernel& kernel, const KernelBuilder& builder, const Group& gro
   inliner.column = {with_lanes(index_id::kColumn, kernel.depth, kernel.operand_lanes)};
 
   const Coordinates batch = unflatten(Expr::index(index_id::kBatch, kernel.batch), leading);
+  const Expr run = Expr::index(index_id::kBatch, kernel.keys);
   const auto add_operand = [&](NodeId id, bool transposed) {
     const Shape& own = graph[id].type.shape;
-    const Expr& depth = own[rank - (transposed ? 2 : 1)];
-    const Expr row = Expr::index(index_id::kRow, own[rank - (transposed ? 1 : 2)]);
+    const Expr& depth = own.end()[transposed ? -2 : -1];
+    const Expr row = Expr::index(index_id::kRow, own.end()[transposed ? -1 : -2]);
     const Expr column = depth == 1 && !is_floating(graph[id].type.dtype)
                             ? 0
                             : with_lanes(index_id::kColumn, depth, kernel.operand_lanes);
-    const Coordinates at =
-        joined(batch, transposed ? Coordinates{column, row} : Coordinates{row, column});
+    const Coordinates at = joined(transposed && is_grouped(kernel) ? Coordinates{run} : batch,
+                                  transposed ? Coordinates{column, row} : Coordinates{row, column});
     kernel.operands.push_back(inliner.value_or_zero(id, at, less(column, depth)));
   };
-  for (size_t i = 0; i < anchor.inputs.size(); ++i) {
+  for (size_t i = 0; i < (is_grouped(kernel) ? 2 : anchor.inputs.size()); ++i) {
     const NodeId base = graph.base_of(anchor.inputs[i]);
     const bool is_rounded = anchor.multiplies_halves && i < prim::Attention::kFactors;
     inliner.multiplied = is_rounded && graph[base].has_half_copy ? base : kNoNode;
-    add_operand(anchor.inputs[i], anchor.is<prim::Matmul>() && i == 1);
+    add_operand(anchor.inputs[i], !anchor.is<prim::Attention>() && i == 1);
     if (is_rounded && kernel.operand_dtype == DType::Float16 &&
         !is_checked_at_load(graph, anchor.inputs[i]) &&
         !is_in_half_range(kernel, kernel.operands.back(), builder.buffers))
@@ -77,6 +81,7 @@ void fill_product(Kernel& kernel, const KernelBuilder& builder, const Group& gro
   }
   inliner.multiplied = kNoNode;
   inliner.rounds_to_half = true;
+  if (is_grouped(kernel)) kernel.operands.push_back(inliner.value(anchor.inputs[2], {run}));
 
   kernel.lanes = lanes_dividing(kernel.columns, most_lanes);
   const Expr results = kernel.columns / group.columns_per_result;
@@ -92,6 +97,17 @@ void fill_product(Kernel& kernel, const KernelBuilder& builder, const Group& gro
 
 Expr product_grid(const Kernel& kernel, const Tile& tile) {
   return kernel.batch * ceil_div(kernel.rows, tile.rows) * ceil_div(kernel.columns, tile.columns);
+}
+
+std::string row_definitions(const Kernel& kernel, glsl::Memory& memory) {
+  using glsl::define;
+  if (!is_grouped(kernel)) {
+    return define("GROUPED", 0) + define("END_ROW", "ROWS") +
+           define("HAS_WHOLE_ROW_TILES", "(ROWS % TILE_ROWS == 0)") +
+           define("ROW_TILES", "DIVIDE(ROWS + TILE_ROWS - 1, TILE_ROWS)");
+  }
+  return define("GROUPED", 1) + glsl::define_extent(kernel, memory, "RUNS", kernel.keys) +
+         glsl::element_function(kernel, memory, "load_end", kernel.operands[2]) + embedded::groups;
 }
 
 }  // namespace pumice::templates

@@ -96,6 +96,12 @@ void fill_product(Kernel& kernel, const KernelBuilder& builder, const Group& gro
 /// A workgroup for each tile of the result.
 Expr product_grid(const Kernel& kernel, const Tile& tile);
 
+inline bool is_grouped(const Kernel& kernel) {
+  return std::holds_alternative<prim::GroupedMatmul>(kernel.primitive);
+}
+/// `GROUPED`, and what says which rows a tile has. It comes after the holes.
+std::string row_definitions(const Kernel& kernel, glsl::Memory& memory);
+
 /// Whether `id` is stored weights, or low-bit ones that are decoded as they are read.
 bool is_weight(const Graph& graph, NodeId id);
 

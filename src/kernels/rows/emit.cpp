@@ -65,7 +65,7 @@ class RowWriter {
 
  private:
   // Then nothing loops, so values stay in registers from one reduction to the next.
-  bool has_one_item_each() const { return items_.max() <= tile_.columns; }
+  bool has_one_item_each() const { return items_.min() > 0 && items_.max() <= tile_.columns; }
 
   int terms_per_item() const { return kernel_.lanes_in_columns ? kernel_.lanes : 1; }
 

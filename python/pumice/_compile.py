@@ -83,19 +83,21 @@ def decompose_what_is_lacking(program: Any, attempt: Callable[[Any], set[str]]) 
     if not lacking:
         return
     known = {**torch._decomp.decomposition_table, **torch.export.default_decompositions()}
-    decomposed = program
+    decomposed = as_written = program
     table = keeping_assertions()
     while more := {
         op: rule for op, rule in known.items() if str(op) in lacking - {*map(str, table)}
     }:
-        table |= more
+        table |= {op: rule for op, rule in more.items() if not str(op).startswith("aten.")} or more
         try:
             decomposed = decomposed.run_decompositions(table)
         except Exception:  # A decomposition need not cover every argument.
             break
         lacking = attempt(decomposed)
-    if not lacking <= at_first:
-        attempt(program)  # so that the error speaks of the user's ops
+        if lacking <= at_first:
+            as_written = decomposed
+    if as_written is not decomposed:
+        attempt(as_written)  # so that the error speaks of the user's ops
 
 
 def _has_subclass_weights(program: Any) -> bool:

@@ -152,6 +152,8 @@ class Graph {
   int64_t draws = 0;
   /// While lowering: the positions that each mask selects, under each predicate.
   std::map<std::pair<NodeId, NodeId>, NodeId> selections;
+  /// While lowering: conditions that a trace asserts, although eager PyTorch does not need them.
+  std::vector<Expr> idle_conditions;
 
  private:
   std::deque<Node> nodes_;  // A deque, so that references survive `add`.

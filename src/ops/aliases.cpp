@@ -7,18 +7,56 @@ namespace pumice::ops {
 namespace {
 
 Value write_through(Value base, const prim::View& window, Value update) {
-  if (!window.inverse) {
-    // Where elements may overlap, the order of the writes matters unless all are the same.
-    const Node& source = (*base.graph)[base.graph->base_of(update.id)];
-    if (window.source.valid != 1 || (!source.is<prim::Literal>() && source.type.size() != 1) ||
-        base.graph->view_of_base(update.id).valid != 1)
-      fail("it writes different values through a view whose elements may overlap");
-    const Coordinates& target = window.source.coordinates;
-    return scatter(base, update, {{target.begin(), target.end()}}, {});
-  }
   const Value placed = view(update, base.shape(), {*window.inverse, window.source});
   if (window.inverse->valid == 1) return placed;
   return where(iota(*base.graph, base.shape(), window.inverse->valid, DType::Bool), placed, base);
+}
+
+// The axes from the shortest stride up, if each steps over all that those before it reach.
+std::optional<std::vector<int>> nested_axes(const Shape& shape, const Shape& strides) {
+  std::vector<int> order;
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    if (shape[axis] != 1) order.push_back(axis);
+  }
+  std::ranges::stable_sort(order, {}, [&](int axis) { return strides[axis].hint(); });
+  Expr reach = 1;
+  for (const int axis : order) {
+    if (!provably_nonnegative(strides[axis] - reach)) return std::nullopt;
+    reach = reach + (shape[axis] - 1) * strides[axis];
+  }
+  return order;
+}
+
+// Whether no two elements of `window` lie at one place in `base`.
+bool is_disjoint(Value base, Value window, const Coordinates& place) {
+  Expr position = 0;
+  for (int axis = 0; axis < base.rank(); ++axis)
+    position = position * base.shape(axis) + place[axis];
+  const Coordinates axes = axes_of(window.shape());
+  const Expr start = position.at(Coordinates(axes.size()));
+  Expr strided = start;
+  Shape strides;
+  for (size_t axis = 0; axis < axes.size(); ++axis) {
+    Coordinates step(axes.size());
+    step[axis] = 1;
+    strides.push_back(position.at(step) - start);
+    strided = strided + axes[axis] * strides.back();
+  }
+  return strided == position && nested_axes(window.shape(), strides);
+}
+
+// Where in `base` each element of `window` lies, and whether each view between has an inverse.
+std::pair<IndexMap, bool> place_in(Value base, Value window) {
+  std::pair<IndexMap, bool> place{{axes_of(window.shape())}, true};
+  for (; window.id != base.id; window = window.input(0)) {
+    const prim::View& step = *window.node().as<prim::View>();
+    place = {step.source.after(place.first), place.second && step.inverse};
+  }
+  return place;
+}
+
+IndirectMap as_target(const IndexMap& place) {
+  return {{place.coordinates.begin(), place.coordinates.end()}};
 }
 
 // Where in `base` each element of `window` lies, if that is a small part of a large tensor. Writing
@@ -30,14 +68,8 @@ std::optional<IndirectMap> small_part_of(Value base, Value window) {
   if (size < kLargeTensor || window.type().size().hint() * kLeastSaving > size ||
       !window.node().measures.empty())
     return std::nullopt;
-  IndexMap place{axes_of(window.shape())};
-  for (; window.id != base.id; window = window.input(0)) {
-    const prim::View& step = *window.node().as<prim::View>();
-    if (!step.inverse) return std::nullopt;
-    place = step.source.after(place);
-  }
-  if (place.valid != 1) return std::nullopt;
-  return IndirectMap{{place.coordinates.begin(), place.coordinates.end()}};
+  const auto [place, has_inverse] = place_in(base, window);
+  return has_inverse && place.valid == 1 ? std::optional(as_target(place)) : std::nullopt;
 }
 
 }  // namespace
@@ -45,20 +77,13 @@ std::optional<IndirectMap> small_part_of(Value base, Value window) {
 Value strided_view(Value memory, const Shape& shape, const Shape& strides, const Expr& offset) {
   const Coordinates axes = axes_of(shape);
   Expr position = offset;
-  std::vector<int> order;
-  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+  for (int axis = 0; axis < std::ssize(shape); ++axis)
     position = position + axes[axis] * strides[axis];
-    if (shape[axis] != 1) order.push_back(axis);
-  }
-  std::ranges::stable_sort(order, {}, [&](int axis) { return strides[axis].hint(); });
-  Expr reach = 1;
-  for (const int axis : order) {
-    if (!provably_nonnegative(strides[axis] - reach)) return reindex(memory, shape, {position});
-    reach = reach + (shape[axis] - 1) * strides[axis];
-  }
+  const auto order = nested_axes(shape, strides);
+  if (!order) return reindex(memory, shape, {position});
   Expr rest = Expr::index(0, memory.shape(0)) - offset;
   IndexMap inverse{Coordinates(shape.size()), less(-1, rest)};
-  for (const int axis : std::views::reverse(order)) {
+  for (const int axis : std::views::reverse(*order)) {
     inverse.coordinates[axis] = rest / strides[axis];
     inverse.valid = inverse.valid * less(rest, shape[axis] * strides[axis]);
     rest = rest % strides[axis];
@@ -71,6 +96,16 @@ Value overwrite(Value base, Value window, Value update) {
   if (window.type().size() == 0) return base;
   update = broadcast_to(cast(update, base.dtype()), window.shape());
   if (const auto place = small_part_of(base, window)) return scatter(base, update, *place, {});
+  if (const auto [place, has_inverse] = place_in(base, window); !has_inverse) {
+    // Where elements may overlap, the order of the writes matters unless all are the same.
+    const Graph& graph = *base.graph;
+    const Node& source = graph[graph.base_of(update.id)];
+    const bool is_uniform = (source.is<prim::Literal>() || source.type.size() == 1) &&
+                            graph.view_of_base(update.id).valid == 1;
+    if (place.valid != 1 || !(is_uniform || is_disjoint(base, window, place.coordinates)))
+      fail("it writes different values through a view whose elements may overlap");
+    return scatter(base, update, as_target(place), {});
+  }
   for (; window.id != base.id; window = window.input(0))
     update = write_through(window.input(0), *window.node().as<prim::View>(), update);
   return update;

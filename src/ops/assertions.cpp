@@ -1,11 +1,19 @@
 // The checks that a model makes of its own sizes and values.
+#include <algorithm>
+
 #include "ops/functions.h"
 #include "ops/table.h"
 
 namespace pumice::ops {
 namespace {
 
+bool is_idle(const Graph& graph, const Expr& condition) {
+  return std::ranges::count(graph.idle_conditions, condition) > 0;
+}
+
 Results assert_true(const Call& call) {
+  const auto* scalar = call["self"].as<Scalar>();
+  if (scalar && is_idle(call.graph, scalar->numerator)) return {};
   const bool has_message = call.given("assert_msg") && !call.text("assert_msg").empty();
   assert_all(call.operand("self", DType::Bool),
              has_message ? call.text("assert_msg") : "an assertion of the model does not hold");
@@ -15,7 +23,7 @@ Results assert_true(const Call& call) {
 Results constrain_range(const Call& call, std::optional<int64_t> least) {
   const Expr size = call.size("size");
   if (call.given("min")) least = call.integer("min");
-  if (least) {
+  if (least && !is_idle(call.graph, less(*least, size + 1))) {
     assert_sizes(call.graph, 1 - less(size, *least),
                  fmt::format("a number is below its least value, {}", *least));
   }

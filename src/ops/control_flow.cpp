@@ -50,11 +50,7 @@ void Lowerer::inline_wrapper(const SourceOp& op, Scope& outer) {
     return given.argument.as<GraphPointer>() != nullptr;
   });
   if (body == op.arguments.end()) fail("{} has no graph", describe(op));
-  Scope inner{**body->argument.as<GraphPointer>(), {}, outer.autocast};
-  if (op.target.ends_with("autocast") && op.arguments.size() > 2) {
-    const bool* enabled = op.arguments[2].argument.as<bool>();
-    inner.autocast = enabled && *enabled;
-  }
+  Scope inner{**body->argument.as<GraphPointer>()};
   const auto pass = [&](const Argument& value, const Scope& from) {
     if (!value.as<Reference>()) return Slot{};
     return from.slot(value.as<Reference>()->name);

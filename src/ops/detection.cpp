@@ -19,7 +19,10 @@ Value suppress_overlaps(const Call& call) {
   const Value order = argsort(scores, 0, true);
   const Value is_kept =
       add_node(prim::Suppress{threshold}, {DType::Bool, scores.shape()}, {take(boxes, 0, order)});
-  return take(order, 0, set_positions(is_kept));
+  const Value kept = set_positions(is_kept);
+  // torchvision tells the tracer that at least two boxes remain.
+  if (!kept.shape(0).is_constant()) call.graph.idle_conditions.push_back(less(1, kept.shape(0)));
+  return take(order, 0, kept);
 }
 
 // A number that the data decide and that is at least 1, as a size.

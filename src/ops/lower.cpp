@@ -56,6 +56,16 @@ bool shares_memory(Value source, const std::optional<TracedTensor>& before, Valu
   return rejoin_digits(difference.with_sizes(example)) == 0;
 }
 
+// Autocast goes between float32 and a 16-bit float.
+bool may_be_autocast(const std::vector<Bound>& arguments, DType result) {
+  Values tensors;
+  collect_tensors({arguments}, tensors);
+  return is_floating(result) && std::ranges::any_of(tensors, [&](Value x) {
+           return is_floating(x.dtype()) && x.dtype() != result &&
+                  promote(x.dtype(), result) == DType::Float32;
+         });
+}
+
 void cast_floats(Bound& argument, DType dtype) {
   const auto* tensor = argument.as<Value>();
   if (tensor && is_floating(tensor->dtype())) argument.value = cast(*tensor, dtype);
@@ -383,14 +393,13 @@ Results Lowerer::results_of(const SourceOp& op, const Definition& definition,
     call.traced_dtype = dtype;
     return definition.on_complex(call);
   }
-  if (!scope.autocast || !dtype || !is_floating(*dtype) || out_of_place_twin(op.target))
+  if (!dtype || !may_be_autocast(arguments, *dtype) || out_of_place_twin(op.target))
     return definition.lower(call);
-  // The casts of an autocast region are not in the graph; only the result's dtype shows them.
+  // The casts of autocast are not in the graph; only the result's dtype shows them.
   try {
     Results results = definition.lower(call);
     if (results.tensors.empty() || results.tensors[0].dtype() == *dtype) return results;
-  } catch (
-      const Error&) {  // NOLINT(bugprone-empty-catch): with the casts it may do, or fails again
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is tried again with the casts
   }
   for (Bound& argument : arguments) cast_floats(argument, *dtype);
   return definition.lower(bind(op, definition, arguments));
@@ -435,7 +444,7 @@ void Lowerer::lower_op(const SourceOp& op, const std::vector<Bound>& arguments, 
       if (i == 0) throw;
     }
   }
-  if (op.outputs.size() > usable.size()) {
+  if (op.outputs.size() > usable.size() && op.outputs != std::vector<std::string>{""}) {
     stand_in(graph().current_origin.ops.at(0), arguments, "not all its results are supported",
              scope);
   }

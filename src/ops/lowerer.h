@@ -16,7 +16,6 @@ using Slot = std::variant<Aliases::Handle, Scalar>;
 struct Scope {
   const SourceGraph& graph;
   std::unordered_map<std::string, Slot> slots;
-  bool autocast = false;
 
   const TracedTensor* traced(const std::string& name) const {
     const auto found = graph.tensors.find(name);

@@ -80,6 +80,7 @@ Expr scaled_length(Graph& graph, const Expr& length, double factor) {
     return length * static_cast<int64_t>(factor * scale) / scale;
   }
   // How the product rounds in float64 decides the length.
+  const OnHost on_host(graph);
   return measure_integer(iota(graph, {}, length, DType::Float64) * factor,
                          static_cast<double>(length.hint()) * factor);
 }

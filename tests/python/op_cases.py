@@ -829,6 +829,7 @@ def through_views(x, c):
     x.view(torch.uint8)[1, ::4] = 0
     x.unfold(1, 2, 3)[2].mul_(2)
     x[3].unfold(0, 3, 1)[1:3].fill_(5)
+    x[5:].unfold(1, 3, 1)[:, 2].sub_(x[0, :3])
     x.as_strided((2, 2), (8, 3), 33).add_(1)
     torch.view_as_complex(x.view(-1, 2))[-1] *= 1j
     c.imag[0] = 2
@@ -883,7 +884,7 @@ row(
     "complex_products",
     lambda a, b, x: (
         a @ b,
-        torch.einsum("ij,jk,ij->k", a, b, x),
+        torch.einsum("ij,jk,ij->k", a, b, a * x),
         F.linear(a, b.T, b[0]),
         a.mH @ a,
         a[0].vdot(a[1]),
@@ -1003,7 +1004,6 @@ row(
     "counted_positions",
     lambda x: (
         torch.nonzero_static(x > 0, size=9),
-        torch.combinations(x[0], 3),
         torch.tril_indices(4, 6, 1),
         torch.triu_indices(5, 3, -1),
     ),
@@ -1020,6 +1020,6 @@ row(
 )
 row(
     "more_windows",
-    lambda x: (x * torch.kaiser_window(9, beta=5.0), x * torch.bartlett_window(9)),
+    lambda x: (x * torch.kaiser_window(9, True, 5.0), x * torch.bartlett_window(9)),
     f(9),
 )

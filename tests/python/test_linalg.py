@@ -66,11 +66,11 @@ def test_a_singular_matrix_has_pytorchs_info_and_determinant():
 
 
 def test_a_large_matrix_goes_to_the_cpu():
-    path = save(linalg.det, (torch.eye(600),))
+    path = save(linalg.slogdet, (torch.eye(600),))
     with pytest.raises(pumice.Error, match="too large for one workgroup"):
         pumice.load(path, **GPU)
-    a = linalg.qr(torch.randn(600, 600)).Q
-    assert_matches(pumice.load(path, **MIXED)(a), linalg.det(a))
+    a = regular(n=600)
+    assert_matches([*pumice.load(path, **MIXED)(a)], [*linalg.slogdet(a)])
 
 
 @pytest.mark.parametrize("shape", [(2, 7, 4), (3, 40)])

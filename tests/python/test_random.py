@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -79,7 +80,7 @@ def noisy(x):
     return x + torch.randn_like(x), torch.randn_like(x), torch.randperm(x.shape[0])
 
 
-def test_numbers_are_independent_and_follow_the_seed():
+def test_numbers_are_independent_and_follow_the_seed(tmp_path):
     x = torch.zeros(COUNT)
     path = save(noisy, (x,))
     model = pumice.load(path, seed=7, **GPU)
@@ -98,7 +99,8 @@ def test_numbers_are_independent_and_follow_the_seed():
     assert_matches(model(x), first)
     unseeded = [pumice.load(path, **options)(x)[0] for options in (CPU, CPU, {**CPU, "seed": 8})]
     assert not any(a.allclose(b) for a, b in zip(unseeded, [*unseeded[1:], first[0]], strict=True))
-    shown = [command("run", path, "--seed", seed, **GPU).stdout for seed in (1, 1, 2)]
+    np.save(file := tmp_path / "x.npy", x.numpy())
+    shown = [command("run", path, "-i", file, "--seed", seed, **GPU).stdout for seed in (1, 1, 2)]
     assert shown[0] == shown[1] != shown[2]
     command("check", path, **GPU)
     with pytest.raises(pumice.Error, match="seed must be a whole number from 0"):

@@ -39,7 +39,7 @@ class Mapped(nn.Module):
             marked = torch.zeros(8).index_add(0, row.argsort()[:3], whole[0, :3])
             return self.filter(y.view(2, 4)), torch.cat([y.cumsum(0), marked]), whole.sum()
 
-        return map_slices(each, x, x)
+        return map_slices(each, x, x + 1)
 
 
 def affine_steps(x):

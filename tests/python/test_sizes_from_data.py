@@ -33,8 +33,8 @@ def chosen(x):
 
 
 def attended(x):
-    keys = chosen(x)[None, None]
-    return torch.ops.aten.scaled_dot_product_attention(x[None, None], keys, keys)
+    keys = chosen(x)
+    return (x @ keys.mT / 4).softmax(-1) @ keys
 
 
 def twice(x):
@@ -74,7 +74,8 @@ FUNCTIONS = {
     "consecutive": lambda x: torch.unique_consecutive(counts_of(x), True, True),
     "bincount": lambda x: (
         counts_of(x).bincount(minlength=2),
-        counts_of(chosen(x)).bincount(chosen(x)[:, 1]),
+        counts_of(x).bincount(x[:, 1]),
+        counts_of(chosen(x)).bincount(),
     ),
     "repeats": lambda x: x.repeat_interleave(counts_of(x), 0) + 1,
 }

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from pumice.sweep import _attention, _convolutions, _products, _reductions, _resampling, _sequences
+from pumice.sweep import _attention, _choosing, _convolutions, _products, _reductions, _resampling, _sequences, _solving
 from pumice.sweep._draw import Call, Draw, Recipe
 
 # Seeds take these in turn. Those with the most kernels to choose from come more than once.
@@ -31,7 +31,9 @@ FAMILIES: list[Callable[[Draw], Recipe]] = [
     *(_products.like_layers, _attention.attention, _reductions.softmax_or_scan),
     *(_reductions.long_rows, _attention.long_attention, _sequences.recurrent),
     *(_resampling.resampling, _attention.long_attention, _sequences.filling),
-    *(_reductions.binning, _reductions.long_rows),
+    *(_reductions.binning, _reductions.long_rows, _choosing.experts),
+    *(_choosing.selection, _solving.fourier, _choosing.detection),
+    *(_solving.elimination, _choosing.experts),
 ]
 # The most elements in a tensor, and operations in a block. The first keeps every tensor within the
 # least binding range, and the second keeps a reference on one core to about a second.
@@ -75,6 +77,8 @@ class _Cost(TorchFunctionMode):  # type: ignore[misc]
 
 @torch.no_grad()  # type: ignore[untyped-decorator]
 def _is_usable(recipe: Recipe, is_small: bool) -> bool:
+    if recipe.is_checked:
+        return True
     most_elements, most_flops = _SMALL_LIMITS if is_small else _LIMITS
     if any(x.numel() > most_elements for call in recipe.calls for x in call):
         return False

@@ -15,6 +15,8 @@ class Recipe(NamedTuple):
 
     module: torch.nn.Module
     calls: list[Call]
+    is_checked: bool = False
+    """Its family keeps it within the limits, since it cannot run without data to be measured."""
 
 
 class Draw:

@@ -66,6 +66,9 @@ class Detector(nn.Module):  # type: ignore[misc]
         super().__init__()
         make = torchvision.models.detection.fasterrcnn_resnet50_fpn
         self.model = randomized(make(weights_backbone=None))
+        # As in a trained model, boxes are near their anchors, and few scores are high.
+        for layer in (self.model.rpn.head.bbox_pred, self.model.roi_heads.box_predictor.bbox_pred):
+            layer.weight.data /= 30
 
     def forward(self, picture: Any) -> Any:
         return self.model([picture.to(self.model.rpn.head.cls_logits.weight.dtype)])[0]

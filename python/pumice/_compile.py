@@ -55,6 +55,9 @@ def _name_tuples(spec: Any) -> None:
     if spec.type is namedtuple and kind not in _pytree.SUPPORTED_SERIALIZED_TYPES:
         name = f"{kind.__module__}.{kind.__qualname__}"
         _pytree._register_namedtuple(kind, serialized_type_name=name)
+    elif getattr(spec.type, "__module__", "") == "torch.return_types":
+        name, known = f"torch.return_types.{spec.type.__name__}", _pytree.SUPPORTED_SERIALIZED_TYPES
+        known[spec.type] = known[spec.type]._replace(serialized_type_name=name)
     for child in spec.children() if hasattr(spec, "children") else spec.children_specs:
         _name_tuples(child)
 

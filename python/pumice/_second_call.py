@@ -9,7 +9,7 @@ import contextlib
 import hashlib
 import io
 import itertools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Container, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,11 +108,13 @@ def _state_of(module: Any, node_of: Callable[[Any], Any]) -> tuple[dict[str, Any
     return state, [name for name in state if not name.startswith(modules) or "_hooks[" in name]
 
 
-def _gives_its_operand(node: Any) -> bool:
+def _gives_its_operand(node: Any, written: Container[Hashable]) -> bool:
     """As `weight.float()` may. The trace then knows that very tensor by the new node."""
     if not node.args or not isinstance(node.args[0], torch.fx.Node) or written_by(node):
         return False
-    if storage_of(node) != storage_of(node.args[0]):
+    # The tracer makes a copy for `to` with a device, which has the values of what was not written.
+    is_moved = node.target is torch.ops.aten.to.device and storage_of(node.args[0]) not in written
+    if storage_of(node) != storage_of(node.args[0]) and not is_moved:
         return False
     tensors = node.meta["val"], node.args[0].meta["val"]
     return len({str((x.dtype, x.shape, x.stride(), x.storage_offset())) for x in tensors}) == 1
@@ -136,7 +138,7 @@ class _Expressions:
             if node in self._values:
                 continue
             value = node.meta.get("val")
-            if _gives_its_operand(node):
+            if _gives_its_operand(node, self.last_writes):
                 self._values[node] = self._values[node.args[0]]
                 continue
             if isinstance(value, _SYMBOLIC) and not free_unbacked_symbols(value):
@@ -145,7 +147,7 @@ class _Expressions:
                 form = self._constant(torch.fx.graph_module._get_attr(self._root, node.target))
             elif node.op == "placeholder":
                 form = node.name
-            elif model := model_of(node):
+            elif (model := model_of(node)) and not free_unbacked_symbols(value):
                 operands = list(node.args)
                 operands[operands.index(model)] = value.dtype, value.shape
                 form = (node.target, self.of(operands), self.of(node.kwargs))

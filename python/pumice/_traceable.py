@@ -16,16 +16,20 @@ def _batched_nms(boxes: Any, scores: Any, idxs: Any, iou_threshold: float) -> An
     return torch.ops.torchvision.nms(moved, scores.to(moved.dtype), iou_threshold)
 
 
+def _length(sized: Any) -> Any:
+    """The built-in `len` must give a plain number."""
+    return sized.shape[0] if hasattr(sized, "shape") else len(sized)
+
+
 @contextlib.contextmanager
 def traceable_functions() -> Iterator[None]:
-    """torchvision's `batched_nms` branches on the number of boxes, which depends on data."""
-    boxes = sys.modules.get("torchvision.ops.boxes")
-    if boxes is None:
+    """torchvision's detectors ask for the number of boxes, which depends on data."""
+    with contextlib.ExitStack() as undo:
+        if boxes := sys.modules.get("torchvision.ops.boxes"):
+            # The code is exchanged, since models import the function under names of their own.
+            undo.callback(setattr, boxes.batched_nms, "__code__", boxes.batched_nms.__code__)
+            boxes.batched_nms.__code__ = _batched_nms.__code__
+        if (poolers := sys.modules.get("torchvision.ops.poolers")) and "len" not in vars(poolers):
+            undo.callback(vars(poolers).pop, "len")
+            vars(poolers)["len"] = _length
         yield
-        return
-    # The code is exchanged, since models import the function under names of their own.
-    own, boxes.batched_nms.__code__ = boxes.batched_nms.__code__, _batched_nms.__code__
-    try:
-        yield
-    finally:
-        boxes.batched_nms.__code__ = own

@@ -66,11 +66,11 @@ def test_a_singular_matrix_has_pytorchs_info_and_determinant():
 
 
 def test_a_large_matrix_goes_to_the_cpu():
-    path = save(linalg.slogdet, (torch.eye(600),))
-    with pytest.raises(pumice.Error, match="too large for one workgroup"):
-        pumice.load(path, **GPU)
     a = regular(n=600)
-    assert_matches([*pumice.load(path, **MIXED)(a)], [*linalg.slogdet(a)])
+    with pytest.raises(pumice.Error, match="too large for one workgroup"):
+        pumice.compile(lambda a: linalg.slogdet(a), a, **GPU)
+    found = pumice.compile(lambda a: linalg.slogdet(a), a, **MIXED)(a)
+    assert_matches((found.sign, found.logabsdet), tuple(linalg.slogdet(a)))
 
 
 @pytest.mark.parametrize("shape", [(2, 7, 4), (3, 40)])

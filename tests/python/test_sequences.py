@@ -67,7 +67,7 @@ def test_a_map_is_one_submission_unless_its_slices_need_a_loop():
 
     check(with_loop, torch.randn(3, 4), units=(GPU, CPU))
     plan = pumice.plan(save(randomize(Mapped()), (torch.randn(6, 8),)), **GPU).to_dict()
-    assert plan["summary"]["gpu_partitions"] == 1
+    assert plan["summary"]["partitions"] == 1
 
 
 def test_an_assertion_in_a_map_holds_for_each_slice():

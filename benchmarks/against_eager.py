@@ -23,6 +23,7 @@ PEER = "cuda" if torch.cuda.is_available() else "cpu"
 # In 16 bits, a near tie may go the other way. What it decides is then unlike float32's.
 MOST_UNLIKE = {"model": 0.02, "fp16": 0.15}
 TOLERANCES = {"model": 1e-4, "fp16": 1e-2}
+REPEATS = 8
 
 
 def unlike_boxes(found: Any, expected: Any) -> float:
@@ -83,21 +84,35 @@ def measure(name: str, settings: argparse.Namespace) -> bool:
     return correct
 
 
+class Repeated(torch.nn.Module):  # type: ignore[misc]
+    """A layer several times over, as in a model, so that the cost of a call is shared."""
+
+    def __init__(self, layer: Any) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x: Any) -> Any:
+        for _ in range(REPEATS):
+            x = x + self.layer(x)
+        return x
+
+
 def measure_sparsity(settings: argparse.Namespace) -> bool:
-    """One layer with 4 of its 64 experts, over the same with all, on tensors that stay there."""
+    """A layer with 4 of its 64 experts, over the same with all, on tensors that stay there."""
     torch.manual_seed(0)
-    times: dict[int, list[float]] = {1: [], 16: [], 128: [], 1024: [], 4096: []}
+    module, example = Repeated(expert_layer()), torch.randn(1, 128, 2048)
+    times: dict[int, list[float]] = {1: [], 16: [], 128: [], 512: [], 2048: []}
+    options = {"precision": "fp16", "compute_units": "gpu_only", "device": settings.device}
     correct = True
-    for active in (4, 64):
-        layer, example = expert_layer(active), torch.randn(1, 128, 1024)
-        options = {"precision": "fp16", "compute_units": "gpu_only", "device": settings.device}
+    for module.layer.gate.top_k in (4, 64):
         shapes = ({1: torch.export.Dim.DYNAMIC},)
-        model = pumice.compile(layer, (example,), dynamic_shapes=shapes, **options)
+        model = pumice.compile(module, (example,), dynamic_shapes=shapes, **options)
+        peer = copy.deepcopy(module).to(PEER)
         for tokens, both in times.items():
-            x = torch.randn(1, tokens, 1024)
-            correct &= unlike_rows(model(x), exactly(layer, (x,)), 1e-2) <= MOST_UNLIKE["fp16"]
+            x = torch.randn(1, tokens, 2048)
+            correct &= unlike_rows(model(x), peer(x.to(PEER)).cpu(), 1e-2) <= MOST_UNLIKE["fp16"]
             call = functools.partial(model.on_device, model.to_device(x))
-            both.append(median_ms(call, settings.seconds / 4))
+            both.append(median_ms(call, settings.seconds / 4) / REPEATS)
     print(f"a layer of 64 experts, fp16, on {model.device}{'' if correct else '  WRONG'}")
     for tokens, (few, every) in times.items():
         print(f"  {tokens:5} tokens {few:8.3f} ms with 4 {every:8.3f} with all  {few / every:.2f}")

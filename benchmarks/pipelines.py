@@ -16,7 +16,9 @@ class Transcriber(nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         parts = {"layers": 6, "attention_heads": 8, "ffn_dim": 2048}
-        sizes = {f"{half}_{n}": size for half in ("encoder", "decoder") for n, size in parts.items()}
+        sizes = {
+            f"{half}_{n}": size for half in ("encoder", "decoder") for n, size in parts.items()
+        }
         config = transformers.WhisperConfig(d_model=512, use_cache=False, **sizes)
         self.model = randomized(transformers.WhisperForConditionalGeneration(config))
         filters = transformers.WhisperFeatureExtractor().mel_filters
@@ -74,13 +76,13 @@ class Detector(nn.Module):  # type: ignore[misc]
         return self.model([picture.to(self.model.rpn.head.cls_logits.weight.dtype)])[0]
 
 
-def _experts_config(active: int) -> Any:
+def _experts_config(active: int, width: int = 1024, inner: int = 384) -> Any:
     return transformers.Qwen3MoeConfig(
         vocab_size=32_000,
-        hidden_size=1024,
+        hidden_size=width,
         num_hidden_layers=3,
         num_attention_heads=16,
-        moe_intermediate_size=384,
+        moe_intermediate_size=inner,
         num_experts=64,
         num_experts_per_tok=active,
         norm_topk_prob=True,
@@ -109,9 +111,10 @@ class Mixture(nn.Module):  # type: ignore[misc]
         return states, self.model.lm_head(states[-1:])
 
 
-def expert_layer(active: int) -> Any:
+def expert_layer() -> Any:
+    """Of OLMoE's shape. Its `top_k` says how many of the 64 are active."""
     layer = transformers.models.qwen3_moe.modeling_qwen3_moe.Qwen3MoeSparseMoeBlock
-    return _with_experts(layer(_experts_config(active)))
+    return _with_experts(layer(_experts_config(4, 2048, 1024)))
 
 
 def _tokens(count: int) -> Any:

@@ -106,6 +106,19 @@ void define_joining(Table& table) {
     }
     return cat(parts, axis + 1);
   });
+  table.define("pad_sequence", "sequences batch_first=False padding_value=0.0 padding_side='right'",
+               [](C call) {
+                 Values rows = call.tensors("sequences");
+                 Expr longest = 0;
+                 for (const Value row : rows) longest = max(longest, row.shape(0));
+                 for (Value& row : rows) {
+                   const Expr missing = longest - row.shape(0);
+                   const Expr before = call.text("padding_side") == "left" ? missing : 0;
+                   row = pad(row, 0, before, missing - before,
+                             convert(call.real("padding_value"), row.dtype()));
+                 }
+                 return stack(rows, call.flag("batch_first") ? 0 : 1);
+               });
   table.define("block_diag", "tensors", block_diagonal);
 
   for (int rank = 1; rank <= 3; ++rank) {

@@ -1023,3 +1023,13 @@ row(
     lambda x: (x * torch.kaiser_window(9, True, 5.0), x * torch.bartlett_window(9)),
     f(9),
 )
+row(
+    "pad_sequence",
+    lambda a, b: (
+        torch.nn.utils.rnn.pad_sequence([a, b]),
+        torch.nn.utils.rnn.pad_sequence([a, b], True, -1, "left"),
+    ),
+    f(5, 3),
+    f(3, 3),
+    resized=(f(7, 3), f(4, 3)),
+)

@@ -533,7 +533,7 @@ def branching(self, x):
         (counting, r"changes self\.calls", None),
         (keeping, r"keeps a result in self\.calls", None),
         (branching, "depends on the values of a tensor", "Python runs between graphs"),
-        (lambda self, x: torch.linalg.qr(self.inner(x))[1], "linalg_qr", "not have this operator"),
+        (lambda self, x: torch.special.airy_ai(self.inner(x)), "airy_ai", "not have this operator"),
     ],
 )
 def test_what_export_refuses_goes_through_dynamo(forward, why, left):

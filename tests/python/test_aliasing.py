@@ -17,6 +17,10 @@ VIEWS = {
     "broadcast_tensors": lambda y: torch.broadcast_tensors(y[0], y[1:3])[1],
     "atleast_2d": lambda y: torch.atleast_2d(y[0], y[2])[1],
     "meshgrid": lambda y: torch.meshgrid(y[0, :1], y[1], indexing="ij")[1],
+    "part of a meshgrid": lambda y: torch.meshgrid(y[0], y[1], indexing="ij")[0][:, 0],
+    "part of an unfold": lambda y: y.unfold(1, 3, 1)[:, 1],
+    "view of bits": lambda y: y.view(torch.int32)[0],
+    "view_as_complex": lambda y: torch.view_as_complex(y.view(8, 2)),
     "cartesian_prod": lambda y: torch.cartesian_prod(y[1]),
     "sum_to_size": lambda y: y.sum_to_size(4, 4),
     "conj_physical": torch.conj_physical,
@@ -54,11 +58,8 @@ bump.register_fake(lambda x: x.new_empty(()))
 @pytest.mark.parametrize(
     ("write", "culprit"),
     [
-        (lambda y: y.view(torch.int32).bitwise_and_(0x7FFFFFFF), "aten.view.dtype"),
-        (lambda y: y.view(torch.int32)[0].zero_(), "aten.view.dtype"),
-        (lambda y: torch.view_as_complex(y).mul_(2), "aten.view_as_complex"),
         (lambda y: torch.add(y[1], 1, out=y[0]), "aten.add.out"),
-        (lambda y: torch.meshgrid(y[0], y[1], indexing="ij")[0][0, 0].zero_(), "overlap"),
+        (lambda y: y.view(-1).unfold(0, 3, 1).add_(1), "overlap"),
         (bump, "pumice_tests.bump"),
     ],
 )

@@ -72,20 +72,41 @@ def test_integers_and_empty_tensors():
 
 def test_ops_that_cannot_run_stay_in_pytorch_and_are_named():
     def function(x):
-        spectrum = torch.fft.rfft(x.tanh()).abs()
-        return torch.linalg.inv(x.t() + 5 * torch.eye(4)).sum() + spectrum * torch.rand(3)
+        wave = torch.special.airy_ai(x.tanh())
+        return (
+            torch.linalg.inv(x.t() + 5 * torch.eye(4)).sum() + wave * torch.linalg.eigvals(x).abs()
+        )
 
     x = torch.randn(4, 4)
     model = compiled(function)
-    with pytest.warns(UserWarning, match="aten._fft_r2c.default: Pumice does not have") as caught:
-        model(x)
+    with pytest.warns(UserWarning, match="special_airy_ai.default: Pumice does not have") as caught:
+        assert_matches(model(x), function(x))
     assert caught[0].filename == __file__
-    torch.manual_seed(1)
-    expected = function(x)
-    torch.manual_seed(1)
-    assert_matches(model(x), expected)
-    assert {"aten.linalg_inv_ex.default", "aten.rand.default"} < set(left_in_pytorch())
-    assert "aten.tanh.default" not in str(backend.report())
+    assert len(left_in_pytorch()) == 2 and "linalg_eig" in str(backend.report())
+
+
+def test_sizes_from_data_and_checks_of_matrices_stay_in_pumice():
+    def function(x):
+        rows = x[x[:, 0] > 0]
+        return rows.exp().T, rows.round().unique().sum(), torch.linalg.inv(x[:4] + 4 * torch.eye(4))
+
+    model = torch.compile(function, backend="pumice", options=GPU, fullgraph=True)
+    for x in (torch.randn(9, 4), torch.randn(20, 4), -torch.rand(20, 4)):
+        assert_matches(model(x), function(x))
+    with pytest.raises(torch.linalg.LinAlgError, match="singular"):
+        model(-4 * torch.eye(20, 4))
+
+
+def test_a_size_from_data_may_cross_an_op_that_stays_in_pytorch():
+    def function(x):
+        return torch.special.airy_ai(x[x[:, 0] > 0].exp().T).sin(), x.cos()
+
+    x = torch.randn(9, 4)
+    with pytest.warns(UserWarning, match="from outside its part"):
+        assert_matches(
+            torch.compile(function, backend="pumice", options=CPU, fullgraph=True)(x), function(x)
+        )
+    assert "aten.exp.default" not in left_in_pytorch()
 
 
 def test_graph_breaks_keep_writes_aliases_and_strides():

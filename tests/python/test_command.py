@@ -88,7 +88,8 @@ def test_npy_variants(variant, digit_scores, tmp_path):
         (np.zeros((8, 8), np.float32), "must have 4 dimensions"),
         (np.zeros((1025, 1, 8, 8), np.float32), "between 0 and 1024"),
         (np.zeros((1, 1, 8, 8), np.uint8), "it got uint8"),
-        (np.zeros((1, 1, 8, 8), np.complex64), "its dtype is '<c8'"),
+        (np.zeros((1, 1, 8, 8), np.complex64), "it got complex64"),
+        (np.zeros((1, 1, 8, 8), "U1"), "its dtype is '<U1'"),
         (np.array([{}]), "its dtype is '|O'"),
     ],
 )
@@ -221,10 +222,12 @@ def test_an_archive_zipped_again(compression, digit_scores, tmp_path):
 
 
 def test_all_unknown_ops_are_listed_at_once():
-    path = save(lambda x: torch.rand_like(x).relu() + torch.linalg.qr(x)[0], (torch.randn(3, 3),))
+    path = save(
+        lambda x: torch.special.airy_ai(x).relu() + torch.linalg.eigvals(x), (torch.randn(3, 3),)
+    )
     text = refusal("run", path, "-i", DIGIT)
-    assert "aten.rand_like.default" in text
-    assert "aten.linalg_qr.default" in text
+    assert "aten.special_airy_ai.default" in text
+    assert "aten.linalg_eigvals.default" in text
     assert "float32[3, 3]" in text
 
 

@@ -32,17 +32,17 @@ def test_only_the_ops_that_are_lacking_are_decomposed():
     layer = nn.Linear(4, 4).eval()
 
     def function(x):
-        return torch.special.xlog1py(torch.linalg.vander(layer(x)[0].sigmoid()), x.abs()).sinc()
+        return torch.special.xlog1py(torch.norm_except_dim(layer(x)), x.abs()).sinc()
 
     x = torch.randn(4, 4)
-    lacking = "aten.linalg_vander.default"
+    lacking = "aten.norm_except_dim.default"
     assert lacking not in pumice._core.operators(), "choose another op for this test"
     model = pumice.compile(function, (x,), **CPU)
     assert_matches(model(x), function(x))
     assert "aten.linear.default" in ops_of(model)
     assert lacking not in ops_of(model)
-    with pytest.raises(pumice.Error, match=r"aten\.linalg_qr"):
-        pumice.compile(lambda x: torch.linalg.qr(x)[0], (x,), **CPU)
+    with pytest.raises(pumice.Error, match=r"aten\.special_airy_ai"):
+        pumice.compile(lambda x: torch.special.airy_ai(x), (x,), **CPU)
 
 
 def test_an_assertion_outlasts_decomposing():
@@ -76,4 +76,4 @@ def test_a_model_that_cannot_be_exported_says_what_to_do():
     with pytest.raises(pumice.Error, match=r'(?s)cannot trace.*backend="pumice"'):
         pumice.compile(lambda x: x if x.sum() > 0 else -x, torch.ones(2), **CPU)
     with pytest.raises(pumice.Error, match=r"model\.eval\(\)"):
-        pumice.compile(nn.Dropout(), torch.ones(2), **CPU)
+        pumice.compile(nn.BatchNorm1d(3), torch.ones(2, 3), **CPU)

@@ -12,4 +12,4 @@ def test_a_slice_has_no_wrong_answer():
     done = subprocess.run(arguments, capture_output=True, text=True)
     print(done.stdout, done.stderr)
     assert done.returncode == 0
-    assert float(re.search(r"([\d.]+)% pass$", done.stdout)[1]) >= 65
+    assert float(re.search(r"([\d.]+)% pass$", done.stdout)[1]) >= 90

@@ -90,14 +90,7 @@ def test_masks_and_nonzero():
         (torch.ones(6, 3),),
         (torch.eye(6, 3) - 0.1,),
     ]
-    plan = pumice.plan(check_all(function, calls, gpu=MIXED), target="nvidia-hopper")
-    units = {op["op"]: op["unit"] for op in plan.to_dict()["ops"]}
-    assert [units[f"aten.{op}.default"] for op in ("exp", "nonzero", "sin")] == [
-        "gpu",
-        "cpu",
-        "gpu",
-    ]
-    assert "depend on a tensor's values" in plan.text(show_fallbacks=True)
+    check_all(function, calls, gpu=GPU)
 
 
 def test_item_as_a_size_and_as_a_number():

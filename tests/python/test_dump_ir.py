@@ -51,7 +51,7 @@ def test_a_shorter_dump_replaces_a_longer_one_and_nothing_else(path, tmp_path):
     assert (tmp_path / "notes.txt").read_text() == "mine"
     (tmp_path / "notes.txt").unlink()
     names = [name for name, _ in stages_in(tmp_path)]
-    assert names[:3] == ["source", "lowered", "share_duplicates"] and "sink_views" not in names
+    assert names[:3] == ["source", "lowered", "group_products"] and "sink_views" not in names
 
 
 def test_each_method_has_its_stages(tmp_path):

@@ -111,7 +111,7 @@ def test_grad_mode_and_autocast_wrappers():
 
 
 def test_training_mode_and_meta_weights_say_how_to_export():
-    for layer in (nn.Dropout(), nn.BatchNorm1d(3)):
+    for layer in (nn.BatchNorm1d(3), nn.GRU(3, 3, 2, dropout=0.5)):
         path = save(lambda x: x, (torch.randn(2, 3),))
         torch.export.save(torch.export.export(layer.train(), (torch.randn(2, 3),)), path)
         with pytest.raises(pumice.Error, match=r"training mode. Call model.eval\(\)"):

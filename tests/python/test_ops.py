@@ -69,10 +69,10 @@ def test_the_fused_encoder_layer_of_a_strict_export(settings):
 @pytest.mark.parametrize(
     ("function", "advice"),
     [
-        (lambda x: torch.linalg.matrix_norm(x, 2), "'fro', 1, -1, inf or -inf"),
-        (lambda x: F.dropout(x, 0.5), r"model\.eval\(\)"),
+        (lambda x: torch.linalg.svdvals(x * 1j), "complex|real tensors only"),
+        (lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.5), r"model\.eval\(\)"),
         (lambda x: F.interpolate(x.byte(), 5, mode="bilinear"), "floating dtype"),
-        (torch.linalg.inv, "does not have this operator"),
+        (torch.linalg.eigvals, "does not have this operator"),
     ],
 )
 def test_refusals_say_what_is_accepted(function, advice):

@@ -24,7 +24,7 @@ class Mixed(nn.Module):
         x.cos()
         with torch.no_grad():
             y = self.linear(x.view(4, 8)) * self.linear.bias.exp()
-        return torch.linalg.qr(y.relu())[1].sigmoid()
+        return torch.special.airy_ai(y.relu()).sigmoid()
 
 
 @pytest.fixture(scope="module")
@@ -34,14 +34,14 @@ def mixed():
 
 def test_every_op_has_its_unit_even_when_one_is_unsupported(mixed):
     done = command("plan", mixed, "--json", status=2, **HOPPER, operator_blocklist=["aten.relu"])
-    assert "aten.linalg_qr.default" in done.stderr
+    assert "aten.special_airy_ai.default" in done.stderr
     plan = json.loads(done.stdout)
     ops = {op["op"].split(".")[1]: op for op in plan["ops"]}
     assert {name: op["unit"] for name, op in ops.items()} == {
         **dict.fromkeys(["cos", "view", "exp", "wrap_with_set_grad_enabled"], "folded"),
         **dict.fromkeys(["linear", "mul", "sigmoid"], "gpu"),
         "relu": "cpu",
-        "linalg_qr": "unsupported",
+        "special_airy_ai": "unsupported",
     }
     assert [plan["summary"][unit] for unit in ("gpu", "cpu", "folded", "unsupported")] == [
         3,

@@ -56,7 +56,7 @@ def test_arrays_of_any_layout_and_results_that_own_their_memory(options):
     assert isinstance(model(torch.ones(4, 3, requires_grad=True).T)[0], torch.Tensor)
     with pytest.warns(UserWarning, match="float64, and is converted to float32"):
         np.testing.assert_array_equal(model(x.tolist())[0], x * 2)
-    with pytest.raises(pumice.Error, match="real numbers"):
+    with pytest.raises(pumice.Error, match="array of numbers"):
         model("text")
     del model
     np.testing.assert_array_equal(first[0], x * 2)

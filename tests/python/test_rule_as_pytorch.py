@@ -929,7 +929,7 @@ def doubled(x):
 @pytest.mark.parametrize(
     ("forward", "needs_gradients", "named"),
     [
-        (lambda self, x: torch.fft.rfft(x * 2).abs(), False, "_fft_r2c"),
+        (lambda self, x: torch.special.airy_ai(x * 2), False, "airy_ai"),
         (lambda self, x: (x * 2).double().exp(), False, "gpu_only"),
         (lambda self, x: self.recurrent(doubled(x))[0], False, r"recurrent \(GRU\)"),
         (lambda self, x: x * 2, True, "needs gradients"),

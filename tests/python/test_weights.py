@@ -221,7 +221,7 @@ def test_tied_weights_change_together(name):
         ("second.bias", np.zeros(31), r"second.bias must be float32\[32\]; it got float64\[31\]"),
         ("second.bias", np.zeros(32, int), "it got int64"),
         ("second.bias", np.full(32, 1e300), "cannot hold its value"),
-        ("second.bias", "text", "real numbers"),
+        ("second.bias", "text", "array of numbers"),
         (0, np.zeros(32), "by name"),
     ],
 )

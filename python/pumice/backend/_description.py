@@ -72,10 +72,14 @@ def obstacle_in(value: Any) -> str | None:
             return f"it has a tensor on {value.device}"
         if value.dtype not in _DTYPES or value.layout != torch.strided:
             return f"it has a tensor of {value.dtype} and {value.layout}"
-        return obstacle_in([*value.shape, *value.stride()])
-    if isinstance(value, (*NUMBERS, int, float, type(None))):
-        return "it has a size that depends on data" if hint_of(value) is None is not value else None
-    return f"it has a {type(value).__name__}"
+    is_plain = isinstance(value, (torch.Tensor, *NUMBERS, int, float, type(None)))
+    return None if is_plain else f"it has a {type(value).__name__}"
+
+
+def depends_on_data(value: Any) -> bool:
+    """Whether a traced number does, or a tensor's layout."""
+    numbers = [*value.shape, *value.stride()] if isinstance(value, torch.Tensor) else [value]
+    return any(isinstance(number, NUMBERS) and hint_of(number) is None for number in numbers)
 
 
 def _example(size: Any) -> dict[str, Any]:

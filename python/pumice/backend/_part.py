@@ -39,8 +39,15 @@ def _memory_order(value: Any) -> list[int] | None:
     """The axes from outermost to innermost, unless that is their own order."""
     if not isinstance(value, torch.Tensor):
         return None
-    order = sorted(range(value.dim()), key=lambda axis: -hint_of(value.stride(axis)))
-    long_axes = [axis for axis in order if hint_of(value.shape[axis]) != 1]
+
+    def example(size: Any) -> int:
+        """Any value above 1 for what depends on data keeps the strides in order."""
+        if hint_of(size) is not None:
+            return int(hint_of(size))
+        return int(size.node.expr.xreplace(dict.fromkeys(size.node.expr.free_symbols, 2)))
+
+    order = sorted(range(value.dim()), key=lambda axis: -example(value.stride(axis)))
+    long_axes = [axis for axis in order if example(value.shape[axis]) != 1]
     return None if long_axes == sorted(long_axes) else order
 
 

@@ -10,7 +10,7 @@ import torch
 from pumice import _core
 from pumice._core import Error
 from pumice._model import Option
-from pumice.backend._description import obstacle_in, target_of
+from pumice.backend._description import depends_on_data, obstacle_in, target_of
 from pumice.backend._modules import PartByModule, names_modules
 from pumice.backend._part import Part, is_work, unsupported_ops
 from pumice.backend._report import GraphReport
@@ -44,6 +44,7 @@ def split(
         if target_of(node) == "prims.convert_element_type.default":
             node.target, node.kwargs = torch.ops.aten._to_copy.default, {"dtype": node.args[1]}
             node.args = node.args[:1]
+    _unwrap_effects(graph)
     _lift_sizes(graph, symbols)
     repeat_fractions(graph)
     doubles = hoist_doubles(graph)
@@ -94,6 +95,19 @@ def _calls(graph: Any) -> list[Any]:
     return [node for node in graph.nodes if node.op == "call_function"]
 
 
+def _unwrap_effects(graph: Any) -> None:
+    """A check that has no result goes with a token, to keep it in order. Ours stay in order."""
+    for node in _calls(graph):
+        if target_of(node) != "torch.ops.higher_order.with_effects":
+            continue
+        token, op, *arguments = node.args
+        if _core.has_operator(str(op)) and not op._schema.returns:
+            for user in [*node.users]:
+                user.replace_all_uses_with(token)
+                graph.erase_node(user)
+            node.target, node.args, node.meta["val"] = op, tuple(arguments), None
+
+
 def _lift_sizes(graph: Any, symbols: dict[Any, Any]) -> None:
     """Adds those that are rounded from floats to `symbols`."""
     given = dict(symbols)
@@ -123,6 +137,8 @@ def _obstacle(node: Any) -> str | None:
         return "Pumice does not have this operator"
     if isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable:
         return "it writes in place"
+    if node.target is torch.ops.aten._local_scalar_dense.default:
+        return "it gives Python a number that depends on data"
     return obstacle_in([other.meta.get("val") for other in (node, *node.all_input_nodes)])
 
 
@@ -135,8 +151,12 @@ def _runs(nodes: list[Any], reasons: Reasons) -> list[list[Any]]:
 
 
 def _refusals(run: list[Any], symbols: dict[Any, Any]) -> Reasons:
+    inputs, _, extracted = _extract(run, symbols)
+    if unknown := {node for node in inputs if depends_on_data(node.meta["val"])}:
+        readers = (node for node in run if not unknown.isdisjoint(node.all_input_nodes))
+        return dict.fromkeys(readers, "it has a size that depends on data, from outside its part")
     try:
-        refused = unsupported_ops(_extract(run, symbols)[2])
+        refused = unsupported_ops(extracted)
     except Error as error:
         return dict.fromkeys(run, str(error))
     # Ops after the first may fail only because it has.

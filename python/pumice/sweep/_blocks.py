@@ -14,7 +14,16 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from pumice.sweep import _attention, _choosing, _convolutions, _products, _reductions, _resampling, _sequences, _solving
+from pumice.sweep import (
+    _attention,
+    _choosing,
+    _convolutions,
+    _products,
+    _reductions,
+    _resampling,
+    _sequences,
+    _solving,
+)
 from pumice.sweep._draw import Call, Draw, Recipe
 
 # Seeds take these in turn. Those with the most kernels to choose from come more than once.

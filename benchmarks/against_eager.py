@@ -6,6 +6,7 @@ docs/performance.md describes the method. Exits with 1 if any result of Pumice i
 import argparse
 import copy
 import functools
+import itertools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -50,32 +51,38 @@ def judge(name: str, results: Any, expected: Any, precision: str) -> tuple[bool,
     return error <= TOLERANCES[precision], f"error {error:.1e}"
 
 
-def in_eager(module: Any, inputs: tuple[Any, ...], dtype: torch.dtype) -> Callable[[], Any]:
+def in_eager(module: Any, dtype: torch.dtype) -> Callable[..., Any]:
     module = copy.deepcopy(module).to(PEER, dtype)
-    return lambda: tree_map(torch.Tensor.cpu, module(*(x.to(PEER) for x in inputs)))
+    return lambda *inputs: tree_map(torch.Tensor.cpu, module(*(x.to(PEER) for x in inputs)))
 
 
-def exactly(module: Any, inputs: tuple[Any, ...]) -> Any:
-    """The peer is timed with TF32, as it is by default, but the reference must do without."""
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        return in_eager(module, inputs, torch.float32)()
+def time_of(model: Callable[..., Any], inputs: tuple[Any, ...], seconds: float) -> float:
+    """Inputs change from call to call, so that sizes from data do too."""
+    calls = [[x.roll(7 * shift, -1) for x in inputs] for shift in range(50)]
+    for call in calls:
+        model(*call)
+    turns = itertools.cycle(calls)
+    return median_ms(lambda: model(*next(turns)), seconds)
 
 
 def measure(name: str, settings: argparse.Namespace) -> bool:
     torch.manual_seed(0)
     module, inputs = PIPELINES[name]()
-    expected, correct = exactly(module, inputs), True
+    # The peer is timed with TF32 convolutions, as by default, but the reference must do without.
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        expected = in_eager(module, torch.float32)(*inputs)
+    correct = True
     for precision in settings.precisions:
         options = {"precision": precision, "compute_units": "gpu_only", "device": settings.device}
         model = pumice.compile(module, inputs, **options)
-        calls = {"Pumice": functools.partial(model, *inputs)}
+        calls: dict[str, Callable[..., Any]] = {"Pumice": model}
         for dtype in [torch.float16, torch.bfloat16] if precision == "fp16" else [torch.float32]:
             if dtype != torch.bfloat16 or name == "experts":  # whose fast kernels need it
-                calls[f"eager, {dtype}"] = in_eager(module, inputs, dtype)
+                calls[f"eager, {dtype}"] = in_eager(module, dtype)
         print(f"{name}, {precision}, on {model.device}")
-        times = {label: median_ms(call, settings.seconds) for label, call in calls.items()}
+        times = {label: time_of(call, inputs, settings.seconds) for label, call in calls.items()}
         for label, call in calls.items():
-            is_right, verdict = judge(name, call(), expected, precision)
+            is_right, verdict = judge(name, call(*inputs), expected, precision)
             if label != "Pumice":
                 verdict += f"  ours/theirs {times['Pumice'] / times[label]:.2f}"
             elif not is_right:

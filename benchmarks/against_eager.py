@@ -99,9 +99,10 @@ class Repeated(torch.nn.Module):  # type: ignore[misc]
         self.layer = layer
 
     def forward(self, x: Any) -> Any:
-        for _ in range(REPEATS):
-            x = x + self.layer(x)
-        return x
+        result = self.layer(x)
+        for _ in range(REPEATS - 1):
+            result = self.layer(x + result / 1000)
+        return result
 
 
 def measure_sparsity(settings: argparse.Namespace) -> bool:

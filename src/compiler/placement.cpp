@@ -111,6 +111,11 @@ Fallbacks find_cpu_only_ops(const Graph& lowered) {
       fallbacks[node.origin.ops[0]] = {"QR, SVD and eigenvectors have no GPU kernel",
                                        "use solve, inv or cholesky where they will do", true};
     }
+    if (const auto* scatter = node.as<prim::Scatter>();
+        scatter && !scatter->has_kernel(node.type.dtype)) {
+      fallbacks[node.origin.ops[0]] = {"of int64 updates, a GPU kernel can only add",
+                                       "convert to int32 before exporting", true};
+    }
     if (is_double(id) || std::ranges::any_of(node.inputs, is_double)) {
       fallbacks[node.origin.ops[0]] = {"GPU kernels have no float64",
                                        "convert to float32 before exporting", true};

@@ -141,6 +141,10 @@ struct Gather {
 struct Scatter {
   IndirectMap target;
   std::optional<ReduceOp> combine;
+  /// Atomics work on a word at a time, and only a sum can carry into the next.
+  bool has_kernel(DType dtype) const {
+    return dtype != DType::Int64 || combine.value_or(ReduceOp::Sum) == ReduceOp::Sum;
+  }
   bool operator==(const Scatter&) const = default;
 };
 

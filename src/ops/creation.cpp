@@ -90,9 +90,11 @@ Value evenly_spaced(const Call& call, DType dtype) {
   const Expr steps = call.size("steps");
   const bool from_data = call["start"].as<Value>() || call["end"].as<Value>() ||
                          call["start"].as<Scalar>() || call["end"].as<Scalar>();
-  const DType wide = from_data ? promote(dtype, DType::Float32) : working_dtype(steps, dtype);
+  // Where the values are cut to integers, PyTorch's last bit in float64 decides.
+  const bool truncates = !is_floating(dtype) && !call.given("base");
+  const DType usual = from_data ? promote(dtype, DType::Float32) : working_dtype(steps, dtype);
+  const DType wide = truncates ? DType::Float64 : usual;
   const auto bound = [&](std::string_view name) {
-    const bool truncates = !is_floating(dtype) && !call.given("base");
     return truncates ? cast(call.operand(name, dtype), wide) : call.operand(name, wide);
   };
   const Value own = count_up(call.graph, steps, wide);

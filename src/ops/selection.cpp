@@ -147,6 +147,10 @@ void define_selection(Table& table) {
         broadcast_shapes(call.graph, call.tensor("self").shape(), call.tensor("mask").shape());
     const Value positions = set_positions(broadcast_to(call.tensor("mask"), shape));
     const Value elements = reshape(broadcast_to(call.tensor("self"), shape), {product(shape)});
+    // PyTorch's trace bounds the count by the size before broadcasting.
+    const Expr bounded = less(positions.shape(0), call.tensor("self").type().size() + 1);
+    if (!bounded.is_constant() && shape != call.tensor("self").shape())
+      call.graph.idle_conditions.push_back(bounded);
     return gather(elements, positions.shape(), {{std::nullopt}}, {positions});
   });
 }

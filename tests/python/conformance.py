@@ -23,7 +23,7 @@ import unittest
 import warnings
 
 import torch
-from torch.utils._pytree import tree_flatten, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 
 # The samples share a module with PyTorch's test harness, which takes only a base class from this.
 sys.modules.setdefault("expecttest", types.SimpleNamespace(TestCase=unittest.TestCase))
@@ -66,6 +66,17 @@ def without_signs(name, result):
     return values, u[..., :rank] * values.unsqueeze(-2) @ v[..., :rank].mT, u.mT @ u, v.mT @ v
 
 
+def without_ties(x, result, args, kwargs):
+    """Among equal values any position is right, so what lies there is compared."""
+    values, positions = result
+    if x.dim() == 0:
+        return values, positions
+    axis = kwargs.get("dim", args[0] if args else -1)
+    return values, x.gather(
+        axis, positions if positions.dim() == x.dim() else positions.unsqueeze(axis)
+    )
+
+
 def as_function(entry, sample):
     """The sample's tensors become inputs, and the rest is frozen into the function."""
     leaves, nesting = tree_flatten(((sample.input, *sample.args), sample.kwargs))
@@ -79,6 +90,8 @@ def as_function(entry, sample):
         result = entry.op(*args, **kwargs)
         if entry.name in ("svd", "linalg.svd", "linalg.eigh"):
             return without_signs(entry.name, result)
+        if entry.name in ("mode", "kthvalue", "topk"):
+            return without_ties(args[0], result, args[1 if entry.name == "mode" else 2 :], kwargs)
         return tuple(result) if isinstance(result, tuple) else result
 
     return function, [leaves[i].detach().clone() for i in places]
@@ -101,6 +114,19 @@ def load(path, units):
         return pumice.load(path, **options | {"compute_units": "all"}), reason
 
 
+def assert_right(results, expected, function, tensors):
+    """Eager rounds each step to 16 bits, and may overflow, so its float32 result counts too."""
+    import support
+
+    try:
+        support.assert_matches(results, expected)
+    except AssertionError:
+        if not any(x.dtype in (torch.float16, torch.bfloat16) for x in tensors):
+            raise
+        wide = function(*(x.float() if x.is_floating_point() else x for x in tensors))
+        support.assert_matches(results, tree_map(lambda a, b: a.to(b.dtype), wide, expected))
+
+
 def judge(entry, sample, units, decompose):
     import support
 
@@ -115,7 +141,7 @@ def judge(entry, sample, units, decompose):
         return "not exported", str(error)
     try:
         model, fallback = load(path, units)
-        support.assert_matches(model(*tensors), expected)
+        assert_right(model(*copy.deepcopy(tensors)), expected, function, tensors)
     except pumice.Error as error:
         is_fault = isinstance(error, pumice.DeviceError) or "internal error" in str(error)
         return "wrong" if is_fault else "refused", str(error).replace(str(path), "")

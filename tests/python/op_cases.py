@@ -1023,6 +1023,7 @@ row(
     lambda x: (x * torch.kaiser_window(9, True, 5.0), x * torch.bartlett_window(9)),
     f(9),
 )
+row("select_broadcast", lambda x, m: x.masked_select(m > -1), f(3), f(5, 3))
 row(
     "pad_sequence",
     lambda a, b: (

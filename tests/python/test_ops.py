@@ -15,6 +15,7 @@ from support import (
     CPU,
     FP16,
     GPU,
+    MIXED,
     as_module,
     assert_matches,
     check,
@@ -52,6 +53,16 @@ def test_op(name, form):
             expected = as_module(case.function)(*copy.deepcopy(inputs))
         result = model(*copy.deepcopy(inputs))
         assert_matches(result, expected, tolerance_for(FP16) if multiplies else None)
+
+
+def test_integers_that_the_gpu_would_get_wrong_go_to_the_cpu():
+    def function(end, places):
+        spaced = torch.linspace(4.3, end, 50, dtype=torch.long)
+        return spaced, spaced.scatter_reduce(0, places, spaced.flip(0) << 40, "amax")
+
+    path = check(function, torch.tensor(-3), torch.randint(9, (50,)), units=(MIXED,))
+    with pytest.raises(pumice.Error, match=r"(?s)no float64.*GPU kernel can only add"):
+        pumice.load(path, **GPU)
 
 
 @pytest.mark.parametrize("settings", [{}, {"activation": "gelu", "norm_first": True}])

@@ -164,9 +164,7 @@ Kernel build_copy(const KernelBuilder& builder, NodeId root, NodeId source, Buff
 Kernel build_scatter(const KernelBuilder& builder, NodeId scatter, BufferId target) {
   const Node& node = builder.graph[scatter];
   const prim::Scatter& settings = *node.as<prim::Scatter>();
-  if (settings.combine && node.type.dtype == DType::Int64 && settings.combine != ReduceOp::Sum) {
-    fail<DoesNotFit>("of int64 updates, a kernel can only add");
-  }
+  if (!settings.has_kernel(node.type.dtype)) fail<DoesNotFit>("its updates cannot be combined");
   const Shape& shape = builder.graph[node.inputs[1]].type.shape;
   Kernel kernel{.kind = &rows_template(),
                 .root = scatter,

@@ -138,7 +138,8 @@ def check_written(given: list[Any], inputs: list[Any], names: list[str], written
         if position == written:
             raise Error(
                 f"{refusal} cannot be written where it is. Accepted are aligned arrays in host "
-                "memory and native byte order, of bool, uint8, signed integers, floats or complex numbers"
+                "memory and native byte order, of bool, uint8, signed integers, floats or complex "
+                "numbers"
             )
         if own is not None and before is not None and np.shares_memory(own, before):
             raise Error(f"{refusal} shares memory with {names[position]}. Pass a copy")

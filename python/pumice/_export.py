@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from pumice._code import current_scope
 from pumice._core import Error
 from pumice._modes import refuse_autocast
-from pumice._python_state import guard_iterators, refuse_state, watching
+from pumice._python_state import guard_iterators, guard_seed, refuse_state, watching
 from pumice._second_call import Arguments, compare_calls
 from pumice._signature import SIGNATURE_KEY
 from pumice._traceable import traceable_functions
@@ -125,6 +125,7 @@ def _tracing(module: Any) -> Iterator[None]:
         unchanged(module) as tensors,
         torch.no_grad(),
         traceable_functions(),
+        guard_seed(),
         warnings.catch_warnings(),
     ):
         warnings.filterwarnings("ignore", "The tensor attribute.* assigned during export")

@@ -97,6 +97,17 @@ def guard_iterators(module: Any) -> None:
     Snapshot({"self": module}, wire)
 
 
+@contextlib.contextmanager
+def guard_seed() -> Iterator[None]:
+    """A trace does not record that PyTorch's generator is seeded, so that is a refusal."""
+    with contextlib.ExitStack() as undo:
+        for owner in (torch, torch.random):
+            for name in ("manual_seed", "seed"):
+                undo.callback(setattr, owner, name, real := getattr(owner, name))
+                setattr(owner, name, _Tripwire("PyTorch's seed", real))
+        yield
+
+
 def _nodes_in(data: Any) -> set[Any]:
     """Of the traced tensors within it."""
     tracer = get_proxy_mode().tracer

@@ -33,6 +33,22 @@ def _without_private_parts(program: Any) -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def _with_signs_resolved(program: Any) -> Iterator[None]:
+    """A file does not record that a weight is a lazy conjugate or negation of its memory."""
+    import torch
+
+    with contextlib.ExitStack() as undo:
+        for weights in (program.state_dict, program.constants):
+            for name, x in [*weights.items()]:
+                if isinstance(x, torch.Tensor) and (x.is_conj() or x.is_neg()):
+                    undo.callback(weights.update, {name: x})
+                    plain = x.detach().resolve_conj().resolve_neg()
+                    is_parameter = isinstance(x, torch.nn.Parameter)
+                    weights[name] = torch.nn.Parameter(plain) if is_parameter else plain
+        yield
+
+
 class _Patient(io.RawIOBase):
     """Keeps a failure for later, since PyTorch's writer turns one into an abort of the process."""
 
@@ -67,7 +83,11 @@ def save(program: Any, file: IO[bytes]) -> None:
     refuse_sharing_that_a_file_loses(program)
     patient = _Patient(file)
     try:
-        with _without_private_parts(program), warnings.catch_warnings():
+        with (
+            _without_private_parts(program),
+            _with_signs_resolved(program),
+            warnings.catch_warnings(),
+        ):
             warnings.simplefilter("ignore")
             torch.export.save(program, patient)
     except (NotImplementedError, RuntimeError) as error:

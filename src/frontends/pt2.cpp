@@ -108,7 +108,7 @@ class Payloads {
           name);
     }
     const Json& meta = entry.at("tensor_meta");
-    auto [dtype, shape, strides] = pt2_tensor(name, meta);
+    auto [dtype, shape, strides, stand_in] = pt2_tensor(name, meta);
     if (!dtype) fail("{} has an 8-bit float, wide unsigned or complex32 dtype", name);
     const std::string blob_name = path + entry.at("path_name").get<std::string>();
     if (!blobs_.contains(blob_name)) blobs_[blob_name] = archive_.entry(blob_name);

@@ -1,8 +1,11 @@
 // Nodes and their arguments.
 #include <algorithm>
 #include <limits>
+#include <numeric>
+#include <set>
 
 #include "frontends/pt2_program.h"
+#include "frontends/size_expression.h"
 #include "ir/limits.h"
 
 namespace pumice {
@@ -119,6 +122,45 @@ std::string short_target(const std::string& name) {
   return name.starts_with(kPrefix) ? name.substr(kPrefix.size()) : name;
 }
 
+// A tensor's sizes and strides, if each symbol is a number that its name gives.
+std::optional<std::pair<Extents, Extents>> stand_in_for(const Json& meta) {
+  const NameLookup arbitrary = [](const std::string& name) {
+    return std::accumulate(name.begin(), name.end(), 0,
+                           [](int sum, uint8_t c) { return (sum + c) * 37 % 211; }) +
+           7;
+  };
+  const auto values_of = [&](const Json& list) {
+    Extents values;
+    for (const Json& item : list) {
+      const std::string text = item.value("/as_expr/expr_str"_json_pointer, "");
+      values.push_back(text.empty() ? pt2_example_value(item).value_or(-1)
+                                    : parse_size_expression(text, arbitrary).hint());
+    }
+    return values;
+  };
+  try {
+    return std::pair{values_of(meta.at("sizes")), values_of(meta.at("strides"))};
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+// A slice whose start is data gets a symbol for its offset in memory, and assertions of that
+// symbol's range. They hold anyway, and layouts are ours to choose.
+void settle_bounds_of_offsets(const SourceGraph& graph, std::vector<SourceOp>& ops) {
+  std::set<std::string> offsets;
+  for (const int position : graph.ops) {
+    SourceOp& op = ops[position];
+    if (op.target == "aten.sym_storage_offset.default")
+      offsets.insert(op.outputs.begin(), op.outputs.end());
+    if ((op.target != "_operator.ge" && op.target != "_operator.le") || op.arguments.size() != 2)
+      continue;
+    const auto* bounded = op.arguments[0].argument.as<Reference>();
+    if (bounded && offsets.contains(bounded->name) && op.arguments[1].argument.as<int64_t>())
+      op.arguments[0].argument = op.arguments[1].argument;
+  }
+}
+
 // The op takes and gives a token, which only keeps it in order. All ops run in order anyway.
 void unwrap_effects(SourceOp& op) {
   const auto* inner =
@@ -134,9 +176,12 @@ SourceOp read_op(const Json& node, std::vector<SourceOp>& ops, int depth) {
   SourceOp op;
   op.target = short_target(node.at("target").get<std::string>());
   for (const Json& input : node.at("inputs")) {
-    op.arguments.push_back({input.at("name").get<std::string>(),
-                            read_argument(input.at("arg"), ops, depth),
-                            !input.contains("kind") || input.at("kind") != kKeyword});
+    const bool is_no_bound = op.target == "_operator.le" && input.at("arg").contains("as_int") &&
+                             is_beyond_int64(input.at("arg").at("as_int"));
+    op.arguments.push_back(
+        {input.at("name").get<std::string>(),
+         is_no_bound ? Argument{int64_t{1} << 62} : read_argument(input.at("arg"), ops, depth),
+         !input.contains("kind") || input.at("kind") != kKeyword});
   }
   for (const Json& output : node.at("outputs")) {
     append_names(read_argument(output, ops, depth), op.outputs);
@@ -154,6 +199,10 @@ SourceOp read_op(const Json& node, std::vector<SourceOp>& ops, int depth) {
 }
 
 }  // namespace
+
+bool is_beyond_int64(const Json& value) {
+  return value.is_number() && value.get<double>() >= 0x1p63;
+}
 
 int64_t read_integer(const Json& value) {
   if (!value.is_number_integer()) fail("it has {:.40} where an integer belongs", value.dump());
@@ -192,8 +241,10 @@ TracedTensor pt2_tensor(const std::string& name, const Json& meta) {
     for (const Json& item : list) values.push_back(pt2_example_value(item).value_or(-1));
     return values;
   };
-  const TracedTensor tensor{pt2_dtype(meta.at("dtype")), values_of(meta.at("sizes")),
-                            values_of(meta.at("strides"))};
+  TracedTensor tensor{pt2_dtype(meta.at("dtype")), values_of(meta.at("sizes")),
+                      values_of(meta.at("strides"))};
+  if (std::ranges::count(joined(tensor.shape, tensor.strides), -1) > 0)
+    tensor.stand_in = stand_in_for(meta);
   double bytes = static_cast<double>(size_of(tensor.dtype.value_or(DType::UInt8)));
   for (const int64_t size : tensor.shape) {
     if (size < -1) fail("{} has the impossible shape {}", name, tensor.shape);
@@ -217,6 +268,7 @@ SourceGraph read_pt2_graph(const Json& graph, std::vector<SourceOp>& ops, int de
     result.ops.push_back(static_cast<int>(ops.size()));
     ops.push_back(std::move(op));
   }
+  settle_bounds_of_offsets(result, ops);
   for (const Json& output : graph.at("outputs")) {
     result.outputs.push_back(read_argument(output, ops, depth));
   }

@@ -120,7 +120,7 @@ class SignatureReader {
 
   void read_user_input(const std::string& name) {
     const Json& meta = module_.at("graph").at("tensor_values").at(name);
-    const auto [dtype, example, strides] = pt2_tensor(name, meta);
+    const auto [dtype, example, strides, stand_in] = pt2_tensor(name, meta);
     if (!dtype) fail("the input {} has an 8-bit float, wide unsigned or complex32 dtype", name);
     element_count(example);
     TensorType type{*dtype};
@@ -211,6 +211,7 @@ class SignatureReader {
     const Json range = document_.at("range_constraints").value(name, Json::object());
     const auto limit = [&](const char* key, int64_t otherwise) {
       const Json value = range.value(key, Json());
+      if (is_beyond_int64(value)) return kLargestSize;
       return value.is_null() ? otherwise
                              : std::clamp(read_integer(value), -kLargestSize, kLargestSize);
     };

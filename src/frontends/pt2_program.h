@@ -16,6 +16,8 @@ SourceProgram read_pt2_program(const nlohmann::json& document, const PayloadLook
 /// Reads a graph and those nested in it, and appends their ops to `ops`.
 SourceGraph read_pt2_graph(const nlohmann::json& graph, std::vector<SourceOp>& ops, int depth = 0);
 
+/// As the bound of a sum of sizes can be, where each has the largest int64 for its own.
+bool is_beyond_int64(const nlohmann::json& value);
 /// Fails on a float, which `get` would convert whatever its size.
 int64_t read_integer(const nlohmann::json& value);
 std::optional<DType> pt2_dtype(const nlohmann::json& code);

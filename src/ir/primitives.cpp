@@ -18,11 +18,11 @@ std::string_view name_of(MapOp op) {
 }
 
 std::string_view name_of(const Primitive& primitive) {
-  constexpr std::array kNames{"input",     "state",          "constant", "literal",  "iota",
-                              "map",       "view",           "concat",   "reduce",   "gather",
-                              "scatter",   "scan",           "sort",     "radix",    "search",
-                              "matmul",    "grouped_matmul", "linalg",   "suppress", "convolution",
-                              "attention", "recurrence",     "decode",   "loop",     "missing"};
+  constexpr std::array kNames{
+      "input",     "state",      "constant",       "literal", "iota",     "map",     "view",
+      "concat",    "reduce",     "gather",         "scatter", "scan",     "sort",    "radix",
+      "search",    "matmul",     "grouped_matmul", "linalg",  "suppress", "regions", "convolution",
+      "attention", "recurrence", "decode",         "loop",    "missing"};
   static_assert(kNames.size() == std::variant_size_v<Primitive>);
   if (const auto* map = std::get_if<prim::Map>(&primitive)) return name_of(map->op);
   return kNames.at(primitive.index());

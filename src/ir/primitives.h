@@ -254,6 +254,23 @@ struct Suppress {
   bool operator==(const Suppress&) const = default;
 };
 
+/// Pools each bin of each region: [R, rows, columns, C]. Inputs: pictures [N, H, W, C] that are not
+/// empty; the bins' spans down [R, rows, 5] and across [R, columns, 5]; and each region's picture,
+/// int32 [R, 1] and in range.
+///
+/// A span is `first, count, origin, side, samples`: it takes `count` steps from `first`. A step is
+/// a pixel, or for Samples the place `origin + (step + 0.5) * side / samples`, which is
+/// interpolated. A place more than a pixel outside adds nothing.
+struct Regions {
+  static constexpr int64_t kSpanFields = 5;
+  enum class Kind : uint8_t { Samples, Sum, Max };
+
+  Kind kind;
+  /// Each bin has channels of its own, so the pictures have C * rows * columns.
+  bool is_by_position;
+  bool operator==(const Regions&) const = default;
+};
+
 /// Inputs: [N, C, spatial...] and weights [O, C / groups, window...]. Padding is with zeros.
 struct Convolution {
   Extents stride;
@@ -330,8 +347,8 @@ using Primitive =
     std::variant<prim::Input, prim::State, prim::Constant, prim::Literal, prim::Iota, prim::Map,
                  prim::View, prim::Concat, prim::Reduce, prim::Gather, prim::Scatter, prim::Scan,
                  prim::Sort, prim::Radix, prim::Search, prim::Matmul, prim::GroupedMatmul,
-                 prim::Linalg, prim::Suppress, prim::Convolution, prim::Attention, prim::Recurrence,
-                 prim::Decode, prim::Loop, prim::Missing>;
+                 prim::Linalg, prim::Suppress, prim::Regions, prim::Convolution, prim::Attention,
+                 prim::Recurrence, prim::Decode, prim::Loop, prim::Missing>;
 
 std::string_view name_of(prim::Recurrence::Cell cell);
 std::string_view name_of(prim::Linalg::Kind kind);

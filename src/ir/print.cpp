@@ -62,6 +62,11 @@ struct Attributes {
   std::string operator()(const prim::Suppress& p) const {
     return fmt::format("above {}", p.threshold);
   }
+  std::string operator()(const prim::Regions& p) const {
+    constexpr std::array kKinds{"samples", "sum", "max"};
+    return fmt::format("{}{}", kKinds.at(static_cast<size_t>(p.kind)),
+                       p.is_by_position ? " by position" : "");
+  }
   std::string operator()(const prim::Decode& p) const {
     return fmt::format("{} of {} bits in groups of {}{}", p.format.packing->name(),
                        p.format.code_bits, p.format.group_size,

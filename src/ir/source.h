@@ -67,6 +67,8 @@ struct TracedTensor {
   std::optional<DType> dtype;  // none for one that Pumice lacks
   Extents shape;               // -1 where it depends on data
   Extents strides;
+  /// Where those have a -1: the same two, with an arbitrary number for each symbol.
+  std::optional<std::pair<Extents, Extents>> stand_in;
 };
 
 struct SourceGraph {

@@ -135,6 +135,15 @@ class Rules {
     return fits ? nullptr : "its operands do not match";
   }
 
+  const char* operator()(const prim::Regions& /*regions*/) const {
+    if (node_.inputs.size() != 4 || shape_.size() != 4 || input(0).rank() != 4)
+      return "it needs pictures, two spans and an index";
+    const bool fits = agree(input(1).shape, {shape_[0], shape_[1], prim::Regions::kSpanFields}) &&
+                      agree(input(2).shape, {shape_[0], shape_[2], prim::Regions::kSpanFields}) &&
+                      agree(input(3).shape, {shape_[0], 1}) && input(3).dtype == DType::Int32;
+    return fits ? nullptr : "its inputs do not match";
+  }
+
   const char* operator()(const prim::Suppress& /*suppress*/) const {
     if (node_.inputs.size() != 1 || shape_.size() != 1 || node_.type.dtype != DType::Bool)
       return "it needs one input, and gives a vector of bool";

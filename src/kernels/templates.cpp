@@ -18,12 +18,14 @@ const Template& search_template();
 const Template& recurrence_template();
 const Template& linalg_template();
 const Template& suppress_template();
+const Template& regions_template();
 
 // Where several accept a group, the last wins.
 constexpr std::array kAll{rows_template,       matmul_template, matrix_vector_template,
                           attention_template,  scan_template,   merge_template,
                           sort_template,       radix_template,  search_template,
-                          recurrence_template, linalg_template, suppress_template};
+                          recurrence_template, linalg_template, suppress_template,
+                          regions_template};
 
 }  // namespace templates
 

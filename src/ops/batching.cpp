@@ -159,8 +159,9 @@ bool can_batch(const Graph& body) {
   for (NodeId id = 0; id < body.size(); ++id) {
     const Node& node = body[id];
     const bool has_own_weights = node.is<prim::Convolution>() && !body[node.inputs[1]].is_constant;
-    if (live[id] && (has_own_weights || node.is<prim::Loop, prim::Missing, prim::Recurrence,
-                                                prim::GroupedMatmul, prim::Suppress>()))
+    if (live[id] &&
+        (has_own_weights || node.is<prim::Loop, prim::Missing, prim::Recurrence,
+                                    prim::GroupedMatmul, prim::Suppress, prim::Regions>()))
       return false;
   }
   return body.measured.empty() && body.random_key == kNoNode;

@@ -84,6 +84,26 @@ Extension linear_in(const Names& terms) {
   };
 }
 
+// For an op that writes into `self`. Its scatters are made again of the pairs, so that they can be
+// in place.
+Results written_in_place(const Call& call, const Definition& real) {
+  const Names terms{"self", "src", "source", "values"};
+  if (!call["self"].as<Complex>()) return linear_in(terms)(call, real);
+  Value pairs = call["self"].as<Complex>()->pairs;
+  for (int which = 0; which < 2; ++which) {
+    const Call on_one = on_part(call, terms, which);
+    const Value written = real.lower(on_one).tensors.at(0);
+    if (!written.node().is<prim::Scatter>() || written.input(0).id != on_one.tensor("self").id)
+      return linear_in(terms)(call, real);
+    prim::Scatter wider = *written.node().as<prim::Scatter>();
+    wider.target.coordinates.emplace_back(which);
+    Values inputs{pairs};
+    for (int i = 1; i < std::ssize(written.node().inputs); ++i) inputs.push_back(written.input(i));
+    pairs = add_node(wider, pairs.type(), inputs);
+  }
+  return pairs;
+}
+
 // For one that multiplies `factors`, and adds `terms`: a real product for each choice of their
 // parts.
 Extension multilinear_in(const Names& factors, const Names& terms = {}) {
@@ -199,6 +219,31 @@ Parts complex_tanh(const Parts& z) {
   return {sinh(x) / divisor, sin(2 * z.imaginary) / divisor};
 }
 
+// Kahan's forms, in which nothing cancels.
+Parts complex_asin(const Parts& z) {
+  const Parts a = complex_sqrt({1 - z.real, -z.imaginary});
+  const Parts b = complex_sqrt({1 + z.real, z.imaginary});
+  return {atan2(z.real, (a * b).real), asinh(a.real * b.imaginary - a.imaginary * b.real)};
+}
+Parts complex_acos(const Parts& z) {
+  const Parts a = complex_sqrt({1 - z.real, -z.imaginary});
+  const Parts b = complex_sqrt({1 + z.real, z.imaginary});
+  return {2 * atan2(a.real, b.real), asinh(b.real * a.imaginary - b.imaginary * a.real)};
+}
+Parts complex_atanh(const Parts& z) {
+  const Value square = z.imaginary * z.imaginary;
+  return {0.25 * log1p(4 * z.real / ((1 - z.real) * (1 - z.real) + square)),
+          0.5 * atan2(2 * z.imaginary, (1 - z.real) * (1 + z.real) - square)};
+}
+
+// The circular twin of an odd hyperbolic function, or the reverse: the parts change places.
+auto twin_of(Parts (*function)(const Parts&)) {
+  return [=](const Parts& z) {
+    const Parts value = function({z.imaginary, z.real});
+    return Parts{value.imaginary, value.real};
+  };
+}
+
 Parts complex_power(const Call& call) {
   const DType dtype = part_dtype(call);
   const Parts z = parts_of(call, "self", dtype);
@@ -288,7 +333,7 @@ void extend_structure(Table& table) {
       "slice_scatter select_scatter diagonal_scatter as_strided_scatter index_put "
       "_unsafe_index_put index_add "
       "index_copy scatter.src scatter_add",
-      linear_in({"self", "src", "source", "values"}));
+      written_in_place);
   table.extend_to_complex("embedding", linear_in({"weight"}));
   table.extend_to_complex(
       "ones ones_like new_ones eye eye.m", [](const Call& call, const Definition& real) {
@@ -353,6 +398,27 @@ void extend_functions(Table& table) {
                  exp(z.real) * sin(z.imaginary)};
   });
   define("log", complex_log);
+  const auto scaled = [](Z z, double factor) {
+    return Parts{z.real * factor, z.imaginary * factor};
+  };
+  define("exp2", [=](Z z) { return complex_exp(scaled(z, std::numbers::ln2)); });
+  define("log2", [=](Z z) { return scaled(complex_log(z), std::numbers::log2e); });
+  define("log10", [=](Z z) { return scaled(complex_log(z), std::numbers::log10e); });
+  define("log1p", [](Z z) {
+    const Parts far = complex_log({1 + z.real, z.imaginary});
+    const Value near = 0.5 * log1p(z.real * (2 + z.real) + z.imaginary * z.imaginary);
+    return Parts{where(magnitude(z) < 0.5, near, far.real), far.imaginary};
+  });
+  define("tan", twin_of(complex_tanh));
+  define("asin", complex_asin);
+  define("asinh", twin_of(complex_asin));
+  define("atan", twin_of(complex_atanh));
+  define("atanh", complex_atanh);
+  define("acos", complex_acos);
+  define("acosh", [](Z z) {
+    const Parts angle = complex_acos(z);
+    return Parts{abs(angle.imaginary), copy_sign(angle.real, z.imaginary)};
+  });
   define("sqrt", complex_sqrt);
   define("rsqrt", [](Z z) { return constant_like(z, 1) / complex_sqrt(z); });
   define("sin", [](Z z) {

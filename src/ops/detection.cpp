@@ -25,23 +25,9 @@ Value suppress_overlaps(const Call& call) {
   return take(order, 0, kept);
 }
 
-// A number that the data decide and that is at least 1, as a size.
-Expr most_of(Value counts) {
-  constexpr int64_t kMost = 1 << 15;
-  const Value most =
-      reshape(reduce(ReduceOp::Max, where(is_nan(counts), 0, counts), all_axes(counts)), {});
-  return measure(cast(clamp(most, 1, 2 * kMost), DType::Int32), 1, kMost);
-}
-
-// The pixels along one axis that each bin of each region reads, [regions, bins, taps], and their
-// weights.
-struct RegionTaps {
-  Value pixels;
-  Value weights;
-};
-
-struct Regions {
-  explicit Regions(const Call& call)
+// The arguments of an op on regions. What is along one axis has the shape [regions, bins, 1].
+struct Boxes {
+  explicit Boxes(const Call& call)
       : call(call),
         input(of_rank(call.tensor("input"), 4, "input")),
         rois(widen(of_rank(call.tensor("rois"), 2, "rois"))) {
@@ -49,7 +35,7 @@ struct Regions {
                   "the columns of a region: its image and four corners");
   }
 
-  // `axis` is 0 for rows and 1 for columns. These have the shape [regions, 1, 1] or [bins, 1].
+  // `axis` is 0 for rows and 1 for columns.
   Value corner(int axis, int which) const {
     return along(select(rois, 1, 2 - axis + 2 * which), 0, 3) * call.real("spatial_scale");
   }
@@ -58,95 +44,86 @@ struct Regions {
     return unsqueeze(count_up(call.graph, bins(axis), rois.dtype()), 1);
   }
   Value number(const Expr& size) const { return size_like(rois, size); }
+  Value pixels(int axis) const { return number(input.shape(2 + axis)); }
 
-  // [regions, rows, columns, channels, row taps, column taps]. Channels follow pixels in a
-  // convolution's result, so they come before the taps.
-  Value spread(Value x, int axis) const {
-    return reshape(x, axis == 0 ? Shape{x.shape(0), x.shape(1), 1, 1, x.shape(2), 1}
-                                : Shape{x.shape(0), 1, x.shape(1), 1, 1, x.shape(2)});
+  // The fields of prim::Regions, of which those at the end may be left out.
+  Value spans(int axis, Values fields) const {
+    fields.resize(prim::Regions::kSpanFields, number(0));
+    for (Value& field : fields) field = broadcast_to(field, {rois.shape(0), bins(axis), 1});
+    return concat(fields, 2);
   }
-  // If `is_by_position`, each bin has channels of its own.
-  Value read(const RegionTaps& rows, const RegionTaps& columns, bool is_by_position) const {
-    const Expr channels = is_by_position ? input.shape(1) / (bins(0) * bins(1)) : input.shape(1);
-    const Shape shape{rois.shape(0),          bins(0), bins(1), channels, rows.pixels.shape(2),
-                      columns.pixels.shape(2)};
-    const Coordinates at = axes_of(shape);
-    const Expr channel = is_by_position ? (at[3] * bins(0) + at[1]) * bins(1) + at[2] : at[3];
-    const Value images = along(cast(select(rois, 1, 0), DType::Int32), 0, 6);
-    return widen(gather(input, shape, {{std::nullopt, channel, std::nullopt, std::nullopt}},
-                        {images, spread(cast(rows.pixels, DType::Int32), 0),
-                         spread(cast(columns.pixels, DType::Int32), 1)}));
+
+  // One field of both axes' spans, multiplied, for each bin.
+  static Value in_plane(const std::array<Value, 2>& spans, int field) {
+    return unsqueeze(slice(spans[0], 2, field, 1), 2) * unsqueeze(slice(spans[1], 2, field, 1), 1);
   }
-  Value finish(Value pooled) const {
-    return permute(cast(squeeze(pooled, {4, 5}), input.dtype()), {0, 3, 1, 2});
+
+  Value pooled(const prim::Regions& how, const std::array<Value, 2>& spans) const {
+    const Expr each = how.is_by_position ? bins(0) * bins(1) : 1;
+    call.graph.require(less(0, product(input.shape())) * equal(input.shape(1) % each, 0),
+                       "pictures that are not empty, with as many channels for each bin");
+    const Value picture = cast(slice(rois, 1, 0, 1), DType::Int32);
+    const Value is_known = (picture >= 0) & (picture < size_like(picture, input.shape(0)));
+    assert_all(is_known, "the picture of a region is out of range");
+    const Value pictures = permute(cast(input, rois.dtype()), {0, 2, 3, 1});
+    return add_node(how, {rois.dtype(), {rois.shape(0), bins(0), bins(1), input.shape(1) / each}},
+                    {pictures, spans[0], spans[1], where(is_known, picture, 0)});
   }
+  Value finish(Value bins) const { return permute(cast(bins, input.dtype()), {0, 3, 1, 2}); }
 
   const Call& call;
   Value input;
   Value rois;
 };
 
-// Each sample lies between two pixels, which are two taps.
-RegionTaps sample_taps(const Regions& regions, int axis, bool is_aligned) {
-  const Call& call = regions.call;
-  const Value start = regions.corner(axis, 0) - (is_aligned ? 0.5 : 0);
-  const Value side = regions.corner(axis, 1) - (is_aligned ? 0.5 : 0) - start;
-  const Value bin = (is_aligned ? side : maximum(side, 1)) / regions.number(regions.bins(axis));
-  const int64_t ratio = call.integer("sampling_ratio");
-  const Value samples = ratio > 0 ? regions.number(ratio) : -floor(-bin);
-  const Expr taps = 2 * (ratio > 0 ? ratio : most_of(samples));
-  const Value sample = iota(call.graph, {taps}, Expr::index(0, taps) / 2, bin.dtype());
-  const Value is_upper = iota(call.graph, {taps}, Expr::index(0, taps) % 2, DType::Bool);
-  const Value last = regions.number(regions.input.shape(2 + axis) - 1);
-  const Value place = start + regions.bin_numbers(axis) * bin + (sample + 0.5) * bin / samples;
-  const Value counts = (sample < samples) & (place >= -1) & (place <= last + 1);
-  const Value inside = where(counts, clamp(place, 0, last), 0);
-  const Value rest = inside - floor(inside);
-  return {where(is_upper, minimum(floor(inside) + 1, last), floor(inside)),
-          where(counts, where(is_upper, rest, 1 - rest) / samples, 0)};
+Value rounded_up(Value x) { return -floor(-x); }
+
+Value sample_spans(const Boxes& boxes, int axis, bool is_aligned) {
+  const Value start = boxes.corner(axis, 0) - (is_aligned ? 0.5 : 0);
+  const Value side = boxes.corner(axis, 1) - (is_aligned ? 0.5 : 0) - start;
+  const Value bin = (is_aligned ? side : maximum(side, 1)) / boxes.number(boxes.bins(axis));
+  const Value origin = start + boxes.bin_numbers(axis) * bin;
+  if (const int64_t ratio = boxes.call.integer("sampling_ratio"); ratio > 0)
+    return boxes.spans(axis,
+                       {boxes.number(0), boxes.number(ratio), origin, bin, boxes.number(ratio)});
+  // Samples are at least half a pixel apart, and only those near the picture are visited.
+  const Value samples = where(bin > 0, rounded_up(bin), 0);
+  const Value first = maximum(floor((-1 - origin) * samples / bin) - 1, 0);
+  const Value end = minimum(rounded_up((boxes.pixels(axis) - origin) * samples / bin) + 1, samples);
+  const Value count = where(end > first, minimum(end - first, 2 * boxes.pixels(axis) + 8), 0);
+  return boxes.spans(axis, {first, count, origin, bin, samples});
 }
 
 Value align_regions(const Call& call, bool is_by_position) {
-  const Regions regions(call);
+  const Boxes boxes(call);
   const bool is_aligned = is_by_position || call.flag("aligned");
-  const RegionTaps rows = sample_taps(regions, 0, is_aligned);
-  const RegionTaps columns = sample_taps(regions, 1, is_aligned);
-  const Value weights = regions.spread(rows.weights, 0) * regions.spread(columns.weights, 1);
-  return regions.finish(sum(regions.read(rows, columns, is_by_position) * weights, {4, 5}));
+  const std::array spans{sample_spans(boxes, 0, is_aligned), sample_spans(boxes, 1, is_aligned)};
+  const Value total = boxes.pooled({prim::Regions::Kind::Samples, is_by_position}, spans);
+  return boxes.finish(total / maximum(Boxes::in_plane(spans, 4), 1));
 }
 
-// A tap past the end of its bin reads the last pixel again, and has a weight of 0.
-RegionTaps pixel_taps(const Regions& regions, int axis, bool is_by_position) {
+Value pixel_spans(const Boxes& boxes, int axis, bool is_by_position) {
   const auto nearest = [](Value x) { return copy_sign(floor(abs(x) + 0.5), x); };
-  const Value start = nearest(regions.corner(axis, 0));
-  const Value side =
-      maximum(nearest(regions.corner(axis, 1)) - start + (is_by_position ? 0 : 1), 1);
-  const Value bin = side / regions.number(regions.bins(axis));
-  const Value size = regions.number(regions.input.shape(2 + axis));
+  const Value start = nearest(boxes.corner(axis, 0));
+  const Value side = maximum(nearest(boxes.corner(axis, 1)) - start + (is_by_position ? 0 : 1), 1);
+  const Value bin = side / boxes.number(boxes.bins(axis));
   const auto edge = [&](Value offset) {
-    return clamp(offset + start, 0, is_by_position ? size - 1 : size);
+    return clamp(offset + start, 0, boxes.pixels(axis) - (is_by_position ? 1 : 0));
   };
-  const Value first = edge(floor(regions.bin_numbers(axis) * bin));
-  const Value end = edge(-floor(-((regions.bin_numbers(axis) + 1) * bin)));
-  const Value pixels = first + count_up(regions.call.graph, most_of(end - first), bin.dtype());
-  return {where(first < end, minimum(pixels, end - 1), 0), cast(pixels < end, bin.dtype())};
+  const Value first = edge(floor(boxes.bin_numbers(axis) * bin));
+  const Value end = edge(rounded_up((boxes.bin_numbers(axis) + 1) * bin));
+  return boxes.spans(axis, {first, where(end > first, end - first, 0)});
 }
 
 Value pool_regions(const Call& call, bool is_by_position) {
-  const Regions regions(call);
-  const RegionTaps rows = pixel_taps(regions, 0, is_by_position);
-  const RegionTaps columns = pixel_taps(regions, 1, is_by_position);
-  const auto count = [&](const RegionTaps& taps, int axis) {
-    return regions.spread(sum(taps.weights, {2}), axis);
-  };
-  const Value area = count(rows, 0) * count(columns, 1);
-  const Value values = regions.read(rows, columns, is_by_position);
-  constexpr double kLowest = std::numeric_limits<float>::lowest();
-  const Value is_inside = regions.spread(rows.weights, 0) * regions.spread(columns.weights, 1) > 0;
+  using Kind = prim::Regions::Kind;
+  const Boxes boxes(call);
+  const std::array spans{pixel_spans(boxes, 0, is_by_position),
+                         pixel_spans(boxes, 1, is_by_position)};
+  const Value area = Boxes::in_plane(spans, 1);
   const Value pooled =
-      is_by_position ? sum(where(is_inside, values, 0), {4, 5}) / area
-                     : reduce(ReduceOp::Max, where(values > kLowest, values, kLowest), {4, 5});
-  return regions.finish(where(area > 0, pooled, 0));
+      boxes.pooled({is_by_position ? Kind::Sum : Kind::Max, is_by_position}, spans);
+  return boxes.finish(where(area > 0, is_by_position ? pooled / area : pooled, 0));
 }
 
 // The patches are sampled, and then multiplied as in any convolution.

@@ -41,6 +41,7 @@ Value copy_sign(Value x, Value sign);
 Value log_add_exp(Value a, Value b);
 Value hypot(Value a, Value b);
 Value sinh(Value x);
+Value asinh(Value x);
 Value cosh(Value x);
 Value lgamma(Value x);
 /// The highest power comes first.

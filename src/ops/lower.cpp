@@ -12,12 +12,18 @@
 namespace pumice::ops {
 namespace {
 
-void collect_tensors(const Bound& argument, Values& tensors) {
-  if (const auto* tensor = argument.as<Value>()) tensors.push_back(*tensor);
-  if (const auto* tensor = argument.as<Complex>()) tensors.push_back(tensor->pairs);
+// `types` are as the user knows them.
+void collect_tensors(const Bound& argument, Values& tensors,
+                     std::vector<std::string>* types = nullptr) {
   if (const auto* items = argument.as<Bound::List>()) {
-    for (const Bound& item : *items) collect_tensors(item, tensors);
+    for (const Bound& item : *items) collect_tensors(item, tensors, types);
   }
+  const auto* complex = argument.as<Complex>();
+  if (!complex && !argument.as<Value>()) return;
+  const Value x = tensors.emplace_back(complex ? complex->pairs : *argument.as<Value>());
+  if (!types) return;
+  types->push_back(to_string(
+      complex ? TensorType{complex_of(x.dtype()), part(x.shape(), 0, x.rank() - 1)} : x.type()));
 }
 
 bool has_complex(const Bound& argument) {
@@ -33,27 +39,24 @@ std::optional<TracedTensor> as_held(const TracedTensor* traced) {
   return TracedTensor{held.dtype, held.shape, held.strides};
 }
 
-// Whether PyTorch made `result` without copying: its strides then address the source's elements.
-bool shares_memory(Value source, const std::optional<TracedTensor>& before, Value result,
-                   const std::optional<TracedTensor>& after, const Sizes& example) {
-  if (!result.node().measures.empty()) return true;
-  if (!before || !after || std::ssize(before->strides) != source.rank() ||
-      std::ssize(after->strides) != result.rank()) {
-    return true;
+// The length and stride of each run of axes that is evenly spaced in memory, innermost first.
+std::optional<std::vector<std::pair<int64_t, int64_t>>> runs_of(const TracedTensor* traced) {
+  if (!traced || traced->strides.size() != traced->shape.size()) return std::nullopt;
+  const auto [shape, strides] =
+      traced->stand_in.value_or(std::pair{traced->shape, traced->strides});
+  std::vector<std::pair<int64_t, int64_t>> runs;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    if (shape[axis] == 1) continue;
+    if (runs.empty() || checked_multiply(runs.back().first, runs.back().second) != strides[axis])
+      runs.emplace_back(1, strides[axis]);
+    runs.back().first = checked_multiply(runs.back().first, shape[axis]);
   }
-  Coordinates position = axes_of(result.shape());
-  Expr difference = 0;
-  for (int axis = 0; axis < result.rank(); ++axis) {
-    difference = difference - position[axis] * after->strides[axis];
-  }
-  for (; result.id != source.id; result = result.input(0)) {
-    if (!result.node().is<prim::View>()) return false;
-    position = at(result.node().as<prim::View>()->source.coordinates, position);
-  }
-  for (int axis = 0; axis < source.rank(); ++axis) {
-    difference = difference + position[axis] * before->strides[axis];
-  }
-  return rejoin_digits(difference.with_sizes(example)) == 0;
+  return runs;
+}
+
+// Whether PyTorch kept the order of the elements without copying them.
+bool shares_memory(const TracedTensor* before, const TracedTensor* after) {
+  return !runs_of(before) || !runs_of(after) || runs_of(before) == runs_of(after);
 }
 
 // Autocast goes between float32 and a 16-bit float.
@@ -163,9 +166,9 @@ bool may_have_effects(const SourceOp& op, const SourceProgram& program) {
 }  // namespace
 
 Lowerer::Lowerer(const SourceProgram& program, const std::vector<StoredArray>& written)
-    : program_(program), example_(program.example_sizes()), scope_{program.graph} {
+    : program_(program), scope_{program.graph} {
   graph().requirements = program.requirements;
-  graph().first_measured_symbol = static_cast<int>(example_.size());
+  graph().first_measured_symbol = static_cast<int>(program.symbols.size());
   for (const UserInput& input : program.inputs) {
     const int position = static_cast<int>(inputs_.size());
     inputs_.push_back(
@@ -228,9 +231,8 @@ Lowered Lowerer::finish() && {
 }
 
 // For the body of a loop, which is a graph of its own.
-Lowerer::Lowerer(const SourceProgram& program)
-    : program_(program), example_(program.example_sizes()), scope_{program.graph} {
-  graph().first_measured_symbol = static_cast<int>(example_.size());
+Lowerer::Lowerer(const SourceProgram& program) : program_(program), scope_{program.graph} {
+  graph().first_measured_symbol = static_cast<int>(program.symbols.size());
 }
 
 void Lowerer::bind_payloads(const std::vector<StoredArray>& written) {
@@ -463,8 +465,7 @@ void Lowerer::lower_op(const SourceOp& op, const std::vector<Bound>& arguments, 
     }
     const bool aliases = definition->aliasing == Aliasing::Always ||
                          (definition->aliasing == Aliasing::IfStridesAllow &&
-                          shares_memory(aliases_.read(first()), as_held(arguments[0].traced),
-                                        result, as_held(traced), example_));
+                          shares_memory(arguments[0].traced, traced));
     scope.slots[op.outputs[i]] =
         aliases ? aliases_.derive(first(), result) : aliases_.fresh(result);
   }
@@ -475,13 +476,10 @@ void Lowerer::stand_in(int position, const std::vector<Bound>& arguments, std::s
                        Scope& scope) {
   const SourceOp& op = program_.ops[position];
   Values tensors;
-  collect_tensors({arguments}, tensors);
-  std::vector<NodeId> inputs;
   std::vector<std::string> types;
-  for (const Value tensor : tensors) {
-    inputs.push_back(tensor.id);
-    types.push_back(to_string(tensor.type()));
-  }
+  collect_tensors({arguments}, tensors, &types);
+  std::vector<NodeId> inputs;
+  for (const Value tensor : tensors) inputs.push_back(tensor.id);
   if (!types.empty()) reason += fmt::format("; it got {}", fmt::join(types, ", "));
   failures_[position] = reason;
 

@@ -94,7 +94,6 @@ class Lowerer {
   bool lower_control_flow(const SourceOp& op, const std::vector<Bound>& arguments, Scope& scope);
 
   const SourceProgram& program_;
-  const Sizes example_;
   Lowered result_;
   Aliases aliases_;
   Scope scope_;

@@ -47,8 +47,9 @@ Value exponential(Graph& graph, const Shape& shape, DType dtype) {
   return -log1p(-open_uniform(graph, shape, dtype));
 }
 
-// Marsaglia and Tsang (2000). A try fails with a chance below 1 in 20.
-Value gamma(Value order) {
+// Marsaglia and Tsang (2000). A try fails with a chance below 1 in 20. At a small order, only
+// the logarithm is within a float's range.
+Value log_of_gamma(Value order) {
   constexpr int kTries = 7;
   Graph& graph = *order.graph;
   const Value d = where(order < 1, order + 1, order) - 1.0 / 3;
@@ -59,8 +60,7 @@ Value gamma(Value order) {
     const Value u = open_uniform(graph, d.shape(), d.dtype());
     result = where((v > 0) & (log(u) < 0.5 * x * x + d * (1 - v + log(v))), d * v, result);
   }
-  const Value lowering = power(open_uniform(graph, d.shape(), d.dtype()), 1 / order);
-  return maximum(where(order < 1, result * lowering, result), std::numeric_limits<float>::min());
+  return log(result) + where(order < 1, log(open_uniform(graph, d.shape(), d.dtype())) / order, 0);
 }
 
 // By inversion, or for a high rate by the Cornish-Fisher expansion of that.
@@ -244,10 +244,13 @@ void define_random(Table& table) {
          [](C call, S shape, DType dtype) { return bernoulli(call.operand("p", dtype), shape); });
   define("poisson", "self",
          [](C call, S, DType dtype) { return poisson_counts(call.operand("self", dtype)); });
-  define("_standard_gamma", "self",
-         [](C call, S, DType dtype) { return gamma(call.operand("self", dtype)); });
+  define("_standard_gamma", "self", [](C call, S, DType dtype) {
+    return maximum(exp(log_of_gamma(call.operand("self", dtype))),
+                   std::numeric_limits<float>::min());
+  });
   define("_sample_dirichlet", "self", [](C call, S, DType dtype) {
-    const Value shares = gamma(call.operand("self", dtype));
+    const Value logs = log_of_gamma(call.operand("self", dtype));
+    const Value shares = exp(logs - reduce(ReduceOp::Max, logs, {logs.rank() - 1}));
     return clamp(shares / sum(shares, {shares.rank() - 1}), std::numeric_limits<float>::min(),
                  1 - std::ldexp(1.0, -digits_of(dtype)));
   });

@@ -45,7 +45,8 @@ Value nonzero_static(const Call& call) {
 // For each element of the result, which of `counts` it repeats.
 Value repeated_positions(const Call& call, Value counts) {
   assert_all(counts >= 0, "its repeats must not be negative");
-  counts = maximum(cast(counts, DType::Int64), 0);
+  // One that is too large must not make the total wrap around.
+  counts = clamp(cast(counts, DType::Int64), 0, int64_t{1} << 31);
   const Value total = reshape(sum(counts, {0}), {});
   const Expr length =
       call.given("output_size")

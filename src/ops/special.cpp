@@ -21,11 +21,6 @@ Value half_exp(Value x) {
   return 0.5 * root * root;
 }
 
-Value asinh(Value x) {
-  const Value a = abs(x);
-  return copy_sign(where(a > kHuge, log(a) + ln2, log1p(a + a * a / (1 + sqrt(a * a + 1)))), x);
-}
-
 Value acosh(Value x) {
   const Value above = x - 1;
   return where(x > kHuge, log(x) + ln2, log1p(above + sqrt(above) * sqrt(x + 1)));
@@ -171,6 +166,11 @@ void define(Table& table, std::string_view overloads, Value (*function)(Value, V
 }
 
 }  // namespace
+
+Value asinh(Value x) {
+  const Value a = abs(x);
+  return copy_sign(where(a > kHuge, log(a) + ln2, log1p(a + a * a / (1 + sqrt(a * a + 1)))), x);
+}
 
 Value polynomial(Value x, const std::vector<double>& coefficients) {
   Value total = full_like(x, coefficients[0]);

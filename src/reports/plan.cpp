@@ -29,7 +29,9 @@ int64_t flops_of(const Graph& graph, const Node& node) {
   if (node.is<prim::Recurrence>())
     return 2 * input(0).size().hint() * node.type.shape.back().hint();
   if (node.is<prim::Reduce>()) return input(0).size().hint();
-  return node.is<prim::Map, prim::Scan, prim::Sort, prim::Radix, prim::Search>() ? size : 0;
+  return node.is<prim::Map, prim::Scan, prim::Sort, prim::Radix, prim::Search, prim::Regions>()
+             ? size
+             : 0;
 }
 
 // What is known of one source op.
@@ -115,7 +117,7 @@ class PlanWriter {
       const auto note_tensor = [&](const std::string& name, std::vector<std::string>& types) {
         const auto found = source.tensors.find(name);
         if (found == source.tensors.end()) return;
-        const auto& [dtype, shape, strides] = found->second;
+        const auto& [dtype, shape, strides, stand_in] = found->second;
         types.push_back(fmt::format("{}{}", dtype ? name_of(*dtype) : "unknown", shape));
         if (std::ranges::count(shape, -1) != 0) return;
         facts.bytes +=

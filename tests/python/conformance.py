@@ -57,7 +57,7 @@ def deterministic_entries(dtype):
 
 
 def without_signs(name, result):
-    """Singular vectors and eigenvectors are not unique, so what they multiply out to is compared."""
+    """Singular vectors and eigenvectors are not unique, so their product is compared."""
     if name == "linalg.eigh":
         values, vectors = result
         return values, vectors * values.unsqueeze(-2) @ vectors.mT, vectors.mT @ vectors

@@ -869,6 +869,8 @@ row(
             "sinh",
             "cosh",
             "tanh",
+            *("exp2", "log2", "log10", "log1p", "tan", "asin", "acos", "atan"),
+            *("asinh", "acosh", "atanh"),
             "sigmoid",
             "sgn",
             "reciprocal",

@@ -68,6 +68,21 @@ def test_regions(name):
             model(x, regions(5) + 2)
 
 
+@pytest.mark.parametrize("options", [GPU, CPU])
+def test_a_region_reads_only_its_own_pixels(options):
+    def pooled(x, boxes):
+        return ops.roi_align(x, boxes, 2), ops.roi_pool(x, boxes, 2)
+
+    x, boxes = torch.randn(1, 3, 12, 9), torch.tensor([[0, 3, 3, 5, 5], [0, -900, 2, 700, 800.0]])
+    model = pumice.load(save(pooled, (x, boxes)), **options)
+    assert_matches(model(x, boxes), pooled(x, boxes))
+    assert model.plan().to_dict()["summary"]["partitions"] <= 1
+    expected = [y[0] for y in pooled(x, boxes)]
+    x[0, 0, 0] = torch.nan
+    for boxes[1, 1:4] in (1e30, -1e30, torch.inf, torch.nan):
+        assert_matches([y[0] for y in model(x, boxes)], expected)
+
+
 @pytest.mark.parametrize("is_modulated", [False, True])
 def test_deformable_convolution(is_modulated):
     if is_modulated:

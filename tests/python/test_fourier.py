@@ -136,3 +136,28 @@ def test_the_command_reads_and_writes_complex_files():
 def test_an_op_that_is_only_real_says_so():
     with pytest.raises(pumice.Error, match=r"aten\.prod.*real tensors only"):
         pumice.load(save(torch.prod, (z(3),)), **CPU)
+
+
+class Matched(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("kernel", torch.randn(16, dtype=torch.cfloat).conj())
+        self.register_buffer("past", torch.zeros(4096, 16, dtype=torch.cfloat))
+
+    def forward(self, x, rows):
+        self.past[rows] = x.mul_(2) * self.kernel
+        self.past.index_add_(0, rows - 1, x)
+        return self.past[rows - 1]
+
+
+@torch.no_grad()
+def test_complex_buffers_keep_their_conjugation_and_are_written_in_place():
+    eager, x, rows = Matched(), torch.randn(2, 16, dtype=torch.cfloat), torch.tensor([1, 7])
+    model = pumice.compile(eager, (x.clone(), rows), **GPU)
+    assert max(kernel["bytes"] for kernel in model.plan().to_dict()["kernels"]) < 4096
+    accelerated = pumice.accelerate(copy.deepcopy(eager).eval(), **GPU)
+    for step in range(3):
+        ours, theirs = x.clone().conj(), x.clone().conj()
+        expected = eager(theirs, rows + step)
+        assert_matches(model(x.conj_physical(), rows + step), expected)
+        assert_matches((accelerated(ours, rows + step), ours), (expected, theirs))

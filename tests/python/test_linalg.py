@@ -79,8 +79,9 @@ def test_decompositions_run_on_the_cpu_and_say_so(shape):
         u, values, v = linalg.svd(a, full_matrices=False)
         energies, modes = linalg.eigh(a @ a.mT)
         return (
-            *linalg.qr(a), values, u * values[..., None, :] @ v, linalg.pinv(a), linalg.matrix_rank(a),
-            modes * energies[..., None, :] @ modes.mT, linalg.matrix_norm(a, "nuc"),
+            *linalg.qr(a), values, u * values[..., None, :] @ v, linalg.pinv(a),
+            linalg.matrix_rank(a), linalg.matrix_norm(a, "nuc"),
+            modes * energies[..., None, :] @ modes.mT,
         )  # fmt: skip
 
     path = check(decomposed, torch.randn(shape), units=(MIXED,))

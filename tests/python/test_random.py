@@ -39,6 +39,7 @@ DRAWS = {
     "gamma": lambda x: torch._standard_gamma(x + 2.5),
     "gamma_low": lambda x: torch._standard_gamma(x + 0.3),
     "beta": lambda x: distributions.Beta(x + 2, x + 5, validate_args=False).sample(),
+    "beta_low": lambda x: distributions.Beta(x + 0.01, x + 0.01, validate_args=False).sample(),
     "gumbel": lambda x: F.gumbel_softmax(x.view(-1, 2))[:, 0],
     "rrelu": lambda x: F.rrelu(x - 1, training=True),
     "choice": lambda x: torch.multinomial(x[:, None] + torch.tensor([0.1, 0, 0.6, 0.3]), 1),
@@ -154,3 +155,19 @@ def test_modules_follow_manual_seed(route):
     first = two_calls(1)
     assert first.equal(two_calls(1)) and not first.allclose(two_calls(2))
     assert not first[0].allclose(first[1]) and distance(first - plain, torch.randn(8000)) < 2
+
+
+@torch.no_grad()
+def test_a_seed_inside_forward_is_followed_or_refused():
+    class Seeded(Sampler):
+        def forward(self, x):
+            torch.manual_seed(7)
+            return super().forward(x)
+
+    torch.compiler.reset()
+    module, x = Seeded().eval(), torch.randn(3, 8)
+    with pytest.raises(pumice.Error, match="changes PyTorch's seed"):
+        pumice.compile(module, x, **CPU)
+    pumice.accelerate(module, **CPU)
+    with pytest.warns(UserWarning, match="through Dynamo"):
+        assert module(x).equal(module(x))

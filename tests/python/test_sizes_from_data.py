@@ -60,7 +60,24 @@ def counts_of(x):
     return (x[:, 0] * 3).clamp(min=0).ceil().long()
 
 
+def written_to_copies(x):
+    # With fewer than three, eager would need none of the copies.
+    mask = (x[:, 0] > 0) | (torch.arange(x.shape[0]) < 3)
+    rows, columns = x[mask], x.T[:, mask]
+    for copy in (rows[:, :2].contiguous(), rows.T.reshape(-1), columns[:, 1:].flatten()):
+        copy.zero_()
+    for view in (rows.reshape(-1), rows[:, 2:].reshape(-1, 7, 2), columns[3:].flatten()):
+        view.add_(1)
+    return rows, columns
+
+
+def regrouped(x):
+    return torch.cat([chosen(x), x[x[:, 0] <= 0]]) + x, x[(x[:, 0] > 0).sum().item() :] * 2
+
+
 FUNCTIONS = {
+    "copies": written_to_copies,
+    "regrouped": regrouped,
     "nonzero": lambda x: ((x * (x[:, :1] > 0)).nonzero(), *torch.where(x[:, 0] > 0)),
     "masked_select": lambda x: x.masked_select(x[:, :1].expand_as(x) > 0).tanh(),
     "reductions": lambda x: (chosen(x).sum(0), chosen(x).mean(), chosen(x).softmax(0)),
@@ -177,6 +194,21 @@ def test_negative_counts_are_refused(function, message):
     for options in (GPU, CPU):
         with pytest.raises(pumice.Error, match=message):
             pumice.load(path, **options)(torch.tensor([1, -2, 3]))
+
+
+def test_a_count_that_must_equal_a_size_is_checked():
+    def weighted(ids, weights):
+        return ids.bincount(minlength=4) * weights
+
+    ids, weights = torch.tensor([0, 3, 3, 1]), torch.randn(4)
+    repeats = save(lambda n: weights[:3].repeat_interleave(n), (ids[:3],))
+    for options in (GPU, CPU):
+        model = pumice.load(save(weighted, (ids, weights)), **options)
+        assert_matches(model(ids, weights), weighted(ids, weights))
+        with pytest.raises(pumice.Error, match="break a condition"):
+            model(ids + 1, weights)
+        with pytest.raises(pumice.Error, match="is no size here"):
+            pumice.load(repeats, **options)(torch.tensor([2**63 - 1, 2**63 - 1, 4]))
 
 
 def test_an_item_of_any_magnitude_is_a_number():

@@ -137,7 +137,11 @@ class _Run:
             if not isinstance(error, DeviceError):
                 confirm()
             raise
-        for tensor in written:
+        for position, tensor in zip(loaded.mutated, written, strict=True):
+            role, what = trace.inputs[position]
+            leaf = self._call.leaves[what[0]] if role == "leaf" else None
+            if isinstance(leaf, torch.Tensor) and (leaf.is_conj() or leaf.is_neg()):
+                leaf.copy_(tensor)  # which is a copy with the sign resolved
             if not tensor.is_inference():
                 _arrays.note_written(tensor)
         return self._results(outputs)

@@ -87,6 +87,13 @@ def _example(size: Any) -> dict[str, Any]:
     return {"as_expr": {"hint": None}} if hint is None else {"as_int": int(hint)}
 
 
+def _symbolic(size: Any) -> dict[str, Any]:
+    if not isinstance(size, torch.SymInt):
+        return _example(size)
+    hint = None if hint_of(size) is None else _example(size)
+    return {"as_expr": {"expr_str": sympy.srepr(size.node.expr), "hint": hint}}
+
+
 def _real(number: float) -> float | str:
     return number if math.isfinite(number) else json.dumps(number)
 
@@ -106,10 +113,13 @@ class _Graph:
             return {"as_sym_int": {"as_name": name}}  # The reader takes any number for one.
         if name not in self.tensors:
             strides = value.stride() if value.layout == torch.strided else ()
+            written = (
+                _symbolic if value.layout == torch.strided and depends_on_data(value) else _example
+            )
             self.tensors[name] = {
                 "dtype": _DTYPES.get(value.dtype, 0),
-                "sizes": [_example(size) for size in value.shape],
-                "strides": [_example(stride) for stride in strides],
+                "sizes": [written(size) for size in value.shape],
+                "strides": [written(stride) for stride in strides],
             }
         return {"as_tensor": {"name": name}}
 

@@ -222,6 +222,7 @@ class Evaluation {
                    [&](const prim::GroupedMatmul&) { return run_grouped_matmul(in, shape); },
                    [&](const prim::Linalg& p) { return run_linalg(p, in, shape); },
                    [&](const prim::Suppress& p) { return run_suppress(p, in[0]); },
+                   [&](const prim::Regions& p) { return run_regions(p, in, shape); },
                    [&](const prim::Convolution& p) { return run_convolution(p, in, shape); },
                    [&](const prim::Attention& p) { return run_attention(p, in, shape); },
                    [&](const prim::Recurrence& p) { return run_recurrence(p, in, shape); },

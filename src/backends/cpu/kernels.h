@@ -49,6 +49,7 @@ Array run_convolution(const prim::Convolution& geometry, Arrays inputs, const Ex
 Array run_attention(const prim::Attention& settings, Arrays inputs, const Extents& shape);
 Array run_recurrence(const prim::Recurrence& recurrence, Arrays inputs, const Extents& shape);
 Array run_linalg(const prim::Linalg& linalg, Arrays inputs, const Extents& shape);
+Array run_regions(const prim::Regions& how, Arrays inputs, const Extents& shape);
 Array run_suppress(const prim::Suppress& suppress, const Array& boxes);
 
 /// `count` slices of `array` along its first axis, from `first`.

@@ -38,7 +38,7 @@ struct Use {
 
 bool is_anchor(const Node& node) {
   return node.is<prim::Matmul, prim::GroupedMatmul, prim::Attention, prim::Scan, prim::Search,
-                 prim::Recurrence, prim::Linalg, prim::Suppress>();
+                 prim::Recurrence, prim::Linalg, prim::Suppress, prim::Regions>();
 }
 
 double size_of(const Node& node) { return static_cast<double>(node.type.size().hint()); }

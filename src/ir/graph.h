@@ -135,6 +135,11 @@ class Graph {
   int first_measured_symbol = 0;
   /// The measured symbols in `expr`, as positions in `measured`.
   std::vector<int> measured_in(const Expr& expr) const;
+  /// Sizes that differ as expressions may be tied by a requirement, if they agree in the example.
+  /// Those that depend on data have none.
+  bool may_agree(const Expr& a, const Expr& b) const {
+    return a.hint() == b.hint() || !measured_in(a - b).empty();
+  }
   /// `sizes`, and `guess` for each measured one that they lack.
   Sizes with_measured(Sizes sizes, int64_t MeasuredSize::* guess = &MeasuredSize::likely) const;
   /// The first that these sizes break, if any. Those on measured sizes cannot be told yet.

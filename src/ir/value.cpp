@@ -103,9 +103,7 @@ void require_equal(Graph& graph, const Expr& a, const Expr& b, std::string_view 
   if (a == b) return;
   const std::string description =
       fmt::format("{} to agree ({} and {})", what, to_string(a), to_string(b));
-  // A size that depends on data has no example.
-  const bool may_agree = a.hint() == b.hint() || !graph.measured_in(a - b).empty();
-  graph.require(may_agree ? equal(a, b) : 0, description);
+  graph.require(graph.may_agree(a, b) ? equal(a, b) : 0, description);
 }
 
 Expr measure(Value count, int64_t least, int64_t most, std::optional<int64_t> example) {

@@ -5,12 +5,6 @@
 namespace pumice {
 namespace {
 
-// Sizes that differ as expressions may be tied by a requirement, so dynamic ones are compared at
-// the example's values.
-bool agree(const Shape& a, const Shape& b) {
-  return std::ranges::equal(a, b, {}, &Expr::hint, &Expr::hint);
-}
-
 Shape with_size(Shape shape, int axis, const Expr& size) {
   shape.at(axis) = size;
   return shape;
@@ -235,6 +229,11 @@ class Rules {
     if (std::ssize(map.coordinates) != input(0).rank() || first + loaded != node_.inputs.size())
       return "its coordinates do not match its inputs";
     return have_shape(first, shape) ? nullptr : "its indices differ in shape";
+  }
+
+  bool agree(const Shape& a, const Shape& b) const {
+    return std::ranges::equal(a, b,
+                              [&](const Expr& x, const Expr& y) { return graph_.may_agree(x, y); });
   }
 
   const Graph& graph_;

@@ -53,7 +53,7 @@ Value reindex(Value x, const Shape& shape, Coordinates coordinates, const Expr& 
 
 Value reshape(Value x, const Shape& shape) {
   if (shape == x.shape()) return x;
-  if (product(shape).hint() != x.type().size().hint()) {
+  if (!x.graph->may_agree(product(shape), x.type().size())) {
     fail("cannot reshape {} to {}", to_string(x.shape()), to_string(shape));
   }
   require_equal(*x.graph, product(shape), x.type().size(), "the sizes before and after a reshape");

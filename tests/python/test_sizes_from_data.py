@@ -198,7 +198,8 @@ def test_negative_counts_are_refused(function, message):
 
 def test_a_count_that_must_equal_a_size_is_checked():
     def weighted(ids, weights):
-        return ids.bincount(minlength=4) * weights
+        counts = ids.bincount(minlength=4).float()
+        return counts * weights, torch.stack([counts, weights]), counts.view(2, 2) @ weights[:2]
 
     ids, weights = torch.tensor([0, 3, 3, 1]), torch.randn(4)
     repeats = save(lambda n: weights[:3].repeat_interleave(n), (ids[:3],))

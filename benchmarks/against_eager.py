@@ -32,7 +32,7 @@ def unlike_boxes(found: Any, expected: Any) -> float:
     alike = box_iou(expected["boxes"], found["boxes"].float()) > 0.95
     alike &= expected["labels"][:, None] == found["labels"]
     alike &= (expected["scores"][:, None] - found["scores"]).abs() < 0.02
-    return 1 - int(alike.any(1).sum()) / max(alike.shape)
+    return 1 - float(alike.any(1).sum() / max(alike.shape))
 
 
 def unlike_rows(rows: Any, expected: Any, tolerance: float) -> float:

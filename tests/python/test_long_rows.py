@@ -71,10 +71,13 @@ def test_squares_about_another_centre_than_the_mean_stay_infinite():
     check(lambda x: (x.sum(1), (x - x[:, :1]).square().sum(1)), x, units=[GPU])
 
 
-def test_many_short_rows_of_a_dynamic_sort_are_merged():
+@pytest.mark.parametrize(
+    ("length", "kinds"), [(1024, ["sort"]), (1025, ["sort", "merge"]), (8193, ["radix"] * 8)]
+)
+def test_a_dynamic_sort_runs_only_the_kernels_of_its_length(length, kinds):
     shapes = [{0: torch.export.Dim.AUTO, 1: torch.export.Dim.AUTO}]
-    path = save(lambda x: x.argsort(), [torch.randn(4, 100)], dynamic_shapes=shapes)
-    assert "radix" not in variants(path, **GPU)
+    path = save(lambda x: x.argsort(), [torch.randn(4, length)], dynamic_shapes=shapes)
+    assert [kind for kind in variants(path, **GPU) if kind in ("sort", "merge", "radix")] == kinds
 
 
 def test_group_norm_is_split_between_convolutions():
@@ -170,7 +173,7 @@ def test_top_k_keeps_only_the_candidates(count, largest, rounds):
     ("function", "example", "lengths"),
     [
         (lambda x: (x.var(1), x.cumsum(1)), 40_000, [2, 255, 70_001]),
-        (lambda x: x.argsort(dim=1, stable=True), 9, [2, 1024, 9_001, 70_000]),
+        (lambda x: x.argsort(dim=1, stable=True), 9, [2, 1024, 1025, 8192, 8193, 70_000]),
         (lambda x: (x.topk(2).values, x.topk(x.shape[1] // 2).values), 5_000, [6, 1_025, 9_001]),
     ],
 )

@@ -14,6 +14,7 @@ namespace {
 constexpr int64_t kShortSpan = prim::Sort::kShortSpan;
 
 constexpr int64_t kMostRuns = 8;
+constexpr int64_t kOneRound = kMostRuns * kShortSpan;
 
 // A key searches each run that it is merged with, and each round costs two dispatches.
 int64_t runs_to_merge(int64_t runs) {
@@ -80,31 +81,47 @@ Value radix_sort(Value keys, bool descending) {
   }
 }
 
-// Each row has a workgroup and 256 counts at the least, which many short ones are not worth.
-bool suits_radix_sort(const prim::Sort& sort, Value keys, const Sizes& sizes) {
-  constexpr int64_t kOneRound = kMostRuns * kShortSpan;
-  constexpr int64_t kFewRows = 1024;
-  const Expr rows = product(part(keys.shape(), 0, keys.rank() - 1));
-  return std::min(sort.kept, keys.shape(-1).max()) > kOneRound &&
-         (keys.shape(-1).evaluate(sizes) > kOneRound || rows.max() <= kFewRows);
+Value sort_of_any_length(const prim::Sort& sort, Value keys, const Sizes& sizes) {
+  // The last round merges however many runs there are, so a call may be longer still, but slowly.
+  constexpr int64_t kExpectedLength = 1 << 18;
+  const Expr length = keys.shape(-1);
+  const int64_t planned = std::max(length.evaluate(sizes), std::min(length.max(), kExpectedLength));
+  return std::min(sort.kept, length.max()) > kOneRound ? radix_sort(keys, sort.descending)
+                                                       : sort_in_rounds(sort, keys, planned);
+}
+
+// A dynamic length gets a sort for each range of lengths. Each has a first axis of 1 within its
+// range and of 0 outside, where its kernels do not run.
+Value sort_by_length(const prim::Sort& sort, Value keys, const Shape& result, const Sizes& sizes) {
+  const Expr length = keys.shape(-1);
+  std::optional<Value> order;
+  Expr is_longer = 1;
+  for (const int64_t most : {kShortSpan, kOneRound, length.max()}) {
+    const Expr is_own = is_longer * (most >= length.max() ? 1 : less(length, most + 1));
+    is_longer = most >= length.max() ? 0 : less(most, length);
+    if (is_own == 0) continue;
+    Value own = keys;
+    Coordinates place = axes_of(result);
+    if (is_own != 1) {
+      const Shape shape =
+          joined(Shape{is_own}, part(keys.shape(), 0, keys.rank() - 1), Shape{min(length, most)});
+      own = reindex(keys, shape, part(axes_of(shape), 1, keys.rank() + 1));
+      place.insert(place.begin(), 0);
+    }
+    // Those that are kept, with their length in the words that its readers know.
+    own = reindex(sort_of_any_length(sort, own, sizes), result, place, is_own);
+    order = order ? *order | own : own;
+  }
+  return order.value();
 }
 
 }  // namespace
 
 Graph split_long_sorts(const Graph& graph, const Settings& settings) {
-  // The last round merges however many runs there are, so a call may be longer still, but slowly.
-  constexpr int64_t kExpectedLength = 1 << 18;
   return rewrite(graph, [&](const Site& site) {
     if (!site.node.is<prim::Sort>() || !site.on_gpu()) return site.unchanged();
-    const Expr length = site.inputs[0].shape(-1);
-    const int64_t planned =
-        std::max(length.evaluate(settings.sizes), std::min(length.max(), kExpectedLength));
-    const prim::Sort& sort = *site.node.as<prim::Sort>();
-    const Value order = suits_radix_sort(sort, site.inputs[0], settings.sizes)
-                            ? radix_sort(site.inputs[0], sort.descending)
-                            : sort_in_rounds(sort, site.inputs[0], planned);
-    // Those that are kept, with their length in the words that its readers know.
-    return reindex(order, site.node.type.shape, axes_of(site.node.type.shape));
+    return sort_by_length(*site.node.as<prim::Sort>(), site.inputs[0], site.node.type.shape,
+                          settings.sizes);
   });
 }
 

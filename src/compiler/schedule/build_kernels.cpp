@@ -41,7 +41,11 @@ void add_kernels_by_size(Draft& draft, const Group& group) {
   const Graph& graph = draft.graph;
   const Destinations destinations = draft.buffers.add_results(group);
   const std::map<NodeId, Expr>& absorbed = draft.fusion.absorbed_norms;
-  const Expr is_needed = absorbed.contains(group.root) ? 1 - absorbed.at(group.root) : 1;
+  Expr is_needed = absorbed.contains(group.root) ? 1 - absorbed.at(group.root) : 1;
+  // An axis of 0 or 1 is a switch between ways of computing one value.
+  for (const Expr& size : graph[group.root].type.shape) {
+    if (size.min() == 0 && size.max() == 1) is_needed = is_needed * size;
+  }
   if (is_needed == 0) return;
   for (const auto& [kind, condition] : choose_templates(graph, group)) {
     KernelBuilder builder = draft.builder_for(group.root);

@@ -91,7 +91,7 @@ Value evenly_spaced(const Call& call, DType dtype) {
   const bool from_data = call["start"].as<Value>() || call["end"].as<Value>() ||
                          call["start"].as<Scalar>() || call["end"].as<Scalar>();
   // Where the values are cut to integers, PyTorch's last bit in float64 decides.
-  const bool truncates = !is_floating(dtype) && !call.given("base");
+  const bool truncates = !is_floating(dtype);
   const DType usual = from_data ? promote(dtype, DType::Float32) : working_dtype(steps, dtype);
   const DType wide = truncates ? DType::Float64 : usual;
   const auto bound = [&](std::string_view name) {

@@ -58,7 +58,8 @@ def test_op(name, form):
 def test_integers_that_the_gpu_would_get_wrong_go_to_the_cpu():
     def function(end, places):
         spaced = torch.linspace(4.3, end, 50, dtype=torch.long)
-        return spaced, spaced.scatter_reduce(0, places, spaced.flip(0) << 40, "amax")
+        powers = torch.logspace(4.3, end + 3, 4, dtype=torch.long)
+        return spaced, powers, spaced.scatter_reduce(0, places, spaced.flip(0) << 40, "amax")
 
     path = check(function, torch.tensor(-3), torch.randint(9, (50,)), units=(MIXED,))
     with pytest.raises(pumice.Error, match=r"(?s)no float64.*GPU kernel can only add"):

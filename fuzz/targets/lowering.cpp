@@ -75,7 +75,7 @@ class Writer {
                             1LL << 32, 1LL << 40, 1LL << 62, kLargest, -kLargest, -kLargest - 1});
   }
 
-  DType dtype() { return below(3) < 2 ? DType::Float32 : static_cast<DType>(below(10)); }
+  DType dtype() { return below(3) < 2 ? DType::Float32 : static_cast<DType>(below(12)); }
 
   Expr symbol() {
     const int id = below(2);
@@ -86,7 +86,8 @@ class Writer {
   Argument input(const TensorType& type, const std::optional<Expr>& number = {}) {
     const std::string name = fmt::format("x{}", program_.graph.inputs.size());
     program_.graph.inputs.push_back(name);
-    if (!number && type.size().is_constant() && type.size().offset() < 1000 && below(4) == 3) {
+    if (!number && !is_complex(type.dtype) && type.size().is_constant() &&
+        type.size().offset() < 1000 && below(4) == 3) {
       program_.payloads[name] =
           counting(type.dtype, evaluate(type.shape, program_.example_sizes()));
     } else {

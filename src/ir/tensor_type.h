@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/fail.h"
 #include "ir/dtype.h"
 #include "ir/expr.h"
 
@@ -64,6 +65,7 @@ std::vector<T> joined(std::vector<T> first, const Rest&... rest) {
 /// The items from `begin` up to `end`.
 template <typename T>
 std::vector<T> part(const std::vector<T>& items, int begin, int end) {
+  if (begin < 0 || begin > end || end > std::ssize(items)) fail("a tensor has too few axes");
   return {items.begin() + begin, items.begin() + end};
 }
 

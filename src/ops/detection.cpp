@@ -83,7 +83,10 @@ Value sample_spans(const Boxes& boxes, int axis, bool is_aligned) {
   const Value side = boxes.corner(axis, 1) - (is_aligned ? 0.5 : 0) - start;
   const Value bin = (is_aligned ? side : maximum(side, 1)) / boxes.number(boxes.bins(axis));
   const Value origin = start + boxes.bin_numbers(axis) * bin;
-  if (const int64_t ratio = boxes.call.integer("sampling_ratio"); ratio > 0)
+  constexpr int64_t kMostRatio = 128;  // whose square is the work of one thread
+  const int64_t ratio = boxes.call.integer("sampling_ratio");
+  if (ratio > kMostRatio) fail("its sampling_ratio must be at most {}", kMostRatio);
+  if (ratio > 0)
     return boxes.spans(axis,
                        {boxes.number(0), boxes.number(ratio), origin, bin, boxes.number(ratio)});
   // Samples are at least half a pixel apart, and only those near the picture are visited.
@@ -141,7 +144,9 @@ Value deformable_convolution(const Call& call) {
   const Expr tap = (at[5] * places[3] + at[3]) * places[4] + at[4];
   const auto position = [&](int axis, std::string_view suffix) {
     const auto setting = [&](std::string_view name) {
-      return call.size(fmt::format("{}_{}", name, suffix));
+      const int64_t value = call.integer(fmt::format("{}_{}", name, suffix));
+      if (!std::in_range<uint16_t>(value)) fail("its {} must be from 0 to 65535", name);
+      return value;
     };
     const Expr plain =
         at[1 + axis] * setting("stride") - setting("pad") + at[3 + axis] * setting("dilation");

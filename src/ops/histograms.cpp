@@ -54,7 +54,8 @@ Value edges_for(const Call& call, Value x, const Bound& bins, int axis) {
     const auto [low, high] = range_of(x, 0.5);
     range = {{reshape(low, {})}, {reshape(high, {})}};
   }
-  return invoke(call.graph, "linspace", {range[0], range[1], {*count + 1}, {x.dtype()}})[0];
+  return invoke(call.graph, "linspace",
+                {range[0], range[1], {checked_add(*count, 1)}, {x.dtype()}})[0];
 }
 
 // The counts, and then the edges along each axis. `points` has a column for each.

@@ -87,6 +87,7 @@ void define_assertions(Table& table);
 void define_attention(Table& table);
 void define_bessel(Table& table);
 void define_bits(Table& table);
+void define_complex_functions(Table& table);
 void define_complex_numbers(Table& table);
 void define_convolutions(Table& table);
 void define_creation(Table& table);

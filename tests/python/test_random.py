@@ -104,6 +104,7 @@ def test_numbers_are_independent_and_follow_the_seed(tmp_path):
     shown = [command("run", path, "-i", file, "--seed", seed, **GPU).stdout for seed in (1, 1, 2)]
     assert shown[0] == shown[1] != shown[2]
     command("check", path, **GPU)
+    command("bench", path, "--seconds", 0.1, **GPU)
     with pytest.raises(pumice.Error, match="seed must be a whole number from 0"):
         pumice.load(path, seed=-1)
 

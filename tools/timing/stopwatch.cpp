@@ -54,7 +54,7 @@ Stopwatch::Stopwatch(Session& session, std::span<const Array> inputs)
 
 TimedCall Stopwatch::call(vulkan::Timing timing) {
   const ops::Lowered& lowered = *session_.executable().lowered;
-  if (!lowered.graph.states.empty()) session_.reset();
+  if (!lowered.graph.states.empty() || lowered.draws()) session_.reset();
   std::vector<Array> inputs(inputs_.begin(), inputs_.end());
   for (const int position : lowered.mutated_inputs)
     inputs[position] = Array::of(cpu::copy_of(inputs[position]));

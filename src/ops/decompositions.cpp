@@ -62,9 +62,8 @@ Values qr(const Call& call, const std::string& mode) {
   const Value a = matrix_argument(call, "A");
   const Expr rows = mode == "complete" ? a.shape(-2) : min(a.shape(-2), a.shape(-1));
   const Value packed = householder_of(a);
-  const Value r = rows_from(packed, 0, rows);
   return {mode == "r" ? full(call.graph, {0}, {}, a.dtype()) : orthogonal_of(packed, rows),
-          where(from_diagonal_up(call.graph, r.shape()), r, 0)};
+          upper_half(rows_from(packed, 0, rows))};
 }
 
 // Whether each of `values` counts, by PyTorch's tolerances.
@@ -99,7 +98,7 @@ Value matrix_rank(const Call& call) {
   const Value counts =
       cast(is_significant(call, call.flag("hermitian") ? eigh_of(a)[0] : singular_values(a)),
            DType::Int64);
-  return squeeze(sum(counts, {counts.rank() - 1}), {counts.rank() - 1});
+  return last_reduced(ReduceOp::Sum, counts);
 }
 
 Value condition_number(const Call& call) {

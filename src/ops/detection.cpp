@@ -76,8 +76,6 @@ struct Boxes {
   Value rois;
 };
 
-Value rounded_up(Value x) { return -floor(-x); }
-
 Value sample_spans(const Boxes& boxes, int axis, bool is_aligned) {
   const Value start = boxes.corner(axis, 0) - (is_aligned ? 0.5 : 0);
   const Value side = boxes.corner(axis, 1) - (is_aligned ? 0.5 : 0) - start;
@@ -90,9 +88,9 @@ Value sample_spans(const Boxes& boxes, int axis, bool is_aligned) {
     return boxes.spans(axis,
                        {boxes.number(0), boxes.number(ratio), origin, bin, boxes.number(ratio)});
   // Samples are at least half a pixel apart, and only those near the picture are visited.
-  const Value samples = where(bin > 0, rounded_up(bin), 0);
+  const Value samples = where(bin > 0, ceil(bin), 0);
   const Value first = maximum(floor((-1 - origin) * samples / bin) - 1, 0);
-  const Value end = minimum(rounded_up((boxes.pixels(axis) - origin) * samples / bin) + 1, samples);
+  const Value end = minimum(ceil((boxes.pixels(axis) - origin) * samples / bin) + 1, samples);
   const Value count = where(end > first, minimum(end - first, 2 * boxes.pixels(axis) + 8), 0);
   return boxes.spans(axis, {first, count, origin, bin, samples});
 }
@@ -114,7 +112,7 @@ Value pixel_spans(const Boxes& boxes, int axis, bool is_by_position) {
     return clamp(offset + start, 0, boxes.pixels(axis) - (is_by_position ? 1 : 0));
   };
   const Value first = edge(floor(boxes.bin_numbers(axis) * bin));
-  const Value end = edge(rounded_up((boxes.bin_numbers(axis) + 1) * bin));
+  const Value end = edge(ceil((boxes.bin_numbers(axis) + 1) * bin));
   return boxes.spans(axis, {first, where(end > first, end - first, 0)});
 }
 

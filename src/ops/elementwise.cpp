@@ -177,7 +177,7 @@ void define_functions(Table& table) {
         promoted);
   };
   rounding("floor", unary(MapOp::Floor));
-  rounding("ceil", [](Value x) { return -map(MapOp::Floor, -x); });
+  rounding("ceil", [](Value x) { return ceil(x); });
   rounding("round", unary(MapOp::Round));
   rounding("trunc fix", unary(MapOp::Trunc));
   table.define("round.decimals", "self decimals", round_to_decimals);

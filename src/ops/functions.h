@@ -18,6 +18,7 @@ inline Value atan2(const Operand& y, const Operand& x) { return map(MapOp::Atan2
 inline Value log1p(Value x) { return map(MapOp::Log1p, x); }
 inline Value expm1(Value x) { return map(MapOp::Expm1, x); }
 inline Value floor(Value x) { return map(MapOp::Floor, x); }
+inline Value ceil(Value x) { return -floor(-x); }
 inline Value is_nan(Value x) { return ~equals(x, x); }
 inline Value is_infinite(Value x) { return equals(abs(widen(x)), kInfinity); }
 inline Value clamp(Value x, const Operand& low, const Operand& high) {

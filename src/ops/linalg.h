@@ -2,10 +2,16 @@
 #pragma once
 
 #include "ops/call.h"
+#include "ops/functions.h"
 
 namespace pumice::ops {
 
 inline Shape batch_of(Value matrices) { return part(matrices.shape(), 0, matrices.rank() - 2); }
+
+inline Value upper_half(Value x) { return where(from_diagonal_up(*x.graph, x.shape()), x, 0); }
+inline Value last_reduced(ReduceOp op, Value x) {
+  return squeeze(reduce(op, x, {x.rank() - 1}), {x.rank() - 1});
+}
 
 /// In at least float32.
 inline Value matrix_argument(const Call& call, std::string_view name) {

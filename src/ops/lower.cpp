@@ -56,7 +56,9 @@ std::optional<std::vector<std::pair<int64_t, int64_t>>> runs_of(const TracedTens
 
 // Whether PyTorch kept the order of the elements without copying them.
 bool shares_memory(const TracedTensor* before, const TracedTensor* after) {
-  return !runs_of(before) || !runs_of(after) || runs_of(before) == runs_of(after);
+  const auto from = runs_of(before);
+  const auto to = runs_of(after);
+  return !from || !to || from == to;
 }
 
 // Autocast goes between float32 and a 16-bit float.
@@ -113,8 +115,8 @@ void check_positions(Graph& graph, const Node& node) {
   const Shape& shape = graph[node.inputs[0]].type.shape;
   const Shape& range = (node.is<prim::Scatter>() ? graph[node.inputs[1]] : node).type.shape;
   if (positions.size() != shape.size()) fail("the ranks of its tensors do not fit together");
+  const bool is_from_data = !node.measures.empty() || !graph[node.inputs[0]].measures.empty();
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    const bool is_from_data = !node.measures.empty() || !graph[node.inputs[0]].measures.empty();
     const auto extremes =
         positions[axis] ? extremes_of(*positions[axis], range, is_from_data) : std::nullopt;
     if (!extremes) continue;

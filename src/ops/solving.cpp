@@ -14,11 +14,7 @@ constexpr const char* kSingular = "a matrix is singular";
 constexpr const char* kNotDefinite = "a matrix is not positive-definite";
 
 Value main_diagonal(Value x) { return diagonal(x, 0, x.rank() - 2, x.rank() - 1); }
-Value upper_half(Value x) { return where(from_diagonal_up(*x.graph, x.shape()), x, 0); }
 Value with_unit_diagonal(Value x) { return where(cast(identity_like(x), DType::Bool), 1, x); }
-Value last_reduced(ReduceOp op, Value x) {
-  return squeeze(reduce(op, x, {x.rank() - 1}), {x.rank() - 1});
-}
 
 // LAPACK's `info`: the position of the first fault along the last axis, from 1, or else 0.
 Value first_fault(Value is_fault) {

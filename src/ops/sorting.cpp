@@ -90,7 +90,7 @@ Value quantile(const Call& call, bool ignores_nan) {
                                  : where(missing > 0, last, flattened(q) * last);
   const auto at = [&](Value whole) { return take_along(sorted, axis, cast(whole, DType::Int32)); };
   const Value below = at(floor(rank));
-  const Value above = at(-floor(-rank));
+  const Value above = at(ceil(rank));
   const std::string& method = call.text("interpolation");
   Value result = below + (above - below) * (rank - floor(rank));
   if (method == "lower" || method == "higher") result = method == "lower" ? below : above;

@@ -1,6 +1,7 @@
 // The flat interface that the Python package wraps.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -23,6 +24,7 @@
 #include "reports/plan.h"
 #include "runtime/devices.h"
 #include "runtime/option_names.h"
+#include "runtime/pack.h"
 #include "watching.h"
 
 namespace nb = nanobind;
@@ -287,6 +289,12 @@ void define_module(nb::module_& module) {
       "plan_json",
       [](const Source& source, const OptionTexts& options) {
         return reports::plan_file(source, options_from(options)).plan.json();
+      },
+      Unlocked());
+  module.def(
+      "pack",
+      [](const Source& source, const OptionTexts& options, const std::filesystem::path& path) {
+        pack(source, options_from(options), path);
       },
       Unlocked());
   module.def("plan_text", reports::plan_text);

@@ -21,9 +21,10 @@ target_link_libraries(pumice_core
 
 # The CPU's inner loops, once for each instruction set; the best is chosen at run time.
 function(pumice_add_simd_loops name)
-  add_library(simd_${name} OBJECT backends/cpu/simd.cpp)
+  add_library(simd_${name} OBJECT backends/cpu/simd.cpp backends/cpu/simd_weights.cpp)
   target_include_directories(simd_${name} PRIVATE .)
-  target_compile_definitions(simd_${name} PRIVATE PUMICE_SIMD_NAME=k${name}Loops Eigen=Eigen${name})
+  target_compile_definitions(simd_${name} PRIVATE 
+    PUMICE_SIMD_NAME=k${name}Loops PUMICE_WEIGHT_LOOPS=k${name}WeightLoops Eigen=Eigen${name})
   target_compile_options(simd_${name} PRIVATE ${PUMICE_LOOP_FLAGS} ${ARGN})
   target_link_libraries(simd_${name} PRIVATE Eigen3::Eigen)
   target_sources(pumice_core PRIVATE $<TARGET_OBJECTS:simd_${name}>)

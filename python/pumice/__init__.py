@@ -13,7 +13,7 @@ from pumice._accelerate import accelerate, restore
 from pumice._arrays import DeviceArray
 from pumice._compile import compile
 from pumice._core import DeviceError, Error, __version__
-from pumice._model import Model, TensorInfo, devices, load, plan
+from pumice._model import Model, TensorInfo, devices, load, pack, plan
 from pumice._plan import Plan
 
 Model.__module__ = __name__  # the name that pickles hold
@@ -30,6 +30,7 @@ __all__ = [
     "compile",
     "devices",
     "load",
+    "pack",
     "plan",
     "restore",
 ]

@@ -431,6 +431,17 @@ def plan(path: ModelFile, **options: Option) -> Plan:
         _warn_of_notes()
 
 
+def pack(path: ModelFile, output: str | os.PathLike[str], **options: Option) -> None:
+    """Saves a model with its weights as `weights` rounds them, as one file that `load` takes.
+
+    It needs no GPU, and the file serves any.
+    """
+    try:
+        _core.pack(_source_of(path), _option_texts(options), output)
+    finally:
+        _warn_of_notes()
+
+
 def devices() -> list[dict[str, Any]]:
     """The Vulkan devices, as `pumice devices --json` describes them."""
     found: list[dict[str, Any]] = json.loads(_core.devices_json())["devices"]

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <utility>
 
 #include "base/bytes.h"
@@ -21,6 +22,10 @@ class Blob {
   /// A whole of its own, even where another blob has the same memory.
   static Blob distinct(Bytes memory);
 
+  /// `size` bytes that are 0 but for `pieces`, which say where parts of `stored` go. Those do not
+  /// overlap. Two such blobs of one whole have the same places.
+  static Blob sparse(const Blob& stored, uint64_t size, std::map<uint64_t, Blob> pieces);
+
   uint64_t size() const { return size_; }
   /// Where it starts in the whole that it is a part of.
   uint64_t offset() const { return offset_; }
@@ -40,6 +45,10 @@ class Blob {
   Place place() const;
 
  private:
+  struct Pieces;
+  Bytes read_pieces(size_t alignment) const;
+
+  std::shared_ptr<const Pieces> pieces_;  // only if it is sparse
   std::shared_ptr<FrozenFile> file_;
   Bytes memory_;
   std::shared_ptr<const char> identity_;  // only if it is distinct

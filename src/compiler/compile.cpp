@@ -171,12 +171,14 @@ Executable compile(SourceProgram program, const std::optional<DeviceProfile>& pr
       static_cast<int>(std::ceil(model.profile.cores / std::sqrt(chosen.concurrency)));
   if (model.program->prefers_half && chosen.precision == Precision::Model)
     chosen.precision = Precision::Fp16;
+  const std::optional<std::string> overruled = adopt_packing(model.program->packed_with, chosen);
   model.storage = storage_for(model.program->ops, chosen, model.notes);
   const Filters filters{chosen.nn_module_blocklist,   chosen.nn_module_allowlist,
                         chosen.module_path_blocklist, chosen.module_path_allowlist,
                         chosen.operator_blocklist,    chosen.operator_allowlist};
   model.filtered = apply_filters(model.program->ops, filters, model.notes);
   if (!model.notes_unmatched_entries) model.notes.clear();
+  if (overruled) model.notes.push_back(fmt::format("{}: {}", model.name, *overruled));
   for (const std::string& note : model.lowered->notes)
     model.notes.push_back(fmt::format("{}: {}", model.name, note));
   if (profile && chosen.precision == Precision::Bf16 && !profile->features.bfloat16_matrices) {

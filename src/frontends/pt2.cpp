@@ -29,7 +29,8 @@ Blob require_zip(const Blob& file) {
   if (text.starts_with("\x93NUMPY")) fail("this is a NumPy array, not a model");
   const std::string_view identifier = text.substr(std::min<size_t>(4, text.size()), 5);
   if (text.starts_with("\x1f\x8b")) fail("this is compressed with gzip. Unpack it first");
-  if (text.starts_with("GGUF")) refuse("this is a GGUF file, which has weights only");
+  if (text.starts_with("GGUF"))
+    fail("this is a GGUF file, which has weights and no graph. Give it to python -m pumice.llm");
   if (identifier.ends_with('{')) refuse("this is a safetensors file, which has weights only");
   if (text.starts_with('<')) fail("this is a web page, not the model. Check how it was downloaded");
   if (text.starts_with('\x08')) refuse("this looks like an ONNX model");

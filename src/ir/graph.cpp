@@ -38,7 +38,7 @@ bool is_foldable(const Graph& graph, const Node& node) {
       std::ranges::any_of(expressions_of(node), &Expr::uses_symbols)) {
     return false;
   }
-  if (node.is<prim::View>()) return true;
+  if (node.is<prim::View, prim::Encode>()) return true;
   if (node.is<prim::Decode>()) return !node.as<prim::Decode>()->stays_coded;
   int64_t read = 0;
   for (const NodeId input : node.inputs) {

@@ -18,6 +18,8 @@ constexpr int64_t kTensorBytes = int64_t{64} << 30;
 /// An archive's entries may add up to this, plus `kInflationRatio` times its own size.
 constexpr int64_t kInflatedBytes = int64_t{256} << 20;
 constexpr int64_t kInflationRatio = 16;
+/// The same for the files in a packed one, with the weights that were left out of them.
+constexpr int64_t kUnpackedRatio = 64;
 
 /// Of the graph that ops are lowered to, in which one op may become many nodes.
 constexpr int64_t kPrimitives = 500'000;

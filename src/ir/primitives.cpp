@@ -22,7 +22,7 @@ std::string_view name_of(const Primitive& primitive) {
       "input",     "state",      "constant",       "literal", "iota",     "map",     "view",
       "concat",    "reduce",     "gather",         "scatter", "scan",     "sort",    "radix",
       "search",    "matmul",     "grouped_matmul", "linalg",  "suppress", "regions", "convolution",
-      "attention", "recurrence", "decode",         "loop",    "missing"};
+      "attention", "recurrence", "decode",         "encode",  "panels",   "loop",    "missing"};
   static_assert(kNames.size() == std::variant_size_v<Primitive>);
   if (const auto* map = std::get_if<prim::Map>(&primitive)) return name_of(map->op);
   return kNames.at(primitive.index());

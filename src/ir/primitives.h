@@ -63,11 +63,15 @@ struct IndirectMap {
 /// A way to store weights in few bits. weight_formats.h has those that there are.
 struct WeightFormat {
   const Packing* packing = nullptr;
-  int code_bits = 0;   // at most 8
+  int code_bits = 0;   // 4, 5, 6 or 8
   int group_size = 0;  // how many neighbours along the last axis share a step and a base
+  DType scale_dtype = DType::Float32;
 
   int largest_code() const { return (1 << code_bits) - 1; }
-  bool operator==(const WeightFormat&) const = default;
+  /// The bits of a code that lie in a second plane.
+  int high_bits() const { return code_bits % 4; }
+  int code_planes() const { return high_bits() == 0 ? 1 : 2; }
+  auto operator<=>(const WeightFormat&) const = default;
 };
 
 namespace prim {
@@ -311,13 +315,42 @@ struct Recurrence {
   bool operator==(const Recurrence&) const = default;
 };
 
-/// Low-bit weights as float32, as decode.h defines them. Inputs: the codes and the scales of
-/// [leading..., length], which start with the same leading axes.
+/// Low-bit weights [leading..., length], as decode.h defines them. Inputs: the planes of the codes
+/// and then those of the scales, which start with the same leading axes.
 struct Decode {
   WeightFormat format;
   /// It is not folded at load. Each kernel decodes what it reads, so only the inputs are stored.
-  bool stays_coded;
+  bool stays_coded = false;
   bool operator==(const Decode&) const = default;
+};
+
+/// Work on weights that the host does at load. encode.h says what each kind takes and gives.
+struct Encode {
+  enum class Kind : uint8_t { ColumnScales, Round, Pack, Unblock, Plane, Bounded };
+
+  Kind kind;
+  WeightFormat format;
+  /// The value of code 0, for Pack and Bounded; the first byte, for Plane.
+  int64_t start = 0;
+  bool operator==(const Encode&) const = default;
+};
+
+/// Reads half or low-bit weights [G, rows, length] as they are stored. Only the CPU has it. The
+/// last inputs are their planes as [G, panels, items, kRows], so that a vector has one item of each
+/// row: halves, or else codes, and then a step and a base of float32 for each group.
+struct Panels {
+  static constexpr int64_t kRows = 16;
+  enum class Kind : uint8_t {
+    Product,  // First inputs: [M, length] and the ends, as of a GroupedMatmul. It gives [M, rows].
+    Lookup,   // First input: the numbers of rows, which it gives.
+  };
+
+  Kind kind;
+  /// That of the weights, whose scales are here worked out. It has no packing for halves.
+  WeightFormat format;
+  int64_t rows;
+  bool wraps_negative = false;
+  bool operator==(const Panels&) const = default;
 };
 
 /// One result, after the host has repeated `body` while a condition holds. Inputs: the first
@@ -343,12 +376,12 @@ struct Missing {
 
 }  // namespace prim
 
-using Primitive =
-    std::variant<prim::Input, prim::State, prim::Constant, prim::Literal, prim::Iota, prim::Map,
-                 prim::View, prim::Concat, prim::Reduce, prim::Gather, prim::Scatter, prim::Scan,
-                 prim::Sort, prim::Radix, prim::Search, prim::Matmul, prim::GroupedMatmul,
-                 prim::Linalg, prim::Suppress, prim::Regions, prim::Convolution, prim::Attention,
-                 prim::Recurrence, prim::Decode, prim::Loop, prim::Missing>;
+using Primitive = std::variant<prim::Input, prim::State, prim::Constant, prim::Literal, prim::Iota,
+                               prim::Map, prim::View, prim::Concat, prim::Reduce, prim::Gather,
+                               prim::Scatter, prim::Scan, prim::Sort, prim::Radix, prim::Search,
+                               prim::Matmul, prim::GroupedMatmul, prim::Linalg, prim::Suppress,
+                               prim::Regions, prim::Convolution, prim::Attention, prim::Recurrence,
+                               prim::Decode, prim::Encode, prim::Panels, prim::Loop, prim::Missing>;
 
 std::string_view name_of(prim::Recurrence::Cell cell);
 std::string_view name_of(prim::Linalg::Kind kind);

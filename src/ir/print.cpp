@@ -1,4 +1,5 @@
 #include "ir/decode.h"
+#include "ir/weight_formats.h"
 
 namespace pumice {
 namespace {
@@ -68,9 +69,15 @@ struct Attributes {
                        p.is_by_position ? " by position" : "");
   }
   std::string operator()(const prim::Decode& p) const {
-    return fmt::format("{} of {} bits in groups of {}{}", p.format.packing->name(),
-                       p.format.code_bits, p.format.group_size,
-                       p.stays_coded ? " stays coded" : "");
+    return to_string(p.format) + (p.stays_coded ? " stays coded" : "");
+  }
+  std::string operator()(const prim::Encode& p) const {
+    constexpr std::array kKinds{"column scales", "round", "pack", "unblock", "plane", "bounded"};
+    return fmt::format("{} from {}", kKinds.at(static_cast<size_t>(p.kind)), p.start);
+  }
+  std::string operator()(const prim::Panels& p) const {
+    return fmt::format("{} of {}", p.kind == prim::Panels::Kind::Product ? "product" : "lookup",
+                       p.format.packing ? to_string(p.format) : "halves");
   }
   std::string operator()(const auto& /*other*/) const { return {}; }
 };

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "pumice/options.h"
 
 namespace pumice {
 
@@ -93,6 +94,24 @@ struct SizeSymbol {
   bool may_be_empty = false;
 };
 
+/// A tensor of the model that a packed file has only in few bits.
+struct CodedWeight {
+  std::string name;  // in the module, where the file has it
+  WeightFormat format;
+  /// With the depth last, so with the tensor's last two axes swapped if `is_transposed`.
+  TensorType type;
+  bool is_transposed;
+  std::vector<StoredArray> planes;
+  std::optional<StoredArray> column_scales;
+};
+
+/// The options for weights that a file was packed with.
+struct PackedWith {
+  Weights weights = Weights::Model;
+  int group_size = 0;
+  std::vector<std::string> exempt_paths;
+};
+
 struct SourceProgram {
   std::string name;  // among the models of its file
   /// The files that it was read from. Null for a program that was built in memory.
@@ -106,6 +125,9 @@ struct SourceProgram {
   std::map<std::string, std::string> payload_names;
   /// The module's other tensors, by its names. One may be tied to a payload, or be unreadable.
   std::map<std::string, std::optional<StoredArray>> unused_payloads;
+  /// In place of some payloads, by the same inputs.
+  std::map<std::string, CodedWeight> coded_weights;
+  PackedWith packed_with;
   std::vector<UserInput> inputs;
   /// For each output of the graph, the input that it is written back to; empty for the user's own.
   std::vector<std::string> output_targets;

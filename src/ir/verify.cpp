@@ -186,18 +186,24 @@ class Rules {
   }
 
   const char* operator()(const prim::Decode& how) const {
-    constexpr int kWidestCode = 8;
-    const WeightFormat& format = how.format;
-    if (format.code_bits < 1 || format.code_bits > kWidestCode || format.group_size < 1)
-      return "there is no such format";
-    if (node_.type.dtype != DType::Float32 || shape_.empty()) return "it must give rows of float32";
-    if (node_.inputs.size() != 2) return "it needs codes and scales";
-    const std::array<TensorType, 2> types = coded_types(format, shape_);
-    const auto is_as_coded = [&](size_t i) {
-      return input(i).dtype == types[i].dtype && agree(input(i).shape, types[i].shape);
-    };
-    if (!is_as_coded(0)) return "its codes do not match its format";
-    return is_as_coded(1) ? nullptr : "its scales do not match its format";
+    if (!is_possible(how.format)) return "there is no such format";
+    if (!is_floating(node_.type.dtype) || shape_.empty()) return "it must give rows of floats";
+    const std::vector<TensorType> types = coded_types(how.format, shape_);
+    if (node_.inputs.size() != types.size()) return "it needs codes and scales";
+    for (int i = 0; i < std::ssize(types); ++i) {
+      if (input(i).dtype == types[i].dtype && agree(input(i).shape, types[i].shape)) continue;
+      return i < how.format.code_planes() ? "its codes do not match its format"
+                                          : "its scales do not match its format";
+    }
+    return nullptr;
+  }
+
+  const char* operator()(const prim::Encode& /*how*/) const {
+    return node_.is_constant ? nullptr : "its inputs must be known at load";
+  }
+
+  const char* operator()(const prim::Panels& /*how*/) const {
+    return node_.origin.unit == Unit::Cpu ? nullptr : "it has no kernel";
   }
 
   const char* operator()(const auto& /*other*/) const { return nullptr; }
@@ -246,7 +252,7 @@ const char* fault_in(const Graph& graph, NodeId id) {
   if (std::ranges::any_of(node.inputs, [&](NodeId input) { return input < 0 || input >= id; }))
     return "an input does not come before it";
   if (!node.is<prim::Map, prim::Sort, prim::Radix, prim::Search, prim::Suppress, prim::Decode,
-               prim::Loop, prim::Missing>() &&
+               prim::Encode, prim::Panels, prim::Loop, prim::Missing>() &&
       !node.inputs.empty() && graph[node.inputs[0]].type.dtype != node.type.dtype)
     return "it changes dtype";
   return std::visit(Rules(graph, node), node.primitive);

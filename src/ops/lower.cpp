@@ -251,6 +251,8 @@ void Lowerer::bind_payloads(const std::vector<StoredArray>& written) {
   }
   for (size_t i = 0; i < names.size(); ++i)
     scope_.slots[names[i]] = bind_payload(arrays[i], std::ranges::count(written, arrays[i]) != 0);
+  for (const auto& [name, weight] : program_.coded_weights)
+    scope_.slots[name] = aliases_.fresh(value_of(graph(), weight));
 }
 
 Aliases::Handle Lowerer::add_state(const StoredArray& initial) {

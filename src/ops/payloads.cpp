@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/decode.h"
+#include "ir/encode.h"
 #include "ops/aliases.h"
 #include "ops/functions.h"
 
@@ -56,6 +58,15 @@ std::optional<Value> view_within(Value memory, const StoredArray& stretch,
                                            size_of(stretch.dtype));
   return strided_view(memory, {parts.shape.begin(), parts.shape.end()},
                       {parts.strides.begin(), parts.strides.end()}, offset);
+}
+
+Value value_of(Graph& graph, const CodedWeight& weight) {
+  Values planes;
+  for (const StoredArray& plane : weight.planes) planes.push_back(constant(graph, plane));
+  std::optional<Value> scales;
+  if (weight.column_scales) scales = constant(graph, *weight.column_scales);
+  return restore_weights(decode({weight.format}, planes, weight.type), scales,
+                         weight.is_transposed);
 }
 
 }  // namespace pumice::ops

@@ -1,9 +1,10 @@
-// Parameters, buffers and constants that are views of one piece of memory.
+// Parameters, buffers and constants that are views of one piece of memory, or are packed.
 #pragma once
 
 #include <optional>
 #include <vector>
 
+#include "ir/source.h"
 #include "ir/value.h"
 
 namespace pumice::ops {
@@ -17,5 +18,7 @@ std::vector<StoredArray> shared_stretches(const std::vector<StoredArray>& payloa
 /// elsewhere.
 std::optional<Value> view_within(Value memory, const StoredArray& stretch,
                                  const StoredArray& payload);
+
+Value value_of(Graph& graph, const CodedWeight& weight);
 
 }  // namespace pumice::ops

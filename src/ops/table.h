@@ -97,6 +97,7 @@ void define_detection(Table& table);
 void define_einsum(Table& table);
 void define_elementwise(Table& table);
 void define_fourier(Table& table);
+void define_ggml_blocks(Table& table);
 void define_gradients(Table& table);
 void define_histograms(Table& table);
 void define_indexing(Table& table);

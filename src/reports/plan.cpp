@@ -9,6 +9,7 @@
 #include "compiler/schedule/work.h"
 #include "compiler/specialize.h"
 #include "frontends/program_file.h"
+#include "ir/weight_formats.h"
 #include "reports/document.h"
 #include "runtime/devices.h"
 #include "runtime/tuning_file.h"
@@ -23,6 +24,9 @@ int64_t flops_of(const Graph& graph, const Node& node) {
   const int64_t size = node.type.size().hint();
   if (node.is<prim::Linalg>()) return size * input(0).shape.back().hint();
   if (node.is<prim::Matmul, prim::GroupedMatmul>()) return 2 * size * input(0).shape.back().hint();
+  if (const auto* panels = node.as<prim::Panels>();
+      panels && panels->kind == prim::Panels::Kind::Product)
+    return 2 * size * input(0).shape.back().hint();
   if (node.is<prim::Convolution>()) return 2 * size * (input(1).size() / input(1).shape[0]).hint();
   if (node.is<prim::Attention>())
     return 2 * (size + input(0).size().hint()) * input(1).shape.end()[-2].hint();
@@ -34,13 +38,38 @@ int64_t flops_of(const Graph& graph, const Node& node) {
              : 0;
 }
 
+// The constant, or the Decode, that a product or a lookup reads as its weights. Null if none.
+const Node* weights_of(const Graph& graph, const Node& node) {
+  if (!node.computes() ||
+      !node.is<prim::Matmul, prim::GroupedMatmul, prim::Convolution, prim::Gather, prim::Panels>())
+    return nullptr;
+  const size_t position = node.is<prim::Panels>()   ? node.inputs.size() - 1
+                          : node.is<prim::Gather>() ? 0
+                                                    : 1;
+  const Node& base = graph[graph.base_of(node.inputs[position])];
+  const bool is_stored = base.is_constant && !base.is<prim::Literal, prim::Iota>();
+  return is_floating(base.type.dtype) && (is_stored || base.is<prim::Decode>()) ? &base : nullptr;
+}
+
+std::string format_of(const Graph& graph, const Node& node, const Node& weights) {
+  if (const auto* panels = node.as<prim::Panels>(); panels && panels->format.packing)
+    return to_string(panels->format);
+  if (const auto* how = weights.as<prim::Decode>(); how && how->stays_coded)
+    return to_string(how->format);
+  const bool is_rounded =
+      weights.stored_as_half || (weights.has_half_copy && node.multiplies_halves);
+  return std::string(name_of(is_rounded ? graph.half_dtype : weights.type.dtype));
+}
+
 // What is known of one source op.
 struct Facts {
   bool has_nodes = false;
   bool is_live = false;
   bool has_constants = false;
   bool has_views = false;
+  bool has_weights = false;
 
+  std::optional<std::string> weights;
   int64_t flops = 0;
   int64_t bytes = 0;
   std::vector<std::string> inputs;
@@ -86,6 +115,7 @@ class PlanWriter {
   // The body of a loop counts once, after the graph that holds it.
   void add_graph(PlanReport& plan, PlanSummary& summary) {
     read_lowered_graph();
+    read_weight_formats();
     const int64_t first_kernel = std::ssize(plan.kernels);
     add_kernels(plan.kernels, std::ssize(plan.ops));
     summary.dispatches += std::ssize(plan.kernels) - first_kernel;
@@ -107,7 +137,20 @@ class PlanWriter {
       facts.is_live = true;
       facts.has_constants |= node.is_constant;
       facts.has_views |= node.is<prim::View>() && !node.is_constant;
+      facts.has_weights |= weights_of(lowered, node) != nullptr;
       if (node.computes()) facts.flops += flops_of(lowered, node);
+    }
+  }
+
+  void read_weight_formats() {
+    const std::vector<bool> live = graph_.live();
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      const Node& node = graph_[id];
+      const Node* weights = live[id] ? weights_of(graph_, node) : nullptr;
+      for (const int op : weights ? node.origin.ops : std::vector<int>()) {
+        if (facts_[op].has_weights || !node.is<prim::Matmul, prim::Gather>())
+          facts_[op].weights = format_of(graph_, node, *weights);
+      }
     }
   }
 
@@ -270,6 +313,7 @@ class PlanWriter {
     const Facts& facts = facts_[position];
     PlannedOp entry{identity_of(op), model_};
     entry.kernels = facts.kernels;
+    entry.weights = facts.weights;
     entry.inputs = facts.inputs;
     entry.outputs = facts.outputs;
     if (executable_.lowered->unsupported.contains(position)) {

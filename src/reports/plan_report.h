@@ -32,9 +32,10 @@ struct PlannedOp : OpIdentity {
   std::vector<int64_t> kernels;
   std::vector<std::string> inputs, outputs;
   int64_t flops = 0, bytes = 0;
+  std::optional<std::string> weights;
   std::optional<double> time_us;  // on the page of a profile
   PUMICE_FIELDS(name, op, module_path, module_type, source, model, unit, reason, remedy,
-                capable_units, kernels, inputs, outputs, flops, bytes, time_us)
+                capable_units, kernels, inputs, outputs, flops, bytes, weights, time_us)
 };
 
 struct PlannedKernel {

@@ -121,6 +121,22 @@ std::string delegation_text(const std::string& method, const Delegation& delegat
                      counted(ops_in(outside), "op"), details, counts_text("outside", {outside}));
 }
 
+// Only if some are in few bits.
+std::string weights_text(const PlanReport& plan) {
+  std::map<std::string, std::vector<const PlannedOp*>> by_format;
+  for (const PlannedOp& op : plan.ops) {
+    if (op.weights) by_format[*op.weights].push_back(&op);
+  }
+  std::vector<Row> rows{{"weights", "ops", "first in"}};
+  bool has_low_bits = false;
+  for (const auto& [format, ops] : by_format) {
+    has_low_bits |= format.find("float") == std::string::npos;
+    rows.push_back({format, std::to_string(ops.size()),
+                    ops[0]->module_path.empty() ? ops[0]->name : ops[0]->module_path});
+  }
+  return has_low_bits ? "\n" + format_table(rows, "lrl", 2) : "";
+}
+
 std::string fallbacks_text(const PlanReport& plan) {
   using Key = std::tuple<OpUnit, std::string, std::string>;
   std::map<Key, std::map<std::string, std::vector<const PlannedOp*>>> groups;
@@ -178,19 +194,19 @@ std::string ops_text(const PlanReport& plan) {
   const auto amount = [](int64_t count) {
     return count == 0 ? "" : format_amount(static_cast<double>(count), "");
   };
-  std::vector<Row> rows{{"name", "op", "module", "source", "shapes", "unit", "also", "FLOPs",
-                         "bytes", "kernel or reason"}};
+  std::vector<Row> rows{{"name", "op", "module", "source", "shapes", "weights", "unit", "also",
+                         "FLOPs", "bytes", "kernel or reason"}};
   for (const PlannedOp& op : plan.ops) {
     std::vector<std::string> also;
     for (const OpUnit unit : op.capable_units) {
       if (unit != op.unit) also.emplace_back(word_for(unit));
     }
     rows.push_back({op.name, op.op, op.module_path, op.source,
-                    joined_text(op.inputs) + " -> " + joined_text(op.outputs), word_for(op.unit),
-                    joined_text(also), amount(op.flops), amount(op.bytes),
-                    op.kernels.empty() ? op.reason : kernels_text(plan, op)});
+                    joined_text(op.inputs) + " -> " + joined_text(op.outputs),
+                    op.weights.value_or(""), word_for(op.unit), joined_text(also), amount(op.flops),
+                    amount(op.bytes), op.kernels.empty() ? op.reason : kernels_text(plan, op)});
   }
-  return "\n" + format_table(rows, "lllllllrrl");
+  return "\n" + format_table(rows, "llllllllrrl");
 }
 
 [[noreturn]] void refuse_plan(const Malformed& error) {
@@ -201,7 +217,7 @@ std::string ops_text(const PlanReport& plan) {
 
 std::string plan_text(const std::string& json, bool show_fallbacks, bool show_ops) try {
   const auto plan = Document::parse(json).as<PlanReport>();
-  std::string text = summary_text(plan);
+  std::string text = summary_text(plan) + weights_text(plan);
   for (const PlannedModel& model : plan.models) {
     if (model.delegation) text += delegation_text(model.name, *model.delegation);
   }

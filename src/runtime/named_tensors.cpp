@@ -108,6 +108,11 @@ Replacements find_replacements(const SourceProgram& program, const NamedWeights&
   Replacements replacements;
   for (auto [name, next] : weights) {
     if (!payloads.contains(name)) {
+      for (const auto& [input, coded] : program.coded_weights) {
+        if (coded.name == name)
+          fail("{} is packed in few bits, so it cannot be replaced. Load the file that was packed",
+               name);
+      }
       if (program.unused_payloads.contains(name)) continue;
       if (payloads.empty()) fail("it names none of its weights, so none can be replaced");
       fail("the method {} has no weight {}. Its names are those of the module, such as {}",

@@ -91,7 +91,8 @@ MethodId Program::add_in_turn(SourceProgram program, const NamedWeights& weights
   originals.push_back({.name = program.name,
                        .payloads = program.payloads,
                        .payload_names = program.payload_names,
-                       .unused_payloads = program.unused_payloads});
+                       .unused_payloads = program.unused_payloads,
+                       .coded_weights = program.coded_weights});
   Replacements given = naming_file(name_, [&] {
     require_one_module(rivals, originals, given_);
     return originals_.empty() ? find_replacements(program, weights) : given_;

@@ -84,12 +84,12 @@ std::vector<vulkan::SharedMemory> load_weights(const std::shared_ptr<vulkan::Dev
         {memories[buffer.allocation].get(), buffer.offset, buffer.type.nbytes().offset()});
   }
   std::vector<bool> fit(missing.size(), true);
-  cpu::SlicedWeights sliced;
+  cpu::LoadCache cache;
   const passes::DecodedRanges decoded(executable.graph, executable.storage);
   vulkan::upload(*device, spans, [&](size_t i, std::byte* out) {
-    const Array value = cpu::evaluate_constant(executable.graph, missing[i]->node, &sliced);
-    fit[i] =
-        write_as(missing[i]->type.dtype, value, out) && decoded.fit_half(missing[i]->node, value);
+    const Array value = cpu::evaluate_constant(executable.graph, missing[i]->node, &cache);
+    fit[i] = write_as(missing[i]->type.dtype, value, out) &&
+             decoded.fit_half(missing[i]->node, value, cache);
   });
   for (size_t i = 0; i < missing.size(); ++i)
     allocations[missing[i]->allocation]->loaded[missing[i]->offset] = fit[i];

@@ -1,6 +1,7 @@
 #include "tools/check/effects.h"
 
 #include "backends/cpu/blocks.h"
+#include "compiler/passes/pipeline.h"
 #include "runtime/inputs.h"
 #include "runtime/saved_state.h"
 
@@ -84,7 +85,7 @@ Reference::Reference(const Executable& executable, std::span<const Array> inputs
     : executable_(executable),
       inputs_(inputs),
       seed_(seed),
-      graph_(passes::quantize_weights(executable.lowered->graph, executable.storage, false)),
+      graph_(passes::with_rounded_weights(executable.lowered->graph, executable.storage)),
       sizes_(check_inputs(*executable.program, graph_, inputs)) {
   for (const StoredArray& state : stored_states(executable)) states_.push_back(state.read());
 }

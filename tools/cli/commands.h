@@ -61,6 +61,7 @@ struct Arguments {
 
 ExitStatus run_command(const Arguments& arguments);
 ExitStatus plan_command(const Arguments& arguments);
+ExitStatus pack_command(const Arguments& arguments);
 ExitStatus check_command(const Arguments& arguments);
 ExitStatus profile_command(const Arguments& arguments);
 ExitStatus bench_command(const Arguments& arguments);

@@ -46,6 +46,11 @@ class Parser {
                   "Group what is off the GPU by reason and op type");
     plan.add_flag("--show-ops", arguments_.show_ops, "List every op");
 
+    CLI::App& pack = add_model_command("pack", pack_command,
+                                       "Save a model with its weights as they will be used",
+                                       "pumice pack model.pt2 --weights int4 -o model.pumice");
+    add_output(pack, "-o,--output", arguments_.output, "The file, which is a MODEL too").required();
+
     CLI::App& check = add_model_command(
         "check", check_command, "Find the first kernel at which GPU and CPU disagree",
         "pumice check model.pt2 --precision fp16\n"

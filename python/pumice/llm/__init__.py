@@ -25,7 +25,7 @@ def load(
     """Loads a decoder and its tokenizer. The first time, it exports the model into the cache.
 
     Args:
-        model: a Hugging Face name, or a folder from `save_pretrained`.
+        model: a Hugging Face name, a folder from `save_pretrained`, or a .gguf file.
         context_length: how many tokens the cache holds. Default: 2048, or all that the model can.
         dtype: "float32", "float16" or "bfloat16", for the exported weights and cache.
         options: those of `pumice.load`, such as `device`, `precision` and `weights`.

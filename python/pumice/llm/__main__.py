@@ -16,7 +16,9 @@ from pumice.llm._sampling import Sampler
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m pumice.llm", description=__doc__)
-    parser.add_argument("model", help="A Hugging Face name, or a folder from save_pretrained")
+    parser.add_argument(
+        "model", help="A Hugging Face name, a folder from save_pretrained, or a .gguf file"
+    )
     parser.add_argument("prompt", help="The text, or - to read it from standard input")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--system", metavar="TEXT", help="A system message for the chat template")

@@ -1,8 +1,7 @@
-"""A model as transformers saves it, and the exported file that is cached for it."""
+"""A saved language model, and the exported file that is cached for it."""
 
 import functools
 import importlib.metadata
-import json
 import logging
 import os
 import re
@@ -11,14 +10,17 @@ from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pumice import _core
 from pumice._code import digest_of
 from pumice._core import Error
 from pumice.llm._chat import ChatEncoder
 from pumice.llm._errors import failing_as, require_count
-from pumice.llm._settings import Settings
+
+if TYPE_CHECKING:
+    from pumice.llm._gguf import GgufModel
+    from pumice.llm._pretrained import PretrainedModel
 
 Prompt = str | Sequence[Mapping[str, Any]] | Sequence[int]
 DTYPES = ("float32", "float16", "bfloat16")
@@ -29,13 +31,40 @@ _FORMAT_VERSION = 2
 _log = logging.getLogger("pumice.llm")
 
 
-def _transformers() -> Any:
-    """Imported late, since that takes seconds which `--help` should not."""
-    if missing := [name for name in ("torch", "transformers") if not find_spec(name)]:
+def _require(*packages: str) -> None:
+    if missing := [name for name in packages if not find_spec(name)]:
         raise Error(f"pumice.llm needs {' and '.join(missing)}: install pumice[llm]")
-    import transformers
 
-    return transformers
+
+def _open(model: str | os.PathLike[str]) -> "PretrainedModel | GgufModel":
+    """Its modules are imported late, since that takes seconds which `--help` should not."""
+    _require("torch", "transformers")
+    name = os.path.expanduser(model)
+    if os.path.isfile(name):
+        with open(name, "rb") as file:
+            if file.read(4) != b"GGUF":
+                raise Error(
+                    f"{model} is a file, and no GGUF file; "
+                    "accepted are those, a model's folder or a Hugging Face name"
+                )
+        _require("gguf")
+        from pumice.llm._gguf import GgufModel
+
+        return GgufModel(os.path.realpath(name))
+    if os.path.isdir(name):
+        name = os.path.realpath(name)
+        if not os.path.exists(os.path.join(name, "config.json")):
+            remedy = "`save_pretrained` writes such a folder"
+            if files := sorted(Path(name).glob("*.gguf")):
+                remedy = f"name one of its files, such as {files[0].name}"
+            raise Error(f"{model} has no config.json; {remedy}")
+    elif name.lower().endswith(".gguf"):
+        raise Error(f"there is no file {model}")
+    elif not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name):
+        raise Error(f"there is no folder {model}")
+    from pumice.llm._pretrained import PretrainedModel
+
+    return PretrainedModel(name)
 
 
 def fitting_context_length(config: Any, wanted: int | None) -> int:
@@ -70,36 +99,16 @@ class Checkpoint:
     def __init__(
         self, model: str | os.PathLike[str], context_length: int | None, dtype: str
     ) -> None:
-        transformers = _transformers()
         if dtype not in DTYPES:
             raise Error(f"dtype must be one of {', '.join(DTYPES)}; it got {dtype!r}")
         self._dtype = dtype
-        self._name = os.path.expanduser(model)
-        if os.path.isfile(self._name):
-            raise Error(f"{model} is a file; accepted are a model's folder or Hugging Face name")
-        if os.path.isdir(self._name):
-            self._name = os.path.realpath(self._name)
-            if not os.path.exists(os.path.join(self._name, "config.json")):
-                raise Error(f"{model} has no config.json; `save_pretrained` writes such a folder")
-        elif not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", self._name):
-            raise Error(f"there is no folder {model}")
-
         with failing_as(f"open the model {model}"):
-            self._revision = self._current_revision()
-            self._config = self._open(transformers.AutoConfig)
-            if self._config.is_encoder_decoder:
-                raise Error(f"{model} has an encoder; accepted are decoder-only language models")
-            self.tokenizer = self._open(transformers.AutoTokenizer)
-            # Without its files, transformers makes up a tokenizer of special tokens alone.
-            if len(self.tokenizer) <= len(self.tokenizer.all_special_ids):
-                raise Error(f"{model} has no tokenizer; save one into the same folder")
-            self._vocabulary = self._config.get_text_config().vocab_size
-            self.settings = Settings(self._name, self.tokenizer, self._vocabulary)
+            self._saved = _open(model)
+            self.settings = self._saved.settings()
+        self._name, self.tokenizer = self._saved.name, self._saved.tokenizer
+        self._vocabulary = self._saved.config.get_text_config().vocab_size
         self.end_tokens = self.settings.end_tokens
-        self.context_length = fitting_context_length(self._config, context_length)
-
-    def _open(self, kind: Any, **settings: Any) -> Any:
-        return kind.from_pretrained(self._name, trust_remote_code=False, **settings)
+        self.context_length = fitting_context_length(self._saved.config, context_length)
 
     @functools.cached_property
     def _chat(self) -> ChatEncoder:
@@ -137,48 +146,20 @@ class Checkpoint:
             )
         return tokens, is_chat
 
-    def _export(self, path: Path) -> None:
-        from pumice.llm import _export
-
-        with failing_as(f"read the weights of {self._name}"):
-            model, report = self._open(
-                _transformers().AutoModelForCausalLM, dtype=self._dtype, output_loading_info=True
-            )
-        if missing := sorted(report["missing_keys"]):  # They would be filled at random.
-            raise Error(f"{self._name} lacks weights that a language model needs: {missing[0]}")
-        _export.export(model, path, self.context_length, is_cached=True)
-
     def cached_export(self) -> Path:
         label = re.sub(r"[^\w.-]", "_", Path(self._name).name)[:48]
         stem = f"{label}-{self._dtype}-{self.context_length}-{_digest(self._name)}"
-        folder, revision = _core.cache_folder("llm"), self._revision
+        folder, revision = _core.cache_folder("llm"), self._saved.revision
         releases = [importlib.metadata.version(name) for name in ("torch", "transformers")]
         path = folder / f"{stem}-{_digest(_FORMAT_VERSION, releases, revision)}.pt2"
         if not zipfile.is_zipfile(path):
             _log.info("exporting %s, once, to %s", self._name, path)
             with failing_as(f"write to {folder} (PUMICE_CACHE_DIR moves it)"):
                 _core.prepare_cache_folder("llm")
-                self._export(path)
-                if self._current_revision() != revision:
+                self._saved.export(path, self._dtype, self.context_length)
+                if self._saved.current_revision() != revision:
                     path.unlink()
                     raise Error(f"{self._name} changed while it was being read; try again")
                 for outdated in {*folder.glob(f"{stem}-*.pt2")} - {path}:
                     outdated.unlink(missing_ok=True)
         return path
-
-    def _current_revision(self) -> object:
-        """Something that changes whenever the weights or the configuration do."""
-        if not os.path.isdir(self._name):
-            # The path names the commit.
-            return _transformers().utils.cached_file(self._name, "config.json")
-        folder = Path(self._name)
-        patterns = ("config.json", "adapter_config.json", "*.safetensors", "*.bin", "*.index.json")
-        files = {file for pattern in patterns for file in folder.glob(pattern)}
-        if chosen := json.loads((folder / "config.json").read_bytes()).get("transformers_weights"):
-            files.add(folder / chosen)
-        for index in [f for f in files if re.search(r"\.(safetensors|bin)\.index\.json$", f.name)]:
-            shards = json.loads(index.read_bytes())["weight_map"].values()
-            files |= {place / shard for shard in shards for place in (folder, index.parent)}
-        facts = {file: file.stat() for file in sorted(files) if file.is_file()}
-        # Unlike the other two, the inode and its change time cannot be set back.
-        return [(f, s.st_size, s.st_mtime_ns, s.st_ino, s.st_ctime_ns) for f, s in facts.items()]

@@ -46,7 +46,7 @@ _OFF = {
 }  # fmt: skip
 
 
-def _read(name: str) -> tuple[Any, str]:
+def read_generation_config(name: str) -> tuple[Any, str]:
     """What `from_pretrained` would give the model, and the file that it is from."""
     from transformers import GenerationConfig
 
@@ -62,8 +62,7 @@ def _read(name: str) -> tuple[Any, str]:
 class Settings:
     """Any that transformers knows and the lists above do not is refused, so a new one is too."""
 
-    def __init__(self, name: str, tokenizer: Any, vocabulary: int) -> None:
-        config, file = _read(name)
+    def __init__(self, config: Any, origin: str, tokenizer: Any, vocabulary: int) -> None:
         defaults = config._get_default_generation_params()
         self._values = {
             key: value
@@ -77,13 +76,13 @@ class Settings:
         if refused := sorted(self._values.keys() - _ACCEPTED):
             listed = ", ".join(f"{key}={self._values[key]!r}" for key in refused)
             raise Error(
-                f"{file} of {name} sets {listed}, which pumice.llm cannot honour; "
+                f"{origin} sets {listed}, which pumice.llm cannot honour; "
                 "to generate without that, remove it from a copy of the model's folder"
             )
         ends = self._values.get("eos_token_id", tokenizer.eos_token_id)
         self.end_tokens: set[int] = {*(ends if isinstance(ends, list) else [ends])} - {None}
         self._tokenizer, self._vocabulary = tokenizer, vocabulary
-        self._action = f"apply the settings in {file} of {name}"
+        self._action = f"apply the settings in {origin}"
 
     def chooser(self, prompt: Sequence[int], max_new_tokens: int, sampler: Sampler) -> "Chooser":
         with failing_as(self._action):

@@ -19,6 +19,7 @@ from pumice.sweep import (
     _choosing,
     _convolutions,
     _products,
+    _quantized,
     _reductions,
     _resampling,
     _sequences,
@@ -42,7 +43,8 @@ FAMILIES: list[Callable[[Draw], Recipe]] = [
     *(_resampling.resampling, _attention.long_attention, _sequences.filling),
     *(_reductions.binning, _reductions.long_rows, _choosing.experts),
     *(_choosing.selection, _solving.fourier, _choosing.detection),
-    *(_solving.elimination, _choosing.experts),
+    *(_solving.elimination, _choosing.experts, _quantized.ggml_blocks),
+    *(_quantized.integer_weights, _quantized.ggml_blocks),
 ]
 # The most elements in a tensor, and operations in a block. The first keeps every tensor within the
 # least binding range, and the second keeps a reference on one core to about a second.

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves
 
 from pumice.sweep._blocks import Block
+from pumice.sweep._choosing import Experts
+from pumice.sweep._packed import round_weights
 
 
 @functools.cache
@@ -25,28 +28,18 @@ def reference_device() -> str:
         return "cpu"
 
 
-def layer_weights(module: nn.Module) -> list[Tensor]:
-    """Those that the option `weights` quantises."""
-    return [m.weight for m in module.modules() if isinstance(m, nn.Linear | nn.Embedding)]
+def has_layer_weights(module: nn.Module) -> bool:
+    """Whether it has any that the option `weights` quantises."""
+    return any(isinstance(m, nn.Linear | nn.Embedding | Experts) for m in module.modules())
 
 
-def dequantised(weight: Tensor, bits: int, group_size: int) -> Tensor:
-    """The format that docs/llm.md gives."""
-    rows, length = weight.shape
-    filled = torch.cat([weight, weight[:, -1:].expand(rows, -length % group_size)], 1)
-    groups = filled.view(rows, -1, group_size)
-    base = groups.amin(2, keepdim=True).bfloat16().float()
-    step = ((groups.amax(2, keepdim=True) - base).abs() / (2**bits - 1)).bfloat16().float()
-    codes = ((groups - base) / step.clamp(min=1e-38)).round().clamp(0, 2**bits - 1)
-    return (codes * step + base).view(rows, -1)[:, :length]
-
-
-def expected_results(block: Block, bits: int | None, group_size: int | None) -> list[list[Tensor]]:
+def expected_results(
+    block: Block, path: Path, bits: int | None, group_size: int | None
+) -> list[list[Tensor]]:
     """The results of each call. A float16 block runs in float32, so that it adds no error."""
     module = copy.deepcopy(block.module).float()
-    if bits and group_size:
-        for weight in layer_weights(module):
-            weight.copy_(dequantised(weight, bits, group_size))
+    if bits:
+        round_weights(module, path, weights=f"int{bits}", weight_group_size=group_size)
     device = reference_device()
     module.to(device)
     results = []

@@ -60,7 +60,7 @@ class Saved:
     def expected(self, form: Form) -> list[list[Tensor]]:
         weights = form.weight_bits, form.group_size
         if weights not in self._expected:
-            self._expected[weights] = expected_results(self.block, *weights)
+            self._expected[weights] = expected_results(self.block, self.path, *weights)
         return self._expected[weights]
 
 

@@ -14,7 +14,7 @@ from pumice.sweep._blocks import Block, make_block
 from pumice.sweep._forms import forms_for
 from pumice.sweep._layers import Op
 from pumice.sweep._outcome import Outcome
-from pumice.sweep._reference import layer_weights, reference_device
+from pumice.sweep._reference import has_layer_weights, reference_device
 from pumice.sweep._runs import Saved, dynamic_axes, run
 from pumice.sweep._workers import Settings
 
@@ -55,7 +55,7 @@ def open_device(device: str | None, folder: Path) -> str:
 
 def _run_block(pipe: Connection, seed: int, first: int, settings: Settings, folder: Path) -> None:
     block = make_block(seed, settings.is_small)
-    forms = forms_for(seed, bool(layer_weights(block.module)))
+    forms = forms_for(seed, has_layer_weights(block.module))
     saved: dict[torch.dtype, Saved] = {}
     for index, form in list(enumerate(forms))[first:]:
         outcome = Outcome(seed, block.description, str(form), form.kind, any(dynamic_axes(block)))

@@ -16,18 +16,27 @@ struct Overloaded : Cases... {
   using Cases::operator()...;
 };
 
-Array run_decode(const prim::Decode& how, Arrays inputs, const Extents& shape) {
+Array run_decode(const prim::Decode& how, Arrays inputs, const Extents& shape, DType dtype) {
   const Decoding decoding = define_decoding(how.format, Shape(shape.begin(), shape.end()));
-  Values known{{decoding.inputs[0], inputs[0]}, {decoding.inputs[1], inputs[1]}};
+  Values known;
+  for (size_t i = 0; i < inputs.size(); ++i) known[decoding.inputs[i]] = inputs[i];
   evaluate(decoding.graph, {&decoding.weight, 1}, {}, known);
-  return known.at(decoding.weight);
+  return dense(known.at(decoding.weight), dtype);
+}
+
+// Drops the oldest of `held`, from where they would exceed `most_bytes`.
+template <typename Item>
+void trim(std::deque<Item>& held, size_t most_bytes, const auto& array_of) {
+  size_t bytes = 0;
+  const auto exceeds = [&](const Array& array) { return (bytes += array.nbytes()) > most_bytes; };
+  held.erase(std::ranges::find_if(held, exceeds, array_of), held.end());
 }
 
 class Evaluation {
  public:
   Evaluation(const Graph& graph, const Sizes& sizes, Values& known, const BodyRunner& run_body,
-             SlicedWeights* sliced = nullptr)
-      : graph_(graph), sizes_(sizes), known_(known), run_body_(run_body), sliced_(sliced) {}
+             LoadCache* cache = nullptr)
+      : graph_(graph), sizes_(sizes), known_(known), run_body_(run_body), cache_(cache) {}
 
   void run(std::span<const NodeId> targets, const NodeRunner& run_node) {
     find_needed(targets);
@@ -72,7 +81,7 @@ class Evaluation {
       auto part = view_in_place(*node.as<prim::View>(), stored_.at(node.inputs[0]), shape, sizes_);
       if (part && part->bytes.size() <= 2 * part->size() * size_of(part->dtype)) {
         stored_[id] = std::move(*part);
-      } else if (part && sliced_) {
+      } else if (part && cache_) {
         hold(value_of(node.inputs[0]));
       }
     }
@@ -81,13 +90,32 @@ class Evaluation {
 
   void hold(const Array& weight) {
     constexpr size_t kMostBytes = 256 << 20;
-    std::erase_if(*sliced_, [&](const Array& held) { return held.owner == weight.owner; });
-    size_t bytes = 0;
-    sliced_->erase(
-        std::ranges::find_if(
-            *sliced_, [&](const Array& held) { return (bytes += held.nbytes()) > kMostBytes; }),
-        sliced_->end());
-    sliced_->push_front(weight);
+    std::erase_if(cache_->sliced, [&](const Array& held) { return held.owner == weight.owner; });
+    trim(cache_->sliced, kMostBytes, std::identity());
+    cache_->sliced.push_front(weight);
+  }
+
+  // Its weights are read a piece at a time.
+  Array encode(NodeId id, const Extents& shape) {
+    constexpr size_t kMostBytes = 64 << 20;
+    using enum prim::Encode::Kind;
+    const Node& node = graph_[id];
+    const prim::Encode& how = *node.as<prim::Encode>();
+    if (how.kind == Bounded) return value_of(node.inputs[0]);
+    if (how.kind == Plane) {
+      const Array& whole = value_of(node.inputs[0]);
+      return {node.type.dtype, shape, row_major_strides(shape), whole.element(how.start),
+              whole.owner};
+    }
+    std::vector<StoredArray> inputs;
+    for (const NodeId input : node.inputs)
+      inputs.push_back(stored_.contains(input) ? stored_.at(input) : dense(value_of(input)));
+    const Array result = run_encode(how, inputs);
+    if (cache_) {
+      trim(cache_->encoded, kMostBytes, &std::pair<NodeId, Array>::second);
+      cache_->encoded.emplace_front(id, result);
+    }
+    return result;
   }
 
   const Array& value_of(NodeId id) {
@@ -199,6 +227,7 @@ class Evaluation {
     const Extents shape = pumice::evaluate(node.type.shape, sizes_);
     if (element_count(shape) == 0) return Array::allocate(dtype, shape);
     if (stored_.contains(id)) return stored_.at(id).read();
+    if (node.is<prim::Encode>()) return encode(id, shape);
     if (node.is<prim::Map>()) {
       std::vector<MapStep> steps;
       add_steps(id, steps);
@@ -226,7 +255,8 @@ class Evaluation {
                    [&](const prim::Convolution& p) { return run_convolution(p, in, shape); },
                    [&](const prim::Attention& p) { return run_attention(p, in, shape); },
                    [&](const prim::Recurrence& p) { return run_recurrence(p, in, shape); },
-                   [&](const prim::Decode& p) { return run_decode(p, in, shape); },
+                   [&](const prim::Decode& p) { return run_decode(p, in, shape, dtype); },
+                   [&](const prim::Panels& p) { return run_panels(p, in, shape, dtype); },
                    [&](const prim::Loop& p) { return run_loop(p, in); },
                    [&](const auto&) -> Array {
                      fail("internal error: {} has no value", name_of(node.primitive));
@@ -238,7 +268,7 @@ class Evaluation {
   Sizes sizes_;
   Values& known_;
   const BodyRunner& run_body_;
-  SlicedWeights* sliced_;
+  LoadCache* cache_;
   std::map<const Graph*, std::vector<Array>> loops_;
   std::map<NodeId, Need> needed_;
   std::map<NodeId, StoredArray> stored_;
@@ -258,9 +288,10 @@ Sizes with_known_measures(const Graph& graph, Sizes sizes, const Values& known) 
   return sizes;
 }
 
-Array evaluate_constant(const Graph& graph, NodeId id, SlicedWeights* sliced) {
+Array evaluate_constant(const Graph& graph, NodeId id, LoadCache* cache) {
   Values known;
-  Evaluation(graph, {}, known, {}, sliced).run({&id, 1}, {});
+  if (cache) known.insert(cache->encoded.begin(), cache->encoded.end());
+  Evaluation(graph, {}, known, {}, cache).run({&id, 1}, {});
   return known.at(id);
 }
 

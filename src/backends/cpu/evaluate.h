@@ -33,11 +33,16 @@ void evaluate(const Graph& graph, std::span<const NodeId> targets, const Sizes& 
 /// The sizes of the inputs, then each that is measured, or 0 if it is not known yet.
 Sizes with_known_measures(const Graph& graph, Sizes sizes, const Values& known);
 
-/// The latest weights that were read for a few scattered elements. While they are held, the next
-/// slice of one is not read from the file again.
-using SlicedWeights = std::deque<Array>;
+/// What one constant of a graph leaves for the next ones, latest first.
+struct LoadCache {
+  /// Weights that were read for a few scattered elements. While they are held, the next slice of
+  /// one is not read from the file again.
+  std::deque<Array> sliced;
+  /// Encodings, of which each plane is a constant of its own.
+  std::deque<std::pair<NodeId, Array>> encoded;
+};
 
 /// The value of a node that is known at load.
-Array evaluate_constant(const Graph& graph, NodeId id, SlicedWeights* sliced = nullptr);
+Array evaluate_constant(const Graph& graph, NodeId id, LoadCache* cache = nullptr);
 
 }  // namespace pumice::cpu

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/cpu/blocks.h"
+#include "backends/cpu/simd.h"
 #include "ir/primitives.h"
 
 namespace pumice::cpu {
@@ -43,8 +44,13 @@ Array run_scan(const prim::Scan& scan, const Array& input);
 Array run_sort(const prim::Sort& sort, const Array& input, const Extents& shape);
 Array run_search(const prim::Search& search, const Array& sequences, const Array& values);
 
+/// out = a b, on this thread. A long sum is taken in runs, so that it keeps its digits.
+void multiply_floats(Matrix<const float> a, Matrix<const float> b, Matrix<float> out, int64_t rows,
+                     int64_t columns, int64_t depth);
 Array run_matmul(const Array& a, const Array& b, const Extents& shape);
 Array run_grouped_matmul(Arrays inputs, const Extents& shape);
+Array run_panels(const prim::Panels& how, Arrays inputs, const Extents& shape, DType dtype);
+Array run_encode(const prim::Encode& how, std::span<const StoredArray> inputs);
 Array run_convolution(const prim::Convolution& geometry, Arrays inputs, const Extents& shape);
 Array run_attention(const prim::Attention& settings, Arrays inputs, const Extents& shape);
 Array run_recurrence(const prim::Recurrence& recurrence, Arrays inputs, const Extents& shape);

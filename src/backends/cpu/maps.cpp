@@ -17,8 +17,17 @@ namespace {
 
 // Integers are computed in 64 bits and then wrapped to their own width.
 void wrap(DType dtype, int64_t* values, int count) {
-  if (dtype == DType::Int64) return;
-  for (int i = 0; i < count; ++i) values[i] = std::get<int64_t>(convert(values[i], dtype));
+  const auto through = [&]<typename Narrow>(Narrow) {
+    for (int i = 0; i < count; ++i) values[i] = static_cast<Narrow>(values[i]);
+  };
+  switch (dtype) {
+    case DType::Int32: return through(int32_t{});
+    case DType::Int16: return through(int16_t{});
+    case DType::Int8: return through(int8_t{});
+    case DType::UInt8: return through(uint8_t{});
+    case DType::Bool: return through(bool{});
+    default: return;
+  }
 }
 
 int64_t integer_power(int64_t base, int64_t exponent) {

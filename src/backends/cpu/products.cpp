@@ -45,7 +45,7 @@ template <typename T>
 void gemm(Matrix<const T> a, Matrix<const T> b, Matrix<T> out, int64_t rows, int64_t columns,
           int64_t depth) {
   if constexpr (std::is_same_v<T, float>) {
-    (depth > kDeepestPlainProduct ? gemm_in_runs : simd().gemm)(a, b, out, rows, columns, depth);
+    multiply_floats(a, b, out, rows, columns, depth);
   } else {
     for (int64_t row = 0; row < rows; ++row) {
       std::fill_n(out.data + row * out.stride, columns, T{});
@@ -299,6 +299,11 @@ Array attention(const prim::Attention& settings, Arrays inputs, const Extents& s
 }
 
 }  // namespace
+
+void multiply_floats(Matrix<const float> a, Matrix<const float> b, Matrix<float> out, int64_t rows,
+                     int64_t columns, int64_t depth) {
+  (depth > kDeepestPlainProduct ? gemm_in_runs : simd().gemm)(a, b, out, rows, columns, depth);
+}
 
 Array run_matmul(const Array& a, const Array& b, const Extents& shape) {
   if (a.size() == 0) return filled(a.dtype, shape, {});

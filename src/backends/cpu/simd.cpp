@@ -95,6 +95,8 @@ void gemm(Matrix<const float> a, Matrix<const float> b, Matrix<float> out, int64
 
 }  // namespace
 
+extern const WeightLoops PUMICE_WEIGHT_LOOPS;
+
 extern const SimdLoops PUMICE_SIMD_NAME = {
     .exp = exponential,
     .erf = [](const float* x, float* out, int n) { to(out, n) = in(x, n).erf(); },
@@ -117,6 +119,7 @@ extern const SimdLoops PUMICE_SIMD_NAME = {
               Eigen::Map<const Eigen::Array<Eigen::half, Dynamic, 1>>(halves, n).cast<float>();
         },
     .gemm = gemm,
+    .weights = &PUMICE_WEIGHT_LOOPS,
 };
 
 }  // namespace pumice::cpu

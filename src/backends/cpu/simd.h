@@ -1,4 +1,5 @@
-// The float32 inner loops. simd.cpp is compiled once for each instruction set.
+// The float32 inner loops. simd.cpp and simd_weights.cpp are compiled once for each instruction
+// set.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +12,43 @@ struct Matrix {
   T* data;
   int64_t stride;
   bool column_major = false;
+};
+
+/// Sixteen rows of weights side by side, as prim::Panels has them.
+struct Panel {
+  static constexpr int kRows = 16;
+
+  const void* items;     // halves, or the low plane of codes
+  const uint32_t* high;  // the other plane, if there is one
+  const float* lines;    // the steps and then the bases, for each group
+  int64_t length;
+  int64_t group_size;
+};
+
+/// The loops for one kind of weight.
+struct PanelLoops {
+  /// Gives the products of one row with each of the panel's. With codes, the row is padded with
+  /// zeros to whole groups, and has been through `prepare`.
+  void (*multiply)(const Panel& panel, const float* row, const float* group_sums, float* out);
+  void (*prepare)(float* row, int64_t groups, int64_t group_size, float* group_sums);
+  /// Gives the weights at each place along the rows, `stride` apart, up to a whole group.
+  void (*expand)(const Panel& panel, float* out, int64_t stride);
+};
+
+/// Sixteen groups of weights side by side, and what they are rounded to.
+struct Groups {
+  const float* weights;
+  int64_t size;
+  int code_bits;
+  uint8_t* codes;    // laid out as the weights are
+  uint32_t* scales;  // the stored bits, for each group
+};
+
+struct WeightLoops {
+  PanelLoops float16, bfloat16, codes4, codes5, codes6, codes8;
+  void (*round_min_max)(const Groups& groups);
+  /// False if a weight is beyond the format's range.
+  bool (*round_fitted)(const Groups& groups);
 };
 
 struct SimdLoops {
@@ -30,6 +68,7 @@ struct SimdLoops {
   /// out = a b. Only `b` may be column-major.
   void (*gemm)(Matrix<const float> a, Matrix<const float> b, Matrix<float> out, int64_t rows,
                int64_t columns, int64_t depth);
+  const WeightLoops* weights;
 };
 
 /// The loops for the best instruction set that this processor has.

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "backends/cpu/evaluate.h"
 #include "compiler/passes/passes.h"
 
 namespace pumice::passes {
@@ -14,11 +15,11 @@ class DecodedRanges {
   DecodedRanges(const Graph& graph, const Settings& settings);
 
   /// False if the constant `id`, which has `value`, holds the scales of a weight that is too large.
-  bool fit_half(NodeId id, const Array& value) const;
+  bool fit_half(NodeId id, const Array& value, cpu::LoadCache& cache) const;
 
  private:
   const Graph& graph_;
-  std::multimap<NodeId, const Node*> decodes_;  // by the base of their scales
+  std::multimap<NodeId, const Node*> decodes_;  // by the base of their last plane
 };
 
 }  // namespace pumice::passes

@@ -1,5 +1,6 @@
 #include <map>
 
+#include "compiler/passes/coded_weights.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/premises.h"
 #include "compiler/passes/rewrite.h"
@@ -49,7 +50,7 @@ Graph fold_batch_norms(const Graph& graph, const Settings& settings) {
     if (!site.on_gpu() || !is_floating(node.type.dtype)) return site.unchanged();
     if (node.is<prim::Convolution>() || (node.is<prim::Matmul>() && node.type.rank() == 2)) {
       const Value product = site.unchanged();
-      if (site.inputs[1].node().is_constant && !settings.quantizes(node))
+      if (site.inputs[1].node().is_constant && !has_coded_weights(graph, node))
         layers[site.id] = {product, {}, node.origin};
       return product;
     }

@@ -17,18 +17,6 @@ struct Sibling {
   NodeId last;  // the product, or the addition of its bias
 };
 
-// The group is rebuilt where its first product stood, so later siblings' constants, which the
-// rewrite has not reached yet, are copied over here.
-Value copy_constant(const Graph& old, NodeId id, Graph& graph, std::map<NodeId, NodeId>& copies) {
-  if (!copies.contains(id)) {
-    std::vector<NodeId> inputs;
-    for (const NodeId input : old[id].inputs)
-      inputs.push_back(copy_constant(old, input, graph, copies).id);
-    copies[id] = graph.add(old[id].primitive, old[id].type, inputs);
-  }
-  return {&graph, copies[id]};
-}
-
 bool is_bias(const Graph& graph, NodeId id) {
   const auto varies_by_row = [](const Expr& at) { return at.uses_index(0) || at.uses_symbols(); };
   const IndexMap map = graph.view_of_base(id);
@@ -36,12 +24,21 @@ bool is_bias(const Graph& graph, NodeId id) {
          std::ranges::none_of(map.coordinates, varies_by_row);
 }
 
+// The format or the dtype in which weights are stored. Nothing, if they are computed.
+using Storage = std::pair<WeightFormat, DType>;
+std::optional<Storage> storage_of(const Graph& graph, NodeId weights) {
+  const Node* base = &graph[graph.base_of(weights)];
+  if (const auto* how = base->as<prim::Decode>()) return Storage{how->format, base->type.dtype};
+  if (base->is(MapOp::Cast) && is_half(graph[base->inputs[0]].type.dtype))
+    base = &graph[graph.base_of(base->inputs[0])];
+  return base->is<prim::Constant>() ? std::optional(Storage{{}, base->type.dtype}) : std::nullopt;
+}
+
 bool is_layer(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   return node.is<prim::Matmul>() && node.computes() && node.origin.unit == Unit::Gpu &&
          node.type.rank() == 2 && graph[node.inputs[1]].is_constant &&
-         graph[graph.base_of(node.inputs[1])].is<prim::Constant>() &&
-         node.type.shape[1].offset() % kColumnAlignment == 0;
+         storage_of(graph, node.inputs[1]) && node.type.shape[1].offset() % kColumnAlignment == 0;
 }
 
 // Whether all that is made from the two products is one elementwise function of both.
@@ -69,14 +66,15 @@ struct Family {
 std::map<NodeId, Family> find_families(const Graph& graph, const Settings& settings) {
   constexpr size_t kMostGates = 8;  // for one input, which bounds the search for pairs
   const Consumers consumers = graph.consumers();
-  // The input, and whether the weights are quantised or rounded.
-  using Key = std::tuple<NodeId, bool, bool>;
+  // The input, how the weights are stored, and whether they are rounded.
+  using Key = std::tuple<NodeId, std::optional<Storage>, bool>;
   std::map<Key, std::vector<Sibling>> plain;
   std::map<Key, std::vector<NodeId>> unpaired;
   std::map<NodeId, Family> families;
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (!is_layer(graph, id) || consumers[id].empty()) continue;
-    const Key key{graph[id].inputs[0], settings.quantizes(graph[id]), settings.rounds(graph[id])};
+    const Key key{graph[id].inputs[0], storage_of(graph, graph[id].inputs[1]),
+                  settings.rounds(graph[id])};
     NodeId last = id;
     if (const NodeId reader = consumers[id][0];
         consumers[id].size() == 1 && reader != kNoNode && graph[reader].is(MapOp::Add) &&

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "compiler/passes/coded_weights.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
 #include "kernels/products/matrix_units.h"
@@ -43,7 +44,8 @@ Graph pack_weights(const Graph& graph, const DeviceProfile& profile, const Setti
   return rewrite(graph, [&](const Site& site) {
     const auto is_weight = [](Value x) { return x.node().is_constant; };
     if (!site.node.is<prim::Matmul, prim::GroupedMatmul>() || !site.on_gpu() ||
-        settings.quantizes(site.node) || std::ranges::none_of(part(site.inputs, 0, 2), is_weight)) {
+        has_coded_weights(graph, site.node) ||
+        std::ranges::none_of(part(site.inputs, 0, 2), is_weight)) {
       return site.unchanged();
     }
     const int last = site.inputs[1].rank() - 1;

@@ -17,15 +17,17 @@ struct Settings {
   std::set<int> float32_ops;
   /// The positions of the inputs that lie on the device, where the host cannot round them.
   std::set<int> float32_inputs;
-  /// The source ops whose weights are stored in `weight_format`.
+  /// The source ops whose matrices of weights are rounded, and those whose stacks of them are.
   std::set<int> quantized_ops;
-  WeightFormat weight_format;
+  std::set<int> stack_ops;
+  /// 4 or 8, or 0 if weights stay as they are.
+  int weight_bits = 0;
+  int weight_group_size = 0;
   /// The source ops that are convolutions. `expand_convolutions` makes plain sums of some.
   std::set<int> convolution_ops;
   /// What the dynamic sizes are in the call that this is compiled for.
   Sizes sizes;
 
-  bool quantizes(const Node& node) const;
   /// For a product.
   bool rounds(const Node& node) const;
 };
@@ -58,9 +60,9 @@ Graph expand_products(const Graph& graph, const DeviceProfile& profile);
 /// Attention over a cache or a long mask gains a reach: which keys each query may see.
 Graph bound_attention(const Graph& graph);
 /// A product that is too deep for a plain sum, or deep with a tiny result, becomes a sum of shorter
-/// ones. It takes those with `low_bit` weights, once these are encoded, or else the others.
+/// ones.
 Graph split_deep_products(const Graph& graph, const DeviceProfile& profile,
-                          const Settings& settings, bool low_bit = false);
+                          const Settings& settings);
 /// Cuts the depth of a product that has too few results to keep every core busy.
 Graph split_depth(const Graph& graph, const DeviceProfile& profile, const Settings& settings);
 /// A scatter that combines many updates into few elements does so in several copies of those.
@@ -71,11 +73,15 @@ Graph split_long_rows(const Graph& graph, const DeviceProfile& profile, const Se
 Graph split_long_sorts(const Graph& graph, const Settings& settings);
 /// Lays constant operands out the way that kernels read them.
 Graph pack_weights(const Graph& graph, const DeviceProfile& profile, const Settings& settings);
-/// Rounds weights to few bits, and reads them through a Decode. With `in_kernels`, those that the
-/// GPU reads stay coded.
-Graph quantize_weights(const Graph& graph, const Settings& settings, bool in_kernels);
-/// Outer products become plain sums, which decode nothing, so their weights are rounded at load.
-Graph quantize_outer_products(const Graph& graph, Settings settings);
+/// Rounds weights to few bits. Each becomes a constant that is made by a Decode.
+Graph quantize_weights(const Graph& graph, const Settings& settings);
+/// Low-bit weights of products and lookups become views of one Decode each, however the graph or an
+/// earlier pass spells them. Their column scales move to the other operand.
+Graph expose_coded_weights(const Graph& graph);
+/// False if that would find none.
+bool may_have_coded_weights(const Graph& graph);
+/// Products and lookups read low-bit and half weights as those are stored, and not as floats.
+Graph keep_weights_narrow(const Graph& graph, const Settings& settings);
 /// An output that only rearranges an input gets a kernel, where the host would be slow to make it.
 Graph copy_viewed_inputs(Graph graph);
 /// Decides where each state lives, and gives those on the GPU a node that writes them.

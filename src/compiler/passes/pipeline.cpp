@@ -30,18 +30,30 @@ std::set<int> find_convolutions(const Graph& graph) {
   return ops;
 }
 
+bool has_half_weights(const Graph& graph) {
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].is_constant && is_half(graph[id].type.dtype)) return true;
+  }
+  return false;
+}
+
 }  // namespace
+
+Graph with_rounded_weights(const Graph& lowered, const Settings& settings) {
+  return settings.weight_bits == 0 ? lowered : quantize_weights(group_products(lowered), settings);
+}
 
 Graph optimize_for_gpu(Graph graph, const DeviceProfile& profile, Settings settings,
                        const PassObserver& observe) {
   using G = const Graph&;
   settings.convolution_ops = find_convolutions(graph);
   if (settings.half_precision) settings.float32_ops.merge(find_exact_products(graph));
-  const bool quantizes = !settings.quantized_ops.empty();
+  const bool quantizes = settings.weight_bits != 0;
+  const bool has_codes = quantizes || may_have_coded_weights(graph);
   const std::vector<Pass> passes{
-      {"quantize_outer_products", [&](G g) { return quantize_outer_products(g, settings); },
-       quantizes},
       {"group_products", group_products},
+      {"quantize_weights", [&](G g) { return quantize_weights(g, settings); }, quantizes},
+      {"expose_coded_weights", expose_coded_weights, has_codes},
       {"compare_boxes", compare_boxes},
       {"share_duplicates", share_duplicates},
       {"recognize_attention", recognize_attention},
@@ -51,6 +63,7 @@ Graph optimize_for_gpu(Graph graph, const DeviceProfile& profile, Settings setti
       {"expand_convolutions", expand_convolutions},
       {"split_large_weights", [&](G g) { return split_large_weights(g, profile, settings); }},
       {"expand_products", [&](G g) { return expand_products(g, profile); }},
+      {"expose_coded_weights", expose_coded_weights, has_codes},
       {"split_deep_products", [&](G g) { return split_deep_products(g, profile, settings); }},
       {"pad_empty_depths", pad_empty_depths},
       {"bound_attention", bound_attention},
@@ -60,10 +73,9 @@ Graph optimize_for_gpu(Graph graph, const DeviceProfile& profile, Settings setti
       {"split_long_sorts", [&](G g) { return split_long_sorts(g, settings); }},
       {"split_long_rows", [&](G g) { return split_long_rows(g, profile, settings); }},
       {"pack_weights", [&](G g) { return pack_weights(g, profile, settings); }},
+      {"keep_weights_narrow", [&](G g) { return keep_weights_narrow(g, settings); },
+       has_codes || has_half_weights(graph)},
       {"share_duplicates", share_duplicates},
-      {"quantize_weights", [&](G g) { return quantize_weights(g, settings, true); }, quantizes},
-      {"split_deep_products", [&](G g) { return split_deep_products(g, profile, settings, true); },
-       quantizes},
       {"copy_viewed_inputs", copy_viewed_inputs},
       {"place_state", place_state},
       {"choose_half_storage", [&](G g) { return choose_half_storage(g, profile, settings); },
@@ -73,10 +85,16 @@ Graph optimize_for_gpu(Graph graph, const DeviceProfile& profile, Settings setti
 }
 
 Graph optimize_for_cpu(Graph graph, const Settings& settings, const PassObserver& observe) {
+  using G = const Graph&;
+  const bool quantizes = settings.weight_bits != 0;
+  const bool has_codes = quantizes || may_have_coded_weights(graph);
   const std::vector<Pass> passes{
       {"group_products", group_products},
+      {"quantize_weights", [&](G g) { return quantize_weights(g, settings); }, quantizes},
+      {"expose_coded_weights", expose_coded_weights, has_codes},
+      {"keep_weights_narrow", [&](G g) { return keep_weights_narrow(g, settings); },
+       has_codes || has_half_weights(graph)},
       {"share_duplicates", share_duplicates},
-      {"quantize_weights", [&](const Graph& g) { return quantize_weights(g, settings, false); }},
   };
   return run_passes(std::move(graph), passes, observe);
 }

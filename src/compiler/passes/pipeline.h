@@ -17,4 +17,8 @@ Graph optimize_for_gpu(Graph graph, const DeviceProfile& profile, Settings setti
 /// For a model with no GPU.
 Graph optimize_for_cpu(Graph graph, const Settings& settings, const PassObserver& observe);
 
+/// The graph with the weights that either of those gives it, and no rewrite that is not needed for
+/// that.
+Graph with_rounded_weights(const Graph& lowered, const Settings& settings);
+
 }  // namespace pumice::passes

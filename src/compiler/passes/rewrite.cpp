@@ -50,6 +50,16 @@ Graph rewrite(const Graph& old, const std::function<Value(const Site&)>& rule) {
   return graph;
 }
 
+Value copy_constant(const Graph& old, NodeId id, Graph& graph, std::map<NodeId, NodeId>& copies) {
+  if (!copies.contains(id)) {
+    std::vector<NodeId> inputs;
+    for (const NodeId input : old[id].inputs)
+      inputs.push_back(copy_constant(old, input, graph, copies).id);
+    copies[id] = graph.add(old[id].primitive, old[id].type, inputs);
+  }
+  return {&graph, copies[id]};
+}
+
 std::optional<Value> constant_along(Value x, int axis) {
   const NodeId base = x.graph->base_of(x.id);
   if (!(*x.graph)[base].is_constant || (*x.graph)[base].is<prim::Iota>()) return std::nullopt;

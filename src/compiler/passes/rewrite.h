@@ -23,6 +23,10 @@ struct Site {
 /// Builds a new graph from what `rule` gives for each node that is still needed.
 Graph rewrite(const Graph& old, const std::function<Value(const Site&)>& rule);
 
+/// A constant of `old` in `graph`, even one that a rewrite has not reached yet. `copies` has those
+/// that are there already.
+Value copy_constant(const Graph& old, NodeId id, Graph& graph, std::map<NodeId, NodeId>& copies);
+
 /// The values of `x` along `axis`, if it is a constant that varies along no other.
 std::optional<Value> constant_along(Value x, int axis);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/passes/coded_weights.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/rewrite.h"
 #include "compiler/passes/shares.h"
@@ -56,7 +57,7 @@ Graph split_depth(const Graph& graph, const DeviceProfile& profile, const Settin
   const auto consumers = graph.consumers();
   return rewrite(graph, [&](const Site& site) {
     const TensorType& type = site.node.type;
-    if (!site.node.is<prim::Matmul>() || !site.on_gpu() || settings.quantizes(site.node))
+    if (!site.node.is<prim::Matmul>() || !site.on_gpu() || has_coded_weights(graph, site.node))
       return site.unchanged();
     const Expr rows = site.inputs[0].shape(-2);
     const Expr columns = type.shape.back();

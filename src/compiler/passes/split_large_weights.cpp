@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "compiler/passes/coded_weights.h"
 #include "compiler/passes/half_precision.h"
 #include "compiler/passes/rewrite.h"
 
@@ -8,7 +9,10 @@ namespace {
 
 // The parts of a constant along `axis`, each stored by itself. Just the constant, if it fits.
 Values parts_of(Value weights, int axis, int64_t most_bytes, bool halved) {
-  const int64_t bytes = weights.type().nbytes().hint() / (halved ? 2 : 1);
+  int64_t bytes = weights.type().nbytes().hint() / (halved ? 2 : 1);
+  // Few bindings may have to hold the scales beside the codes.
+  if (const auto* how = decode_under(*weights.graph, weights.id))
+    bytes = ceil_div(weights.type().size().hint() * (how->format.code_bits + 8), 8);
   const int64_t stored = (*weights.graph)[weights.graph->base_of(weights.id)].type.nbytes().hint();
   if (!weights.node().is_constant || std::min(bytes, stored) <= most_bytes) return {weights};
   const int64_t rows = weights.shape(axis).offset();

@@ -181,10 +181,10 @@ ScalarId Inliner::decode(const Node& node, const Coordinates& coordinates, const
   const ScalarId weight = read(decoding.weight, coordinates, guard);
   // Lanes beyond the end of a short row may have a shift beyond the word, which no shortcut takes.
   const Expr shift = decoding.shift.at(coordinates);
-  if (shift.min() >= 0 && shift.max() + format.code_bits <= kWordBits) {
+  if (shift.min() >= 0 && shift.max() + decoding.field_bits <= kWordBits) {
     kernel_.decoded_weights.push_back({weight, scalars.at(decoding.code), scalars.at(decoding.step),
                                        scalars.at(decoding.base), scalars.at(decoding.word), shift,
-                                       format.code_bits});
+                                       decoding.field_bits});
   }
   return weight;
 }

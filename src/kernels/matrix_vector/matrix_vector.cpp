@@ -57,11 +57,10 @@ std::vector<Tile> matrix_vector_tiles(const Product& p, const DeviceProfile& pro
 // order, and share a step and a base.
 const DecodedWeight* codes_to_multiply(const Kernel& kernel) {
   const DecodedWeight* decoded = kernel.find_decoded(&DecodedWeight::weight, kernel.operands[1]);
-  if (!decoded || (decoded->code_bits != 4 && decoded->code_bits != 8)) return nullptr;
+  if (!decoded) return nullptr;
   const auto is_shared = [&](ScalarId id) { return !kernel.scalars[id].uses(index_id::kLane); };
   const Expr lane = Expr::index(index_id::kLane, kernel.operand_lanes);
-  const bool in_order =
-      decoded->shift == lane % (kWordBits / decoded->code_bits) * decoded->code_bits;
+  const bool in_order = decoded->shift == shift_of_field(lane, decoded->code_bits);
   return in_order && is_shared(decoded->step) && is_shared(decoded->base) ? decoded : nullptr;
 }
 

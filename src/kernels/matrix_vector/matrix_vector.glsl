@@ -44,6 +44,7 @@ void fetch(int first, int step) {
 // A code is masked where it lies, which makes it a power of two too large, and A's element smaller
 // to match. As a subnormal half, two codes take one integer instruction.
 #define CODE_MASK ((1u << CODE_BITS) - 1u)
+#define SHIFT(k) ((k) % 4 * 8 + (k) / 4 * CODE_BITS % 8)
 #if KEEPS_SUBNORMALS
 float code_at(int word, int shift) {
   return unpackHalf2x16(uint(word) >> (shift & 8) & CODE_MASK * 0x10001u << (shift & 7))[shift >> 4];
@@ -60,7 +61,7 @@ float times_weights(float a[OPERAND_LANES], int column, int vector, Weights weig
   float step, base, with_codes = 0.0, alone = 0.0;
   decode(batch, column, vector, weights, words, step, base);
   [[unroll]] for (int k = 0; k < OPERAND_LANES; ++k) {
-    with_codes = fma(a[k] * unit_at(k * CODE_BITS % 32), code_at(words[k], k * CODE_BITS % 32), with_codes);
+    with_codes = fma(a[k] * unit_at(SHIFT(k)), code_at(words[k], SHIFT(k)), with_codes);
     alone += a[k];
   }
   return with_codes * step + alone * base;

@@ -11,7 +11,7 @@ namespace {
 // The host checks the range of low-bit weights as it loads their scales.
 bool is_checked_at_load(const Graph& graph, NodeId id) {
   const Node& base = graph[graph.base_of(id)];
-  return base.is<prim::Decode>() && base.computes() && graph[base.inputs[1]].is_constant;
+  return base.is<prim::Decode>() && base.computes() && graph[base.inputs.back()].is_constant;
 }
 
 }  // namespace

@@ -27,6 +27,7 @@ import pumice
 from pumice import llm
 from pumice.llm._export import Decoder
 from pumice.report.timing import median_ms
+from pumice.sweep._packed import unpack_into
 
 SHAPE = {
     "vocab_size": 128256,
@@ -46,16 +47,6 @@ def random_rows() -> Any:
     """What every matrix is cut from: drawing a billion numbers would take longer than the rest."""
     torch.manual_seed(0)
     return (0.02 * torch.randn(2053, SHAPE["hidden_size"])).half()
-
-
-def as_stored(rows: Any, weights: str, folder: Path) -> Any:
-    """`rows` after Pumice has quantised them, read back through an embedding."""
-    table, every = torch.nn.Embedding.from_pretrained(rows), torch.arange(len(rows))
-    torch.export.save(torch.export.export(table, (every,)), folder / "rows.pt2")
-    stored = pumice.load(folder / "rows.pt2", weights=weights, compute_units="cpu_only")(every)
-    if error_of(stored, rows.float()) > 0.15:  # Even 4 bits lose only a tenth.
-        sys.exit(f"{weights} weights are far from those that were saved")
-    return stored
 
 
 def build(rows: Any, layers: int, dtype: Any, device: str) -> Any:
@@ -82,9 +73,16 @@ def calls_of(step: str, settings: argparse.Namespace) -> list[tuple[Any, Any]]:
     return [(tokens[:, a:b], torch.arange(a, b)) for a, b in itertools.pairwise(ends)]
 
 
-def expected_logits(rows: Any, settings: argparse.Namespace) -> dict[str, Any]:
-    """From eager PyTorch in float32, with no cache."""
+def expected_logits(rows: Any, packed: Path | None, settings: argparse.Namespace) -> dict[str, Any]:
+    """From eager PyTorch in float32, with no cache, and with the weights of `packed`."""
     model, logits = build(rows, settings.layers, torch.float32, TORCH_DEVICE), {}
+    if packed:
+        saved = [weight.clone() for weight in model.parameters()]
+        with torch.device(TORCH_DEVICE):
+            unpack_into(model, packed)
+        pairs = zip(model.parameters(), saved, strict=True)
+        if any((ours - old).norm() > 0.15 * old.norm() for ours, old in pairs):  # 4 bits lose 0.08.
+            sys.exit(f"the weights of {packed.name} are far from those that were saved")
     for step in settings.steps:
         tokens = torch.cat([tokens for tokens, _ in calls_of(step, settings)], 1)
         logits[step] = model(tokens.to(TORCH_DEVICE), logits_to_keep=1).logits.cpu()
@@ -155,8 +153,6 @@ def load(path: Path, weights: str, settings: argparse.Namespace) -> pumice.Model
     options = {"device": settings.device, "compute_units": "gpu_only"}
     if settings.device == "cpu":
         options = {"compute_units": "cpu_only"}
-    if weights != "fp16":
-        options["weights"] = weights
     start = time.perf_counter()
     with host_memory() as growth:
         model = pumice.load(path, precision="fp16", **options)
@@ -178,11 +174,17 @@ def measure(settings: argparse.Namespace, folder: Path, peers: dict[str, Any]) -
         llm.export(module, path, context_length=settings.cache)
         del module
     print(f"{settings.layers} layers, {path.stat().st_size / 1e6:.0f} MB as a file", flush=True)
-    models = {weights: load(path, weights, settings) for weights in settings.weights}
+    packed = {weights: folder / f"{weights}.pumice" for weights in {*settings.weights} - {"fp16"}}
+    for weights, output in packed.items():
+        start = time.perf_counter()
+        pumice.pack(path, output, weights=weights)
+        seconds = time.perf_counter() - start
+        print(f"{weights}: packed in {seconds:.1f} s, as {output.stat().st_size / 1e6:.0f} MB")
+    models = {own: load(packed.get(own, path), own, settings) for own in settings.weights}
+    for weights, output in packed.items():
+        load(output, f"{weights} again, with warm caches,", settings)
     expected = {
-        weights: expected_logits(
-            rows if weights == "fp16" else as_stored(rows, weights, folder), settings
-        )
+        weights: expected_logits(rows, packed.get(weights), settings)
         for weights in {*models, *(["fp16"] if peers else [])}
     }
     calls = {

@@ -1,11 +1,10 @@
 """Measures the perplexity of pretrained decoders in each weight format, beside their size.
 
 The default text is the Python Language Reference (Python Software Foundation), as Python ships it.
-Exits with 1 if float32 differs from PyTorch, or int8 is more than 1% worse.
+Exits with 1 if float32 differs from PyTorch, or int8 is more than 1% worse, or int4 10%.
 """
 
 import argparse
-import math
 import sys
 import tempfile
 from pathlib import Path
@@ -17,8 +16,9 @@ import transformers
 from llm_real_weights import MODELS
 
 import pumice
+from pumice.llm._gguf import GgufModel
 
-LIMITS = {"model": 1e-3, "int8": 1e-2, "int4": math.inf}
+LIMITS = {"model": 1e-3, "int8": 1e-2, "int4": 0.1}
 
 
 def perplexity(model: Any, windows: Any) -> float:
@@ -28,6 +28,11 @@ def perplexity(model: Any, windows: Any) -> float:
         logits = model(input_ids=window[None])[0]
         losses.append(torch.nn.functional.cross_entropy(logits[0, :-1], window[1:]))
     return float(torch.stack(losses).mean().exp())
+
+
+def report(label: str, ours: float, expected: float, path: Path, **options: Any) -> None:
+    size = pumice.plan(path, **options, target="nvidia-hopper").to_dict()["summary"]["weight_bytes"]
+    print(f"  {label:8}{ours:8.3f}  {ours / expected - 1:+7.2%}  {size / 1e6:6.1f} MB", flush=True)
 
 
 def measure(name: str, text: str, settings: argparse.Namespace, path: Path) -> bool:
@@ -52,13 +57,15 @@ def measure(name: str, text: str, settings: argparse.Namespace, path: Path) -> b
             "weights_exempt_paths": settings.weights_exempt_paths,
         }
         ours = perplexity(pumice.load(path, **options, **placement), windows)
-        plan = pumice.plan(path, **options, target="android-baseline").to_dict()
         is_close &= abs(ours / expected - 1) <= LIMITS[weights]
-        print(
-            f"  {weights:8}{ours:8.3f}  {ours / expected - 1:+7.2%}  "
-            f"{plan['summary']['weight_bytes'] / 1e6:5.0f} MB on a GPU",
-            flush=True,
-        )
+        report(weights, ours, expected, path, **options)
+    if settings.gguf:
+        file = settings.gguf[settings.models.index(name)]
+        module = GgufModel(str(file)).module("float32").eval()
+        example = {"input_ids": windows[:1]}
+        module.config.use_cache = False
+        torch.export.save(torch.export.export(module, (), example), path)
+        report("GGUF", perplexity(pumice.load(path, **placement), windows), expected, path)
     return is_close
 
 
@@ -69,6 +76,7 @@ def main() -> int:
     add("--weights", nargs="+", choices=LIMITS, default=list(LIMITS))
     add("--weight-group-size", type=int, default=32)
     add("--weights-exempt-paths", help="separated by commas")
+    add("--gguf", nargs="+", type=Path, help="a file of each model, to compare with")
     add("--text", type=Path, help="a UTF-8 file")
     add("--window", type=int, default=512, help="tokens that are read together")
     add("--windows", type=int, default=4)

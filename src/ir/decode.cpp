@@ -66,7 +66,7 @@ Decoding define_decoding(const WeightFormat& format, const Shape& shape) {
   decoding.field_bits = format.code_bits == 4 ? 4 : 8;
   decoding.shift = shift_of_field(axes_of(shape).back(), decoding.field_bits);
   const Value code =
-      cast(shifted_down(word, decoding.shift) & (1 << decoding.field_bits) - 1, DType::Float32);
+      cast(shifted_down(word, decoding.shift) & ((1 << decoding.field_bits) - 1), DType::Float32);
   decoding.code = code.id;
 
   const Packing::Lines lines =

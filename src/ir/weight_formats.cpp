@@ -60,9 +60,9 @@ class Fitted final : public Packing {
     constexpr int kZeros = 1 << fitted::kZeroBits;
     const Value bits = cast(scales[0], DType::Int32);
     const Value moved =
-        map(MapOp::ShiftLeft, bits & 0x10000 - kZeros, fitted::kStepShift - fitted::kZeroBits);
+        map(MapOp::ShiftLeft, bits & (0x10000 - kZeros), fitted::kStepShift - fitted::kZeroBits);
     const Value step = reinterpret(moved + fitted::kLeastStep, DType::Float32);
-    const Value zero = cast(bits & kZeros - 1, DType::Float32);
+    const Value zero = cast(bits & (kZeros - 1), DType::Float32);
     return {step, zero * (-(1 << format.code_bits) / double{kZeros}) * step};
   }
 };

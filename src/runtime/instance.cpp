@@ -106,6 +106,7 @@ void Instance::set_states(std::vector<std::pair<StoredArray, Array>> values) {
     States::Slot& slot = states_.slot_for(initial);
     slot.place = {};
     slot.value = std::move(value);
+    slot.is_private = false;
   }
 }
 

@@ -14,7 +14,7 @@ Runner::Runner(std::shared_ptr<Form> form, const std::shared_ptr<vulkan::Device>
       executable_(form_->executable()),
       graph_(executable_.graph),
       states_(states),
-      state_nodes_(graph_.states.size()) {
+      state_nodes_(graph_.states.size()), journal_(graph_) {
   for (NodeId id = 0; id < graph_.size(); ++id) {
     if (graph_[id].is<prim::Input>()) input_nodes_.push_back(id);
     if (const auto* state = graph_[id].as<prim::State>()) state_nodes_[state->position] = id;
@@ -49,7 +49,8 @@ void Runner::take_back(const std::function<void()>& afterwards) {
   const Watcher uninterrupted({});
   const bool was_lost = states_.is_lost;
   states_.is_lost = true;
-  gpu_->roll_back();
+  journal_.reverse();
+  if (gpu_) gpu_->roll_back();
   afterwards();
   states_.is_lost = was_lost;
 }
@@ -61,7 +62,8 @@ void Runner::look_back(const std::function<void()>& look) {
   for (const auto& [slot, place] : on_device) now.push_back(states_.read(*slot));
   take_back([&] {
     look();
-    states_.write_in_place(on_device, now);
+    journal_.reverse();
+    if (gpu_) states_.write_in_place(on_device, now);
   });
 }
 
@@ -72,7 +74,7 @@ void Runner::give_up_state() {
 }
 
 void Runner::evaluate(std::span<const NodeId> targets, const Sizes& sizes, cpu::Values& values,
-                      const Observer& observer, const cpu::NodeRunner& run_node) const {
+                      const Observer& observer, const cpu::NodeRunner& run_node) {
   const auto run_body = [&](const Graph& body, const std::vector<Array>& inputs) {
     std::vector<Array> outputs;
     for (const Tensor& output : bodies_.at(&body)->run({inputs, sizes, {}, observer}))
@@ -80,7 +82,7 @@ void Runner::evaluate(std::span<const NodeId> targets, const Sizes& sizes, cpu::
     return outputs;
   };
   try {
-    cpu::evaluate(graph_, targets, sizes, values, run_body, run_node);
+    cpu::evaluate(graph_, targets, sizes, values, run_body, run_node, &journal_);
   } catch (const cpu::NodeError& error) {
     // A size that is measured is the host's own work, for the op that counted.
     NodeId blamed = error.node;
@@ -108,8 +110,13 @@ cpu::Values Runner::starting_values(const Call& call) const {
       value = Array::of(cpu::copy_of(value));
   }
   for (size_t i = 0; i < places_.size(); ++i) {
-    if (graph_.states[i].unit == Unit::Cpu)
-      values[state_nodes_[i]] = as_real(places_[i].first->value.value());
+    if (graph_.states[i].unit != Unit::Cpu) continue;
+    States::Slot& slot = *places_[i].first;
+    if (journal_.may_overwrite(state_nodes_[i]) && !slot.is_private) {
+      slot.value = Array::of(cpu::copy_of(slot.value.value()));
+      slot.is_private = true;
+    }
+    values[state_nodes_[i]] = as_real(slot.value.value());
   }
   return values;
 }
@@ -187,6 +194,9 @@ std::vector<Tensor> Runner::run_and_commit(const Call& call) {
   for (size_t i = 0; i < places_.size(); ++i) {
     const StateSlot& state = graph_.states[i];
     if (state.unit != Unit::Cpu || state.next == state_nodes_[i]) continue;
+    const bool is_in_place = graph_[state.next].is<prim::Scatter>() &&
+                             values.at(state.next).data == places_[i].first->value.value().data;
+    if (is_in_place) continue;
     const Array next = Array::of(cpu::copy_of(values.at(state.next)));
     next_states.emplace_back(i, is_complex(state.initial.dtype) ? as_complex(next) : next);
   }
@@ -194,8 +204,12 @@ std::vector<Tensor> Runner::run_and_commit(const Call& call) {
   if (states_.is_lost) fail<DeviceError>("the device failed while the state was being read");
   if (call.resident) call.resident->write_on_device();
 
-  // The commit: nothing from here on can fail. The state on the GPU has moved on already.
-  for (auto& [position, next] : next_states) places_[position].first->value = std::move(next);
+  // The commit: nothing from here on can fail. What is written in place has moved on already.
+  journal_.clear();
+  for (auto& [position, next] : next_states) {
+    places_[position].first->value = std::move(next);
+    places_[position].first->is_private = true;
+  }
   for (WriteBack& write : writes) write.apply();
   if (call.resident) call.resident->write_on_host();
   return outputs;
@@ -206,11 +220,11 @@ std::vector<Tensor> Runner::run(const Call& call) {
   if (how.timing == vulkan::Timing::None) how.timing = call.observer.timing;
   if (gpu_) gpu_->begin_call(call.sizes, how);
   take_state();
-  if (!gpu_) return run_and_commit(call);
   is_in_call_ = true;
   const auto end_call = [](Runner* self) { self->is_in_call_ = false; };
   const std::unique_ptr<Runner, decltype(end_call)> at_exit(this);
   for (;; gpu_->begin_call(call.sizes, how)) {
+    journal_.clear();
     try {
       return run_and_commit(call);
     } catch (const OutOfRoom&) {

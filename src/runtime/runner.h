@@ -67,7 +67,7 @@ class Runner {
  private:
   cpu::Values starting_values(const Call& call) const;
   void evaluate(std::span<const NodeId> targets, const Sizes& sizes, cpu::Values& values,
-                const Observer& observer, const cpu::NodeRunner& run_node = {}) const;
+                const Observer& observer, const cpu::NodeRunner& run_node = {});
   /// Gives all the sizes.
   Sizes run_stages(const Call& call, cpu::Values& values);
   std::vector<Tensor> run_and_commit(const Call& call);
@@ -83,7 +83,8 @@ class Runner {
   std::vector<NodeId> input_nodes_;
   std::vector<NodeId> state_nodes_;
   std::set<NodeId> downloads_;
-  bool is_in_call_ = false;  // on the GPU
+  cpu::Journal journal_;  // of the state on the host
+  bool is_in_call_ = false;
 };
 
 }  // namespace pumice

@@ -36,6 +36,7 @@ void States::require_intact() const {
 }
 
 Array States::read(const Slot& slot) const {
+  if (slot.is_private) return Array::of(cpu::copy_of(slot.value.value()));
   if (!slot.place.memory) return slot.value ? *slot.value : slot.initial.read();
   Array value = Array::allocate(slot.initial.dtype, slot.initial.shape);
   vulkan::download(*device_, span_of(slot, slot.place), value.data);
@@ -72,6 +73,7 @@ void States::arrange(const Wanted& wanted) {
   for (const auto& [slot, place] : leaving) {
     slot->place = place;
     slot->value.reset();
+    slot->is_private = false;
   }
 }
 
@@ -80,6 +82,7 @@ void States::reset(std::shared_ptr<vulkan::Device> device) {
   for (auto& [key, slot] : slots_) {
     slot.place = {};
     slot.value.reset();
+    slot.is_private = false;
   }
   device_ = std::move(device);
   is_lost = false;

@@ -21,6 +21,8 @@ class States {
     Place place;
     /// Its value, if it is on the host. Nothing, while that is still `initial`.
     std::optional<Array> value;
+    /// Nothing else has the memory of `value`, so calls may write to that.
+    bool is_private = false;
   };
   using Wanted = std::vector<std::pair<Slot*, Place>>;
 

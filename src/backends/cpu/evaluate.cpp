@@ -35,8 +35,8 @@ void trim(std::deque<Item>& held, size_t most_bytes, const auto& array_of) {
 class Evaluation {
  public:
   Evaluation(const Graph& graph, const Sizes& sizes, Values& known, const BodyRunner& run_body,
-             LoadCache* cache = nullptr)
-      : graph_(graph), sizes_(sizes), known_(known), run_body_(run_body), cache_(cache) {}
+             LoadCache* cache, Journal* journal)
+      : graph_(graph), sizes_(sizes), known_(known), run_body_(run_body), cache_(cache), journal_(journal) {}
 
   void run(std::span<const NodeId> targets, const NodeRunner& run_node) {
     find_needed(targets);
@@ -229,12 +229,17 @@ class Evaluation {
     if (stored_.contains(id)) return stored_.at(id).read();
     if (node.is<prim::Encode>()) return encode(id, shape);
     if (node.is<prim::Map>()) {
+      constexpr size_t kUsualSteps = 12;
       std::vector<MapStep> steps;
+      steps.reserve(kUsualSteps);
       add_steps(id, steps);
       return run_maps(steps, shape);
     }
-    const bool in_place = node.is<prim::Scatter>() && may_overwrite(node.inputs[0]);
+    const bool is_scatter = node.is<prim::Scatter>();
+    Journal* journal = is_scatter && journal_ && journal_->may_overwrite(node.inputs[0]) ? journal_ : nullptr;
+    const bool in_place = journal || (is_scatter && may_overwrite(node.inputs[0]));
     std::vector<Array> in;
+    in.reserve(node.inputs.size());
     for (const NodeId input : node.inputs) in.push_back(value_of(input));
     return std::visit(
         Overloaded{[&](const prim::Literal& p) { return filled(dtype, shape, p.value); },
@@ -243,7 +248,7 @@ class Evaluation {
                    [&](const prim::Concat& p) { return run_concat(p, in, shape); },
                    [&](const prim::Reduce& p) { return run_reduce(p, in[0], shape); },
                    [&](const prim::Gather& p) { return run_gather(p, in, shape, sizes_); },
-                   [&](const prim::Scatter& p) { return run_scatter(p, in, sizes_, in_place); },
+                   [&](const prim::Scatter& p) { return run_scatter(p, in, sizes_, in_place, journal); },
                    [&](const prim::Scan& p) { return run_scan(p, in[0]); },
                    [&](const prim::Sort& p) { return run_sort(p, in[0], shape); },
                    [&](const prim::Search& p) { return run_search(p, in[0], in[1]); },
@@ -269,6 +274,7 @@ class Evaluation {
   Values& known_;
   const BodyRunner& run_body_;
   LoadCache* cache_;
+  Journal* journal_;
   std::map<const Graph*, std::vector<Array>> loops_;
   std::map<NodeId, Need> needed_;
   std::map<NodeId, StoredArray> stored_;
@@ -277,8 +283,8 @@ class Evaluation {
 }  // namespace
 
 void evaluate(const Graph& graph, std::span<const NodeId> targets, const Sizes& sizes,
-              Values& known, const BodyRunner& run_body, const NodeRunner& run_node) {
-  Evaluation(graph, sizes, known, run_body).run(targets, run_node);
+              Values& known, const BodyRunner& run_body, const NodeRunner& run_node, Journal* journal) {
+  Evaluation(graph, sizes, known, run_body, nullptr, journal).run(targets, run_node);
 }
 
 Sizes with_known_measures(const Graph& graph, Sizes sizes, const Values& known) {
@@ -291,7 +297,7 @@ Sizes with_known_measures(const Graph& graph, Sizes sizes, const Values& known) 
 Array evaluate_constant(const Graph& graph, NodeId id, LoadCache* cache) {
   Values known;
   if (cache) known.insert(cache->encoded.begin(), cache->encoded.end());
-  Evaluation(graph, {}, known, {}, cache).run({&id, 1}, {});
+  Evaluation(graph, {}, known, {}, cache, nullptr).run({&id, 1}, {});
   return known.at(id);
 }
 

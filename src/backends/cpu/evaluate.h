@@ -5,6 +5,7 @@
 #include <span>
 #include <unordered_map>
 
+#include "backends/cpu/journal.h"
 #include "ir/graph.h"
 
 namespace pumice::cpu {
@@ -26,9 +27,10 @@ using BodyRunner =
 using NodeRunner = std::function<void(NodeId, const std::function<void()>& compute)>;
 
 /// Adds `targets` to `known`, computing them from what is there already. Values in between are
-/// freed as soon as they have been read. With no `run_body`, loops run on the CPU.
+/// freed as soon as they have been read. With no `run_body`, loops run on the CPU. With a
+/// `journal`, the states that it may overwrite must be dense, and have memory of their own.
 void evaluate(const Graph& graph, std::span<const NodeId> targets, const Sizes& sizes,
-              Values& known, const BodyRunner& run_body = {}, const NodeRunner& run_node = {});
+              Values& known, const BodyRunner& run_body = {}, const NodeRunner& run_node = {}, Journal* journal = nullptr);
 
 /// The sizes of the inputs, then each that is measured, or 0 if it is not known yet.
 Sizes with_known_measures(const Graph& graph, Sizes sizes, const Values& known);

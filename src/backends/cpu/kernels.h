@@ -1,10 +1,12 @@
 // One function for each primitive. `shape` is the result's, and `sizes` gives the symbols.
 #pragma once
 
+#include <cstring>
 #include <span>
 #include <vector>
 
 #include "backends/cpu/blocks.h"
+#include "backends/cpu/journal.h"
 #include "backends/cpu/simd.h"
 #include "ir/primitives.h"
 
@@ -36,8 +38,9 @@ std::optional<StoredArray> view_in_place(const prim::View& view, const StoredArr
 Array run_concat(const prim::Concat& concat, Arrays inputs, const Extents& shape);
 Array run_gather(const prim::Gather& gather, Arrays inputs, const Extents& shape,
                  const Sizes& sizes);
-/// With `in_place`, the base is dense and nothing else has its memory.
-Array run_scatter(const prim::Scatter& scatter, Arrays inputs, const Sizes& sizes, bool in_place);
+/// With `in_place`, the base is dense and nothing else has its memory. A journal is told first
+/// what will be written.
+Array run_scatter(const prim::Scatter& scatter, Arrays inputs, const Sizes& sizes, bool in_place, Journal* journal);
 
 Array run_reduce(const prim::Reduce& reduce, const Array& input, const Extents& shape);
 Array run_scan(const prim::Scan& scan, const Array& input);
@@ -57,6 +60,14 @@ Array run_recurrence(const prim::Recurrence& recurrence, Arrays inputs, const Ex
 Array run_linalg(const prim::Linalg& linalg, Arrays inputs, const Extents& shape);
 Array run_regions(const prim::Regions& how, Arrays inputs, const Extents& shape);
 Array run_suppress(const prim::Suppress& suppress, const Array& boxes);
+
+inline void copy_element(const std::byte* from, std::byte* to, size_t width) {
+  if (width == sizeof(float)) {
+    std::memcpy(to, from, sizeof(float));
+  } else {
+    std::memcpy(to, from, width);
+  }
+}
 
 /// `count` slices of `array` along its first axis, from `first`.
 inline Array rows_of(Array array, int64_t first, int64_t count) {

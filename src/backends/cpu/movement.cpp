@@ -30,10 +30,10 @@ class Positions {
 
   Block evaluate(const Expr& expr) const {
     Block total;
-    total.fill(expr.offset());
+    std::fill_n(total.begin(), count_, expr.offset());
     for (const Term& term : expr.terms()) {
       Block product;
-      product.fill(term.coefficient);
+      std::fill_n(product.begin(), count_, term.coefficient);
       for (const AtomPtr& factor : term.factors) {
         const Block values = evaluate(*factor);
         for (int i = 0; i < count_; ++i) product[i] *= values[i];
@@ -81,6 +81,28 @@ std::optional<Array> strided(const Array& array, const Expr& offset, const Exten
   return Array{array.dtype, shape, *strides, array.element(offset.offset()), array.owner};
 }
 
+// The same for a map that is a matter of strides, with no expression to simplify. That would take
+// longer than most ops on one token.
+Array through_strides(const Array& array, const Coordinates& coordinates, const Extents& shape,
+                      const Sizes& sizes) {
+  Array result{array.dtype, shape, Extents(shape.size()), array.data, array.owner};
+  std::array<int64_t, kMaxRank> position{};
+  int64_t first = 0;
+  for (int axis = 0; axis < array.rank(); ++axis) {
+    const Expr& at = coordinates[axis];
+    const int64_t start = at.evaluate(sizes);
+    first += start * array.strides[axis];
+    for (int own = 0; own < result.rank(); ++own) {
+      if (!at.uses_index(own)) continue;
+      position[own] = 1;
+      result.strides[own] += (at.evaluate(sizes, position) - start) * array.strides[axis];
+      position[own] = 0;
+    }
+  }
+  result.data = array.element(first);
+  return result;
+}
+
 // `target` must be contiguous along its last axes, as a part of a dense array is.
 void copy_into(const Array& source, const Array& target) {
   int outer = target.rank();
@@ -100,14 +122,6 @@ void copy_into(const Array& source, const Array& target) {
           reader.copy(row * run, run, target.element(offset));
         }
       });
-}
-
-void copy_element(const std::byte* from, std::byte* to, size_t width) {
-  if (width == sizeof(float)) {
-    std::memcpy(to, from, sizeof(float));
-  } else {
-    std::memcpy(to, from, width);
-  }
 }
 
 // The offsets in `data` that an indirect map gives for a block of positions.
@@ -170,6 +184,7 @@ Array run_iota(const prim::Iota& iota, DType dtype, const Extents& shape, const 
 
 Array run_view(const prim::View& view, const Array& input, const Extents& shape,
                const Sizes& sizes) {
+  if (view.source.is_strided()) return through_strides(input, view.source.coordinates, shape, sizes);
   const Expr valid = view.source.valid.with_sizes(sizes);
   const Expr offset = offset_in(input, view.source.coordinates, sizes);
   if (valid == 1) {
@@ -235,10 +250,26 @@ Array run_gather(const prim::Gather& gather, Arrays inputs, const Extents& shape
   return result;
 }
 
-Array run_scatter(const prim::Scatter& scatter, Arrays inputs, const Sizes& sizes, bool in_place) {
+Array run_scatter(const prim::Scatter& scatter, Arrays inputs, const Sizes& sizes, bool in_place, Journal* journal) {
   const DType dtype = inputs[0].dtype;
   Array result = in_place ? inputs[0] : Array::of(copy_of(inputs[0]));
   const IndirectOffsets target(scatter.target, result, inputs.subspan(2), sizes);
+  if (journal) {
+    Extents all;
+    for (int64_t start = 0; start < inputs[1].size(); start += kBlock) {
+      const int count = static_cast<int>(std::min<int64_t>(kBlock, inputs[1].size() - start));
+      const Block offsets = target.at(inputs[1].shape, start, count);
+      all.insert(all.end(), offsets.begin(), offsets.begin() + count);
+    }
+    journal->save(result, all);
+    if (!scatter.combine) {
+      const Array updates = dense(inputs[1], dtype);
+      const size_t width = size_of(dtype);
+      for (size_t i = 0; i < all.size(); ++i)
+        copy_element(updates.data + i * width, result.data + all[i] * width, width);
+      return result;
+    }
+  }
   if (inputs.size() == 2 && !scatter.combine) {
     if (const auto slice = strided(result, target.direct(), inputs[1].shape)) {
       copy_into(inputs[1], *slice);

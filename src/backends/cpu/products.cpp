@@ -1,29 +1,12 @@
-// Matrix products, convolution and attention.
+// Matrix products and convolution.
 #include <algorithm>
-#include <array>
-#include <cmath>
-#include <limits>
-#include <optional>
 
-#include "backends/cpu/kernels.h"
-#include "backends/cpu/simd.h"
+#include "backends/cpu/matrices.h"
 #include "base/threads.h"
 #include "ir/deep_products.h"
 
 namespace pumice::cpu {
 namespace {
-
-template <typename T>
-void add_scaled(const T* x, int64_t stride, T scale, T* out, int64_t count) {
-  if constexpr (std::is_same_v<T, float>) {
-    simd().add_scaled(x, stride, scale, out, count);
-  } else {
-    using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
-    for (int64_t i = 0; i < count; ++i) {
-      out[i] = static_cast<T>(Wrapping(out[i]) + Wrapping(scale) * Wrapping(x[i * stride]));
-    }
-  }
-}
 
 void gemm_in_runs(Matrix<const float> a, Matrix<const float> b, Matrix<float> out, int64_t rows,
                   int64_t columns, int64_t depth) {
@@ -40,56 +23,6 @@ void gemm_in_runs(Matrix<const float> a, Matrix<const float> b, Matrix<float> ou
   }
   for (int64_t i = 0; i < rows * columns; ++i) *place_of(i) = static_cast<float>(totals[i]);
 }
-
-template <typename T>
-void gemm(Matrix<const T> a, Matrix<const T> b, Matrix<T> out, int64_t rows, int64_t columns,
-          int64_t depth) {
-  if constexpr (std::is_same_v<T, float>) {
-    multiply_floats(a, b, out, rows, columns, depth);
-  } else {
-    for (int64_t row = 0; row < rows; ++row) {
-      std::fill_n(out.data + row * out.stride, columns, T{});
-      for (int64_t k = 0; k < depth; ++k) {
-        add_scaled(b.data + k * (b.column_major ? 1 : b.stride), b.column_major ? b.stride : 1,
-                   a.data[row * a.stride + k], out.data + row * out.stride, columns);
-      }
-    }
-  }
-}
-
-// The matrices in the last two axes of an array, copied only if their layout demands it.
-template <typename T>
-class Matrices {
- public:
-  Matrices(const Array& array, bool may_be_column_major) : array_(array) {
-    const auto is_packed = [&](int inner, int outer) {
-      return array.strides.end()[inner] == 1 &&
-             array.strides.end()[outer] >= array.shape.end()[inner];
-    };
-    column_major_ = may_be_column_major && !is_packed(-1, -2) && is_packed(-2, -1);
-    if (array.dtype == dtype_of<T>() && (column_major_ || is_packed(-1, -2))) return;
-    array_ =
-        column_major_ ? swapped(dense(swapped(array), dtype_of<T>())) : dense(array, dtype_of<T>());
-  }
-
-  static Array swapped(Array array) {
-    std::swap(array.shape.end()[-1], array.shape.end()[-2]);
-    std::swap(array.strides.end()[-1], array.strides.end()[-2]);
-    return array;
-  }
-
-  Matrix<const T> at(int64_t batch, int64_t row, int64_t column) const {
-    int64_t offset = row * array_.strides.end()[-2] + column * array_.strides.back();
-    for (int axis = array_.rank() - 3; axis >= 0; batch /= array_.shape[axis--]) {
-      offset += batch % array_.shape[axis] * array_.strides[axis];
-    }
-    return {array_.as<T>() + offset, array_.strides.end()[column_major_ ? -1 : -2], column_major_};
-  }
-
- private:
-  Array array_;
-  bool column_major_;
-};
 
 // The length of each of the pieces that `extent` is cut into, so that every thread has work when
 // there are `tasks` without the cut. Each piece repacks the other operand, so they are few.
@@ -229,75 +162,6 @@ Array convolution(const prim::Convolution& geometry, Arrays inputs, const Extent
   return result;
 }
 
-template <typename T>
-void softmax_in_place(T* row, int length) {
-  constexpr T kMasked = -std::numeric_limits<T>::infinity();
-  T largest = kMasked;
-  for (int i = 0; i < length; ++i) largest = row[i] > largest ? row[i] : largest;
-  for (int i = 0; i < length; ++i) row[i] -= largest == kMasked ? 0 : largest;
-  apply_unary(MapOp::Exp, dtype_of<T>(), row, row, length);
-  double total = 0;
-  for (int i = 0; i < length; ++i) total += row[i];
-  const T scale = total == 0 ? 0 : static_cast<T>(1 / total);
-  for (int i = 0; i < length; ++i) row[i] *= scale;
-}
-
-// Applies an attention's mask to the `count` scores from position `start` on.
-template <typename T>
-void mask_scores(const BlockReader& bias, const std::optional<BlockReader>& filled, int64_t start,
-                 int64_t count, T* scores) {
-  std::array<T, kBlock> scratch{};
-  for (int64_t at = 0; at < count; at += kBlock) {
-    const int n = static_cast<int>(std::min<int64_t>(kBlock, count - at));
-    T* block = scores + at;
-    if (filled) {
-      const T* flags = filled->read(start + at, n, scratch.data());
-      for (int i = 0; i < n; ++i) block[i] = flags[i] != 0 ? 0 : block[i];
-    }
-    const T* addend = bias.read(start + at, n, scratch.data());
-    apply_binary(MapOp::Add, dtype_of<T>(), block, addend, block, n);
-  }
-}
-
-template <typename T>
-Array attention(const prim::Attention& settings, Arrays inputs, const Extents& shape) {
-  constexpr int64_t kTileQueries = 128;
-  Array result = Array::allocate(dtype_of<T>(), shape);
-  const Matrices<T> queries(inputs[0], false);
-  const Matrices<T> keys(Matrices<T>::swapped(inputs[1]), true);
-  const Matrices<T> values(inputs[2], true);
-  std::optional<BlockReader> bias;
-  std::optional<BlockReader> filled;
-  if (settings.has_bias) bias.emplace(inputs[3]);
-  if (settings.has_fills) filled.emplace(inputs[4]);
-  const int64_t rows = shape.end()[-2];
-  const int64_t length = inputs[1].shape.end()[-2];
-  const int64_t tiles = ceil_div(rows, kTileQueries);
-  parallel_for(result.size() / (rows * shape.back()) * tiles, 1, [&](int64_t begin, int64_t end) {
-    std::vector<T> scores(std::min(rows, kTileQueries) * length);
-    for (int64_t task = begin; task < end; ++task) {
-      const int64_t batch = task / tiles;
-      const int64_t first = task % tiles * kTileQueries;
-      const int64_t count = std::min(kTileQueries, rows - first);
-      gemm<T>(queries.at(batch, first, 0), keys.at(batch, 0, 0), {scores.data(), length}, count,
-              length, inputs[0].shape.back());
-      for (T& score : scores) score *= static_cast<T>(settings.scale);
-      if (bias)
-        mask_scores(*bias, filled, (batch * rows + first) * length, count * length, scores.data());
-      for (int64_t i = 0; i < count; ++i) {
-        T* row = &scores[i * length];
-        const int64_t visible = settings.causal ? std::min(length, first + i + 1) : length;
-        std::fill(row + visible, row + length, T{});
-        softmax_in_place(row, static_cast<int>(visible));
-      }
-      gemm<T>({scores.data(), length}, values.at(batch, 0, 0),
-              {result.as<T>() + (batch * rows + first) * shape.back(), shape.back()}, count,
-              shape.back(), length);
-    }
-  });
-  return result;
-}
-
 }  // namespace
 
 void multiply_floats(Matrix<const float> a, Matrix<const float> b, Matrix<float> out, int64_t rows,
@@ -331,11 +195,6 @@ Array run_convolution(const prim::Convolution& geometry, Arrays inputs, const Ex
   return dense(with_compute_type(
                    dtype, [&]<typename T>(T) { return convolution<T>(geometry, inputs, shape); }),
                dtype);
-}
-
-Array run_attention(const prim::Attention& settings, Arrays inputs, const Extents& shape) {
-  if (inputs[0].dtype == DType::Float64) return attention<double>(settings, inputs, shape);
-  return dense(attention<float>(settings, inputs, shape), inputs[0].dtype);
 }
 
 }  // namespace pumice::cpu

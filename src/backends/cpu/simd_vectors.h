@@ -107,6 +107,13 @@ T load(const void* from) {
   return value;
 }
 
+/// Asks for the memory some way after `place`. The processor's own guesses stop at each page.
+inline void prefetch(const void* place) {
+  constexpr uintptr_t kAhead = 2048;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie beyond the array
+  Eigen::internal::prefetch(reinterpret_cast<const float*>(reinterpret_cast<uintptr_t>(place) + kAhead));
+}
+
 inline void store(Floats x, float* to) { std::memcpy(to, &x, sizeof(x)); }
 
 inline Floats load_bfloat16(const uint16_t* from) {

@@ -22,6 +22,7 @@ void multiply_halves(const Panel& panel, const float* row, const float* /*group_
     Floats sums[4] = {splat(0), splat(0), splat(0), splat(0)};
     int64_t k = 0;
     for (; k + 4 <= panel.length; k += 4) {
+      prefetch(halves + k * kRows), prefetch(halves + (k + 2) * kRows);
       for (int i = 0; i < 4; ++i)
         sums[i] = times_plus(Load(halves + (k + i) * kRows), splat(row[k + i]), sums[i]);
     }
@@ -51,12 +52,15 @@ template <int Bits>
 inline void for_each_code(const Panel& panel, uint64_t run, int lane, const auto& use) {
   constexpr int kHighBits = Bits % 4;
   const uint32_t* low = static_cast<const uint32_t*>(panel.items) + lane;
+  prefetch(low + (Bits == 8 ? 2 * run : run) * kRows);
+  if (Bits == 8) prefetch(low + (2 * run + 1) * kRows);
   Words words[2];
   for (int half = 0; half < 2; ++half)
     words[half] = load<Words>(low + (Bits == 8 ? 2 * run + half : run) * kRows);
   if constexpr (kHighBits > 0) {
     constexpr int kRuns = 4 / kHighBits;
     constexpr int kHigh = 0x10101010 * ((1 << kHighBits) - 1);
+    prefetch(panel.high + run / kRuns * kRows);
     const Words high = down(load<Words>(panel.high + run / kRuns * kRows + lane),
                             static_cast<int>(run % kRuns) * kHighBits);
     words[0] = either(masked(words[0], 0x0f0f0f0f), masked(up(high, 4), kHigh));
@@ -97,6 +101,7 @@ void multiply_codes(const Panel& panel, const float* row, const float* group_sum
         });
       }
       const float* lines = panel.lines + 2 * group * kRows + lane;
+      prefetch(lines), prefetch(lines + kRows);
       total = times_plus(plus(plus(sums[0], sums[1]), plus(sums[2], sums[3])), load<Floats>(lines),
                          times_plus(splat(group_sums[group]), load<Floats>(lines + kRows), total));
     }

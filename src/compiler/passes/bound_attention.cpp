@@ -50,7 +50,7 @@ Graph bound_attention(const Graph& graph) {
   return rewrite(graph, [](const Site& site) {
     const Values& in = site.inputs;
     const auto* attention = site.node.as<prim::Attention>();
-    if (!attention || !site.on_gpu() || !attention->has_bias ||
+    if (!attention || !site.node.computes() || !attention->has_bias ||
         !(is_cache(in[1]) || has_long_shared_mask(in[prim::Attention::kFactors])))
       return site.unchanged();
     prim::Attention bounded = *attention;

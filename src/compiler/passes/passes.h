@@ -82,6 +82,8 @@ Graph expose_coded_weights(const Graph& graph);
 bool may_have_coded_weights(const Graph& graph);
 /// Products and lookups read low-bit and half weights as those are stored, and not as floats.
 Graph keep_weights_narrow(const Graph& graph, const Settings& settings);
+/// For the CPU: chains of views become one, and heads that share keys read them where they lie.
+Graph stride_views(const Graph& graph);
 /// An output that only rearranges an input gets a kernel, where the host would be slow to make it.
 Graph copy_viewed_inputs(Graph graph);
 /// Decides where each state lives, and gives those on the GPU a node that writes them.

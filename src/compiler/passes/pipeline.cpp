@@ -94,6 +94,8 @@ Graph optimize_for_cpu(Graph graph, const Settings& settings, const PassObserver
       {"expose_coded_weights", expose_coded_weights, has_codes},
       {"keep_weights_narrow", [&](G g) { return keep_weights_narrow(g, settings); },
        has_codes || has_half_weights(graph)},
+      {"bound_attention", bound_attention},
+      {"stride_views", stride_views},
       {"share_duplicates", share_duplicates},
   };
   return run_passes(std::move(graph), passes, observe);

@@ -63,11 +63,20 @@ bool gives_logits(const WeightFamily& family, const std::vector<WeightFamily>& a
   return &family == &all.back() && all.size() > 2 && family.columns() > 2 * family.depth();
 }
 
+// No more than llama.cpp's Q4_K_M takes beyond 4.5 for each weight, so that a model fits wherever it
+// does in that. Its fifth bit for rows that 256 does not divide goes to small language models, which
+// lose the most by rounding.
+int64_t spare_bits_of(const WeightFamily& family) {
+  constexpr int64_t kBlock = 256;
+  if (family.products.empty()) return 0;
+  const bool has_fifth = family.depth() > 2 * kBlock && family.depth() % kBlock != 0;
+  return family.size() / 4 + (has_fifth ? family.size() : 0);
+}
+
 // Each matrix adds about as much error to a model's result, whatever its size, and one that narrows
 // its input twice that. A bit quarters the error. So further bits go where they cost least.
 void spend_bits(std::vector<WeightFamily>& families) {
   constexpr int kLogitBits = 6;
-  constexpr int64_t kNarrowModel = 1024;
   const auto next_bits = [](const WeightFamily& family) {
     return family.bits == 6 ? 8 : family.bits + 1;
   };
@@ -84,19 +93,16 @@ void spend_bits(std::vector<WeightFamily>& families) {
     if (family.bits < 8)
       offers.emplace(gain / static_cast<double>(cost(family)), families.data() - &family);
   };
-  int64_t weights = 0;
-  int64_t width = 0;
+  int64_t spare = 0;
   for (WeightFamily& family : families) {
     if (gives_logits(family, families)) {
       family.bits = kLogitBits;
       continue;
     }
-    if (!family.products.empty()) weights += family.size();
-    width = std::max(width, std::min(family.depth(), family.columns()));
+    spare += spare_bits_of(family);
     offer(family);
   }
-  // Narrow models lose the most by rounding, and are small anyway.
-  for (int64_t spare = weights * (width < kNarrowModel ? 3 : 1) / 4; !offers.empty();) {
+  while (!offers.empty()) {
     WeightFamily& family = families[-offers.top().second];
     offers.pop();
     if (cost(family) > spare) continue;

@@ -53,11 +53,14 @@ class GgufModel:
         config = transformers.GenerationConfig(eos_token_id=end_tokens_of(self._keys))
         return Settings(config, self.name, self.tokenizer, self.config.vocab_size)
 
+    def module(self, dtype: str) -> Any:
+        with failing_as(f"read the weights of {self.name}"):
+            model = model_of(self._contents, self._keys.architecture, self.config, dtype)
+        del self._contents  # The file is mapped for no longer than the module lasts.
+        return model
+
     def export(self, path: Path, dtype: str, context_length: int) -> None:
         from pumice.llm import _export
 
-        with failing_as(f"read the weights of {self.name}"):
-            model = model_of(self._contents, self._keys.architecture, self.config, dtype)
-        del self._contents  # The file is mapped for no longer than it is read.
         with _ggml.with_stand_ins():
-            _export.export(model, path, context_length, is_cached=True)
+            _export.export(self.module(dtype), path, context_length, is_cached=True)

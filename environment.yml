@@ -56,3 +56,4 @@ dependencies:
       - coremltools==9.*
       - diffusers
       - sentence-transformers
+      - torchao

@@ -71,8 +71,8 @@ def _save_decomposed(program: Any, file: IO[bytes], name: Path) -> _core.Source:
 
     for spec in program.call_spec:
         _name_tuples(spec)
-    if _has_subclass_weights(program):
-        # This splits them into plain tensors.
+    if _has_subclass_weights(program) or _has_observers(program):
+        # This splits those into plain tensors, and makes results of what these write.
         program = program.run_decompositions(keeping_assertions())
     decompose_what_is_lacking(program, save)
     return _files.source_of(file, name)
@@ -107,3 +107,7 @@ def _has_subclass_weights(program: Any) -> bool:
     from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
     return any(map(is_traceable_wrapper_subclass, program.state_dict.values()))
+
+
+def _has_observers(program: Any) -> bool:
+    return any("fused_moving_avg_obs" in str(node.target) for node in program.graph.nodes)

@@ -128,7 +128,8 @@ Value converted(const Call& call) {
   const Value x = call.tensor("self");
   const DType dtype =
       call.given("other") ? call.tensor("other").dtype() : call.dtype("dtype", x.dtype());
-  return call.flag("copy") && dtype == x.dtype() ? copy(x) : cast(x, dtype);
+  if (dtype == x.dtype()) return call.flag("copy") ? copy(x) : x;
+  return cast(before_widening(x), dtype);
 }
 
 }  // namespace

@@ -68,6 +68,14 @@ inline Value drop_reduced(const Call& call, Value result, const std::vector<int>
   return call.flag("keepdim") ? result : squeeze(result, axes);
 }
 
+/// Scales that are chosen during a call are float64 in name only. Reading such a tensor from before
+/// its cast gives the same values, and keeps both its maker and its reader on the GPU.
+inline Value before_widening(Value x) {
+  const bool is_widened = x.dtype() == DType::Float64 && x.node().is(MapOp::Cast) &&
+                          !x.node().is_constant && is_floating(x.input(0).dtype());
+  return is_widened ? widen(x.input(0)) : x;
+}
+
 inline Value flattened(Value x) { return reshape(x, {x.type().size()}); }
 /// A tensor of rank 0 becomes a vector of one element.
 inline Value as_vector(Value x) { return x.rank() == 0 ? unsqueeze(x, 0) : x; }

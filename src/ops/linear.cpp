@@ -1,6 +1,7 @@
 // Matrix products.
 #include <algorithm>
 
+#include "ops/codes.h"
 #include "ops/functions.h"
 #include "ops/table.h"
 
@@ -34,6 +35,23 @@ Value grouped_product(const Call& call) {
   const Value rows = along(count_up(call.graph, x.shape(0), DType::Int32), 0, 2);
   result = where(rows < select(pad(ends, 0, 1, 0), 0, ends.shape(0)), result, 0);
   return cast(result, call.dtype("out_dtype", x.dtype()));
+}
+
+Value integer_product(const Call& call) {
+  const auto operand = [&](std::string_view name) {
+    const Value x = of_rank(call.tensor(name), 2, name);
+    if (x.dtype() != DType::Int8 && x.dtype() != DType::UInt8) fail("its operands must be bytes");
+    return cast(x, DType::Int32);
+  };
+  return matmul(operand("self"), operand("mat2"));
+}
+
+// Despite the operator's name, its weights are plain rows of int8, with a scale for each.
+Value product_with_codes(const Call& call) {
+  const Value x = call.tensor("self");
+  const Value codes = call.tensor("mat2");
+  const Value scales = flattened(call.tensor("scales"));
+  return linear(x, dequantize_rows(codes, scales, {}, CodeRange::of(codes.dtype()), x.dtype()));
 }
 
 Value chain_product(const Call& call) {
@@ -134,6 +152,8 @@ void define_linear(Table& table) {
   });
   table.define("_grouped_mm :transformers.grouped_mm_fallback.default",
                "self mat2 offs=None bias=None out_dtype=None", grouped_product);
+  table.define("_int_mm", "self mat2", integer_product);
+  table.define("_weight_int8pack_mm", "self mat2 scales", product_with_codes);
   table.define("linalg_multi_dot chain_matmul", "tensors", chain_product);
   table.define("matrix_power linalg_matrix_power", "self n", matrix_power);
   table.define("linalg_vander", "x N=None",

@@ -8,6 +8,7 @@
 #include "ir/limits.h"
 #include "ops/lowerer.h"
 #include "ops/payloads.h"
+#include "ops/quantized.h"
 
 namespace pumice::ops {
 namespace {
@@ -412,7 +413,10 @@ Results Lowerer::results_of(const SourceOp& op, const Definition& definition,
 void Lowerer::lower_op(const SourceOp& op, const std::vector<Bound>& arguments, Scope& scope) {
   if (!op.refusal.empty()) fail("{}", op.refusal);
   const Definition* definition = Table::instance().find(op.target);
-  if (!definition) fail("Pumice does not have this operator");
+  if (!definition) {
+    const std::string_view remedy = remedy_for_quantized(op.target);
+    fail("Pumice does not have this operator{}{}", remedy.empty() ? "" : ": ", remedy);
+  }
   const bool in_place = out_of_place_twin(op.target).has_value();
   const NodeId start = graph().size();
   const int64_t draws = graph().draws;

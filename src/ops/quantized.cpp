@@ -2,6 +2,7 @@
 // Each keeps PyTorch's order of operations, since that decides which way a tie is rounded.
 #include "ops/quantized.h"
 
+#include "ops/codes.h"
 #include "ops/functions.h"
 
 namespace pumice::ops {
@@ -9,19 +10,11 @@ namespace {
 
 Value nearest(Value x) { return map(MapOp::Round, x); }
 
-// Scales that are chosen during a call are float64 in name only. Reading them from before that
-// cast keeps both their maker and their reader on the GPU.
-Value before_widening(Value scale) {
-  const bool is_widened = scale.dtype() == DType::Float64 && scale.node().is(MapOp::Cast) &&
-                          !scale.node().is_constant && is_floating(scale.input(0).dtype());
-  return is_widened ? widen(scale.input(0)) : scale;
-}
-
 // The integers that stand for the elements of `x`. The parameters broadcast against it.
 struct Grid {
   Value x;
   Value scale;
-  Value zero_point;
+  std::optional<Value> zero_point;
 
   // PyTorch computes in float64 if the scales are. That is free for what is folded at load, but
   // would cost anything else its place on the GPU.
@@ -31,14 +24,16 @@ struct Grid {
     return exact == DType::Float64 && !may_be_double ? DType::Float32 : exact;
   }
   Value steps(DType dtype) const { return cast(x, dtype) * cast(1 / scale, dtype); }
+  Value shifted(Value steps) const {
+    return zero_point ? steps + cast(*zero_point, steps.dtype()) : steps;
+  }
 };
 
 // The scale and zero point of a call, each laid out by `arrange`.
 Grid grid_of(const Call& call, Value x, const std::function<Value(Value)>& arrange) {
   const Value scales = before_widening(call.tensor("scales"));
-  return {x, arrange(scales),
-          call.given("zero_points") ? arrange(call.tensor("zero_points"))
-                                    : full(call.graph, {}, {}, DType::Int32)};
+  if (!call.given("zero_points")) return {x, arrange(scales)};
+  return {x, arrange(scales), arrange(call.tensor("zero_points"))};
 }
 
 Grid per_tensor(const Call& call, Value x) {
@@ -83,28 +78,38 @@ Value within_range(const Call& call, Value levels) {
 }
 
 Value round_then_shift(const Call& call, const Grid& grid, DType dtype) {
-  return within_range(call, nearest(grid.steps(dtype)) + cast(grid.zero_point, dtype));
+  return within_range(call, grid.shifted(nearest(grid.steps(dtype))));
 }
 
 Value shift_then_round(const Call& call, const Grid& grid) {
-  const DType dtype = grid.real_type();
-  return within_range(call, nearest(grid.steps(dtype) + cast(grid.zero_point, dtype)));
+  return within_range(call, nearest(grid.shifted(grid.steps(grid.real_type()))));
 }
 
 Value in_dtype(const Call& call, Value x) { return cast(x, call.dtype("dtype", DType::Int8)); }
 
-Value dequantize(const Call& call, const Grid& grid, DType dtype) {
-  // A difference of narrow integers wraps around, in PyTorch too. Wider ones fit a float.
-  DType difference = promote(grid.x.dtype(), grid.zero_point.dtype());
-  if (difference >= DType::Int32 && grid.x.dtype() < DType::Int32) difference = dtype;
-  if (difference == DType::Int64) difference = DType::Int32;
-  const Value steps = cast(grid.x, difference) - cast(grid.zero_point, difference);
-  const char* result = call.given("output_dtype") ? "output_dtype" : "out_dtype";
-  return cast(cast(steps, dtype) * cast(grid.scale, dtype), call.dtype(result, DType::Float32));
+Value from_grid(const Call& call, const Grid& grid, DType dtype) {
+  const DType result =
+      call.dtype(call.given("output_dtype") ? "output_dtype" : "out_dtype", DType::Float32);
+  const CodeRange range = stated_range(call, grid.x.dtype());
+  if (!grid.zero_point) return cast(dequantize(grid.x, grid.scale, {}, range, dtype), result);
+
+  // PyTorch subtracts in the integers' own dtype, where narrow ones may wrap around, and where
+  // wide ones keep digits that a float would lose.
+  const DType difference = promote(grid.x.dtype(), grid.zero_point->dtype());
+  const bool may_wrap =
+      difference < DType::Int32 &&
+      (difference == DType::UInt8 || range.least < CodeRange::of(difference).least / 2 ||
+       range.most > CodeRange::of(difference).most / 2);
+  if (may_wrap || (grid.x.dtype() >= DType::Int32 && !is_floating(difference))) {
+    const DType exact = std::min(difference, DType::Int32);
+    const Value steps = cast(grid.x, exact) - cast(*grid.zero_point, exact);
+    return cast(dequantize(steps, grid.scale, {}, CodeRange::of(exact), dtype), result);
+  }
+  return cast(dequantize(grid.x, grid.scale, grid.zero_point, range, dtype), result);
 }
 
-Value dequantize(const Call& call, const Grid& grid) {
-  return dequantize(call, grid, promote(grid.real_type(), DType::Float32));
+Value from_grid(const Call& call, const Grid& grid) {
+  return from_grid(call, grid, promote(grid.real_type(), DType::Float32));
 }
 
 // The extremes along `axes`, stretched to take in zero.
@@ -175,7 +180,7 @@ void define_quantized(Table& table) {
   define("dequantize_per_tensor", {"default", "tensor", "tensor2"},
          "input scale zero_point quant_min quant_max dtype out_dtype=None", [](const Call& call) {
            const DType dtype = promote(call.dtype("out_dtype", DType::Float32), DType::Float32);
-           return dequantize(call, per_tensor(call, call.tensor("input")), dtype);
+           return from_grid(call, per_tensor(call, call.tensor("input")), dtype);
          });
 
   define("quantize_per_channel", {"default"},
@@ -183,23 +188,23 @@ void define_quantized(Table& table) {
            const Grid grid = per_channel(call, widen(call.tensor("input")));
            return in_dtype(call, round_then_shift(call, grid, grid.real_type()));
          });
-  define(
-      "dequantize_per_channel", {"default"},
-      "input scales zero_points axis quant_min quant_max dtype out_dtype=None",
-      [](const Call& call) { return dequantize(call, per_channel(call, call.tensor("input"))); });
+  define("dequantize_per_channel", {"default"},
+         "input scales zero_points axis quant_min quant_max dtype out_dtype=None",
+         [](const Call& call) { return from_grid(call, per_channel(call, call.tensor("input"))); });
   define("fake_quant_per_channel", {"default"}, "input scales zero_points axis quant_min quant_max",
          [](const Call& call) {
            Grid grid = per_channel(call, call.tensor("input"));
            grid.scale = cast(grid.scale, DType::Float32);
            const Value levels = round_then_shift(call, grid, DType::Float32);
-           return (levels - cast(grid.zero_point, DType::Float32)) * grid.scale;
+           return dequantize(levels, grid.scale, grid.zero_point, stated_range(call, DType::Int32),
+                             DType::Float32);
          });
 
   define("quantize_per_token", {"default"}, "input scales zero_points quant_min quant_max dtype",
          [](const Call& call) { return in_dtype(call, shift_then_round(call, per_token(call))); });
   define("dequantize_per_token", {"default"},
          "input scales zero_points quant_min quant_max dtype output_dtype",
-         [](const Call& call) { return dequantize(call, per_token(call)); });
+         [](const Call& call) { return from_grid(call, per_token(call)); });
 
   define("quantize_per_channel_group", {"default"},
          "input scales zero_points quant_min quant_max dtype group_size", [](const Call& call) {
@@ -209,7 +214,7 @@ void define_quantized(Table& table) {
   define("dequantize_per_channel_group", {"default"},
          "input scales zero_points quant_min quant_max dtype group_size output_dtype",
          [](const Call& call) {
-           return reshape(dequantize(call, per_group(call)), call.tensor("input").shape());
+           return reshape(from_grid(call, per_group(call)), call.tensor("input").shape());
          });
 
   define("choose_qparams", {"tensor"}, "input quant_min quant_max eps dtype",
@@ -223,6 +228,20 @@ void define_quantized(Table& table) {
   }
   define("convert_element_type", {"no_fuse"}, "input dtype",
          [](const Call& call) { return in_dtype(call, call.tensor("input")); });
+}
+
+std::string_view remedy_for_quantized(std::string_view target) {
+  if (target.find("int4pack") != std::string::npos || target.starts_with("aten._dyn_quant_") ||
+      target.starts_with("torchao._") || target.starts_with("llama.quantized_moe")) {
+    return "the order of its packed weights depends on the processor that packed them, which the "
+           "file does not name. Quantise with torchao's IntxWeightOnlyConfig(torch.int4, "
+           "PerGroup(32)) instead";
+  }
+  if (target.find("fused_moving_avg_obs") != std::string::npos) {
+    return "it writes to its observer. Call run_decompositions() on the exported program before "
+           "saving it, or finish quantising with convert_pt2e";
+  }
+  return {};
 }
 
 }  // namespace pumice::ops

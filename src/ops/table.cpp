@@ -39,16 +39,20 @@ const Table& Table::instance() {
   static const Table table = [] {
     Table all;
     for (const auto define :
-         {define_activations, define_attention,   define_convolutions, define_creation,
-          define_einsum,      define_elementwise, define_gradients,    define_indexing,
-          define_joining,     define_linear,      define_losses,       define_normalization,
-          define_norms,       define_padding,     define_pooling,      define_rearrangement,
-          define_recurrent,   define_reductions,  define_resample,     define_scalars,
-          define_scans,       define_sorting,     define_special,      define_views,
-          define_selection,   define_quantized,   define_executorch,   define_assertions,
-          define_bessel,      define_bits,        define_cuda,         define_decompositions,
-          define_detection,   define_fourier,     define_histograms,   define_polynomials,
-          define_random,      define_solving,     define_spectrograms, define_unique}) {
+         {define_activations,   define_attention,      define_convolutions,
+          define_creation,      define_einsum,         define_elementwise,
+          define_gradients,     define_indexing,       define_joining,
+          define_linear,        define_losses,         define_normalization,
+          define_norms,         define_padding,        define_pooling,
+          define_rearrangement, define_recurrent,      define_reductions,
+          define_resample,      define_scalars,        define_scans,
+          define_sorting,       define_special,        define_views,
+          define_selection,     define_quantized,      define_executorch,
+          define_assertions,    define_bessel,         define_bits,
+          define_cuda,          define_decompositions, define_detection,
+          define_fourier,       define_histograms,     define_polynomials,
+          define_random,        define_solving,        define_spectrograms,
+          define_unique,        define_torchao,        define_fake_quantization}) {
       define(all);
     }
     define_complex_numbers(all);  // which builds on the others

@@ -150,3 +150,43 @@ def test_an_8_bit_float_result_is_refused():
     )
     with pytest.raises(pumice.Error, match="quantize_per_tensor"):
         pumice.load(path, **CPU)
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8])
+def test_a_product_of_bytes_is_exact(dtype):
+    a = torch.randint(0, 256, (18, 1048)).to(dtype)
+    b = torch.randint(-128, 128, (1048, 8), dtype=torch.int8)
+    a[0], b[:, 0] = 127, 127  # Their sum is odd, and above what a float holds exactly.
+    a[0, 0] = 126
+    check(torch._int_mm, a, b)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_product_with_int8_weights(dtype):
+    weight, scale = torch.randint(-128, 128, (8, 32), dtype=torch.int8), scales(8).to(dtype)
+    check(lambda x: torch._weight_int8pack_mm(x, weight, scale), torch.randn(3, 32).to(dtype))
+
+
+@pytest.mark.parametrize("decompose", [False, True])
+def test_fake_quantization(decompose):
+    aten = torch.ops.aten
+
+    def fake(x, scale, zero_point):
+        one, learnt = (scale[:1], zero_point[:1]), zero_point + 0.3
+        with_switch = aten._fake_quantize_per_tensor_affine_cachemask_tensor_qparams
+        return (
+            torch.fake_quantize_per_tensor_affine(x, 0.02, 3, -64, 63),
+            torch.fake_quantize_per_tensor_affine(x.half(), 0.02, 3, -64, 63),
+            torch.fake_quantize_per_tensor_affine(x, *one, -64, 63),
+            torch.fake_quantize_per_channel_affine(x, scale, zero_point, 1, -64, 63),
+            torch.fake_quantize_per_channel_affine(x, scale, learnt, 1, -64, 63),
+            *aten.fake_quantize_per_tensor_affine_cachemask(x, 0.02, 3, 0, 255),
+            *aten.fake_quantize_per_channel_affine_cachemask(x, scale, zero_point, 1, -8, 7),
+            *with_switch(x, *one, torch.tensor(1), -8, 7),
+            *with_switch(x, *one, torch.tensor(0), -8, 7),
+            torch._fake_quantize_learnable_per_tensor_affine(x, scale[:1], learnt[:1], -64, 63),
+            torch._fake_quantize_learnable_per_channel_affine(x, scale, learnt, 1, -64, 63),
+        )
+
+    parameters = scales(4), zero_points(4, dtype=torch.int32)
+    check(fake, torch.randn(3, 4, 5), *parameters, decompose=decompose)

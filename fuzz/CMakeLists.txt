@@ -23,7 +23,9 @@ else()
 endif()
 
 set(samples_readers examples/digits.pt2 examples/digit.npy)
-set(samples_pte tests/pte/llama-vulkan.pte tests/pte/branches-plain.pte)
+set(samples_pte tests/pte/llama-vulkan.pte tests/pte/branches-plain.pte
+  tests/pte/xnnpack/pictures-per_channel.pte tests/pte/xnnpack/linears-8da4w.pte
+  tests/pte/quantized/static-vulkan.pte)
 
 file(GLOB targets CONFIGURE_DEPENDS targets/*.cpp)
 foreach(source IN LISTS targets)

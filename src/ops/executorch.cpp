@@ -266,6 +266,10 @@ void define_vulkan_ops(Table& table) {
                  });
   }
   table.define(":et_vk.rms_norm.default", "x weight eps", delegate_rms_norm);
+  table.define(":et_vk.swiglu.default", "gate up", [](C call) {
+    const Value gate = call.tensor("gate");
+    return invoke(call.graph, "silu", {{gate}})[0] * call.operand("up", gate.dtype());
+  });
   table.define(":et_vk.grid_priors.default", "self stride offset", grid_priors);
   table.define(":et_vk.select_as_symint.default", "self dim index",
                [](C call) { return Scalar{DType::Int64, measure_integer(element_of(call))}; });
@@ -323,6 +327,9 @@ void define_executorch(Table& table) {
   define_vulkan_ops(table);
   define_llama_ops(table);
   define_executorch_numbers(table);
+  define_executorch_quantized(table);
+  define_executorch_vulkan_quantized(table);
+  define_executorch_xnnpack(table);
   // What the reader makes of `item()`, and of a slice that starts there.
   table.define(":executorch.position.default", "self dim=None index=None", [](const Call& call) {
     Value element = element_of(call);

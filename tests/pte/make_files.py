@@ -18,7 +18,6 @@ from executorch.backends.apple.coreml.compiler.coreml_preprocess import (
 from executorch.backends.apple.coreml.partition import CoreMLPartitioner
 from executorch.backends.vulkan.patterns.rope import RotaryEmbeddingPattern
 from executorch.backends.vulkan.patterns.rope_hf import HfRotaryEmbeddingPattern
-from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir.dialects._ops import ops as edge_ops
 from executorch.exir.passes import MemoryPlanningPass
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
@@ -35,7 +34,6 @@ from modules import (
     Leaky,
     LlamaOps,
     Nested,
-    QuantizedLinear,
     Stateful,
     Tally,
     VulkanOps,
@@ -70,7 +68,6 @@ def convnet():
     save("external/kernels", export(module, calls[0]), external_constants=True)
     shards = vulkan(external_constants_max_data_bytes=1024)
     save("external/vulkan", export(module, calls[0]), shards)
-    save("refused/xnnpack", export(module, calls[0]), [XnnpackPartitioner()])
 
     last = module.to(memory_format=torch.channels_last)
     image = calls[0][0].contiguous(memory_format=torch.channels_last)
@@ -230,7 +227,6 @@ def shared_buffers():
 
 
 def refusals():
-    save("refused/quantized", export(QuantizedLinear(), (randn(2, 8),)), vulkan())
     mapped = Function(lambda x: torch._higher_order_ops.map(torch.sin, x))
     save("refused/loop", export(mapped, (randn(3, 4),)))
 

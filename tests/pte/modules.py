@@ -169,20 +169,6 @@ class Lookup(nn.Module):
         return x + self.table(self.wide) * self.table(self.narrow)
 
 
-class QuantizedLinear(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.register_buffer("weight", torch.randint(-100, 100, (4, 8), dtype=torch.int8))
-        self.register_buffer("scales", torch.rand(4))
-        self.register_buffer("zeros", torch.zeros(4, dtype=torch.int64))
-
-    def forward(self, x):
-        dequantize = torch.ops.quantized_decomposed.dequantize_per_channel
-        return F.linear(
-            x, dequantize(self.weight, self.scales, self.zeros, 0, -128, 127, torch.int8)
-        )
-
-
 class Function(nn.Module):
     def __init__(self, function):
         super().__init__()
@@ -195,13 +181,13 @@ class Function(nn.Module):
 class Decoder(nn.Module):
     """One Llama layer as ExecuTorch's LLM export writes it. `fused` uses its `llama` ops."""
 
-    def __init__(self, rotate, width):
+    def __init__(self, rotate, width, hidden=16):
         super().__init__()
         self.rotate = rotate
         self.fused = True
-        self.tokens = nn.Embedding(20, 16)
-        self.scale = nn.Parameter(torch.rand(16) + 0.5)
-        self.q, self.k, self.v = (nn.Linear(16, size, bias=False) for size in (32, 16, 16))
+        self.tokens = nn.Embedding(20, hidden)
+        self.scale = nn.Parameter(torch.rand(hidden) + 0.5)
+        self.q, self.k, self.v = (nn.Linear(hidden, size, bias=False) for size in (32, 16, 16))
         angles = torch.rand(16, width) * 6
         self.register_buffer("cos", angles.cos())
         self.register_buffer("sin", angles.sin())

@@ -6,28 +6,17 @@ import pickle
 import random
 import resource
 import shutil
-from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from pte_files import FILES, recorded_calls
 from support import CPU, GPU, MIXED, assert_matches, command, command_json
 from torch.utils._pytree import tree_leaves
 
 import pumice
 
-FILES = Path(__file__).parents[1] / "pte"
 TARGET = {"target": "nvidia-hopper"}
-
-
-def recorded_calls(name):
-    """The inputs and outputs of each call, in order."""
-    calls = defaultdict(lambda: {"input": [], "output": []})
-    for key, array in np.load(FILES / f"{name}.npz").items():
-        number, kind, _ = key.split()
-        calls[number][kind].append(torch.from_numpy(array))
-    return [(call["input"], call["output"]) for call in calls.values()]
 
 
 def replay(model, name, tolerance=None):
@@ -196,9 +185,7 @@ def test_another_models_weights_are_not_taken_by_mistake(tmp_path):
 @pytest.mark.parametrize(
     ("file", "words"),
     [
-        ("refused/xnnpack.pte", "XnnpackBackend.*only the XNNPACK runtime.*VulkanPartitioner"),
         ("coreml/split.pte", "CoreMLBackend.*only the Core ML runtime.*VulkanPartitioner"),
-        ("refused/quantized.pte", "(int8pack|quantize).*without quantising"),
         ("refused/ambiguous_buffer.pte", "alias_buffer_mutations"),
         ("refused/buffer_scaled.pte", r"shape \[4, 4\].*which of its 2 constants"),
         ("refused/buffer_as_weight.pte", "alias_buffer_mutations"),
@@ -246,15 +233,22 @@ def test_the_plan_says_how_the_file_is_split():
 
 
 def test_the_split_is_reported_for_a_file_that_cannot_run():
-    partitions = delegation_of("refused/xnnpack.pte", status=2)["partitions"]
-    ops = {op for partition in partitions for op in partition["ops"]}
-    assert {"Conv2d", "DepthwiseConv2d", "MaxPooling2d", "Add", "FullyConnected"} <= ops
     split = delegation_of("coreml/split.pte", status=2)
     assert [(p["backend"], p["ops"]) for p in split["partitions"]] == [("CoreMLBackend", None)] * 2
     assert split["ops_outside"] == {"aten::add.out": 1}
 
 
-@pytest.mark.parametrize("file", ["convnet-split", "branches-plain", "llama-vulkan"])
+@pytest.mark.parametrize(
+    "file",
+    [
+        "convnet-split",
+        "branches-plain",
+        "llama-vulkan",
+        "xnnpack/pictures-per_channel",
+        "xnnpack/llama-8da4w",
+        "quantized/static-vulkan",
+    ],
+)
 def test_damage_is_an_error(file, tmp_path):
     whole, path, chance = (FILES / f"{file}.pte").read_bytes(), tmp_path / "x.pte", random.Random(0)
     for length in range(8, len(whole), len(whole) // 20):

@@ -30,6 +30,22 @@ std::string function_of(const std::string& target) {
   return target.substr(start, target.find('.', start) - start);
 }
 
+void restore_dtypes(const std::string& target, Argument::List& arguments,
+                    const std::vector<ResultType>& results) {
+  for (const auto& [position, result] : dtype_arguments(target)) {
+    arguments.resize(std::max(arguments.size(), position + 1));
+    std::optional<DType> dtype;
+    if (result && *result < results.size() && results[*result]) {
+      dtype = results[*result]->dtype;
+    } else if (const auto* code = arguments[position].as<int64_t>()) {
+      dtype = dtype_of(*code);
+    } else {
+      continue;
+    }
+    arguments[position] = dtype ? Argument{*dtype} : Argument{Opaque{"dtype that Pumice lacks"}};
+  }
+}
+
 }  // namespace
 
 TracedTensor dense_type(std::optional<DType> dtype, const Extents& shape) {
@@ -41,8 +57,19 @@ TracedTensor dense_type(std::optional<DType> dtype, const Extents& shape) {
   return {dtype, shape, row_major_strides(shape)};
 }
 
+TracedTensor unsized_type(std::optional<DType> dtype, int rank) {
+  return {dtype, Extents(rank, -1)};
+}
+
+Argument list_of(const Extents& integers) {
+  Argument::List items;
+  for (const int64_t integer : integers) items.push_back({integer});
+  return {std::move(items)};
+}
+
 StoredArray array_in(const Blob& bytes, const TracedTensor& type) {
-  if (!type.dtype) fail<Refusal>("{}", refusal_of_operator("quantized"));
+  if (!type.dtype)
+    fail<Refusal>("it has a weight of shape {} in a dtype that is not supported", type.shape);
   return {*type.dtype, type.shape, type.strides,
           part_of(bytes, 0, element_count(type.shape) * size_of(*type.dtype), "a weight")};
 }
@@ -102,7 +129,8 @@ Argument::List Builder::call(const std::string& target, Argument::List arguments
   SourceOp op{.name = fmt::format("{}_{}", function_of(target), program.ops.size()),
               .target = target,
               .location = location,
-              .refusal = refusal.empty() ? refusal_of_operator(target) : std::move(refusal)};
+              .refusal = std::move(refusal)};
+  restore_dtypes(target, arguments, results);
   const std::optional<size_t> before_dtype = arguments_before_dtype(target);
   if (before_dtype) arguments.resize(std::min(arguments.size(), *before_dtype));
   for (Argument& argument : arguments) op.arguments.push_back({"", std::move(argument)});
@@ -131,15 +159,37 @@ const TracedTensor* Builder::type_of(const Argument& value) const {
 Argument Builder::cast(const Argument& value, std::optional<DType> dtype) {
   const TracedTensor* type = type_of(value);
   if (!type || type->dtype == dtype) return value;
-  return call("aten._to_copy.default", {value}, {dense_type(dtype, type->shape)})[0];
+  const bool is_sized = type->strides.size() == type->shape.size();
+  return call("aten._to_copy.default", {value},
+              {is_sized ? dense_type(dtype, type->shape) : unsized_type(dtype, rank_of(value))})[0];
+}
+
+int Builder::rank_of(const Argument& tensor) const {
+  return static_cast<int>(required(type_of(tensor), "a tensor").shape.size());
+}
+
+Argument Builder::apply(const std::string& target, const Argument& x, const Argument::List& rest,
+                        std::optional<DType> dtype, std::optional<int> rank) {
+  if (!dtype) dtype = required(type_of(x), "a tensor").dtype;
+  return call(target, joined(Argument::List{x}, rest),
+              {unsized_type(dtype, rank.value_or(rank_of(x)))})[0];
+}
+
+Argument Builder::permute(const Argument& x, const Extents& order) {
+  return apply("aten.permute_copy.default", x, {list_of(order)});
+}
+
+void Builder::expect(const Argument& tensor, const TracedTensor& type) {
+  const TracedTensor& known = required(type_of(tensor), "a tensor");
+  if (known.shape != type.shape && known.shape != Extents(type.shape.size(), -1))
+    fail("it is damaged: it gives one tensor the shapes {} and {}", known.shape, type.shape);
+  if (known.shape != type.shape) program.graph.tensors[name_in(tensor)] = type;
 }
 
 Argument Builder::reshape(const Argument& value, const TracedTensor& type) {
   const TracedTensor& before = required(type_of(value), "the tensor under a view");
   if (before.shape == type.shape && before.dtype == type.dtype) return value;
-  Argument::List sizes;
-  for (const int64_t size : type.shape) sizes.push_back({size});
-  return call("aten.view_copy.default", {value, {sizes}}, {type})[0];
+  return call("aten.view_copy.default", {value, list_of(type.shape)}, {type})[0];
 }
 
 Builder::Branch Builder::end_branch(size_t begin, Argument::List results) {

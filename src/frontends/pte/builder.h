@@ -13,6 +13,9 @@ namespace pumice::pte {
 using ResultType = std::optional<TracedTensor>;
 
 TracedTensor dense_type(std::optional<DType> dtype, const Extents& shape);
+/// For a tensor whose sizes the file does not give. Lowering works them out.
+TracedTensor unsized_type(std::optional<DType> dtype, int rank);
+Argument list_of(const Extents& integers);
 /// The elements of `type`, which start `bytes`.
 StoredArray array_in(const Blob& bytes, const TracedTensor& type);
 const std::string& name_in(const Argument& reference);
@@ -42,6 +45,15 @@ class Builder {
   Argument reshape(const Argument& value, const TracedTensor& type);
   /// Null for anything but a tensor.
   const TracedTensor* type_of(const Argument& value) const;
+  int rank_of(const Argument& tensor) const;
+
+  /// An op on `x` and `rest`, whose one result is unsized. By default that has the dtype and the
+  /// rank of `x`.
+  Argument apply(const std::string& target, const Argument& x, const Argument::List& rest,
+                 std::optional<DType> dtype = {}, std::optional<int> rank = {});
+  Argument permute(const Argument& x, const Extents& order);
+  /// Gives a tensor the type that the file says it has. If it is unsized, lowering checks that.
+  void expect(const Argument& tensor, const TracedTensor& type);
 
   /// The calls made since `begin_branch`, which leave the enclosing graph.
   struct Branch {

@@ -7,9 +7,9 @@
 
 #include "base/os/paths.h"
 #include "frontends/pte/method.h"
+#include "frontends/pte/xnnpack_nodes.h"
 #include "frontends/pytree.h"
 #include "schemas/vulkan.h"
-#include "schemas/xnnpack.h"
 
 namespace pumice::pte {
 namespace {
@@ -80,10 +80,8 @@ void look_into_xnnpack(const Blob& bytes, Json& partition) {
   const Payload payload(bytes, "XH00");
   const auto& graph = verified<xnnpack::Graph>(payload.graph, "an XNNPACK partition");
   Json& ops = partition["ops"] = Json::object();
-  for (const xnnpack::Node* node : items_of(graph.nodes())) {
-    const std::string name = xnnpack::EnumNameKind(node->kind());
-    add_one(ops, name.empty() ? fmt::format("kind {}", static_cast<int>(node->kind())) : name);
-  }
+  for (const xnnpack::Node* node : items_of(graph.nodes()))
+    add_one(ops, name_of(node->kind_type()));
   partition["weight_bytes"] = total_size(graph.constants());
 }
 
@@ -94,7 +92,7 @@ Json describe_partition(File& file, const schema::Delegate& delegate) {
   Json partition = {
       {"backend", backend}, {"ops", nullptr}, {"weight_bytes", nullptr}, {"function", nullptr}};
   if (backend == kVulkanBackend) look_into_vulkan(payload.bytes, partition);
-  if (backend == "XnnpackBackend") look_into_xnnpack(payload.bytes, partition);
+  if (backend == kXnnpackBackend) look_into_xnnpack(payload.bytes, partition);
   // Methods that share weights each name a function of one Core ML package.
   if (backend == "CoreMLBackend" && payload.bytes.peek(0, kShared.size()).text() == kShared) {
     const Json link =

@@ -132,9 +132,8 @@ std::vector<const schema::Instruction*> instructions_of(const schema::Method& me
   return items_of(item_of(method.chains(), 0, "chain of instructions")->instructions());
 }
 
-Payload::Payload(const Blob& whole, std::string_view magic) {
+Payload::Payload(const Blob& whole, std::string_view magic) : tables(whole) {
   enum Field : uint8_t { kGraph = 10, kGraphSize = 14, kConstants = 18, kConstantsSize = 22 };
-  Blob tables = whole;
   if (has_mark(whole, 4, magic)) {
     tables = part_of(whole, read_at<uint32_t>(whole, kGraph), read_at<uint32_t>(whole, kGraphSize),
                      "a delegate's graph");

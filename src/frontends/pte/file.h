@@ -104,10 +104,20 @@ struct Payload {
   /// `magic` marks the header that both have, unless they are a bare graph.
   Payload(const Blob& whole, std::string_view magic);
 
-  Bytes graph;
+  /// Where the elements of a list in `graph` lie in the file.
+  template <typename T>
+  Blob bytes_of(const flatbuffers::Vector<T>* list) const {
+    if (!list) return {};
+    const auto* start = reinterpret_cast<const std::byte*>(list->Data());
+    return part_of(tables, start - graph.data.data(), list->size() * sizeof(T), "a weight");
+  }
+
+  Blob tables;
+  Bytes graph;  // the same, read
   Blob constants;
 };
 
 constexpr std::string_view kVulkanBackend = "VulkanBackend";
+constexpr std::string_view kXnnpackBackend = "XnnpackBackend";
 
 }  // namespace pumice::pte

@@ -6,26 +6,11 @@
 
 #include "frontends/pte/operators.h"
 #include "frontends/pte/vulkan_payload.h"
+#include "frontends/pte/xnnpack_payload.h"
 #include "ir/limits.h"
 
 namespace pumice::pte {
 namespace {
-
-std::optional<DType> dtype_of(int code) {
-  switch (code) {
-    case 0: return DType::UInt8;
-    case 1: return DType::Int8;
-    case 2: return DType::Int16;
-    case 3: return DType::Int32;
-    case 4: return DType::Int64;
-    case 5: return DType::Float16;
-    case 6: return DType::Float32;
-    case 7: return DType::Float64;
-    case 11: return DType::Bool;
-    case 15: return DType::BFloat16;
-    default: return std::nullopt;
-  }
-}
 
 TracedTensor type_of(const schema::Tensor& tensor) {
   TracedTensor type = dense_type(dtype_of(tensor.dtype()), items_of(tensor.sizes()));
@@ -355,6 +340,8 @@ class MethodReader {
     builder_.location = fmt::format("partition {}", partitions_++);
     if (backend == kVulkanBackend) {
       call_vulkan(delegate, indices);
+    } else if (backend == kXnnpackBackend) {
+      call_xnnpack(delegate, indices);
     } else {
       auto outputs = indices.end();
       while (outputs != indices.begin() && (outputs == indices.end() || holds_nothing(outputs[-1])))
@@ -369,6 +356,18 @@ class MethodReader {
       }
     }
     builder_.location.clear();
+  }
+
+  void call_xnnpack(const schema::Delegate& delegate, const std::vector<int64_t>& indices) {
+    std::vector<ResultType> types;
+    for (const int64_t index : indices) types.push_back(result_type(index));
+    XnnpackPayload payload(file_, delegate, builder_, std::move(types));
+    // It is also passed sizes, which it never reads.
+    Argument::List inputs;
+    auto index = indices.begin();
+    for (; inputs.size() < payload.input_count(); ++index)
+      inputs.push_back(tensor_at(*index) ? read_tensor(*index) : Argument());
+    for (const Argument& result : payload.call(inputs)) write(*index++, result);
   }
 
   bool has_content(int64_t index) const {

@@ -5,7 +5,7 @@
 
 namespace pumice::pte {
 
-/// A method's kernels and Vulkan partitions as one graph. Throws Refusal.
+/// A method's kernels and its Vulkan and XNNPACK partitions as one graph. Throws Refusal.
 SourceProgram read_method(File& file, const schema::Method& method);
 
 /// JSON that says how a method is split between delegates. docs/json.md has its schema.

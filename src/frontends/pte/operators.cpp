@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <map>
 
 namespace pumice::pte {
@@ -61,11 +60,28 @@ std::string functional_overload(const std::string& op, const std::string& overlo
   if (const auto found = kIrregular.find(op + "." + overload); found != kIrregular.end()) {
     return std::string(found->second);
   }
+  if (op.starts_with("quantized_decomposed.") && overload == "Tensor_out") return "tensor";
   if (overload.ends_with(kSuffix)) return overload.substr(0, overload.size() - kSuffix.size());
   return renamed(kOfAnyOp, overload);
 }
 
 }  // namespace
+
+std::optional<DType> dtype_of(int64_t code) {
+  switch (code) {
+    case 0: return DType::UInt8;
+    case 1: return DType::Int8;
+    case 2: return DType::Int16;
+    case 3: return DType::Int32;
+    case 4: return DType::Int64;
+    case 5: return DType::Float16;
+    case 6: return DType::Float32;
+    case 7: return DType::Float64;
+    case 11: return DType::Bool;
+    case 15: return DType::BFloat16;
+    default: return std::nullopt;
+  }
+}
 
 std::string kernel_target(const std::string& name, const std::string& overload) {
   const size_t colons = name.find("::");
@@ -106,6 +122,29 @@ std::optional<size_t> arguments_before_dtype(const std::string& target) {
   return kCounts.contains(target) ? std::optional(kCounts.at(target)) : std::nullopt;
 }
 
+std::vector<DtypeArgument> dtype_arguments(const std::string& target) {
+  static const std::map<std::string_view, std::vector<DtypeArgument>> kOfAnyOverload{
+      {"et_vk.embedding_q4gsw", {{5, 0}}},
+      {"quantized_decomposed.choose_qparams_symmetric", {{4, {}}}},
+      {"quantized_decomposed.dequantize_per_channel", {{7, 0}}},
+      {"quantized_decomposed.dequantize_per_channel_group", {{7, 0}}},
+      {"quantized_decomposed.dequantize_per_tensor", {{6, 0}}},
+      {"quantized_decomposed.dequantize_per_token", {{6, 0}}},
+      {"quantized_decomposed.embedding_2bit", {{6, 0}}},
+      {"quantized_decomposed.embedding_4bit", {{6, 0}}},
+      {"quantized_decomposed.embedding_byte", {{6, 0}}},
+      {"quantized_decomposed.mixed_linear", {{4, 0}}},
+      {"quantized_decomposed.quantize_per_channel", {{6, 0}}},
+      {"quantized_decomposed.quantize_per_channel_group", {{5, 0}}},
+      {"quantized_decomposed.quantize_per_tensor", {{5, 0}}},
+      {"quantized_decomposed.quantize_per_token", {{5, 0}}},
+      {"torchao.choose_qparams_affine", {{3, {}}, {7, 0}, {8, 1}}},
+      {"torchao.dequantize_affine", {{7, 0}}},
+      {"torchao.quantize_affine", {{4, 0}}}};
+  const auto found = kOfAnyOverload.find(std::string_view(target).substr(0, target.rfind('.')));
+  return found == kOfAnyOverload.end() ? std::vector<DtypeArgument>() : found->second;
+}
+
 std::vector<size_t> written_arguments(const std::string& target) {
   if (target.starts_with("llama.update_cache")) return {1};
   if (target == "llama.sdpa_with_kv_cache.default") return {3, 4};
@@ -113,21 +152,12 @@ std::vector<size_t> written_arguments(const std::string& target) {
   return {};
 }
 
-std::string refusal_of_operator(const std::string& target) {
-  constexpr std::array kMarks{"quantiz", "torchao.", "int8pack", "int4pack", "q8", "q4", "qcs"};
-  const auto is_marked = [&](const char* mark) { return target.find(mark) != std::string::npos; };
-  if (std::ranges::none_of(kMarks, is_marked)) return {};
-  return "ExecuTorch's quantised ops are not supported. Export the model without quantising it";
-}
-
 std::string refusal_of_delegate(const std::string& backend) {
-  static const Renames kProducts{{"XnnpackBackend", "XNNPACK"},
-                                 {"CoreMLBackend", "Core ML"},
-                                 {"QnnBackend", "QNN"},
-                                 {"MPSBackend", "MPS"}};
+  static const Renames kProducts{
+      {"CoreMLBackend", "Core ML"}, {"QnnBackend", "QNN"}, {"MPSBackend", "MPS"}};
   return fmt::format(
-      "only the {} runtime can run this partition. Export the model with VulkanPartitioner or with "
-      "no partitioner, or save it with torch.export.save",
+      "only the {} runtime can run this partition. Export the model with XnnpackPartitioner, "
+      "VulkanPartitioner or no partitioner, or save it with torch.export.save",
       renamed(kProducts, backend));
 }
 

@@ -12,8 +12,10 @@ namespace {
 constexpr std::string_view kDefaultName = "_default_external_constant.ptd";
 
 // Delegates name a weight by the SHA-256 of its bytes, so it is the same in whichever file.
-bool is_digest(const std::string& key) {
+bool is_digest(std::string_view key) {
   constexpr size_t kDigits = 64;
+  constexpr std::string_view kScales = "scale_";  // XNNPACK's
+  if (key.starts_with(kScales)) key.remove_prefix(kScales.size());
   return key.size() == kDigits && key.find_first_not_of("0123456789abcdef") == std::string::npos;
 }
 

@@ -108,16 +108,16 @@ Value convolution_of_int8(const Call& call) {
                               {x.shape(1), outputs / groups, size[0], size[1]})
                     : reshape(permute(real, {0, 1, 4, 2, 3}), {outputs, inputs, size[0], size[1]});
   const std::optional<Value> bias = bias_for(call, outputs);
-  return output_codes(call, invoke(call.graph, "convolution",
-                                   {{x},
-                                    {weight},
-                                    bias ? Bound{*bias} : Bound(),
-                                    call["stride"],
-                                    call["padding"],
-                                    call["dilation"],
-                                    {is_transposed},
-                                    is_transposed ? call["output_padding"] : Bound{int64_t{0}},
-                                    {groups}})[0]);
+  return invoke(call.graph, "convolution",
+                {{x},
+                 {weight},
+                 bias ? Bound{*bias} : Bound(),
+                 call["stride"],
+                 call["padding"],
+                 call["dilation"],
+                 {is_transposed},
+                 is_transposed ? call["output_padding"] : Bound{int64_t{0}},
+                 {groups}})[0];
 }
 
 Value embedding_of_int4_groups(const Call& call) {
@@ -149,14 +149,22 @@ void define_executorch_vulkan_quantized(Table& table) {
                fmt::format("{} {} bias=None activation='none'", product, kOutput),
                [](C call) { return output_codes(call, linear_of_int8(call)); });
 
-  const std::string window = fmt::format("{} {} bias kernel_size stride padding", product, kOutput);
+  // The names that start with the operation are those of ExecuTorch 1.0 and 1.1.
+  constexpr std::string_view kWindow = "bias kernel_size stride padding";
+  const auto convolve = [](C call) { return output_codes(call, convolution_of_int8(call)); };
   table.define(
-      ":et_vk.q8ta_conv2d.default :et_vk.q8ta_conv2d_pw.default :et_vk.q8ta_conv2d_dw.default",
-      window + " dilation groups activation='none'", convolution_of_int8);
-  table.define(":et_vk.q8ta_conv2d_transposed.default",
-               window + " output_padding dilation groups activation", convolution_of_int8);
+      ":et_vk.q8ta_conv2d.default :et_vk.q8ta_conv2d_pw.default :et_vk.q8ta_conv2d_dw.default "
+      ":et_vk.conv2d_q8ta_q8csw_q8to.default :et_vk.conv2d_q8ta_q8csw_q8to_dw.default",
+      fmt::format("{} {} {} dilation groups activation='none'", product, kOutput, kWindow),
+      convolve);
+  table.define(
+      ":et_vk.q8ta_conv2d_transposed.default",
+      fmt::format("{} {} {} output_padding dilation groups activation", product, kOutput, kWindow),
+      convolve);
+  table.define(":et_vk.conv2d_q8ta_q8csw.default",
+               fmt::format("{} {} dilation groups", product, kWindow), convolution_of_int8);
 
-  table.define(":et_vk.q8ta_add.default",
+  table.define(":et_vk.q8ta_add.default :et_vk.add_q8ta_q8ta_q8to.default",
                fmt::format("a b a_scale a_zero_point b_scale b_zero_point {} alpha", kOutput),
                [](C call) {
                  return output_codes(call, real_argument(call, "a") +

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.ao.quantization.fx._decomposed
+from executorch.backends.xnnpack.partition.config.generic_node_configs import SDPAConfig
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 from executorch.extension.pybindings.portable_lib import _load_for_executorch
@@ -46,14 +47,14 @@ def calibrated(module, args, **options):
     return convert_pt2e(prepared)
 
 
-def case(name, module, *args):
+def case(name, module, *args, **options):
     program = torch.export.export(module, args)
     results = [*program.graph.nodes][-1].args[0]
     dequantize = torch.ops.quantized_decomposed.dequantize_per_tensor.default
     arrays = {"steps": [node.args[1] if node.target is dequantize else 0.0 for node in results]}
     lowered = to_edge_transform_and_lower(
         program,
-        partitioner=[XnnpackPartitioner()],
+        partitioner=[XnnpackPartitioner(**options)],
         compile_config=EdgeCompileConfig(_check_ir_validity=False),
     )
     path = HERE / f"{name}.pte"
@@ -73,10 +74,5 @@ if __name__ == "__main__":
     case("convolution-old", calibrated(layers, (picture,)), picture)
     case("linears-old_8da8w", calibrated(Linears(64), (rows,), is_dynamic=True), rows)
     case("linears-old_8da4w", Groups(), rows[:1])  # That runtime gets further rows wrong.
-    case(
-        "attention-old",
-        Attention(),
-        randn(1, 2, 3, 8),
-        *(randn(1, 2, 5, 8) for _ in "kv"),
-        randn(3, 5),
-    )
+    heads = (randn(1, 2, length, 8) for length in (3, 5, 5))
+    case("attention-old", Attention(), *heads, randn(3, 5), configs=[SDPAConfig])

@@ -55,5 +55,6 @@ dependencies:
   - pip:
       - coremltools==9.*
       - diffusers
+      - gguf
       - sentence-transformers
       - torchao

@@ -3,6 +3,7 @@
 import importlib
 import io
 import json
+import shutil
 import sys
 import zipfile
 from pathlib import Path
@@ -95,6 +96,7 @@ def write_file_seeds(folder: Path) -> None:
                 with zipfile.ZipFile(folder / "deflated.pt2", "w", zipfile.ZIP_DEFLATED) as again:
                     for name in archive.namelist():
                         again.writestr(name, archive.read(name))
+    shutil.copy(Path(__file__).parents[1] / "tests/stored/packed_1.pumice", folder)
     np.save(folder / "rows.npy", np.ones((2, 3), np.float32))
     np.save(folder / "columns.npy", np.ones((2, 3, 2), ">i2", order="F"))
     (folder / "size").write_text("FloorDiv(Mul(Integer(2), Symbol('s1', integer=True)), 3)")

@@ -1,8 +1,10 @@
-// A .pt2 archive, the JSON of a program in one, a .npy file or a size expression, by its first
-// bytes.
+// A .pt2 archive, the JSON of a program in one, a packed model, a .npy file or a size expression,
+// by its first bytes.
 #include "exercise.h"
 #include "frontends/description.h"
 #include "frontends/npy.h"
+#include "frontends/packed_file.h"
+#include "frontends/program_file.h"
 #include "frontends/pt2.h"
 #include "frontends/pt2_program.h"
 #include "frontends/size_expression.h"
@@ -15,6 +17,8 @@ void read(const Bytes& file) {
     cpu::copy_of(read_npy(file));
   } else if (file.text().starts_with("PK")) {
     exercise(read_pt2(Blob(file)));
+  } else if (is_packed_file(Blob(file))) {
+    exercise(read_program(Source({{"packed", Blob(file)}}), {}));
   } else if (file.text().starts_with('{')) {
     const auto payload = [](const std::string&) { return counting(DType::Float32, {3}); };
     exercise(read_pt2_program(parse_description(file.text()), payload));

@@ -23,7 +23,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Limits, workgroup_invocations, w
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Features, subgroups, narrow_storage,
                                                 cooperative_matrix, float_controls,
                                                 matrix_registers, half_rounding, device_addresses,
-                                                bfloat16_matrices, workgroup_handoff)
+                                                bfloat16_matrices, workgroup_handoff, integer_dot)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Core, registers, thread_registers, threads,
                                                 shared_memory_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MatrixShape, m, n, k)

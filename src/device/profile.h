@@ -46,9 +46,11 @@ struct Features {
   bool bfloat16_matrices = false;
   /// The last workgroup of a dispatch to finish can read what the others wrote.
   bool workgroup_handoff = false;
+  /// An instruction sums the products of four pairs of bytes.
+  bool integer_dot = false;
 };
 
-constexpr std::array<std::pair<const char*, bool Features::*>, 9> kFeatureNames{
+constexpr std::array<std::pair<const char*, bool Features::*>, 10> kFeatureNames{
     {{"subgroups", &Features::subgroups},
      {"narrow_storage", &Features::narrow_storage},
      {"cooperative_matrix", &Features::cooperative_matrix},
@@ -57,7 +59,8 @@ constexpr std::array<std::pair<const char*, bool Features::*>, 9> kFeatureNames{
      {"half_rounding", &Features::half_rounding},
      {"device_addresses", &Features::device_addresses},
      {"bfloat16_matrices", &Features::bfloat16_matrices},
-     {"workgroup_handoff", &Features::workgroup_handoff}}};
+     {"workgroup_handoff", &Features::workgroup_handoff},
+     {"integer_dot", &Features::integer_dot}}};
 
 struct MatrixShape {
   int m = 0;

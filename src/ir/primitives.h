@@ -204,6 +204,8 @@ struct Search {
 struct Matmul {
   /// No option rounds the operands of its op, as in a Fourier transform. Only lowering sets it.
   bool is_exact = false;
+  /// The operands are int8, and the result is int32.
+  bool widens = false;
   bool operator==(const Matmul&) const = default;
 };
 

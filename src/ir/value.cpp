@@ -300,10 +300,11 @@ Value matmul(Value a, Value b, prim::Matmul how) {
   const Shape batch =
       broadcast_shapes(graph, part(a.shape(), 0, a.rank() - 2), part(b.shape(), 0, b.rank() - 2));
   const Shape shape = joined(batch, Shape{a.shape(-2), b.shape(-1)});
-  if (a.shape(-1) == 0 || product(shape) == 0) return full(graph, shape, {}, a.dtype());
+  const DType dtype = how.widens ? DType::Int32 : a.dtype();
+  if (a.shape(-1) == 0 || product(shape) == 0) return full(graph, shape, {}, dtype);
   a = broadcast_to(a, joined(batch, Shape{a.shape(-2), a.shape(-1)}));
   b = broadcast_to(b, joined(batch, Shape{b.shape(-2), b.shape(-1)}));
-  return add_node(how, {a.dtype(), shape}, {a, b});
+  return add_node(how, {dtype, shape}, {a, b});
 }
 
 Value grouped_matmul(Value rows, Value matrices, Value ends) {

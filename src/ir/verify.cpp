@@ -253,7 +253,8 @@ const char* fault_in(const Graph& graph, NodeId id) {
     return "an input does not come before it";
   if (!node.is<prim::Map, prim::Sort, prim::Radix, prim::Search, prim::Suppress, prim::Decode,
                prim::Encode, prim::Panels, prim::Loop, prim::Missing>() &&
-      !node.inputs.empty() && graph[node.inputs[0]].type.dtype != node.type.dtype)
+      !node.multiplies_bytes() && !node.inputs.empty() &&
+      graph[node.inputs[0]].type.dtype != node.type.dtype)
     return "it changes dtype";
   return std::visit(Rules(graph, node), node.primitive);
 }

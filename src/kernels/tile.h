@@ -44,8 +44,10 @@ inline bool has_few_registers(const DeviceProfile& profile) {
 }
 
 /// The shape that one unit multiplies at a time.
-inline MatrixShape fragment_of(bool uses_matrix_units, const DeviceProfile& profile) {
-  return uses_matrix_units ? profile.matrix_shapes.at(0) : MatrixShape{1, 4, 4};
+inline MatrixShape fragment_of(bool uses_matrix_units, int operand_lanes,
+                               const DeviceProfile& profile) {
+  return uses_matrix_units ? profile.matrix_shapes.at(0)
+                           : MatrixShape{1, 4, std::max(operand_lanes, 4)};
 }
 
 }  // namespace pumice

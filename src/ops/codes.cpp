@@ -1,5 +1,6 @@
 #include "ops/codes.h"
 
+#include "ir/encode.h"
 #include "ops/functions.h"
 
 namespace pumice::ops {
@@ -21,10 +22,10 @@ CodeRange stated_range(const Call& call, DType dtype, std::string_view prefix) {
   return range;
 }
 
-Value dequantize(Value codes, Value scale, const std::optional<Value>& zero_point,
-                 [[maybe_unused]] CodeRange range, DType dtype) {
+Value dequantize(Value codes, Value scale, const std::optional<Value>& zero_point, CodeRange range,
+                 DType dtype) {
   if (!is_floating(dtype)) fail("it must dequantise to a float, not to {}", name_of(dtype));
-  Value steps = cast(codes, dtype);
+  Value steps = cast(bounded(codes, range.least, range.most), dtype);
   if (zero_point) steps = steps - cast(*zero_point, dtype);
   return steps * cast(scale, dtype);
 }

@@ -5,7 +5,7 @@
 
 namespace pumice::ops {
 
-/// The least and the greatest code, as the model states them. Nothing checks the codes against it.
+/// The least and the greatest code, as the model states them. Weights are stored in so few bits.
 struct CodeRange {
   int64_t least;
   int64_t most;

@@ -48,7 +48,10 @@ const Node* weights_of(const Graph& graph, const Node& node) {
                                                     : 1;
   const Node& base = graph[graph.base_of(node.inputs[position])];
   const bool is_stored = base.is_constant && !base.is<prim::Literal, prim::Iota>();
-  return is_floating(base.type.dtype) && (is_stored || base.is<prim::Decode>()) ? &base : nullptr;
+  return (is_floating(base.type.dtype) || node.is<prim::Matmul>()) &&
+                 (is_stored || base.is<prim::Decode>())
+             ? &base
+             : nullptr;
 }
 
 std::string format_of(const Graph& graph, const Node& node, const Node& weights) {

@@ -14,7 +14,8 @@ Runner::Runner(std::shared_ptr<Form> form, const std::shared_ptr<vulkan::Device>
       executable_(form_->executable()),
       graph_(executable_.graph),
       states_(states),
-      state_nodes_(graph_.states.size()), journal_(graph_) {
+      state_nodes_(graph_.states.size()),
+      journal_(graph_) {
   for (NodeId id = 0; id < graph_.size(); ++id) {
     if (graph_[id].is<prim::Input>()) input_nodes_.push_back(id);
     if (const auto* state = graph_[id].as<prim::State>()) state_nodes_[state->position] = id;

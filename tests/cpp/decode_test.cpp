@@ -8,6 +8,7 @@
 #include "compiler/passes/decoded_ranges.h"
 #include "compiler/passes/pipeline.h"
 #include "compiler/schedule/schedule.h"
+#include "ir/encode.h"
 #include "ir/weight_formats.h"
 #include "kernels/glsl/shader.h"
 #include "kernels/template.h"
@@ -17,32 +18,35 @@ namespace {
 
 constexpr int kCodedGroup = 16;
 
+WeightFormat counting_format(int bits) {
+  return step_and_base_format(bits, kCodedGroup, DType::BFloat16);
+}
+
 // Counting through all rows, weight `i` has the code `i * 7`, and group `g` the step `g + 1` and
 // the base `-g`.
 Value counting_weights(Graph& graph, const Shape& shape, int bits, bool stays_coded = true) {
-  const WeightFormat format = min_max_format(bits, kCodedGroup);
-  const std::array<TensorType, 2> types = coded_types(format, shape);
-  const Array codes = Array::allocate(DType::Int32, evaluate(types[0].shape, {}));
-  std::fill_n(codes.as<uint32_t>(), codes.size(), 0);
-  for (uint32_t i = 0; i < codes.size() * kWordBits / bits; ++i)
-    codes.as<uint32_t>()[i * bits / kWordBits] |= i * 7 % (1U << bits) << i * bits % kWordBits;
-  const Array scales = Array::allocate(DType::Float32, evaluate(types[1].shape, {}));
+  const WeightFormat format = counting_format(bits);
+  const Array codes = Array::allocate(DType::UInt8, evaluate(shape, {}));
+  for (int i = 0; i < codes.size(); ++i) codes.as<uint8_t>()[i] = i * 7 % (1 << bits);
+  const std::vector<TensorType> types = coded_types(format, shape);
+  const Array scales = Array::allocate(DType::Float32, evaluate(types.back().shape, {}));
   for (int64_t group = 0; group < scales.size() / 2; ++group) {
     scales.as<float>()[2 * group] = static_cast<float>(group + 1);
     scales.as<float>()[2 * group + 1] = static_cast<float>(-group);
   }
-  return decode({format, stays_coded}, constant(graph, codes),
-                constant(graph, cpu::dense(scales, DType::BFloat16)), shape);
+  Values planes = pack_codes(constant(graph, codes), format, 0);
+  planes.push_back(constant(graph, cpu::dense(scales, DType::BFloat16)));
+  return decode({format, stays_coded}, planes, {DType::Float32, shape});
 }
 
 Value times_coded(Value x, const Shape& shape, int bits) {
-  const Value weights = counting_weights(*x.graph, shape, bits);
+  const Value weights = counting_weights(*x.graph, shape, bits, false);
   return matmul(x, transpose(weights, weights.rank() - 2, weights.rank() - 1));
 }
 
 TEST(Decode, GivesCodeTimesStepPlusBaseAtAnyRank) {
   for (const Shape& shape : {Shape{48}, Shape{3, 32}, Shape{2, 3, 32}, Shape{2, 1, 2, 16}}) {
-    for (const int bits : {4, 8}) {
+    for (const int bits : {4, 5, 6, 8}) {
       Graph graph;
       const Value weights = counting_weights(graph, shape, bits, false);
       verify(graph, "the test");
@@ -60,9 +64,8 @@ TEST(Decode, GivesCodeTimesStepPlusBaseAtAnyRank) {
 TEST(Decode, PrintsItsFormat) {
   Graph graph;
   graph.outputs = {counting_weights(graph, {3, 32}, 4).id};
-  EXPECT_NE(
-      to_string(graph).find("min-max of 4 bits in groups of 16 stays coded : float32[3, 32]\n"),
-      std::string::npos)
+  EXPECT_NE(to_string(graph).find("int4 in groups of 16 stays coded : float32[3, 32]\n"),
+            std::string::npos)
       << to_string(graph);
 }
 
@@ -86,15 +89,14 @@ TEST(Decode, IsVerifiedAgainstItsFormat) {
   expect_fault("its scales do not match its format",
                [&](Node& node) { format(node).group_size = 8; });
   expect_fault("it needs codes and scales", [](Node& node) { node.inputs.pop_back(); });
-  expect_fault("it must give rows of float32",
-               [](Node& node) { node.type.dtype = DType::Float16; });
+  expect_fault("it must give rows of floats", [](Node& node) { node.type.dtype = DType::Int32; });
 }
 
 // Two products of one input, whose results are read through views, are what merge_siblings joins.
 TEST(Decode, SurvivesEveryPassAndItsCodesAreMultiplied) {
   const DeviceProfile profile = load_target("nvidia-hopper");
   for (const Shape& batch : {Shape{}, Shape{3}}) {
-    for (const int bits : {4, 8}) {
+    for (const int bits : {4, 5, 6, 8}) {
       SCOPED_TRACE(fmt::format("{} bits, batch {}", bits, to_string(batch)));
       Graph graph;
       const Value x{&graph,
@@ -104,7 +106,7 @@ TEST(Decode, SurvivesEveryPassAndItsCodesAreMultiplied) {
         const Shape shape = joined(batch, Shape{columns, 64});
         const Value y = times_coded(x, shape, bits);
         graph.outputs.push_back(reshape(y, {y.type().size()}).id);
-        for (const TensorType& type : coded_types(min_max_format(bits, kCodedGroup), shape))
+        for (const TensorType& type : coded_types(counting_format(bits), shape))
           coded_bytes += round_up(type.nbytes().offset(), buffer_alignment(profile));
       }
       const Schedule schedule =
@@ -114,7 +116,7 @@ TEST(Decode, SurvivesEveryPassAndItsCodesAreMultiplied) {
       for (const Kernel& kernel : schedule.kernels) {
         const Tile tile = kernel.kind->tiles(problem_of(kernel, {}), profile).front();
         const Shader shader = generate_shader(kernel, tile, schedule.buffers, profile, {});
-        EXPECT_NE(shader.source.find(fmt::format("#define CODE_BITS {}\n", bits)),
+        EXPECT_NE(shader.source.find(fmt::format("#define CODE_BITS {}\n", bits == 4 ? 4 : 8)),
                   std::string::npos);
       }
     }
@@ -128,8 +130,9 @@ TEST(Decode, OnlyItsScalesAreCheckedAgainstHalfPrecision) {
   const Value large = counting_weights(graph, {512, kCodedGroup}, 8);
   const Value lookalike = copy(large.input(1));
   const passes::DecodedRanges ranges(graph, {.half_precision = true});
+  cpu::LoadCache cache;
   const auto fit = [&](Value x) {
-    return ranges.fit_half(x.id, cpu::evaluate_constant(graph, x.id));
+    return ranges.fit_half(x.id, cpu::evaluate_constant(graph, x.id), cache);
   };
   EXPECT_TRUE(fit(small.input(1)));
   EXPECT_FALSE(fit(large.input(1)));

@@ -232,12 +232,12 @@ def test_columns_that_meet_large_inputs_get_a_finer_grid(cause):
 
 
 class Layer(nn.Module):
-    def __init__(self, width):
+    def __init__(self, width, inner):
         super().__init__()
         self.norm = nn.RMSNorm(width)
         self.q, self.k, self.v = (nn.Linear(width, n) for n in (width, width // 4, width // 4))
-        self.gate, self.up = nn.Linear(width, 4 * width), nn.Linear(width, 4 * width)
-        self.down = nn.Linear(4 * width, width)
+        self.gate, self.up = nn.Linear(width, inner), nn.Linear(width, inner)
+        self.down = nn.Linear(inner, width)
 
     def forward(self, x):
         normed = self.norm(x)
@@ -247,13 +247,18 @@ class Layer(nn.Module):
         return x + self.down(F.silu(self.gate(normed)) * self.up(normed))
 
 
-def decoder(width, words=600):
-    layers = nn.Embedding(words, width), Layer(width), nn.RMSNorm(width), nn.Linear(width, words)
+def decoder(width, words=600, inner=128):
+    layers = (
+        nn.Embedding(words, width),
+        Layer(width, inner),
+        nn.RMSNorm(width),
+        nn.Linear(width, words),
+    )
     return nn.Sequential(*layers)
 
 
 def test_bits_go_to_the_last_layer_and_to_small_ones_within_a_budget():
-    module = decoder(1024, 4096).half()
+    module = decoder(1024, 4096, 4096).half()
     plan = pumice.plan(save(module, (torch.arange(2),)), weights="int4", target="nvidia-hopper")
     bits = {name: int(text[3]) for name, text in formats_in(plan).items()}
     assert bits == {
@@ -267,6 +272,14 @@ def test_bits_go_to_the_last_layer_and_to_small_ones_within_a_budget():
         "3": 6,
     }
     assert "int6 in groups of 32" in str(plan)
+
+
+@pytest.mark.parametrize(("width", "bits"), [(576, 5), (768, 4)])
+def test_rows_that_256_does_not_divide_get_a_fifth_bit(width, bits):
+    path = save(nn.Sequential(nn.Linear(width, 64)), (torch.ones(width),))
+    assert formats_in(pumice.plan(path, weights="int4", **CPU)) == {
+        "0": f"int{bits} in groups of 32"
+    }
 
 
 @pytest.mark.parametrize("rows", [1, 9])

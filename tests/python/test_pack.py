@@ -107,9 +107,9 @@ def test_exemptions_are_kept_and_other_options_get_a_note(language):
     with pytest.warns(UserWarning, match="packed as int4 in groups of 64, and stay so"):
         model = pumice.load(output, weights="int8", **CPU)
     assert_matches(model(tokens), expected, 1e-6)
-    model.set_weights({"1.down.weight": torch.zeros(64, 256)})
+    model.set_weights({"1.down.weight": torch.zeros(64, 128)})
     with pytest.raises(pumice.Error, match="1.up.weight is packed in few bits"):
-        model.set_weights({"1.up.weight": torch.zeros(256, 64)})
+        model.set_weights({"1.up.weight": torch.zeros(128, 64)})
     with pytest.warns(UserWarning, match="keeps no precision"):
         packed(path, precision="fp16")
 

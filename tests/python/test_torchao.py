@@ -72,10 +72,13 @@ def tokens(*shape):
 
 
 @torch.no_grad()
-def check_compiled(model, *calls, **options):
+def check_compiled(model, *calls, stored=None, **options):
     for units in UNITS:
         compiled = pumice.compile(model, calls[0], **options, **units)
         reference = copy.deepcopy(model)
+        if stored:
+            ops = compiled.plan().to_dict()["ops"]
+            assert {op["weights"].split()[0] for op in ops if "weights" in op} == {stored}
         for x in calls:
             assert_matches(compiled(x), reference(x))
 
@@ -83,13 +86,20 @@ def check_compiled(model, *calls, **options):
 @pytest.mark.parametrize("name", WEIGHT_ONLY)
 def test_weights_and_embeddings(name):
     model = randomize(nn.Sequential(nn.Embedding(20, 64), nn.Linear(64, 24)))
-    check_compiled(quantized(model, WEIGHT_ONLY[name]), torch.randint(20, (2, 5)))
+    stored = "int" + {"2": "4", "3": "4", "7": "8"}.get(name[3], name[3])
+    check_compiled(quantized(model, WEIGHT_ONLY[name]), torch.randint(20, (2, 5)), stored=stored)
 
 
 @pytest.mark.parametrize("name", DYNAMIC)
 def test_activations_that_are_quantized_in_each_call(name):
     length = ({1: torch.export.Dim("length", min=2, max=32)},)
-    check_compiled(layer(DYNAMIC[name]), tokens(2, 5), tokens(2, 19), dynamic_shapes=length)
+    check_compiled(
+        layer(DYNAMIC[name]),
+        tokens(2, 5),
+        tokens(2, 19),
+        stored="int4" if "4w" in name else "int8",
+        dynamic_shapes=length,
+    )
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

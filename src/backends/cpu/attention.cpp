@@ -42,7 +42,9 @@ Array rows_in(const Array& array, int64_t batch, int64_t first, int64_t count) {
   int64_t offset = first * array.strides.end()[-2];
   for (int axis = array.rank() - 3; axis >= 0; batch /= array.shape[axis--])
     offset += batch % array.shape[axis] * array.strides[axis];
-  return {array.dtype, {count, array.shape.back()}, {array.strides.end()[-2], array.strides.back()},
+  return {array.dtype,
+          {count, array.shape.back()},
+          {array.strides.end()[-2], array.strides.back()},
           array.element(offset)};
 }
 
@@ -79,7 +81,8 @@ Array attention(const prim::Attention& settings, Arrays inputs, const Extents& s
         std::fill_n(out, count * shape.back(), T{});
         continue;
       }
-      const Matrices<T> keys(Matrices<T>::swapped(rows_in(inputs[1], batch, first_key, length)), true);
+      const Matrices<T> keys(Matrices<T>::swapped(rows_in(inputs[1], batch, first_key, length)),
+                             true);
       const Matrices<T> values(rows_in(inputs[2], batch, first_key, length), true);
       scores.resize(count * length);
       gemm<T>(queries.at(batch, first, 0), keys.at(0, 0, 0), {scores.data(), length}, count, length,
@@ -93,7 +96,8 @@ Array attention(const prim::Attention& settings, Arrays inputs, const Extents& s
         std::fill(row + visible, row + length, T{});
         softmax_in_place(row, static_cast<int>(visible));
       }
-      gemm<T>({scores.data(), length}, values.at(0, 0, 0), {out, shape.back()}, count, shape.back(), length);
+      gemm<T>({scores.data(), length}, values.at(0, 0, 0), {out, shape.back()}, count, shape.back(),
+              length);
     }
   });
   return result;

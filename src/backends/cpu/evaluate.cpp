@@ -36,7 +36,12 @@ class Evaluation {
  public:
   Evaluation(const Graph& graph, const Sizes& sizes, Values& known, const BodyRunner& run_body,
              LoadCache* cache, Journal* journal)
-      : graph_(graph), sizes_(sizes), known_(known), run_body_(run_body), cache_(cache), journal_(journal) {}
+      : graph_(graph),
+        sizes_(sizes),
+        known_(known),
+        run_body_(run_body),
+        cache_(cache),
+        journal_(journal) {}
 
   void run(std::span<const NodeId> targets, const NodeRunner& run_node) {
     find_needed(targets);
@@ -236,36 +241,40 @@ class Evaluation {
       return run_maps(steps, shape);
     }
     const bool is_scatter = node.is<prim::Scatter>();
-    Journal* journal = is_scatter && journal_ && journal_->may_overwrite(node.inputs[0]) ? journal_ : nullptr;
+    Journal* journal =
+        is_scatter && journal_ && journal_->may_overwrite(node.inputs[0]) ? journal_ : nullptr;
     const bool in_place = journal || (is_scatter && may_overwrite(node.inputs[0]));
     std::vector<Array> in;
     in.reserve(node.inputs.size());
     for (const NodeId input : node.inputs) in.push_back(value_of(input));
     return std::visit(
-        Overloaded{[&](const prim::Literal& p) { return filled(dtype, shape, p.value); },
-                   [&](const prim::Iota& p) { return run_iota(p, dtype, shape, sizes_); },
-                   [&](const prim::View& p) { return run_view(p, in[0], shape, sizes_); },
-                   [&](const prim::Concat& p) { return run_concat(p, in, shape); },
-                   [&](const prim::Reduce& p) { return run_reduce(p, in[0], shape); },
-                   [&](const prim::Gather& p) { return run_gather(p, in, shape, sizes_); },
-                   [&](const prim::Scatter& p) { return run_scatter(p, in, sizes_, in_place, journal); },
-                   [&](const prim::Scan& p) { return run_scan(p, in[0]); },
-                   [&](const prim::Sort& p) { return run_sort(p, in[0], shape); },
-                   [&](const prim::Search& p) { return run_search(p, in[0], in[1]); },
-                   [&](const prim::Matmul&) { return run_matmul(in[0], in[1], shape); },
-                   [&](const prim::GroupedMatmul&) { return run_grouped_matmul(in, shape); },
-                   [&](const prim::Linalg& p) { return run_linalg(p, in, shape); },
-                   [&](const prim::Suppress& p) { return run_suppress(p, in[0]); },
-                   [&](const prim::Regions& p) { return run_regions(p, in, shape); },
-                   [&](const prim::Convolution& p) { return run_convolution(p, in, shape); },
-                   [&](const prim::Attention& p) { return run_attention(p, in, shape); },
-                   [&](const prim::Recurrence& p) { return run_recurrence(p, in, shape); },
-                   [&](const prim::Decode& p) { return run_decode(p, in, shape, dtype); },
-                   [&](const prim::Panels& p) { return run_panels(p, in, shape, dtype); },
-                   [&](const prim::Loop& p) { return run_loop(p, in); },
-                   [&](const auto&) -> Array {
-                     fail("internal error: {} has no value", name_of(node.primitive));
-                   }},
+        Overloaded{
+            [&](const prim::Literal& p) { return filled(dtype, shape, p.value); },
+            [&](const prim::Iota& p) { return run_iota(p, dtype, shape, sizes_); },
+            [&](const prim::View& p) { return run_view(p, in[0], shape, sizes_); },
+            [&](const prim::Concat& p) { return run_concat(p, in, shape); },
+            [&](const prim::Reduce& p) { return run_reduce(p, in[0], shape); },
+            [&](const prim::Gather& p) { return run_gather(p, in, shape, sizes_); },
+            [&](const prim::Scatter& p) { return run_scatter(p, in, sizes_, in_place, journal); },
+            [&](const prim::Scan& p) { return run_scan(p, in[0]); },
+            [&](const prim::Sort& p) { return run_sort(p, in[0], shape); },
+            [&](const prim::Search& p) { return run_search(p, in[0], in[1]); },
+            [&](const prim::Matmul& p) {
+              return (p.widens ? run_byte_matmul : run_matmul)(in[0], in[1], shape);
+            },
+            [&](const prim::GroupedMatmul&) { return run_grouped_matmul(in, shape); },
+            [&](const prim::Linalg& p) { return run_linalg(p, in, shape); },
+            [&](const prim::Suppress& p) { return run_suppress(p, in[0]); },
+            [&](const prim::Regions& p) { return run_regions(p, in, shape); },
+            [&](const prim::Convolution& p) { return run_convolution(p, in, shape); },
+            [&](const prim::Attention& p) { return run_attention(p, in, shape); },
+            [&](const prim::Recurrence& p) { return run_recurrence(p, in, shape); },
+            [&](const prim::Decode& p) { return run_decode(p, in, shape, dtype); },
+            [&](const prim::Panels& p) { return run_panels(p, in, shape, dtype); },
+            [&](const prim::Loop& p) { return run_loop(p, in); },
+            [&](const auto&) -> Array {
+              fail("internal error: {} has no value", name_of(node.primitive));
+            }},
         node.primitive);
   }
 
@@ -283,7 +292,8 @@ class Evaluation {
 }  // namespace
 
 void evaluate(const Graph& graph, std::span<const NodeId> targets, const Sizes& sizes,
-              Values& known, const BodyRunner& run_body, const NodeRunner& run_node, Journal* journal) {
+              Values& known, const BodyRunner& run_body, const NodeRunner& run_node,
+              Journal* journal) {
   Evaluation(graph, sizes, known, run_body, nullptr, journal).run(targets, run_node);
 }
 

@@ -30,7 +30,8 @@ using NodeRunner = std::function<void(NodeId, const std::function<void()>& compu
 /// freed as soon as they have been read. With no `run_body`, loops run on the CPU. With a
 /// `journal`, the states that it may overwrite must be dense, and have memory of their own.
 void evaluate(const Graph& graph, std::span<const NodeId> targets, const Sizes& sizes,
-              Values& known, const BodyRunner& run_body = {}, const NodeRunner& run_node = {}, Journal* journal = nullptr);
+              Values& known, const BodyRunner& run_body = {}, const NodeRunner& run_node = {},
+              Journal* journal = nullptr);
 
 /// The sizes of the inputs, then each that is measured, or 0 if it is not known yet.
 Sizes with_known_measures(const Graph& graph, Sizes sizes, const Values& known);

@@ -16,7 +16,8 @@ Journal::Journal(const Graph& graph) {
                                 : node.is<prim::Scatter>() && may_overwrite(node.inputs[0]);
     if (!is_state || consumers[id].size() != 1 || consumers[id][0] == kNoNode) continue;
     const Node& reader = graph[consumers[id][0]];
-    if (reader.is<prim::Scatter>() && reader.inputs[0] == id && std::ranges::count(reader.inputs, id) == 1)
+    if (reader.is<prim::Scatter>() && reader.inputs[0] == id &&
+        std::ranges::count(reader.inputs, id) == 1)
       writable_.insert(id);
   }
 }

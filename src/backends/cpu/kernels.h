@@ -40,7 +40,8 @@ Array run_gather(const prim::Gather& gather, Arrays inputs, const Extents& shape
                  const Sizes& sizes);
 /// With `in_place`, the base is dense and nothing else has its memory. A journal is told first
 /// what will be written.
-Array run_scatter(const prim::Scatter& scatter, Arrays inputs, const Sizes& sizes, bool in_place, Journal* journal);
+Array run_scatter(const prim::Scatter& scatter, Arrays inputs, const Sizes& sizes, bool in_place,
+                  Journal* journal);
 
 Array run_reduce(const prim::Reduce& reduce, const Array& input, const Extents& shape);
 Array run_scan(const prim::Scan& scan, const Array& input);
@@ -51,6 +52,7 @@ Array run_search(const prim::Search& search, const Array& sequences, const Array
 void multiply_floats(Matrix<const float> a, Matrix<const float> b, Matrix<float> out, int64_t rows,
                      int64_t columns, int64_t depth);
 Array run_matmul(const Array& a, const Array& b, const Extents& shape);
+Array run_byte_matmul(const Array& a, const Array& b, const Extents& shape);
 Array run_grouped_matmul(Arrays inputs, const Extents& shape);
 Array run_panels(const prim::Panels& how, Arrays inputs, const Extents& shape, DType dtype);
 Array run_encode(const prim::Encode& how, std::span<const StoredArray> inputs);

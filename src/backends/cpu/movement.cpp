@@ -184,7 +184,8 @@ Array run_iota(const prim::Iota& iota, DType dtype, const Extents& shape, const 
 
 Array run_view(const prim::View& view, const Array& input, const Extents& shape,
                const Sizes& sizes) {
-  if (view.source.is_strided()) return through_strides(input, view.source.coordinates, shape, sizes);
+  if (view.source.is_strided())
+    return through_strides(input, view.source.coordinates, shape, sizes);
   const Expr valid = view.source.valid.with_sizes(sizes);
   const Expr offset = offset_in(input, view.source.coordinates, sizes);
   if (valid == 1) {
@@ -250,7 +251,8 @@ Array run_gather(const prim::Gather& gather, Arrays inputs, const Extents& shape
   return result;
 }
 
-Array run_scatter(const prim::Scatter& scatter, Arrays inputs, const Sizes& sizes, bool in_place, Journal* journal) {
+Array run_scatter(const prim::Scatter& scatter, Arrays inputs, const Sizes& sizes, bool in_place,
+                  Journal* journal) {
   const DType dtype = inputs[0].dtype;
   Array result = in_place ? inputs[0] : Array::of(copy_of(inputs[0]));
   const IndirectOffsets target(scatter.target, result, inputs.subspan(2), sizes);

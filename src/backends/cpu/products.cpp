@@ -175,6 +175,26 @@ Array run_matmul(const Array& a, const Array& b, const Extents& shape) {
                a.dtype);
 }
 
+Array run_byte_matmul(const Array& a, const Array& b, const Extents& shape) {
+  const Array left = dense(a);
+  const Array right = dense(Matrices<float>::swapped(b));
+  const Array result = Array::allocate(DType::Int32, shape);
+  const int64_t rows = shape.end()[-2];
+  const int64_t columns = shape.back();
+  const int64_t depth = a.shape.back();
+  parallel_for(
+      result.size() / rows, ceil_div(4 * kWorthAThread, rows * depth),
+      [&](int64_t begin, int64_t end) {
+        for (int64_t column = begin; column < end; ++column) {
+          for (int64_t row = column / columns * rows; row < (column / columns + 1) * rows; ++row) {
+            result.as<int32_t>()[row * columns + column % columns] = simd().dot_bytes(
+                left.as<int8_t>() + row * depth, right.as<int8_t>() + column * depth, depth);
+          }
+        }
+      });
+  return result;
+}
+
 Array run_grouped_matmul(Arrays inputs, const Extents& shape) {
   const Array result = Array::allocate(inputs[0].dtype, shape);
   const Array ends = dense(inputs[2], DType::Int64);

@@ -93,6 +93,12 @@ void gemm(Matrix<const float> a, Matrix<const float> b, Matrix<float> out, int64
   }
 }
 
+int32_t dot_bytes(const int8_t* a, const int8_t* b, int64_t count) {
+  uint32_t sum = 0;
+  for (int64_t i = 0; i < count; ++i) sum += a[i] * b[i];
+  return static_cast<int32_t>(sum);
+}
+
 }  // namespace
 
 extern const WeightLoops PUMICE_WEIGHT_LOOPS;
@@ -119,6 +125,7 @@ extern const SimdLoops PUMICE_SIMD_NAME = {
               Eigen::Map<const Eigen::Array<Eigen::half, Dynamic, 1>>(halves, n).cast<float>();
         },
     .gemm = gemm,
+    .dot_bytes = dot_bytes,
     .weights = &PUMICE_WEIGHT_LOOPS,
 };
 

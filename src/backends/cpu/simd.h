@@ -68,6 +68,8 @@ struct SimdLoops {
   /// out = a b. Only `b` may be column-major.
   void (*gemm)(Matrix<const float> a, Matrix<const float> b, Matrix<float> out, int64_t rows,
                int64_t columns, int64_t depth);
+  /// It wraps around.
+  int32_t (*dot_bytes)(const int8_t* a, const int8_t* b, int64_t count);
   const WeightLoops* weights;
 };
 

@@ -111,7 +111,8 @@ T load(const void* from) {
 inline void prefetch(const void* place) {
   constexpr uintptr_t kAhead = 2048;
   // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie beyond the array
-  Eigen::internal::prefetch(reinterpret_cast<const float*>(reinterpret_cast<uintptr_t>(place) + kAhead));
+  Eigen::internal::prefetch(
+      reinterpret_cast<const float*>(reinterpret_cast<uintptr_t>(place) + kAhead));
 }
 
 inline void store(Floats x, float* to) { std::memcpy(to, &x, sizeof(x)); }

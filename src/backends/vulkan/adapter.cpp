@@ -210,6 +210,7 @@ class Prober {
       return std::ranges::count(std::span(info.ppEnabledExtensionNames, info.enabledExtensionCount),
                                 name) != 0;
     };
+    features.integer_dot &= has_version(3);
     features.device_addresses &= has_version(2);
     features.cooperative_matrix &= has_version(3) && has_extension("VK_KHR_cooperative_matrix");
     features.bfloat16_matrices &= has_extension("VK_KHR_shader_bfloat16");
@@ -248,6 +249,8 @@ class Prober {
           "float_controls is off: it needs Vulkan 1.2 with infinities and NaN preserved");
     offer(&Features::device_addresses, features.device_addresses,
           "device_addresses is off: it needs Vulkan 1.2 with buffer device addresses");
+    offer(&Features::integer_dot, features.integer_dot,
+          "integer_dot is off: it needs Vulkan 1.3 with integer dot products");
     // Vulkan promises it of every device, but only the memory model's conformance tests try it.
     offer(&Features::workgroup_handoff,
           features.memory_model && !extensions_.contains("VK_KHR_portability_subset"),

@@ -78,11 +78,12 @@ Device::Device(const Adapter& adapter) : adapter_(adapter) {
   v12.shaderFloat16 = v12.vulkanMemoryModel = v12.vulkanMemoryModelDeviceScope = v13.maintenance4 =
       features.cooperative_matrix;
   v13.subgroupSizeControl = v13.computeFullSubgroups = features.subgroups;
+  v13.shaderIntegerDotProduct = features.integer_dot;
   v12.bufferDeviceAddress = features.device_addresses;
   if (features.narrow_storage) chain(info, v11);
   if (features.narrow_storage || features.cooperative_matrix || features.device_addresses)
     chain(info, v12);
-  if (features.subgroups) chain(info, v13);
+  if (features.subgroups || features.integer_dot) chain(info, v13);
 
   std::vector<const char*> extensions;
   if (adapter.is_portability_subset) extensions.push_back("VK_KHR_portability_subset");

@@ -22,6 +22,8 @@ void read_features(const VkBaseInStructure* link, VkStructureType type, DeviceFe
   if constexpr (requires { given.pipelineExecutableInfo; })
     features.pipeline_statistics = given.pipelineExecutableInfo;
   if constexpr (requires { given.maintenance4; }) features.maintenance4 = given.maintenance4;
+  if constexpr (requires { given.shaderIntegerDotProduct; })
+    features.integer_dot = given.shaderIntegerDotProduct;
   if constexpr (requires { given.cooperativeMatrix; })
     features.cooperative_matrix = given.cooperativeMatrix;
   if constexpr (requires { given.shaderBFloat16Type; })
@@ -44,6 +46,7 @@ DeviceFeatures features_in(const void* chain) {
     PUMICE_READ(VulkanMemoryModelFeatures, VULKAN_MEMORY_MODEL_FEATURES);
     PUMICE_READ(SubgroupSizeControlFeatures, SUBGROUP_SIZE_CONTROL_FEATURES);
     PUMICE_READ(Maintenance4Features, MAINTENANCE_4_FEATURES);
+    PUMICE_READ(ShaderIntegerDotProductFeatures, SHADER_INTEGER_DOT_PRODUCT_FEATURES);
     PUMICE_READ(BufferDeviceAddressFeatures, BUFFER_DEVICE_ADDRESS_FEATURES);
     PUMICE_READ(PipelineExecutablePropertiesFeaturesKHR,
                 PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR);

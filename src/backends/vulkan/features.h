@@ -16,6 +16,7 @@ struct DeviceFeatures {
   bool maintenance4 = false;
   bool cooperative_matrix = false;
   bool bfloat16_matrices = false;
+  bool integer_dot = false;
 };
 
 /// Those that a pNext chain sets, in the structs of a Vulkan version or in those of an extension.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "compiler/passes/affine.h"
 #include "compiler/passes/coded_weights.h"
 #include "ir/decode.h"
 #include "ir/encode.h"
@@ -10,82 +11,6 @@
 
 namespace pumice::passes {
 namespace {
-
-// `(integers - zero) * factors...`, all in one shape. Only the integers are stored in that shape.
-struct Affine {
-  Value integers;
-  int bits;
-  int64_t least;
-  Values zero;  // at most one
-  Values factors;
-};
-
-bool is_zero(Value x) {
-  const auto* literal = (*x.graph)[x.graph->base_of(x.id)].as<prim::Literal>();
-  return literal && as_double(literal->value) == 0;
-}
-
-std::optional<Affine> find_affine(Value x) {
-  const Node& node = x.node();
-  if (!node.is_constant) return std::nullopt;
-  if (const auto* view = node.as<prim::View>()) {
-    std::optional<Affine> found = view->source.valid == 1 ? find_affine(x.input(0)) : std::nullopt;
-    if (!found) return std::nullopt;
-    const auto move = [&](Value& own) { own = pumice::view(own, x.shape(), *view); };
-    move(found->integers);
-    std::ranges::for_each(found->zero, move);
-    std::ranges::for_each(found->factors, move);
-    return found;
-  }
-  if (const auto* how = node.as<prim::Encode>(); how && how->kind == prim::Encode::Kind::Bounded)
-    return Affine{x.input(0), how->format.code_bits, how->start};
-  if (x.dtype() == DType::Int8 || x.dtype() == DType::UInt8)
-    return Affine{x, 8, std::get<int64_t>(lowest(x.dtype()))};
-  if (node.is(MapOp::Cast)) {
-    const bool keeps_value = is_floating(x.dtype()) ||
-                             (!is_floating(x.input(0).dtype()) && x.dtype() >= x.input(0).dtype());
-    return keeps_value ? find_affine(x.input(0)) : std::nullopt;
-  }
-  const bool scales = node.is(MapOp::Mul) && is_floating(x.dtype());
-  if (!scales && !node.is(MapOp::Sub)) return std::nullopt;
-  std::optional<Affine> found = find_affine(x.input(0));
-  if (!found) return std::nullopt;
-  if (scales) {
-    found->factors.push_back(x.input(1));
-  } else if (!found->zero.empty() || !found->factors.empty()) {
-    return std::nullopt;
-  } else if (!is_zero(x.input(1))) {
-    found->zero = {x.input(1)};
-  }
-  return found;
-}
-
-// `x` without the casts that were done after it was spread out.
-Value as_spread(Value x) {
-  const Value base{x.graph, x.graph->base_of(x.id)};
-  const IndexMap map = x.graph->view_of_base(x.id);
-  if (!base.node().is(MapOp::Cast) || map.valid != 1 || !is_floating(base.dtype()) ||
-      is_half(base.dtype()))
-    return x;
-  return as_spread(reindex(base.input(0), x.shape(), map.coordinates));
-}
-
-// `x` as [leading..., groups], if it is the same all through each group of `size`.
-std::optional<Value> for_each_group(Value x, int64_t size) {
-  x = as_spread(x);
-  const int last = x.rank() - 1;
-  const Value base{x.graph, x.graph->base_of(x.id)};
-  Shape shape = x.shape();
-  shape.back() = ceil_div(shape.back(), size);
-  if (const auto* literal = base.node().as<prim::Literal>())
-    return full(*x.graph, shape, as_double(literal->value), DType::Float32);
-  Coordinates place = axes_of(shape);
-  place.back() = place.back() * size + Expr::index(last + 1, size);
-  const IndexMap map = x.graph->view_of_base(x.id).after({place});
-  const auto varies = [&](const Expr& at) { return at.uses_index(last + 1); };
-  if (map.valid != 1 || std::ranges::any_of(map.coordinates, varies)) return std::nullopt;
-  return cast(reindex(base, shape, map.coordinates), DType::Float32);
-}
 
 // The longest first: a whole row, the sizes that divide it, and those that leave a short last
 // group.
@@ -130,7 +55,7 @@ std::optional<Value> find_dequantized(Value rows) {
   const int64_t length = rows.shape(-1).offset();
   const std::optional<Affine> affine =
       length >= kCodesInRun && length <= kLongestRow ? find_affine(rows) : std::nullopt;
-  if (!affine) return std::nullopt;
+  if (!affine || rows.graph->view_of_base(affine->integers.id).valid != 1) return std::nullopt;
   for (const int64_t size : likely_group_sizes(length)) {
     if (const std::optional<Value> decoded = decode_affine(*affine, size, rows.type()))
       return decoded;

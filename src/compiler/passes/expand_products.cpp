@@ -53,7 +53,7 @@ Value written_out(const prim::Attention& attention, const Values& inputs) {
 
 Graph expand_products(const Graph& graph, const DeviceProfile& profile) {
   return rewrite(graph, [&](const Site& site) {
-    if (!site.on_gpu()) return site.unchanged();
+    if (!site.on_gpu() || site.node.multiplies_bytes()) return site.unchanged();
     const Values& in = site.inputs;
     // An outer product stays in float32, as the angles of a rotary embedding must.
     if (site.node.is<prim::Matmul>() && (!is_floating(in[0].dtype()) || in[0].shape(-1) == 1)) {

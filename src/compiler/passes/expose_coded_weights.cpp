@@ -28,9 +28,7 @@ Value with_factors_moved(const Site& site, int position, const CodedWeights& cod
 bool may_have_coded_weights(const Graph& graph) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     const DType dtype = graph[id].type.dtype;
-    if (graph[id].is<prim::Decode>() ||
-        (graph[id].is_constant && (dtype == DType::Int8 || dtype == DType::UInt8)))
-      return true;
+    if (graph[id].is<prim::Decode>() || dtype == DType::Int8 || dtype == DType::UInt8) return true;
   }
   return false;
 }

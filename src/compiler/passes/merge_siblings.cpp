@@ -36,9 +36,10 @@ std::optional<Storage> storage_of(const Graph& graph, NodeId weights) {
 
 bool is_layer(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
-  return node.is<prim::Matmul>() && node.computes() && node.origin.unit == Unit::Gpu &&
-         node.type.rank() == 2 && graph[node.inputs[1]].is_constant &&
-         storage_of(graph, node.inputs[1]) && node.type.shape[1].offset() % kColumnAlignment == 0;
+  return node.is<prim::Matmul>() && !node.multiplies_bytes() && node.computes() &&
+         node.origin.unit == Unit::Gpu && node.type.rank() == 2 &&
+         graph[node.inputs[1]].is_constant && storage_of(graph, node.inputs[1]) &&
+         node.type.shape[1].offset() % kColumnAlignment == 0;
 }
 
 // Whether all that is made from the two products is one elementwise function of both.

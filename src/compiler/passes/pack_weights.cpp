@@ -51,7 +51,8 @@ Graph pack_weights(const Graph& graph, const DeviceProfile& profile, const Setti
     const int last = site.inputs[1].rank() - 1;
     const int64_t depth = site.inputs[0].shape(-1).hint();
     const auto along_depth = [&](Value x) {
-      x = pad(x, x.rank() - 1, 0, round_up(depth, kVectorHalves) - depth);
+      x = pad(x, x.rank() - 1, 0,
+              round_up(depth, site.node.multiplies_bytes() ? kVectorBytes : kVectorHalves) - depth);
       return is_weight(x) ? packed(x) : x;
     };
     Value b = transpose(site.inputs[1], last - 1, last);

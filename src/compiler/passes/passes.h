@@ -78,7 +78,9 @@ Graph quantize_weights(const Graph& graph, const Settings& settings);
 /// Low-bit weights of products and lookups become views of one Decode each, however the graph or an
 /// earlier pass spells them. Their column scales move to the other operand.
 Graph expose_coded_weights(const Graph& graph);
-/// False if that would find none.
+/// Products of bytes, and of values that are dequantised from bytes, multiply those as they are.
+Graph use_integer_products(const Graph& graph, const Features& features, const Settings& settings);
+/// False if those two would find nothing.
 bool may_have_coded_weights(const Graph& graph);
 /// Products and lookups read low-bit and half weights as those are stored, and not as floats.
 Graph keep_weights_narrow(const Graph& graph, const Settings& settings);

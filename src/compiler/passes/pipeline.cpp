@@ -50,9 +50,13 @@ Graph optimize_for_gpu(Graph graph, const DeviceProfile& profile, Settings setti
   if (settings.half_precision) settings.float32_ops.merge(find_exact_products(graph));
   const bool quantizes = settings.weight_bits != 0;
   const bool has_codes = quantizes || may_have_coded_weights(graph);
+  const Pass on_bytes{"use_integer_products",
+                      [&](G g) { return use_integer_products(g, profile.features, settings); },
+                      has_codes};
   const std::vector<Pass> passes{
       {"group_products", group_products},
       {"quantize_weights", [&](G g) { return quantize_weights(g, settings); }, quantizes},
+      on_bytes,
       {"expose_coded_weights", expose_coded_weights, has_codes},
       {"compare_boxes", compare_boxes},
       {"share_duplicates", share_duplicates},
@@ -62,8 +66,9 @@ Graph optimize_for_gpu(Graph graph, const DeviceProfile& profile, Settings setti
       {"merge_siblings", [&](G g) { return merge_siblings(g, settings); }},
       {"expand_convolutions", expand_convolutions},
       {"split_large_weights", [&](G g) { return split_large_weights(g, profile, settings); }},
-      {"expand_products", [&](G g) { return expand_products(g, profile); }},
+      on_bytes,
       {"expose_coded_weights", expose_coded_weights, has_codes},
+      {"expand_products", [&](G g) { return expand_products(g, profile); }},
       {"split_deep_products", [&](G g) { return split_deep_products(g, profile, settings); }},
       {"pad_empty_depths", pad_empty_depths},
       {"bound_attention", bound_attention},
@@ -91,6 +96,8 @@ Graph optimize_for_cpu(Graph graph, const Settings& settings, const PassObserver
   const std::vector<Pass> passes{
       {"group_products", group_products},
       {"quantize_weights", [&](G g) { return quantize_weights(g, settings); }, quantizes},
+      {"use_integer_products", [&](G g) { return use_integer_products(g, {}, settings); },
+       has_codes},
       {"expose_coded_weights", expose_coded_weights, has_codes},
       {"keep_weights_narrow", [&](G g) { return keep_weights_narrow(g, settings); },
        has_codes || has_half_weights(graph)},

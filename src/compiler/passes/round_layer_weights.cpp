@@ -63,9 +63,9 @@ bool gives_logits(const WeightFamily& family, const std::vector<WeightFamily>& a
   return &family == &all.back() && all.size() > 2 && family.columns() > 2 * family.depth();
 }
 
-// No more than llama.cpp's Q4_K_M takes beyond 4.5 for each weight, so that a model fits wherever it
-// does in that. Its fifth bit for rows that 256 does not divide goes to small language models, which
-// lose the most by rounding.
+// No more than llama.cpp's Q4_K_M takes beyond 4.5 for each weight, so that a model fits wherever
+// it does in that. Its fifth bit for rows that 256 does not divide goes to small language models,
+// which lose the most by rounding.
 int64_t spare_bits_of(const WeightFamily& family) {
   constexpr int64_t kBlock = 256;
   if (family.products.empty()) return 0;

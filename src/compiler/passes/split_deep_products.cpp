@@ -53,7 +53,8 @@ Graph split_deep_products(const Graph& graph, const DeviceProfile& profile,
   // A result in halves has a hundred times the tolerance.
   constexpr int64_t kDeepestOfHalves = 16 * kDeepestPlainProduct;
   return rewrite(graph, [&](const Site& site) {
-    if (!site.node.is<prim::Matmul>() || !site.on_gpu()) return site.unchanged();
+    if (!site.node.is<prim::Matmul>() || !site.on_gpu() || site.node.multiplies_bytes())
+      return site.unchanged();
     const DType dtype = site.node.type.dtype;
     const bool is_lenient =
         site.inputs[0].shape(-1).is_constant() && (is_half(dtype) || settings.rounds(site.node));

@@ -57,7 +57,8 @@ Graph split_depth(const Graph& graph, const DeviceProfile& profile, const Settin
   const auto consumers = graph.consumers();
   return rewrite(graph, [&](const Site& site) {
     const TensorType& type = site.node.type;
-    if (!site.node.is<prim::Matmul>() || !site.on_gpu() || has_coded_weights(graph, site.node))
+    if (!site.node.is<prim::Matmul>() || !site.on_gpu() || site.node.multiplies_bytes() ||
+        has_coded_weights(graph, site.node))
       return site.unchanged();
     const Expr rows = site.inputs[0].shape(-2);
     const Expr columns = type.shape.back();

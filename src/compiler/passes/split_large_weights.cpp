@@ -76,7 +76,7 @@ Graph split_large_weights(const Graph& graph, const DeviceProfile& profile,
       for (Value& piece : parts) {
         piece = transpose(piece, last - 1, last);
         piece = site.node.is<prim::Matmul>()
-                    ? matmul(site.inputs[0], piece)
+                    ? matmul(site.inputs[0], piece, *site.node.as<prim::Matmul>())
                     : grouped_matmul(site.inputs[0], piece, site.inputs[2]);
       }
       return concat(parts, site.node.type.rank() - 1);

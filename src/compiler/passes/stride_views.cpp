@@ -42,9 +42,9 @@ Value sharing_keys(const Site& site) {
     }
     if (inputs.size() < in.size()) continue;
     const TensorType& type = site.node.type;
-    return reshape(
-        add_node(site.node.primitive, {type.dtype, in_runs_of_heads(type.shape, run).first}, inputs),
-        type.shape);
+    return reshape(add_node(site.node.primitive,
+                            {type.dtype, in_runs_of_heads(type.shape, run).first}, inputs),
+                   type.shape);
   }
   return site.unchanged();
 }

@@ -104,8 +104,8 @@ class AttentionTemplate final : public TiledProduct {
                    glsl::Memory& memory) const override {
     using glsl::define;
     const auto& attention = std::get<prim::Attention>(kernel.primitive);
-    const int multiple = attention_head_multiple(fragment_of(kernel.uses_matrix_units, profile),
-                                                 kernel.operand_lanes);
+    const int multiple = attention_head_multiple(
+        fragment_of(kernel.uses_matrix_units, kernel.operand_lanes, profile), kernel.operand_lanes);
     return glsl::filled_holes(kernel, tile, profile, memory,
                               attention_operands(kernel, tile, memory)) +
            (tile.in_fragments ? embedded::fragments : "") +

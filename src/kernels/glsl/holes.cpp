@@ -32,7 +32,7 @@ void return_operand(const Kernel& kernel, size_t position, Emitter& out) {
 }
 
 std::string tile_settings(const Kernel& kernel, const Tile& tile, const DeviceProfile& profile) {
-  const MatrixShape fragment = fragment_of(kernel.uses_matrix_units, profile);
+  const MatrixShape fragment = fragment_of(kernel.uses_matrix_units, kernel.operand_lanes, profile);
   std::string text;
   for (const auto& [name, value] : std::initializer_list<std::pair<const char*, int>>{
            {"TILE_ROWS", tile.rows},

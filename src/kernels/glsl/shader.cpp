@@ -59,7 +59,10 @@ std::string shader_preamble(const Kernel& kernel, int threads, const Shader& sha
   const bool is_bfloat16 = kernel.operand_dtype == DType::BFloat16;
   const bool has_bfloat16_type = is_bfloat16 && shader.subgroup_size != 0;
   require(has_bfloat16_type, "EXT_bfloat16");
-  require(kernel.features.float_controls || has_bfloat16_type, "EXT_spirv_intrinsics");
+  const bool has_bytes = kernel.operand_dtype == DType::Int8;
+  const bool uses_integer_dot = has_bytes && kernel.features.integer_dot;
+  require(kernel.features.float_controls || has_bfloat16_type || uses_integer_dot,
+          "EXT_spirv_intrinsics");
   if (kernel.features.float_controls) {
     text +=
         "// SignedZeroInfNanPreserve\n"
@@ -75,6 +78,8 @@ std::string shader_preamble(const Kernel& kernel, int threads, const Shader& sha
          define("BFLOAT16_OPERANDS", static_cast<int>(is_bfloat16)) +
          define("HAS_BFLOAT16_TYPE", static_cast<int>(has_bfloat16_type)) +
          define("BFLOAT16_ROUNDING", static_cast<int>(kernel.features.matrix_registers)) +
+         define("INTEGER_OPERANDS", static_cast<int>(has_bytes)) +
+         define("INTEGER_DOT", static_cast<int>(uses_integer_dot)) +
          define("Operand", is_bfloat16 ? "bfloat16_t" : "float16_t") +
          define("HALF_ROUNDING", static_cast<int>(kernel.features.half_rounding)) +
          define("GROUP", "(first_group + int(gl_WorkGroupID.x))") +

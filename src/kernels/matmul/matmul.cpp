@@ -65,12 +65,12 @@ class MatmulTemplate final : public TiledProduct {
         glsl::filled_holes(kernel, tile, profile, memory, operands(kernel, memory, 2)) +
         row_definitions(kernel, memory);
     if (tile.in_fragments) return holes + embedded::fragments + embedded::matmul_fragments;
-    return holes + (is_staged ? embedded::matmul : embedded::matmul_registers);
+    return holes + embedded::sums + (is_staged ? embedded::matmul : embedded::matmul_registers);
   }
 
   std::string variant(const Kernel& kernel, const Tile& tile) const override {
-    return fmt::format("matmul {} {}x{}x{}{}{}", tier_of(kernel, tile), tile.rows, tile.columns,
-                       std::max(tile.depth, 4), path_of(tile),
+    return fmt::format("matmul {} {}x{}x{}{}{}{}", tier_of(kernel, tile), tile.rows, tile.columns,
+                       std::max(tile.depth, 4), path_of(tile), integers_of(kernel),
                        is_grouped(kernel) ? " grouped" : "");
   }
 

@@ -24,7 +24,7 @@ shared uvec4 tile[COPIES * OPERANDS > SUMS ? COPIES * OPERANDS : SUMS];
 #define Sums FRAGMENT(float, FRAGMENT_M, FRAGMENT_N, gl_MatrixUseAccumulator)
 #define B_SLOT(column) (TILE_ROWS + (column))
 #else
-#define Sums vec4
+#define Sums Four
 // A thread's four columns are kept apart, so that neighbouring threads read neighbouring rows.
 #define B_SLOT(column) (TILE_ROWS + (column) % 4 * (TILE_COLUMNS / 4) + (column) / 4)
 #endif
@@ -87,14 +87,14 @@ void multiply(int base) {
       [[unroll]] for (int i = 0; i < ROW_FRAGMENTS; ++i) sums[i][j] = coopMatMulAdd(a[i], b, sums[i][j]);
     }
 #else
-    vec4 a[ROW_FRAGMENTS];
-    [[unroll]] for (int i = 0; i < ROW_FRAGMENTS; ++i) a[i] = uintBitsToFloat(tile[start + row_of(i) * STRIDE]);
+    Four a[ROW_FRAGMENTS];
+    [[unroll]] for (int i = 0; i < ROW_FRAGMENTS; ++i) a[i] = AS_FOUR(tile[start + row_of(i) * STRIDE]);
     [[unroll]] for (int j = 0; j < COLUMN_FRAGMENTS; ++j) {
       [[unroll]] for (int n = 0; n < 4; ++n) {
         int slot = TILE_ROWS + n * (TILE_COLUMNS / 4) + j * COLUMN_UNITS + column_unit;
-        vec4 b = uintBitsToFloat(tile[start + slot * STRIDE]);
+        Four b = AS_FOUR(tile[start + slot * STRIDE]);
         [[unroll]] for (int i = 0; i < ROW_FRAGMENTS; ++i) {
-          sums[i][j][n] = fma(a[i].w, b.w, fma(a[i].z, b.z, fma(a[i].y, b.y, fma(a[i].x, b.x, sums[i][j][n]))));
+          sums[i][j][n] = add_products(a[i], b, sums[i][j][n]);
         }
       }
     }
@@ -123,7 +123,7 @@ void finish_pass(int pass) {
 #if MATRIX_UNITS
       coopMatStore(sums[pass * PASS_FRAGMENTS + i][j], tile, at, SUMS_STRIDE, gl_CooperativeMatrixLayoutRowMajor);
 #else
-      tile[at] = floatBitsToUint(sums[pass * PASS_FRAGMENTS + i][j]);
+      tile[at] = AS_BITS(sums[pass * PASS_FRAGMENTS + i][j]);
 #endif
     }
   }
@@ -133,11 +133,11 @@ void finish_pass(int pass) {
     int local_row = DIVIDE(first + thread, ROW_ITEMS), item = DIVIDE_REST(first + thread, ROW_ITEMS);
     int row = first_row + pass * PASS_ROWS + local_row, column = first_column + item * LANES;
     if (local_row >= PASS_ROWS || row >= END_ROW || column >= COLUMNS) continue;
-    float results[LANES];
+    Sum results[LANES];
     [[unroll]] for (int lane = 0; lane < LANES; lane += 4) {
-      vec4 total = vec4(0.0);
+      Four total = Four(0);
       [[unroll]] for (int unit = 0; unit < DEPTH_UNITS; ++unit) {
-        total += uintBitsToFloat(tile[(unit * PASS_ROWS + local_row) * SUMS_STRIDE + DIVIDE(item * LANES + lane, 4)]);
+        total += AS_FOUR(tile[(unit * PASS_ROWS + local_row) * SUMS_STRIDE + DIVIDE(item * LANES + lane, 4)]);
       }
       [[unroll]] for (int n = 0; n < min(LANES, 4); ++n) results[lane + n] = total[(item * LANES + n) & 3];
     }

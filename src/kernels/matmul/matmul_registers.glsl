@@ -15,25 +15,25 @@ void main() {
   int column = DIVIDE_REST(GROUP, across) * TILE_COLUMNS + DIVIDE_REST(THREAD, COLUMN_UNITS) * THREAD_COLUMNS;
   if (row >= END_ROW || column >= COLUMNS) return;
 
-  float sums[THREAD_ROWS][THREAD_COLUMNS];
+  Sum sums[THREAD_ROWS][THREAD_COLUMNS];
   [[unroll]] for (int i = 0; i < THREAD_ROWS; ++i) {
-    [[unroll]] for (int j = 0; j < THREAD_COLUMNS; ++j) sums[i][j] = 0.0;
+    [[unroll]] for (int j = 0; j < THREAD_COLUMNS; ++j) sums[i][j] = Sum(0);
   }
   [[dont_unroll]] for (int vector = 0; vector * OPERAND_LANES < DEPTH; ++vector) {
-    vec4 a[THREAD_ROWS];
+    Four a[THREAD_ROWS];
     [[unroll]] for (int i = 0; i < THREAD_ROWS; ++i) {
-      a[i] = uintBitsToFloat(load_0(batch, min(row + i, END_ROW - 1), vector));
+      a[i] = AS_FOUR(load_0(batch, min(row + i, END_ROW - 1), vector));
     }
     [[unroll]] for (int j = 0; j < THREAD_COLUMNS; ++j) {
-      vec4 b = uintBitsToFloat(load_1(batch, min(column + j, COLUMNS - 1), vector));
+      Four b = AS_FOUR(load_1(batch, min(column + j, COLUMNS - 1), vector));
       [[unroll]] for (int i = 0; i < THREAD_ROWS; ++i) {
-        sums[i][j] = fma(a[i].w, b.w, fma(a[i].z, b.z, fma(a[i].y, b.y, fma(a[i].x, b.x, sums[i][j]))));
+        sums[i][j] = add_products(a[i], b, sums[i][j]);
       }
     }
   }
   [[unroll]] for (int i = 0; i < THREAD_ROWS; ++i) {
     [[unroll]] for (int j = 0; j < THREAD_COLUMNS; j += LANES) {
-      float results[LANES];
+      Sum results[LANES];
       [[unroll]] for (int lane = 0; lane < LANES; ++lane) results[lane] = sums[i][j + lane];
       if (row + i < END_ROW && column + j < COLUMNS) finish(batch, row + i, DIVIDE(column + j, LANES), results);
     }

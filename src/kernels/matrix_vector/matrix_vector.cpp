@@ -68,19 +68,22 @@ std::string weight_functions(const Kernel& kernel, glsl::Memory& memory) {
   const DecodedWeight* codes = codes_to_multiply(kernel);
   glsl::Emitter out(kernel, memory, kernel.operand_lanes);
   out.load_early();
+  const bool has_bytes = kernel.operand_dtype == DType::Int8;
+  std::string parameters = ", Weights early";
   if (codes) {
+    parameters += ", out int words[OPERAND_LANES], out float step, out float base";
     out.line("words = int[]({});", fmt::join(out.all_lanes(codes->word), ", "));
     out.line("step = {}, base = {};", out.value(codes->step, 0), out.value(codes->base, 0));
+  } else if (has_bytes) {
+    out.line("return uvec4({});", fmt::join(out.words(kernel.operands[1], DType::Int8), ", "));
   } else {
+    parameters += ", out float lanes[OPERAND_LANES]";
     out.line("lanes = float[]({});", fmt::join(out.all_lanes(kernel.operands[1]), ", "));
   }
-  const char* results =
-      codes ? ", Weights early, out int words[OPERAND_LANES], out float step, out float base"
-            : ", Weights early, out float lanes[OPERAND_LANES]";
   return glsl::define("CODE_BITS", codes ? codes->code_bits : 0) +
          glsl::define("KEEPS_SUBNORMALS", static_cast<int>(kernel.features.matrix_registers)) +
          glsl::early_loads("Weights", "load_weights", out) +
-         glsl::function("void", "decode", results, out);
+         glsl::function(has_bytes ? "uvec4" : "void", "decode", parameters, out);
 }
 
 std::string matrix_vector_functions(const Kernel& kernel, glsl::Memory& memory) {
@@ -122,7 +125,7 @@ class MatrixVectorTemplate final : public Template {
   Kernel build(const KernelBuilder& builder, const Group& group,
                const Destinations& destinations) const override {
     Kernel kernel = outline_product(*this, builder, group, false);
-    kernel.operand_lanes = kVectorHalves;
+    kernel.operand_lanes = std::max(kernel.operand_lanes, kVectorHalves);
     // Low-bit weights are small, so it takes more of them to be worth a load.
     const Graph& graph = builder.graph;
     const Node& weights = graph[graph.base_of(graph[group.anchor].inputs[1])];
@@ -155,12 +158,12 @@ class MatrixVectorTemplate final : public Template {
                    glsl::Memory& memory) const override {
     return glsl::filled_holes(kernel, tile, profile, memory,
                               matrix_vector_functions(kernel, memory)) +
-           row_definitions(kernel, memory) + embedded::matrix_vector;
+           row_definitions(kernel, memory) + embedded::sums + embedded::matrix_vector;
   }
 
   std::string variant(const Kernel& kernel, const Tile& tile) const override {
-    return fmt::format("matmul vector {}x{}{}", tile.columns, tile.depth_units,
-                       is_grouped(kernel) ? " grouped" : "");
+    return fmt::format("matmul vector {}x{}{}{}", tile.columns, tile.depth_units,
+                       integers_of(kernel), is_grouped(kernel) ? " grouped" : "");
   }
 
   std::string rule(const Kernel& /*kernel*/, const DeviceProfile& profile) const override {

@@ -3,31 +3,31 @@
 //
 // Generated: lanes_0 gives OPERAND_LANES elements of A's row. load_weights reads the bits of as many
 // of a column of B, which decode turns into floats, or into codes of CODE_BITS with their step and
-// base. If A is a norm, terms_N gives terms of each sum that lanes_0 needs.
+// base. Bytes stay as they are. If A is a norm, terms_N gives terms of each sum that lanes_0 needs.
 
 const int SHUFFLED = min(UNIT_THREADS, DEPTH_UNITS);
 const int PARTS = DEPTH_UNITS / SHUFFLED;
 const int ROUND = DEPTH_UNITS * PREFETCH;
 #define VECTORS DIVIDE(DEPTH + OPERAND_LANES - 1, OPERAND_LANES)
-shared float partials[8][THREADS / SHUFFLED + 1];
+shared Sum partials[8][THREADS / SHUFFLED + 1];
+shared float statistics[THREADS / SHUFFLED];
 
 int batch, row, own_column;
 Weights fetched[PREFETCH][8];
-float sums[8] = float[](0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0);
+Sum sums[8] = Sum[](0, 0, 0, 0, 0, 0, 0, 0);
 
-float across_unit(float x) {
 #if UNIT_THREADS > 1
-  [[unroll]] for (int distance = 1; distance < SHUFFLED; distance *= 2) x += subgroupShuffleXor(x, distance);
+#define ADD_ACROSS_UNIT(x) [[unroll]] for (int distance = 1; distance < SHUFFLED; distance *= 2) x += subgroupShuffleXor(x, distance)
+#else
+#define ADD_ACROSS_UNIT(x)
 #endif
-  return x;
-}
 
 float across_workgroup(float x) {
-  x = across_unit(x);
-  if (DIVIDE_REST(THREAD, SHUFFLED) == 0) partials[0][DIVIDE(THREAD, SHUFFLED)] = x;
+  ADD_ACROSS_UNIT(x);
+  if (DIVIDE_REST(THREAD, SHUFFLED) == 0) statistics[DIVIDE(THREAD, SHUFFLED)] = x;
   barrier();
   x = 0.0;
-  for (int i = 0; i < THREADS / SHUFFLED; ++i) x += partials[0][i];
+  for (int i = 0; i < THREADS / SHUFFLED; ++i) x += statistics[i];
   barrier();
   return x;
 }
@@ -66,6 +66,8 @@ float times_weights(float a[OPERAND_LANES], int column, int vector, Weights weig
   }
   return with_codes * step + alone * base;
 }
+#elif INTEGER_OPERANDS
+#define times_weights(a, column, vector, weights) add_products(a, ivec4(decode(batch, column, vector, weights)), 0)
 #else
 float times_weights(float a[OPERAND_LANES], int column, int vector, Weights weights) {
   float b[OPERAND_LANES], sum = 0.0;
@@ -78,8 +80,15 @@ float times_weights(float a[OPERAND_LANES], int column, int vector, Weights weig
 void multiply(int first, int step) {
   int vector = vector_at(first, step);
   if (VECTORS % ROUND != 0 && vector >= VECTORS) return;
+#if INTEGER_OPERANDS
+  int bytes[OPERAND_LANES];
+  lanes_0(batch, row, vector, bytes);
+  ivec4 a = ivec4(0);
+  [[unroll]] for (int k = 0; k < OPERAND_LANES; ++k) a[k / 4] |= (bytes[k] & 255) << k % 4 * 8;
+#else
   float a[OPERAND_LANES];
   lanes_0(batch, row, vector, a);
+#endif
   [[unroll]] for (int j = 0; j < 8; ++j) sums[j] += times_weights(a, column_at(j), vector, fetched[step][j]);
 }
 
@@ -116,14 +125,14 @@ void main() {
   }
 
   [[unroll]] for (int j = 0; j < 8; ++j) {
-    sums[j] = across_unit(sums[j]);
+    ADD_ACROSS_UNIT(sums[j]);
     if (DIVIDE_REST(THREAD, SHUFFLED) == 0) partials[j][DIVIDE(THREAD, SHUFFLED)] = sums[j];
   }
   barrier();
   if (finished >= TILE_COLUMNS || first_column + finished >= COLUMNS) return;
-  float results[LANES];
+  Sum results[LANES];
   [[unroll]] for (int lane = 0; lane < LANES; ++lane) {
-    results[lane] = 0.0;
+    results[lane] = Sum(0);
     for (int part = 0; part < PARTS; ++part) results[lane] += partials[finished + lane & 7][DIVIDE(finished, 8) * PARTS + part];
   }
   finish_with(batch, row, DIVIDE(first_column + finished, LANES), results, early);

@@ -41,6 +41,7 @@ Kernel outline_product(const Template& kind, const KernelBuilder& builder, const
   kernel.uses_matrix_units =
       may_use_matrix_units && has_matrix_units_for(operands, builder.features);
   if (kernel.uses_matrix_units) kernel.operand_dtype = operands;
+  if (anchor.multiplies_bytes()) kernel.operand_dtype = DType::Int8;
   kernel.operand_lanes = kVectorBytes / static_cast<int>(size_of(kernel.operand_dtype));
   kernel.flops = 2 * kernel.batch * kernel.rows * kernel.columns * kernel.depth;
   return kernel;

@@ -29,7 +29,7 @@ inline double resident_groups(const Core& core, int threads, double registers,
 struct Product : Problem {
   Product(const Problem& problem, const DeviceProfile& profile)
       : Problem(problem),
-        fragment(fragment_of(uses_matrix_units, profile)),
+        fragment(fragment_of(uses_matrix_units, operand_lanes, profile)),
         unit_threads(uses_matrix_units ? profile.subgroup_size : 1) {}
 
   MatrixShape fragment;
@@ -95,6 +95,12 @@ void fill_product(Kernel& kernel, const KernelBuilder& builder, const Group& gro
                   const Destinations& destinations, int most_lanes);
 /// A workgroup for each tile of the result.
 Expr product_grid(const Kernel& kernel, const Tile& tile);
+
+/// For a variant's name.
+inline const char* integers_of(const Kernel& kernel) {
+  if (kernel.operand_dtype != DType::Int8) return "";
+  return kernel.features.integer_dot ? " int8 dot" : " int8";
+}
 
 inline bool is_grouped(const Kernel& kernel) {
   return std::holds_alternative<prim::GroupedMatmul>(kernel.primitive);

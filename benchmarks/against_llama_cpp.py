@@ -95,7 +95,7 @@ def compare(path: Path, folder: Path, settings: argparse.Namespace) -> bool:
     theirs = their_times(path, placement, settings)
 
     options = {"device": settings.device, "precision": "model" if on_cpu else "fp16"}
-    loaded = llm.load(path, context_length=settings.cache, **options)
+    loaded = llm.load(path, context_length=settings.cache, dtype=settings.dtype, **options)
     tokens = np.array(loaded.tokenizer.encode(PROMPT))
     loaded.model(tokens[None, :-1], np.arange(len(tokens) - 1))
     logits = loaded.model(tokens[None, -1:], np.array([len(tokens) - 1]))
@@ -118,6 +118,7 @@ def main() -> int:
     add("--type", default="Q4_K_M", help="of the file that is made. Default: %(default)s")
     add("--layers", type=int, default=16, help="of that file")
     add("--device", help="a Vulkan device's index or name, or cpu")
+    add("--dtype", default="float16", help="of the cache, as in llama.cpp. Default: %(default)s")
     add("--context", type=int, default=128, help="tokens before the one that is decoded")
     add("--prompt", type=int, default=512)
     add("--cache", type=int, default=1024, help="tokens that Pumice's cache holds")

@@ -56,6 +56,28 @@ class FromIntegers(Layer):
         return f"{list(self.codes.shape)}{'' if self.zero is None else ' with zero'}"
 
 
+class OnBytes(Layer):
+    """A linear layer or a convolution, both of whose operands are dequantised from bytes."""
+
+    def __init__(self, shape: tuple[int, ...], zero: int) -> None:
+        super().__init__()
+        self.zero = zero
+        self.register_buffer("codes", torch.randint(-128, 128, shape, dtype=torch.int8))
+        self.register_buffer("steps", torch.randint(1, 8, (shape[0], *[1] * (len(shape) - 1))))
+        self.bias = nn.Parameter(torch.empty(shape[0]))
+
+    def forward(self, codes: Tensor) -> Tensor:
+        x = (codes.float() - self.zero) * (1 / 64)
+        weights = self.codes.float() * (self.steps / 300 * self.codes[0].numel() ** -0.5)
+        x, weights = x.to(self.bias.dtype), weights.to(self.bias.dtype)
+        if weights.dim() == 2:
+            return F.linear(x, weights, self.bias)
+        return F.conv2d(x, weights, self.bias, padding=weights.shape[2] // 2)
+
+    def extra_repr(self) -> str:
+        return f"{list(self.codes.shape)}, zero {self.zero}"
+
+
 def ggml_blocks(draw: Draw) -> Recipe:
     kind = draw.one_of(*BLOCK_TYPES)
     block = 256 if kind.endswith("K") else 32
@@ -78,3 +100,18 @@ def integer_weights(draw: Draw) -> Recipe:
     layer = FromIntegers(width, depth, group, has_zero=draw.chance(0.5))
     module = Chain(*prologue(draw, depth), layer, *epilogue(draw, width, depth), *store(draw))
     return Recipe(module, [(torch.randn(n, depth),) for n in draw.sizes(draw.rows(2048), 2048)])
+
+
+def byte_products(draw: Draw) -> Recipe:
+    least, dtype = draw.one_of((-128, torch.int8), (0, torch.uint8))
+    zero = least + draw.one_of(128, draw.between(96, 160))
+    if draw.chance(0.6):
+        depth, width = draw.size(8, 4096), draw.size(32, 4096)
+        layer = OnBytes((width, depth), zero)
+        module = Chain(layer, *epilogue(draw, width, depth), *store(draw))
+        shapes = [[n, depth] for n in draw.sizes(draw.rows(2048), 2048)]
+    else:
+        depth, width, window = draw.size(3, 256), draw.size(16, 256), draw.one_of(1, 3)
+        module = Chain(OnBytes((width, depth, window, window), zero), activation(draw))
+        shapes = [[draw.between(1, 2), depth, draw.size(4, 112), draw.size(4, 112)]]
+    return Recipe(module, [(torch.randint(least, least + 256, s, dtype=dtype),) for s in shapes])

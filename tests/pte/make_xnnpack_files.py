@@ -8,11 +8,12 @@ import sys
 
 import torch
 from executorch.backends.vulkan.patterns.rope import RotaryEmbeddingPattern
+from executorch.exir.dialects._ops import ops as edge_ops
 from executorch.exir.passes.external_constants_pass import (
     delegate_external_constants_pass_unlifted,
 )
 from executorch.extension.llm.custom_ops import custom_ops  # noqa: F401 (defines the llama ops)
-from modules import ConvNet, Decoder, Encoder
+from modules import Accumulator, Assorted, Branches, Cache, ConvNet, Decoder, Encoder
 from recording import calibrated, runtime_case, with_weights, xnnpack
 from torch import nn, randn
 from torch.export import Dim
@@ -22,7 +23,7 @@ from torchao.quantization import (
     PerAxis,
     PerGroup,
 )
-from writing import export
+from writing import export, vulkan
 from xnnpack_modules import Arithmetic, FloatPictures, Linears, Moves, Pictures, Roundings
 
 GROUPS_OF_4_BITS = Int8DynamicActivationIntxWeightConfig(torch.int4, PerGroup(32))
@@ -114,6 +115,21 @@ def decoder():
     case("llama-8da4w", module, calls, sizes, do_quant_fusion_and_const_prop=True)
 
 
+def mixed():
+    case("assorted-fp32", Assorted(), [(randn(4, 6), torch.tensor([5, 0, 3]))])
+    calls = [(randn(2, 4) + shift,) for shift in (3, -3)] + [(torch.full((2, 4), 0.5),)]
+    # The exporter cannot delegate a linear layer inside a branch.
+    branches = Branches()
+    branches.linear = nn.Sigmoid()
+    case("branches-fp32", branches, calls)
+    # The runtime leaves a buffer's first value undefined, and cannot run Vulkan's partitions.
+    case("accumulator-fp32", Accumulator(), [(randn(2, 4),) for _ in range(3)], eager=True)
+    calls = [(randn(2, 4), torch.tensor([start])) for start in (0, 4, 1)]
+    case("cache-fp32", Cache(), calls, eager=True)
+    both = vulkan([edge_ops.edge.aten.convolution.default]) + xnnpack()
+    case("convnet-with_vulkan", ConvNet().eval(), [(randn(1, 3, 8, 8),)], None, both, eager=True)
+
+
 def external():
     calls = [(randn(3, 64),)]
     program = export(with_weights(Linears(64), GROUPS_OF_4_BITS), calls[0])
@@ -123,7 +139,7 @@ def external():
     case("external-8da4w", module, calls)
 
 
-GROUPS = [floats, static, roundings, dynamic_activations, dynamic_shapes, decoder, external]
+GROUPS = [floats, static, roundings, dynamic_activations, dynamic_shapes, decoder, mixed, external]
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)

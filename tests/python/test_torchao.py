@@ -8,6 +8,7 @@ from support import CPU, GPU, assert_matches, check, new_path, randomize
 from torch import nn
 from torchao.prototype.quantization.int4 import PrototypeInt4WeightOnlyConfig
 from torchao.quantization import (
+    Float8WeightOnlyConfig,
     Int8DynamicActivationInt8WeightConfig,
     Int8DynamicActivationIntxWeightConfig,
     Int8WeightOnlyConfig,
@@ -65,7 +66,7 @@ def layer(config, dtype=torch.float32):
 
 
 def tokens(*shape):
-    """The largest is positive, so that the tie that a symmetric scale puts it on is clamped away."""
+    """The largest is positive, so the tie that a symmetric scale puts it on is clamped away."""
     x = torch.randn(*shape, 64)
     x[..., 0] = 5 + torch.rand(shape)
     return x
@@ -116,6 +117,9 @@ def test_accelerate(config):
     model, x = layer(config), tokens(3)
     expected = model(x)
     assert_matches(pumice.accelerate(model, **GPU)(x), expected)
+    other = layer(config)
+    model.load_state_dict(other.state_dict())
+    assert_matches(model(x), other(x))
 
 
 def test_weights_that_are_packed_for_one_processor_are_refused():
@@ -123,6 +127,11 @@ def test_weights_that_are_packed_for_one_processor_are_refused():
     quantize_(model, PrototypeInt4WeightOnlyConfig(32))
     with pytest.raises(pumice.Error, match=r"_weight_int4pack_mm_for_cpu(.|\n)*IntxWeightOnly"):
         pumice.compile(model, torch.randn(2, 128).bfloat16(), **CPU)
+
+
+def test_8_bit_floats_are_refused():
+    with pytest.raises(pumice.Error, match="8-bit float"):
+        pumice.compile(layer(Float8WeightOnlyConfig()), tokens(2), **CPU)
 
 
 @pytest.mark.parametrize("converted", [False, True])

@@ -28,11 +28,15 @@ XnnpackPayload::XnnpackPayload(File& file, const schema::Delegate& delegate, Bui
     if ((tensor->role() & kInput) != 0) inputs_.push_back(tensor);
     if ((tensor->role() & kOutput) != 0) outputs_.emplace(tensor->argument(), tensor);
   }
-  const bool end_with_outputs = !outputs_.empty() && outputs_.size() <= types_.size() &&
-                                outputs_.begin()->first == input_count() &&
-                                outputs_.rbegin()->first == types_.size() - 1;
-  if (graph_.argument_count() != types_.size() || !end_with_outputs)
+  if (graph_.argument_count() != types_.size() || outputs_.empty() ||
+      outputs_.rbegin()->first >= types_.size()) {
     fail("it is damaged: an XNNPACK partition does not have the arguments that it is called with");
+  }
+  if (outputs_.begin()->first != input_count()) {
+    fail<Refusal>(
+        "an XNNPACK partition never sets some of its results, as ExecuTorch 1.0 can write it for a "
+        "quantised transposed convolution. Export the model with a later release");
+  }
 }
 
 const TracedTensor& XnnpackPayload::type_of(const xnnpack::Tensor& external) const {

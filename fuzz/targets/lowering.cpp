@@ -22,10 +22,11 @@ Kind usual_kind(const ops::Parameter& parameter) {
     return names.find(" " + parameter.name + " ") != std::string_view::npos;
   };
   if (among(" tensors params ")) return Kind::Tensors;
-  if (among(" dtype out_dtype ")) return Kind::Dtype;
+  if (among(" dtype out_dtype output_dtype target_dtype scale_dtype zero_point_dtype "))
+    return Kind::Dtype;
   if (among(" equation indexing reduce rounding_mode side ")) return Kind::Text;
   if (among(" size sizes dims stride padding dilation kernel_size output_size output_padding pad "
-            "repeats shifts split_sizes normalized_shape dims_self dims_other cuts ")) {
+            "repeats shifts split_sizes normalized_shape dims_self dims_other cuts block_size ")) {
     return Kind::Integers;
   }
   if (among(" dim dim0 dim1 dim2 dimension start end step steps length k n chunks groups group "

@@ -27,7 +27,6 @@ class Packing {
   };
 
   virtual ~Packing() = default;
-  virtual std::string_view name() const = 0;
   /// The types of the planes of scales for one row.
   virtual std::vector<TensorType> row_types(const WeightFormat& format,
                                             const Expr& groups) const = 0;

@@ -25,8 +25,6 @@ Value times_outer(Value inner, Value outer) {
 }
 
 class StepAndBase final : public Packing {
-  std::string_view name() const override { return "step-and-base"; }
-
   std::vector<TensorType> row_types(const WeightFormat& format, const Expr& groups) const override {
     return {{format.scale_dtype, {groups, 2}}};
   }
@@ -37,8 +35,6 @@ class StepAndBase final : public Packing {
 };
 
 class Centred final : public Packing {
-  std::string_view name() const override { return "centred"; }
-
   std::vector<TensorType> row_types(const WeightFormat& format, const Expr& groups) const override {
     return {{format.scale_dtype, {groups}}};
   }
@@ -49,8 +45,6 @@ class Centred final : public Packing {
 };
 
 class Fitted final : public Packing {
-  std::string_view name() const override { return "fitted"; }
-
   std::vector<TensorType> row_types(const WeightFormat& /*format*/,
                                     const Expr& groups) const override {
     return {{DType::Int16, {groups}}};
@@ -69,8 +63,6 @@ class Fitted final : public Packing {
 
 // Q4_K and Q5_K. The six bits of each small factor get a byte.
 class TwoLevels final : public Packing {
-  std::string_view name() const override { return "two-levels"; }
-
   std::vector<TensorType> row_types(const WeightFormat& format, const Expr& groups) const override {
     return {{DType::UInt8, {groups, 2}},
             {format.scale_dtype, {groups * format.group_size / kSuperblock, 2}}};
@@ -84,8 +76,6 @@ class TwoLevels final : public Packing {
 
 // Q6_K.
 class CentredTwoLevels final : public Packing {
-  std::string_view name() const override { return "centred-two-levels"; }
-
   std::vector<TensorType> row_types(const WeightFormat& format, const Expr& groups) const override {
     return {{DType::Int8, {groups}},
             {format.scale_dtype, {groups * format.group_size / kSuperblock}}};

@@ -27,6 +27,9 @@ void for_each_piece(const StoredArray& array, int64_t first,
                        array.bytes.part(position * array.strides[0] * size_of(array.dtype), 0));
   };
   const int64_t count = array.shape[0];
+  if (array.rank() == 1)
+    return work(StoredArray(array.dtype, {1, count}, {0, array.strides[0]}, array.bytes).read(),
+                first);
   if (array.rank() > 2) {
     for (int64_t i = 0; i < count; ++i) {
       for_each_piece(from(i, part(array.shape, 1, array.rank())),

@@ -1,4 +1,4 @@
-"""Times the decoding of one GGUF file in Pumice and in llama.cpp, whose commands must be on the path.
+"""Times one GGUF file in Pumice and in llama.cpp, whose commands must be on the path.
 
 With no file, it makes one of Llama-3.2-1B's shape, with random weights, and has `llama-quantize`
 round it. Exits with 1 if the two disagree on the logits.
@@ -102,7 +102,7 @@ def compare(path: Path, folder: Path, settings: argparse.Namespace) -> bool:
     error = error_of(logits.ravel(), expected)
     weights = loaded.model.plan().to_dict()["summary"]["weight_bytes"]
     print(
-        f"{path.name} of {path.stat().st_size / 1e6:.0f} MB, with {weights / 1e6:.0f} MB of weights "
+        f"{path.name} of {path.stat().st_size / 1e6:.0f} MB, as {weights / 1e6:.0f} MB of weights "
         f"on {loaded.model.device}; the logits differ by {error:.1e}"
     )
     steps = f"a token after {settings.context}", f"a prompt of {settings.prompt}"

@@ -29,7 +29,7 @@ from pumice.llm._export import Decoder
 from pumice.report.timing import median_ms
 from pumice.sweep._packed import unpack_into
 
-SHAPE = {
+SHAPE: dict[str, Any] = {
     "vocab_size": 128256,
     "hidden_size": 2048,
     "intermediate_size": 8192,

@@ -31,6 +31,14 @@ vulkan::SharedMemory memory_on(const std::shared_ptr<vulkan::Device>& device,
   return allocation.memory;
 }
 
+Array evaluate_weight(const Executable& executable, NodeId id, cpu::LoadCache& cache) try {
+  return cpu::evaluate_constant(executable.graph, id, &cache);
+} catch (const cpu::NodeError& error) {
+  const Node& node = executable.graph[error.node];
+  if (!node.is<prim::Encode>() || node.origin.ops.empty()) throw;
+  fail("{}: {}", describe_ops(*executable.program, node.origin.ops), error.what());
+}
+
 }  // namespace
 
 std::shared_ptr<Allocation> successor_of(const std::shared_ptr<Allocation>& old,
@@ -56,6 +64,10 @@ void require_loadable(const Executable& executable, const Allocations& allocatio
     if (!is_read[id]) continue;
     for (const NodeId input : graph[id].inputs) is_read[input] = true;
     if (const auto* constant = graph[id].as<prim::Constant>()) constant->array.read();
+  }
+  cpu::LoadCache cache;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (is_read[id] && graph[id].is<prim::Encode>()) evaluate_weight(executable, id, cache);
   }
 }
 
@@ -87,7 +99,7 @@ std::vector<vulkan::SharedMemory> load_weights(const std::shared_ptr<vulkan::Dev
   cpu::LoadCache cache;
   const passes::DecodedRanges decoded(executable.graph, executable.storage);
   vulkan::upload(*device, spans, [&](size_t i, std::byte* out) {
-    const Array value = cpu::evaluate_constant(executable.graph, missing[i]->node, &cache);
+    const Array value = evaluate_weight(executable, missing[i]->node, cache);
     fit[i] = write_as(missing[i]->type.dtype, value, out) &&
              decoded.fit_half(missing[i]->node, value, cache);
   });

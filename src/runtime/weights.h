@@ -42,7 +42,8 @@ std::vector<vulkan::SharedMemory> load_weights(const std::shared_ptr<vulkan::Dev
                                                const Executable& executable,
                                                const Allocations& allocations);
 
-/// Fails now if `load_weights` would need a part of the file that has been overwritten.
+/// Fails now if `load_weights` would need a part of the file that has been overwritten, or could
+/// not encode a weight.
 void require_loadable(const Executable& executable, const Allocations& allocations);
 
 /// Writes `value`, or a part of it, as `stored`. False if that rounds a float32 beyond the range of

@@ -1,5 +1,7 @@
-"""Small GGUF files of each architecture, with random blocks of every type. They are the same at each
-run, so what llama.cpp gives for them is kept in `expected.json`, which `make_expected.py` writes."""
+"""Small GGUF files of each architecture, with random blocks of every type.
+
+They are the same at each run, so `expected.json` keeps what llama.cpp gives for them.
+"""
 
 import itertools
 

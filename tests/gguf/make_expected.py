@@ -1,4 +1,4 @@
-"""Writes `expected.json`: what llama.cpp, whose commands must be on the path, gives for each file."""
+"""Writes `expected.json`: what llama.cpp gives. Its commands must be on the path."""
 
 import json
 import subprocess

@@ -112,3 +112,14 @@ def test_a_code_outside_its_stated_bounds_is_refused():
     path = save(Narrow((24, 72), torch.int8), (torch.ones(72),))
     with pytest.raises(pumice.Error, match="outside the quant_min and quant_max"):
         pumice.load(path, **GPU)
+
+
+def test_a_zero_point_far_from_the_bytes_does_not_overflow():
+    class Far(Bytes):
+        def forward(self, x):
+            return (x.float() - 100_000) * 0.1 @ (self.weight.abs().float() * 0.01)
+
+    module, x = Far(512, 24), random_bytes(9, 512, dtype=torch.uint8)
+    model = pumice.load(save(module, (x,)), **GPU)
+    assert variants(model)[0].endswith("int8 dot")
+    assert_matches(model(x), module(x))

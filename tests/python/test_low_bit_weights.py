@@ -211,7 +211,9 @@ def test_a_weight_that_int4_cannot_hold_is_refused(value):
     module.weight.data[5, 40] = value
     path = save(module, (torch.ones(1, 64),))
     for options in (GPU, CPU):
-        with pytest.raises(pumice.Error, match="int4 cannot hold.*weights_exempt_paths"):
+        with pytest.raises(
+            pumice.Error, match=r"aten.linear.*int4 cannot hold.*weights_exempt_paths"
+        ):
             pumice.load(path, weights="int4", **options)(torch.ones(1, 64))
 
 
@@ -322,3 +324,21 @@ def test_stacked_experts_are_quantised(form, rows):
         model = pumice.load(path, weights="int4", **options)
         assert set(formats_in(model).values()) == {"int4 in groups of 32"}
         assert_matches(model(*inputs), expected)
+
+
+def test_new_weights_that_int4_cannot_hold_leave_the_old_ones():
+    module, x = nn.Linear(64, 8), torch.ones(1, 64)
+    model = pumice.load(save(module, (x,)), weights="int4", **GPU)
+    before = model(x)
+    with pytest.raises(pumice.Error, match="int4 cannot hold"):
+        model.set_weights({"weight": torch.full((8, 64), torch.inf)})
+    assert torch.equal(model(x), before)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_a_table_several_times_the_binding_range_stays_on_the_gpu(bits, tmp_path):
+    module, tokens = randomize(Tied(4000, 128)), torch.randint(0, 4000, (9,))
+    path, target = save(module, (tokens,)), tmp_path / "small.json"
+    target.write_text(json.dumps({"limits": {"binding_bytes": 140_000}}))
+    model = pumice.load(path, weights=f"int{bits}", target=target, **GPU)
+    assert_matches(model(tokens), reference(module, path, bits)(tokens))

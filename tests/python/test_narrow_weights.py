@@ -52,3 +52,22 @@ def test_the_cpu_multiplies_them_as_they_are_stored(tmp_path):
     for weights, words in [("model", "product of halves"), ("int4", "product of int4")]:
         command("plan", path, "--dump-ir", tmp_path, weights=weights, device="cpu")
         assert words in max(tmp_path.glob("*share_duplicates.txt")).read_text()
+
+
+def test_the_scale_may_come_first():
+    class Scaled(FromIntegers):
+        def forward(self, x):
+            return F.linear(x, (self.steps / 9 * self.codes).flatten(1))
+
+    module, x = Scaled(21, 64, 32, has_zero=False), torch.randn(2, 64)
+    model = pumice.load(save(module, (x,)), **GPU)
+    assert formats_in(model) == {"": "int8 in groups of 32"}
+    assert_matches(model(x), module(x))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_fp16_does_not_widen_a_table_of_halves(dtype):
+    module, inputs = Halves(dtype), (torch.arange(9), torch.randn(67))
+    model = pumice.load(save(module, inputs), precision="fp16", **GPU)
+    assert "float32" not in {op.get("weights") for op in model.plan().to_dict()["ops"]}
+    assert_matches(model(*inputs), module(*inputs), 1e-2)

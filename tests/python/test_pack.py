@@ -108,7 +108,7 @@ def test_exemptions_are_kept_and_other_options_get_a_note(language):
         model = pumice.load(output, weights="int8", **CPU)
     assert_matches(model(tokens), expected, 1e-6)
     model.set_weights({"1.down.weight": torch.zeros(64, 128)})
-    with pytest.raises(pumice.Error, match="1.up.weight is packed in few bits"):
+    with pytest.raises(pumice.Error, match=r"1\.up\.weight is packed in few bits"):
         model.set_weights({"1.up.weight": torch.zeros(128, 64)})
     with pytest.warns(UserWarning, match="keeps no precision"):
         packed(path, precision="fp16")

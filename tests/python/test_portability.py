@@ -29,7 +29,9 @@ def portable_sources():
     "pattern",
     [
         pytest.param(
-            r"\b__(?!_tracy|cplusplus|x86_64__|APPLE__|ANDROID__|VA_|FILE__|LINE__)\w+", id="gcc"
+            # MSVC has the names of AVX too.
+            r"\b__(?!_tracy|cplusplus|x86_64__|APPLE__|ANDROID__|VA_|FILE__|LINE__|AVX|m\d)\w+",
+            id="gcc",
         ),
         pytest.param(r"#\s*pragma (?!once)|\[\[(gnu|clang)::|\b_Float16|\btypeof\b", id="dialect"),
         pytest.param(r"\b(ssize_t|off_t|u_?int|M_PI\w*|M_SQRT\w+|M_LN\w+|M_E)\b", id="posix"),

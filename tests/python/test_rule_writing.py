@@ -51,6 +51,7 @@ COMMANDS = {
         "other",
     ),
     "bench --accept": (f"bench s.toml {COUNTED} --accept", "s.toml", ""),
+    "pack -o": ("pack m.pt2 --weights int4 -o f", "f", "m.pt2"),
     "compare --csv": ("compare old.json new.json --csv f", "f", "old.json new.json"),
     "compare --markdown": ("compare old.json new.json --markdown f", "f", "old.json"),
     "compare --accept": ("compare old.json new.json --accept", "old.json", ""),

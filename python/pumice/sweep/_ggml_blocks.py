@@ -1,4 +1,4 @@
-"""Random weights in ggml's blocks. The `gguf` package can read every type, but not write them all."""
+"""Random weights in ggml's blocks. The `gguf` package reads every type, but writes only some."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-# For each type: where its halves lie, and what makes the spread of random weights 1 and their mean 0.
+# For each type: where its halves lie, and what gives random weights a spread of 1 around 0.
 _HALVES = {
     "Q8_0": (0, [1 / 74]),
     "Q4_0": (0, [1 / 4.6]),
@@ -25,7 +25,7 @@ def random_blocks(
     """The bytes of weights of `shape`. Every bit is random, but for those of the halves."""
     weights, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]]
     counts = (*shape[:-1], shape[-1] // weights)
-    blocks = draw.randint(0, 256, (*counts, size), np.uint8)
+    blocks = draw.randint(0, 256, (*counts, size), dtype=np.uint8)
     start, factors = _HALVES[kind]
     halves = (draw.uniform(0.5, 1.5, (*counts, 1)) * spread * factors).astype(np.float16)
     blocks[..., start : start + 2 * len(factors)] = halves.view(np.uint8)

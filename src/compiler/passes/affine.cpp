@@ -55,8 +55,9 @@ std::optional<Affine> padded(Affine affine, const Shape& shape, prim::View view)
 // A lowering needs few steps, and a long chain of other work is not followed.
 std::optional<Affine> find_affine_within(Value x, int steps) {
   const Node& node = x.node();
+  const int side = main_input(*x.graph, node);
   const auto before = [&] {
-    return steps > 0 ? find_affine_within(x.input(0), steps - 1) : std::nullopt;
+    return steps > 0 ? find_affine_within(x.input(side), steps - 1) : std::nullopt;
   };
   if (const auto* view = node.as<prim::View>()) {
     std::optional<Affine> found = before();
@@ -78,10 +79,11 @@ std::optional<Affine> find_affine_within(Value x, int steps) {
                                                                                : std::nullopt;
   }
   const bool scales = node.is(MapOp::Mul) && is_floating(x.dtype());
-  std::optional<Affine> found = scales || node.is(MapOp::Sub) ? before() : std::nullopt;
+  const bool shifts = node.is(MapOp::Sub) && x.dtype() >= DType::Int32;  // A narrower one may wrap.
+  std::optional<Affine> found = scales || shifts ? before() : std::nullopt;
   if (!found) return std::nullopt;
   if (scales) {
-    found->factors.push_back(x.input(1));
+    found->factors.push_back(x.input(1 - side));
   } else if (!found->zero.empty() || !found->factors.empty()) {
     return std::nullopt;
   } else if (literal_in(x.input(1)) != 0) {
@@ -95,6 +97,14 @@ std::optional<Affine> find_affine_within(Value x, int steps) {
 std::optional<Affine> find_affine(Value x) {
   constexpr int kMostSteps = 48;
   return find_affine_within(x, kMostSteps);
+}
+
+int main_input(const Graph& graph, const Node& node) {
+  const auto stored = [&](int side) {
+    const Node& base = graph[graph.base_of(node.inputs[side])];
+    return base.is<prim::Literal>() ? 0 : base.type.size().hint();
+  };
+  return node.is(MapOp::Mul) && stored(1) > stored(0) ? 1 : 0;
 }
 
 bool has_whole_values(Value x) {

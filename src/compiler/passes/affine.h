@@ -19,6 +19,9 @@ struct Affine {
 
 std::optional<Affine> find_affine(Value x);
 
+/// Which input of a map or a view is not merely a scale: the first, or the larger factor.
+int main_input(const Graph& graph, const Node& node);
+
 /// Whether `x` is made from integers.
 bool has_whole_values(Value x);
 

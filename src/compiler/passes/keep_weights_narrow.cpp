@@ -107,8 +107,11 @@ Graph keep_weights_narrow(const Graph& graph, const Settings& settings) {
     Value& weights = inputs[*position];
     if (const auto coded = find_decoded(weights); coded && !coded->factors) {
       weights = site.on_gpu() ? staying_coded(coded->weights) : coded->weights;
-    } else if (!site.on_gpu() || !settings.rounds(site.node)) {
-      weights = find_halves(weights).value_or(weights);
+    } else if (const std::optional<Value> halves = find_halves(weights)) {
+      // A product that rounds to the other kind of half has that done at load.
+      const bool converts = site.on_gpu() && !site.node.is<prim::Gather>() &&
+                            settings.rounds(site.node) && halves->dtype() != settings.half_dtype;
+      if (!converts) weights = *halves;
     }
     if (!site.on_gpu()) {
       const std::optional<Value> result = on_panels(site, weights);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/passes/affine.h"
 #include "compiler/passes/coded_weights.h"
 #include "compiler/passes/rewrite.h"
 #include "ir/encode.h"
@@ -16,7 +17,7 @@ bool only_moves_floats(const Graph& graph, const Node& node) {
 
 // Whether the file has it in few bits already.
 bool is_quantized(const Graph& graph, NodeId id) {
-  for (;; id = graph[id].inputs[0]) {
+  for (;; id = graph[id].inputs[main_input(graph, graph[id])]) {
     const Node& node = graph[id];
     if (node.is<prim::Decode>() || node.type.dtype == DType::Int8 ||
         node.type.dtype == DType::UInt8)

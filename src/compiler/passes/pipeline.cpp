@@ -50,13 +50,11 @@ Graph optimize_for_gpu(Graph graph, const DeviceProfile& profile, Settings setti
   if (settings.half_precision) settings.float32_ops.merge(find_exact_products(graph));
   const bool quantizes = settings.weight_bits != 0;
   const bool has_codes = quantizes || may_have_coded_weights(graph);
-  const Pass on_bytes{"use_integer_products",
-                      [&](G g) { return use_integer_products(g, profile.features, settings); },
-                      has_codes};
+  const auto on_bytes = [&](G g) { return use_integer_products(g, profile.features, settings); };
   const std::vector<Pass> passes{
       {"group_products", group_products},
       {"quantize_weights", [&](G g) { return quantize_weights(g, settings); }, quantizes},
-      on_bytes,
+      {"use_integer_products", on_bytes, has_codes},
       {"expose_coded_weights", expose_coded_weights, has_codes},
       {"compare_boxes", compare_boxes},
       {"share_duplicates", share_duplicates},
@@ -66,7 +64,7 @@ Graph optimize_for_gpu(Graph graph, const DeviceProfile& profile, Settings setti
       {"merge_siblings", [&](G g) { return merge_siblings(g, settings); }},
       {"expand_convolutions", expand_convolutions},
       {"split_large_weights", [&](G g) { return split_large_weights(g, profile, settings); }},
-      on_bytes,
+      {"use_integer_products", on_bytes, has_codes},
       {"expose_coded_weights", expose_coded_weights, has_codes},
       {"expand_products", [&](G g) { return expand_products(g, profile); }},
       {"split_deep_products", [&](G g) { return split_deep_products(g, profile, settings); }},

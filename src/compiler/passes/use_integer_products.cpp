@@ -1,5 +1,7 @@
 // With `a` and `b` as signed bytes, the sum of `(a - zero) * s * b * t` is that of `a * b`, less
 // `zero` times that of `b`, and times `s * t`. The sum of `b` is known at load.
+#include <cmath>
+
 #include "compiler/passes/affine.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/premises.h"
@@ -51,12 +53,13 @@ std::optional<ByteOperand> find_bytes(Value x) {
   return found;
 }
 
-// Another zero point would need the sum of each row of the first operand too.
-bool is_symmetric(const ByteOperand& b, Graph& graph) {
-  if (!b.zero) return true;
-  if (!b.zero->node().is_constant) return false;
-  const Value largest = reduce(ReduceOp::Max, abs(*b.zero), axis_range(0, b.zero->rank()));
-  return number_of(graph, largest.id, graph.premises) == 0;
+// Nothing, if it is not known at load.
+std::optional<double> largest_in(Value x) {
+  if (!x.node().is_constant) x = without_repeats(x);
+  if (!x.node().is_constant) return std::nullopt;
+  const Value largest =
+      reduce(ReduceOp::Max, abs(cast(x, DType::Float32)), axis_range(0, x.rank()));
+  return number_of(*x.graph, largest.id, x.graph->premises);
 }
 
 Value product_of_bytes(const ByteOperand& a, const ByteOperand& b, DType dtype) {
@@ -64,8 +67,13 @@ Value product_of_bytes(const ByteOperand& a, const ByteOperand& b, DType dtype) 
   const auto across = [&](Value x) { return transpose(x, last - 1, last); };
   const Value columns = b.bytes.node().is_constant ? packed(b.bytes) : b.bytes;
   Value sums = matmul(a.bytes, across(columns), {.widens = true});
-  if (a.zero)
-    sums = sums - *a.zero * across(reduce(ReduceOp::Sum, cast(b.bytes, DType::Int32), {last}));
+  if (a.zero) {
+    // Integers are exact, unless the zero point lies far from the bytes.
+    if (is_floating(dtype) && largest_in(*a.zero).value_or(INFINITY) > 2 * kByteMiddle)
+      sums = cast(sums, DType::Float32);
+    const Value totals = reduce(ReduceOp::Sum, cast(b.bytes, DType::Int32), {last});
+    sums = sums - cast(*a.zero, sums.dtype()) * across(cast(totals, sums.dtype()));
+  }
   if (!is_floating(dtype)) return sums;
   Value result = cast(sums, DType::Float32);
   for (const Value factor : b.factors) result = result * across(factor);
@@ -77,7 +85,7 @@ Value product_of_bytes(const ByteOperand& a, const ByteOperand& b, DType dtype) 
 
 Graph use_integer_products(const Graph& graph, const Features& features, const Settings& settings) {
   constexpr int64_t kShallowest = 8;
-  constexpr int64_t kDeepest = 1 << 16;  // whose sum fits 32 bits
+  constexpr int64_t kDeepest = 1 << 15;  // whose sum fits 32 bits
   return rewrite(graph, [&](const Site& site) {
     const auto* product = site.node.as<prim::Matmul>();
     if (!product || product->widens || !site.node.computes()) return site.unchanged();
@@ -93,7 +101,9 @@ Graph use_integer_products(const Graph& graph, const Features& features, const S
     const int last = site.node.type.rank() - 1;
     const std::optional<ByteOperand> a = find_bytes(site.inputs[0]);
     const auto b = a ? find_bytes(transpose(site.inputs[1], last - 1, last)) : std::nullopt;
-    return b && is_symmetric(*b, site.graph) ? product_of_bytes(*a, *b, dtype) : site.unchanged();
+    // Another zero point would need the sum of each row of the first operand too.
+    const bool is_symmetric = b && (!b->zero || largest_in(*b->zero) == 0);
+    return is_symmetric ? product_of_bytes(*a, *b, dtype) : site.unchanged();
   });
 }
 

@@ -398,9 +398,15 @@ class Fuser {
 bool needs_own_kernel(const Graph& graph, NodeId id, const Limits& limits) {
   constexpr int64_t kEnoughBindings = 24;
   const Node& node = graph[id];
-  return node.is<prim::Gather>() && lives_on_gpu(graph, id) &&
-         limits.storage_buffers < kEnoughBindings && graph[node.inputs[0]].is_constant &&
-         graph[node.inputs[0]].type.nbytes().hint() > limits.binding_bytes / 4;
+  if (!node.is<prim::Gather>() || !lives_on_gpu(graph, id) ||
+      limits.storage_buffers >= kEnoughBindings)
+    return false;
+  const Node& table = graph[node.inputs[0]];
+  int64_t bytes = table.is_constant ? table.type.nbytes().hint() : 0;
+  if (const Node& base = graph[graph.base_of(node.inputs[0])]; base.is<prim::Decode>()) {
+    for (const NodeId plane : base.inputs) bytes += graph[plane].type.nbytes().hint();
+  }
+  return bytes > limits.binding_bytes / 4;
 }
 
 std::set<NodeId> values_to_store(const Graph& graph, const Partition& partition,

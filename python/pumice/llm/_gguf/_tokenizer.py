@@ -37,7 +37,7 @@ _SPLITS = {
 # Files often name only one of the tokens that end a text or a turn.
 _ENDS = {
     *("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end|>", "<end_of_turn>"),
-    *("<|endoftext|>", "<|end_of_text|>", "<eos>"),
+    *("<|endoftext|>", "<|end_of_text|>", "<eos>", "</s>"),
 }
 
 

@@ -63,14 +63,12 @@ bool gives_logits(const WeightFamily& family, const std::vector<WeightFamily>& a
   return &family == &all.back() && all.size() > 2 && family.columns() > 2 * family.depth();
 }
 
-// No more than llama.cpp's Q4_K_M takes beyond 4.5 for each weight, so that a model fits wherever
-// it does in that. Its fifth bit for rows that 256 does not divide goes to small language models,
-// which lose the most by rounding.
-int64_t spare_bits_of(const WeightFamily& family) {
+// The bits below are no more than llama.cpp's Q4_K_M takes, so that a model fits wherever it does
+// in that. It takes a quarter for each weight beyond 4.5, and more in rows that its blocks do not
+// divide. Those are the rows of small language models, which lose the most by rounding.
+bool gets_further_bit(const WeightFamily& family) {
   constexpr int64_t kBlock = 256;
-  if (family.products.empty()) return 0;
-  const bool has_fifth = family.depth() > 2 * kBlock && family.depth() % kBlock != 0;
-  return family.size() / 4 + (has_fifth ? family.size() : 0);
+  return !family.products.empty() && family.depth() > 2 * kBlock && family.depth() % kBlock != 0;
 }
 
 // Each matrix adds about as much error to a model's result, whatever its size, and one that narrows
@@ -97,9 +95,11 @@ void spend_bits(std::vector<WeightFamily>& families) {
   for (WeightFamily& family : families) {
     if (gives_logits(family, families)) {
       family.bits = kLogitBits;
+      if (gets_further_bit(family)) spare += family.size();  // which the layers need more
       continue;
     }
-    spare += spare_bits_of(family);
+    if (gets_further_bit(family)) ++family.bits;
+    if (!family.products.empty()) spare += family.size() / 4;
     offer(family);
   }
   while (!offers.empty()) {

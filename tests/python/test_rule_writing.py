@@ -232,7 +232,8 @@ def test_an_append_is_whole_or_absent(here):
         "devices --json",
         f"run m.pt2 -i x.npy {ON_CPU}",
         f"check m.pt2 {ON_GPU}",
-        *(line for line, _, _ in COMMANDS.values() if not line.startswith("run")),
+        # With -o, run and pack print nothing there.
+        *(line for line, _, _ in COMMANDS.values() if not line.startswith(("run", "pack"))),
     ],
 )
 def test_a_full_standard_output_is_an_error(arguments, here):

@@ -18,6 +18,7 @@ namespace {
 // Integers are computed in 64 bits and then wrapped to their own width.
 void wrap(DType dtype, int64_t* values, int count) {
   const auto through = [&]<typename Narrow>(Narrow) {
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): an int8 is a number, and keeps its sign
     for (int i = 0; i < count; ++i) values[i] = static_cast<Narrow>(values[i]);
   };
   switch (dtype) {

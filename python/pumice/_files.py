@@ -1,4 +1,4 @@
-"""How the package writes a file: through the engine's routine, as the command does."""
+"""How the package writes a file, through the engine's routine, and tells that one has changed."""
 
 import contextlib
 import os
@@ -58,3 +58,9 @@ def source_of(file: IO[bytes], name: str | os.PathLike[str]) -> _core.Source:
     """All that has been written to `file`, which must not be written to again."""
     file.flush()
     return _core.Source.open_as(_handle_of(file.fileno()), name)
+
+
+def revision_of(path: str | os.PathLike[str]) -> tuple[int, ...]:
+    facts = os.stat(path)
+    # Unlike the other two, the inode and its change time cannot be set back.
+    return facts.st_size, facts.st_mtime_ns, facts.st_ino, facts.st_ctime_ns

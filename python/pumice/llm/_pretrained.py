@@ -8,6 +8,7 @@ from typing import Any
 
 import transformers
 
+from pumice import _files
 from pumice._core import Error
 from pumice.llm._errors import failing_as
 from pumice.llm._settings import Settings, read_generation_config
@@ -57,6 +58,4 @@ class PretrainedModel:
         for index in [f for f in files if re.search(r"\.(safetensors|bin)\.index\.json$", f.name)]:
             shards = json.loads(index.read_bytes())["weight_map"].values()
             files |= {place / shard for shard in shards for place in (folder, index.parent)}
-        facts = {file: file.stat() for file in sorted(files) if file.is_file()}
-        # Unlike the other two, the inode and its change time cannot be set back.
-        return [(f, s.st_size, s.st_mtime_ns, s.st_ino, s.st_ctime_ns) for f, s in facts.items()]
+        return [(file, *_files.revision_of(file)) for file in sorted(files) if file.is_file()]

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -46,8 +45,7 @@ class GgufModel:
         return keys
 
     def current_revision(self) -> object:
-        facts = os.stat(self.name)
-        return facts.st_size, facts.st_mtime_ns, facts.st_ino, facts.st_ctime_ns
+        return _files.revision_of(self.name)
 
     def settings(self) -> Settings:
         config = transformers.GenerationConfig(eos_token_id=end_tokens_of(self._keys))

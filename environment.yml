@@ -53,8 +53,15 @@ dependencies:
   - torchvision * cpu*
   - transformers
   - pip:
+      - av
       - coremltools==9.*
       - diffusers
       - gguf
+      - llguidance
+      - openai
+      - pydantic
+      - python-multipart
       - sentence-transformers
+      - starlette
       - torchao
+      - uvicorn

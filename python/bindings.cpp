@@ -293,8 +293,10 @@ void define_module(nb::module_& module) {
       Unlocked());
   module.def(
       "pack",
-      [](const Source& source, const OptionTexts& options, const std::filesystem::path& path) {
-        pack(source, options_from(options), path);
+      [](const Source& source, const OptionTexts& options, const std::filesystem::path& path,
+         bool is_cached) {
+        pack(source, options_from(options), path,
+             is_cached ? os::Purpose::Cache : os::Purpose::UserFile);
       },
       Unlocked());
   module.def("plan_text", reports::plan_text);

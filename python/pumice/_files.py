@@ -48,9 +48,12 @@ def writing(path: str | os.PathLike[str], is_cached: bool = False) -> Iterator[I
 
 
 @contextlib.contextmanager
-def scratch() -> Iterator[IO[bytes]]:
+def scratch(folder: str | os.PathLike[str] | None = None) -> Iterator[IO[bytes]]:
     """A file with no name, which lasts as long as a model that was loaded from it."""
-    with _reported("a temporary file"), tempfile.TemporaryFile(prefix="pumice-") as file:
+    with (
+        _reported("a temporary file"),
+        tempfile.TemporaryFile(prefix="pumice-", dir=folder) as file,
+    ):
         yield file
 
 

@@ -71,6 +71,8 @@ class _Family:
 
     heir: "_Loaded | None" = None
     """One of them, loaded again in a fork."""
+    weight_changes = 0
+    """How often `set_weights` was called, for whoever keeps what the weights gave."""
 
 
 class _Loaded:
@@ -113,6 +115,7 @@ class _Loaded:
     def method(self, name: str) -> "_Loaded":
         if name not in self._methods:
             self._methods[name] = _Loaded(lambda: self.session.method(name), self._name)
+            self._methods[name].family = self.family
         return self._methods[name]
 
     def run(
@@ -283,6 +286,7 @@ class Model:
         try:
             self._loaded.session.set_weights(_arrays.as_named_inputs(weights))
         finally:
+            self._loaded.family.weight_changes += 1
             _warn_of_notes()
 
     def state(self) -> dict[str, Any]:
@@ -437,7 +441,7 @@ def pack(path: ModelFile, output: str | os.PathLike[str], **options: Option) -> 
     It needs no GPU, and the file serves any.
     """
     try:
-        _core.pack(_source_of(path), _option_texts(options), output)
+        _core.pack(_source_of(path), _option_texts(options), output, False)
     finally:
         _warn_of_notes()
 

@@ -4,7 +4,7 @@ import contextlib
 import io
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
 from pumice._core import Error
@@ -76,20 +76,23 @@ class _Patient(io.RawIOBase):
 
 def save(program: Any, file: IO[bytes]) -> None:
     """Writes to `file` from where it stands. `program` is left as it was."""
-    import torch
+    save_methods({"model": program}, file)
+
+
+def save_methods(programs: Mapping[str, Any], file: IO[bytes]) -> None:
+    from torch.export.pt2_archive._package import package_pt2
 
     from pumice._storages import refuse_sharing_that_a_file_loses
 
-    refuse_sharing_that_a_file_loses(program)
     patient = _Patient(file)
     try:
-        with (
-            _without_private_parts(program),
-            _with_signs_resolved(program),
-            warnings.catch_warnings(),
-        ):
+        with contextlib.ExitStack() as stack, warnings.catch_warnings():
+            for program in programs.values():
+                refuse_sharing_that_a_file_loses(program)
+                stack.enter_context(_without_private_parts(program))
+                stack.enter_context(_with_signs_resolved(program))
             warnings.simplefilter("ignore")
-            torch.export.save(program, patient)
+            package_pt2(patient, exported_programs=dict(programs))
     except (NotImplementedError, RuntimeError) as error:
         raise Error(f"torch.export cannot save this model: {error}") from error
     if patient.failure:

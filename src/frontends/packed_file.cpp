@@ -19,6 +19,8 @@ constexpr uint64_t kPackedVersion = 1;
 constexpr uint64_t kPackedAlignment = 64;
 /// The header is the mark and the version. The trailer is the size of the index, and the mark.
 constexpr uint64_t kPackedEnds = 16;
+/// In the order of `Weights`.
+constexpr std::array<std::string_view, 3> kWeightKinds{"model", "int8", "int4"};
 
 uint64_t aligned(uint64_t offset) {
   return (offset + kPackedAlignment - 1) & ~(kPackedAlignment - 1);
@@ -134,11 +136,9 @@ PackedFile::PackedFile(const Blob& file) try {
 
 SourceProgram PackedFile::with_weights(SourceProgram program) const try {
   const nlohmann::json& options = index_->at("options");
-  const std::map<std::string, Weights> kinds{
-      {"model", Weights::Model}, {"int8", Weights::Int8}, {"int4", Weights::Int4}};
-  const auto kind = kinds.find(options.at("weights").get<std::string>());
-  if (kind == kinds.end()) refuse_packed("it was packed with options that do not exist");
-  program.packed_with = {kind->second,
+  const auto kind = std::ranges::find(kWeightKinds, options.at("weights").get<std::string>());
+  if (kind == kWeightKinds.end()) refuse_packed("it was packed with options that do not exist");
+  program.packed_with = {static_cast<Weights>(kind - kWeightKinds.begin()),
                          static_cast<int>(count_in(options.at("weight_group_size"), INT32_MAX)),
                          options.at("weights_exempt_paths").get<std::vector<std::string>>()};
   const nlohmann::json own = index_->at("weights").value(program.name, nlohmann::json::object());
@@ -154,10 +154,10 @@ SourceProgram PackedFile::with_weights(SourceProgram program) const try {
   refuse_packed(error.what());
 }
 
-PackedFileWriter::PackedFileWriter(const std::filesystem::path& path, const PackedWith& options)
-    : file_(path), index_(std::make_shared<nlohmann::json>()) {
-  constexpr std::array kKinds{"model", "int8", "int4"};
-  (*index_)["options"] = {{"weights", kKinds.at(static_cast<size_t>(options.weights))},
+PackedFileWriter::PackedFileWriter(const std::filesystem::path& path, os::Purpose purpose,
+                                   const PackedWith& options)
+    : file_(path, purpose), index_(std::make_shared<nlohmann::json>()) {
+  (*index_)["options"] = {{"weights", kWeightKinds.at(static_cast<size_t>(options.weights))},
                           {"weight_group_size", options.group_size},
                           {"weights_exempt_paths", options.exempt_paths}};
   (*index_)["weights"] = nlohmann::json::object();

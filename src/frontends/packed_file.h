@@ -32,7 +32,8 @@ class PackedFile {
 /// Writes one from start to end, and keeps no weight.
 class PackedFileWriter {
  public:
-  PackedFileWriter(const std::filesystem::path& path, const PackedWith& options);
+  PackedFileWriter(const std::filesystem::path& path, os::Purpose purpose,
+                   const PackedWith& options);
 
   /// `input` is the graph's name for it.
   void add_weight(const std::string& method, const std::string& input, const CodedWeight& weight);

@@ -155,6 +155,19 @@ NodeId Graph::base_of(NodeId id) const {
   return id;
 }
 
+bool Graph::picks_matrices(NodeId id) const {
+  const Node& node = nodes_[id];
+  const auto* gather = node.as<prim::Gather>();
+  if (!gather || node.type.rank() < 3) return false;
+  const Coordinates axes = axes_of(node.type.shape);
+  std::vector<std::optional<Expr>> whole(axes.begin(), axes.end());
+  whole[0].reset();
+  if (gather->source.coordinates != whole) return false;
+  const IndexMap index = view_of_base(node.inputs[1]);
+  return index.valid == 1 &&
+         std::ranges::all_of(index.coordinates, [](const Expr& at) { return at.indices() <= 1; });
+}
+
 IndexMap Graph::view_of_base(NodeId id) const {
   IndexMap map{axes_of(nodes_[id].type.shape)};
   for (; nodes_[id].is<prim::View>(); id = nodes_[id].inputs[0]) {

@@ -121,6 +121,8 @@ class Graph {
   NodeId base_of(NodeId id) const;
   /// All the views between `id` and its base, as one.
   IndexMap view_of_base(NodeId id) const;
+  /// Whether it is `stack[indices]` with a vector of indices, which leaves each matrix as it lies.
+  bool picks_matrices(NodeId id) const;
 
   std::vector<NodeId> outputs;
   std::vector<StateSlot> states;

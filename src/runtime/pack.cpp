@@ -90,7 +90,8 @@ bool share_bytes(const Blob& a, const Blob& b) {
 
 }  // namespace
 
-uint64_t pack(const Source& given, const Options& options, const std::filesystem::path& path) {
+uint64_t pack(const Source& given, const Options& options, const std::filesystem::path& path,
+              os::Purpose purpose) {
   // Each weights file is opened once, so that all methods have the same places in it.
   Source source = given;
   for (const std::string& name : methods_in(given)) source = *read_program(source, name).source;
@@ -101,7 +102,7 @@ uint64_t pack(const Source& given, const Options& options, const std::filesystem
   const std::vector<Executable> methods = compile_for_packing(source, options);
   if (methods.empty()) fail("{} has no method", utf8(source.model().path));
   const Options& chosen = methods[0].options;
-  PackedFileWriter writer(path,
+  PackedFileWriter writer(path, purpose,
                           {chosen.weights, chosen.weight_group_size, chosen.weights_exempt_paths});
   std::vector<Blob> rounded;
   std::vector<Blob> kept;

@@ -56,7 +56,7 @@ def test_tokens_are_those_of_llama_cpp(name, tmp_path):
         assert checkpoint.encode(text, chat=False)[0] == expected, text
     tokens = EXPECTED[name]["tokens"][3]
     assert checkpoint.tokenizer.decode(tokens, skip_special_tokens=True) == gguf_files.TEXTS[3]
-    assert checkpoint.end_tokens == {2, 4}
+    assert checkpoint.settings["eos_token_id"] == [2, 4]
 
 
 @pytest.mark.parametrize(

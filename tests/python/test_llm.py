@@ -3,7 +3,6 @@
 import functools
 import io
 import itertools
-import os
 import shutil
 import subprocess
 import sys
@@ -19,9 +18,10 @@ from transformers.integrations import executorch
 
 import pumice
 from pumice import llm
-from pumice.llm import _export, _generation
+from pumice.llm import _decoding
 from pumice.llm.__main__ import main
 from pumice.llm._sampling import Sampler
+from pumice.llm._text import TextDecoder
 
 CONTEXT = 48
 TOKENS = {"vocab_size": 260, "bos_token_id": 0, "eos_token_id": 1, "pad_token_id": None}
@@ -177,7 +177,7 @@ def test_a_decoder_exported_by_transformers_own_helper(strict, decompose):
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_greedy_text_is_that_of_transformers(name, monkeypatch):
-    monkeypatch.setattr(_generation, "_PREFILL_TOKENS", 4)
+    monkeypatch.setattr(_decoding, "_PREFILL_TOKENS", 4)
     model = loaded(name)
     for prompt in ("Pumice floats", "x"):
         generation = finished(model.stream(prompt, max_new_tokens=24, chat=False))
@@ -198,8 +198,8 @@ def test_the_chat_template_takes_text_or_messages():
 
 
 def test_a_character_of_several_tokens_comes_whole():
-    tokenizer = byte_tokenizer()
-    decoder = _generation._TextDecoder(tokenizer, tokenizer.encode("é"))
+    tokenizer = loaded("llama")._checkpoint.tokenizer
+    decoder = TextDecoder(tokenizer, tokenizer.encode("é"))
     pieces = [decoder.add(token) for token in tokenizer.encode("a軽<s>🌋é")[:-1]]
     assert [*filter(None, pieces), decoder.rest()] == ["a", "軽", "🌋", "\N{REPLACEMENT CHARACTER}"]
 
@@ -211,7 +211,7 @@ def test_each_way_to_stop(monkeypatch):
     assert first.tokens_per_second > 0
     full = finished(model.stream(np.full(CONTEXT - 1, 7)))
     assert (full.stop_reason, len(full.tokens)) == ("context_length", 2)
-    monkeypatch.setattr(model._checkpoint, "end_tokens", {first.tokens[0]})
+    monkeypatch.setitem(model._checkpoint.settings, "eos_token_id", first.tokens[:1])
     ended = finished(model.stream([7, 8]))
     assert (ended.stop_reason, ended.tokens, ended.text) == ("end", first.tokens[:1], "")
 
@@ -228,7 +228,7 @@ def test_samples_follow_the_distribution_of_transformers(top_k, top_p):
     scores = hf.TemperatureLogitsWarper(0.7)(None, logits)
     scores = hf.TopKLogitsWarper(top_k or 50)(None, scores)
     expected = hf.TopPLogitsWarper(top_p or 1.0)(None, scores).softmax(1)[0].numpy()
-    sampler = Sampler(0.7, top_k, top_p, seed=0)
+    sampler = Sampler({"temperature": 0.7, "top_k": top_k, "top_p": top_p}, seed=0)
     tokens, weights = sampler.candidates(logits[0].numpy())
     np.testing.assert_allclose(
         np.bincount(tokens, weights, 50) / weights.sum(), expected, atol=1e-6
@@ -260,7 +260,7 @@ def test_a_bad_request_is_refused(prompt, settings, message):
 
 def test_logits_that_overflowed_are_an_error():
     with pytest.raises(pumice.Error, match="not finite"):
-        Sampler()(np.array([1, np.nan, 2], np.float32))
+        Sampler({"temperature": 0})(np.array([1, np.nan, 2], np.float32))
 
 
 def test_a_generation_that_lost_the_cache_says_so():
@@ -269,35 +269,6 @@ def test_a_generation_that_lost_the_cache_says_so():
     loaded("llama").generate("b", max_new_tokens=1)
     with pytest.raises(pumice.Error, match="one at a time"):
         list(earlier)
-
-
-def test_a_model_is_exported_again_only_if_it_changed_or_its_file_is_damaged(tmp_path, monkeypatch):
-    original, exports = loaded("gpt2").path, []
-    monkeypatch.setattr(
-        _export, "export", lambda _, to, *__, **___: exports.append(shutil.copy(original, to))
-    )
-    folder = shutil.copytree(saved("gpt2")[1], tmp_path / "a módel [1]")
-    first = llm.load(folder, **CPU).path
-    assert llm.load(f"{folder}/", precision="fp16", **CPU).path == first
-    assert len(exports) == 1
-
-    first.write_bytes(first.read_bytes()[:1000])
-    assert llm.load(folder, **CPU).path == first
-    new_module("gpt2").save_pretrained(folder)
-    assert llm.load(folder, **CPU).path.exists() and not first.exists()
-    assert len(exports) == 3
-
-    weights = folder / "model.safetensors"
-    times = weights.stat()
-    weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
-    os.utime(weights, ns=(times.st_atime_ns, times.st_mtime_ns))
-    llm.load(folder, **CPU)
-    assert len(exports) == 4
-
-    weights.touch()
-    monkeypatch.setattr(_export, "export", lambda _, to, *__, **___: (to.touch(), weights.touch()))
-    with pytest.raises(pumice.Error, match="changed while it was being read"):
-        llm.load(folder, **CPU)
 
 
 def test_what_is_not_a_whole_decoder_is_refused(tmp_path):
@@ -312,8 +283,8 @@ def test_what_is_not_a_whole_decoder_is_refused(tmp_path):
     refused(tmp_path, "precision must be", precision="fp8")
     new_module("gpt2").save_pretrained(tmp_path / "bare")
     refused(tmp_path / "bare", "tokenizer")
-    hf.T5Config().save_pretrained(tmp_path)
-    refused(tmp_path, "has an encoder")
+    hf.Speech2TextConfig().save_pretrained(tmp_path)
+    refused(tmp_path, "has an encoder of the type speech_to_text")
     byte_tokenizer().save_pretrained(tmp_path)
     new_module("llama").model.save_pretrained(tmp_path)
     refused(tmp_path, "lacks weights.*lm_head")

@@ -20,6 +20,7 @@ from pumice import llm
 from pumice.llm._chat import ChatEncoder
 from pumice.llm._checkpoint import Checkpoint
 from pumice.llm._sampling import Sampler
+from pumice.llm._tokenizer import Tokenizer, describe_tokenizer
 
 # Chats
 
@@ -61,10 +62,15 @@ def new_tokenizer(kind, controls=True):
     )
 
 
+def encoder_for(tokenizer):
+    tokenizer.save_pretrained(folder := new_path(""))
+    return ChatEncoder(Tokenizer.in_folder(folder, describe_tokenizer(tokenizer)))
+
+
 @functools.cache
 def chat(kind):
     tokenizer = new_tokenizer(kind)
-    return tokenizer, ChatEncoder(tokenizer)
+    return tokenizer, encoder_for(tokenizer)
 
 
 def templated(tokenizer, messages):
@@ -132,7 +138,7 @@ def test_ordinary_added_tokens_beside_a_typed_control_token_are_kept():
 
 
 def test_text_that_cannot_be_kept_as_text_is_refused():
-    encode = ChatEncoder(tokenizer := hf.ByT5Tokenizer(chat_template="{{ messages[0].content }}"))
+    encode = encoder_for(tokenizer := hf.ByT5Tokenizer(chat_template="{{ messages[0].content }}"))
     assert encode([user("a < b")]) == templated(tokenizer, [user("a < b")])
     with pytest.raises(pumice.Error, match="ByT5Tokenizer cannot keep as text"):
         encode([user("</s>")])
@@ -166,7 +172,7 @@ def plain():
 def configured(tmp_path, monkeypatch):
     """Gives our model and transformers' for a copy of a folder with these settings."""
     exported = loaded("llama").path
-    monkeypatch.setattr(Checkpoint, "cached_export", lambda _: exported)
+    monkeypatch.setattr(Checkpoint, "model_file", lambda _: exported)
 
     def load(settings, file="generation_config.json"):
         folder = shutil.copytree(saved("llama")[1], tmp_path / "model")

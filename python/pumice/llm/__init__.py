@@ -1,4 +1,4 @@
-"""Generates text with a transformers decoder, through the same compiler as any other model.
+"""Generates text with a model from transformers, through the same compiler as any other.
 
 model = pumice.llm.load("HuggingFaceTB/SmolLM2-135M-Instruct", weights="int8")
 print(model.generate("Why does pumice float?"))
@@ -7,34 +7,46 @@ print(model.generate("Why does pumice float?"))
 import os
 from typing import Any
 
-from pumice import _core
-from pumice._model import Option, _option_texts
-from pumice.llm._checkpoint import Checkpoint, fitting_context_length
-from pumice.llm._generation import Generation, LanguageModel
+from pumice import _core, _files, _saving
+from pumice._model import Option
+from pumice.llm._checkpoint import Checkpoint
+from pumice.llm._errors import ContextError
+from pumice.llm._generation import Generation
+from pumice.llm._language_model import Conversation, LanguageModel
+from pumice.llm._tools import ToolCall
 
-__all__ = ["Generation", "LanguageModel", "export", "load"]
+__all__ = [
+    "ContextError",
+    "Conversation",
+    "Generation",
+    "LanguageModel",
+    "ToolCall",
+    "export",
+    "load",
+]
 
 
 def load(
     model: str | os.PathLike[str],
     *,
     context_length: int | None = None,
-    dtype: str = "float32",
+    dtype: str | None = None,
+    slots: int = 1,
     **options: Option,
 ) -> LanguageModel:
-    """Loads a decoder and its tokenizer. The first time, it exports the model into the cache.
+    """Loads a language model. The first time, it packs the model into the cache, with PyTorch.
 
     Args:
-        model: a Hugging Face name, a folder from `save_pretrained`, or a .gguf file.
+        model: a Hugging Face name, a folder from `save_pretrained` or from `save`, or a .gguf file.
         context_length: how many tokens the cache holds. Default: 2048, or all that the model can.
-        dtype: "float32", "float16" or "bfloat16", for the exported weights and cache.
+        dtype: "float32" (the default), "float16" or "bfloat16", for the exported weights and cache.
+        slots: how many texts to make room for, which `step` and `generate_all` decode together.
         options: those of `pumice.load`, such as `device`, `precision` and `weights`.
 
     Raises:
         Error: the model cannot be opened, exported or run, or an option is bad.
     """
-    _core.check_options(_option_texts(options))
-    return LanguageModel(Checkpoint(model, context_length, dtype), options)
+    return LanguageModel(Checkpoint(model, context_length, dtype, slots, options))
 
 
 def export(module: Any, path: str | os.PathLike[str], *, context_length: int | None = None) -> None:
@@ -45,9 +57,14 @@ def export(module: Any, path: str | os.PathLike[str], *, context_length: int | N
     `module` is left as it was.
     """
     from pumice._unchanged import unchanged
-    from pumice.llm import _export
+    from pumice.llm._export import trace_decoder
+    from pumice.llm._packing import fitting_context_length
 
     if not hasattr(module, "config"):
         raise _core.Error(f"export takes a transformers model; it got {type(module).__name__}")
+    if module.config.is_encoder_decoder:
+        raise _core.Error(f"{type(module).__name__} has an encoder; use `load` and then `save`")
     with unchanged(module):
-        _export.export(module, path, fitting_context_length(module.config, context_length))
+        program, _ = trace_decoder(module, fitting_context_length(module.config, context_length))
+        with _files.writing(path) as file:
+            _saving.save(program, file)

@@ -1,25 +1,30 @@
 """Generates text with a language model. The text goes to standard output, and notes to error."""
 
 import argparse
-import logging
 import sys
-import warnings
 from collections.abc import Sequence
+from typing import Any
 
-from pumice import Error, _core
-from pumice._command import exit_status, note
-from pumice._model import _option_texts
-from pumice.llm._checkpoint import DEFAULT_CONTEXT_LENGTH, DTYPES, Checkpoint, Prompt
-from pumice.llm._generation import DEFAULT_NEW_TOKENS, Generation, LanguageModel, Request
-from pumice.llm._sampling import Sampler
+from pumice._core import Error
+from pumice.llm import _command_line, _terminal
+from pumice.llm._checkpoint import Checkpoint, Prompt
+from pumice.llm._generation import DEFAULT_NEW_TOKENS, Request
+from pumice.llm._language_model import KINDS, LanguageModel
+
+_FOR_STREAM = (
+    "temperature", "top_k", "top_p", "min_p", "repetition_penalty", "presence_penalty",
+    "frequency_penalty", "stop",
+)  # fmt: skip
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m pumice.llm", description=__doc__)
-    parser.add_argument(
-        "model", help="A Hugging Face name, a folder from save_pretrained, or a .gguf file"
+    add = parser.add_argument
+    add(
+        "model",
+        help="A Hugging Face name, a folder from save_pretrained or --save, or a .gguf file",
     )
-    parser.add_argument("prompt", help="The text, or - to read it from standard input")
+    add("prompt", nargs="?", help="The text, or - for standard input. With none, a conversation")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--system", metavar="TEXT", help="A system message for the chat template")
     form.add_argument("--raw", action="store_true", help="Continue the prompt with no template")
@@ -29,75 +34,59 @@ def _parser() -> argparse.ArgumentParser:
         "-n",
         "--max-new-tokens",
         type=int,
-        default=DEFAULT_NEW_TOKENS,
         metavar="N",
-        help="Default: %(default)s",
+        help=f"Default: {DEFAULT_NEW_TOKENS}, or in a conversation all that fit",
     )
-    add("--temperature", type=float, help="0 is greedy. Default: 0, or 1 with --top-k or --top-p")
+    add(
+        "--temperature", type=float, help="0 is greedy. Default: 0, or 1 with one of the next three"
+    )
     add("--top-k", type=int, metavar="K", help="Draw from the K likeliest tokens")
     add("--top-p", type=float, metavar="P", help="Draw from the fewest tokens that add up to P")
+    add("--min-p", type=float, metavar="P", help="Draw from those with P of the likeliest's chance")
+    add("--repetition-penalty", type=float, metavar="X", help="Divides the logits of used tokens")
+    add("--presence-penalty", type=float, metavar="X", help="Is taken from those of the reply's")
+    add("--frequency-penalty", type=float, metavar="X", help="The same, for each use")
+    add("--stop", action="append", metavar="TEXT", help="End before this text. May be repeated")
 
-    add = parser.add_argument_group("exporting").add_argument
-    add(
-        "--context-length",
-        type=int,
-        metavar="N",
-        help=f"How many tokens the cache holds. Default: up to {DEFAULT_CONTEXT_LENGTH}",
+    _command_line.add_model_options(parser, slots=1).add_argument(
+        "--save", metavar="FOLDER", help="Write the packed model to a new folder, and end"
     )
-    add("--dtype", choices=DTYPES, default=DTYPES[0], help="Default: %(default)s")
-
-    add = parser.add_argument_group("loading").add_argument
-    for name, description in _core.option_names():
-        add(f"--{name.replace('_', '-')}", metavar="X", help=description.replace("%", "%%"))
     return parser
 
 
-def _generate(settings: argparse.Namespace) -> None:
-    options = {name: getattr(settings, name) for name, _ in _core.option_names()}
-    _core.check_options(_option_texts(options))
-    seed = None if settings.seed is None else int(settings.seed)
-    sampler = Sampler(settings.temperature, settings.top_k, settings.top_p, seed)
-    text = settings.prompt
-    if text == "-":
-        text = sys.stdin.buffer.read().decode("utf-8-sig")
-    prompt: Prompt = text
-    if settings.system is not None:
-        prompt = [{"role": "system", "content": settings.system}, {"role": "user", "content": text}]
-    checkpoint = Checkpoint(settings.model, settings.context_length, settings.dtype)
-    request = Request(checkpoint, prompt, settings.max_new_tokens, not settings.raw, sampler)
+def _work(given: argparse.Namespace) -> int:
+    if given.save and given.prompt is not None:
+        raise Error("--save takes no prompt")
+    text = sys.stdin.buffer.read().decode("utf-8-sig") if given.prompt == "-" else given.prompt
+    options = _command_line.loading_options(given)
+    checkpoint = Checkpoint(given.model, given.context_length, given.dtype, given.slots, options)
+    if given.save:
+        checkpoint.save(given.save)
+        return 0
+    checkpoint.require_kind(KINDS, "pumice.llm")
 
-    model = LanguageModel(checkpoint, options)
-    generation = Generation(model, request)
-    for piece in generation:
-        print(piece, end="", flush=True)
-    print(flush=True)
-    if generation.stop_reason == "context_length":
-        note(f"the cache of {model.context_length} tokens is full; --context-length raises it")
-    note(
-        f"{len(generation.prompt_tokens)} prompt tokens in {generation.prompt_seconds:.2f} s, "
-        f"then {len(generation.tokens)} new at {generation.tokens_per_second:.1f} tokens per "
-        f"second, on {model.model.device}"
-    )
+    most = checkpoint.context_length + 1 if text is None else DEFAULT_NEW_TOKENS
+    settings: dict[str, Any] = {name: getattr(given, name) for name in _FOR_STREAM} | {
+        "max_new_tokens": most if given.max_new_tokens is None else given.max_new_tokens,
+        "seed": None if given.seed is None else int(given.seed),
+        "chat": not given.raw,
+    }
+    prompt: Prompt = "x" if text is None else text  # A conversation's settings are checked too.
+    if given.system is not None:
+        prompt = [{"role": "system", "content": given.system}, {"role": "user", "content": prompt}]
+    request = Request(checkpoint, prompt, **settings)
+
+    model = LanguageModel(checkpoint)
+    if text is None:
+        return _terminal.converse(model, given.system, settings)
+    _terminal.show(model, model._start(request))
+    return 0
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    settings = _parser().parse_args(arguments)
-
-    def work() -> int:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: note(message)
-            try:
-                _generate(settings)
-            except UnicodeError as error:
-                raise Error(f"text must be UTF-8: {error}") from error
-        return 0
-
-    return exit_status(work, if_reader_leaves=0)  # It has enough, as with `| head`.
+    given = _parser().parse_intermixed_args(arguments)
+    return _command_line.run(lambda: _work(given))
 
 
 if __name__ == "__main__":
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("pumice: %(message)s"))
-    logging.getLogger("pumice.llm").addHandler(handler)
-    logging.getLogger("pumice.llm").setLevel(logging.INFO)
     sys.exit(main())

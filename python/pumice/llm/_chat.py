@@ -7,13 +7,12 @@ import itertools
 import json
 import secrets
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from numbers import Number
 from typing import Any
 
 from pumice._core import Error
-
-Messages = Sequence[Mapping[str, Any]]
+from pumice.llm._tokenizer import Messages, Tokenizer
 
 # Some templates build a token from each role's name, so it shows only when they are rendered.
 _SAMPLE_ROLES = [
@@ -32,15 +31,20 @@ class ChatEncoder:
     rewrites the messages.
     """
 
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         self._controls = self._control_tokens()
 
-    def __call__(self, messages: Messages) -> list[int]:
-        text = self._render(messages)
+    def __call__(
+        self, messages: Messages, tools: Messages | None = None, most: int | None = None
+    ) -> list[int]:
+        parts = [tools, *messages]
+        text = self._render(parts)
+        if most:
+            self._tokenizer.refuse_far_too_long(text, most)
         tokens = self._encode(text)
-        stand_ins = self._stand_ins(text + json.dumps(messages, ensure_ascii=False, default=str))
-        disguised = [_disguise(message, str.maketrans(stand_ins)) for message in messages]
+        stand_ins = self._stand_ins(text + json.dumps(parts, ensure_ascii=False, default=str))
+        disguised = [_disguise(part, str.maketrans(stand_ins)) for part in parts]
         safe_text = self._render(disguised)
         own = self._controls_in(safe_text)
         if self._controls_in(text) == own:
@@ -48,9 +52,12 @@ class ChatEncoder:
 
         if _restore(safe_text, stand_ins) != text:
             # The template reads some tags, as when it drops the <think> of an earlier reply.
-            for index, message in enumerate(messages):
-                trial = [*disguised[:index], message, *disguised[index + 1 :]]
-                if self._controls_in(trial_text := self._render(trial)) == own:
+            for index, part in enumerate(parts):
+                trial = [*disguised[:index], part, *disguised[index + 1 :]]
+                if (
+                    trial != disguised
+                    and self._controls_in(trial_text := self._render(trial)) == own
+                ):
                     disguised, safe_text = trial, trial_text
         return self._plain.encode(_restore(self._plain.respell(safe_text), stand_ins))
 
@@ -58,29 +65,25 @@ class ChatEncoder:
     def _plain(self) -> "_PlainTokenizer":
         return _PlainTokenizer(self._tokenizer, self._controls)
 
-    def _render(self, messages: Messages) -> str:
-        text: str = self._tokenizer.apply_chat_template(
-            list(messages), add_generation_prompt=True, tokenize=False
-        )
-        return text
+    def _render(self, parts: list[Any]) -> str:
+        return self._tokenizer.render(parts[1:], parts[0])
 
     def _encode(self, text: str) -> list[int]:
-        tokens: list[int] = self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
-        return tokens
+        return self._tokenizer.encode(text, add_special_tokens=False)
 
     def _control_tokens(self) -> dict[int, str]:
         """The special tokens, and the other added ones that the template writes or looks for."""
         import jinja2
 
-        pieces = jinja2.Environment().lex(self._tokenizer.get_chat_template())
+        pieces = itertools.chain(*map(jinja2.Environment().lex, self._tokenizer.templates.values()))
         written = [piece for _, kind, piece in pieces if kind in ("data", "string")]
         for roles in _SAMPLE_ROLES:
             with contextlib.suppress(jinja2.TemplateError, TypeError):  # It has no such role.
-                written.append(self._render([{"role": role, "content": "x"} for role in roles]))
-        template, named = "\0".join(written), set(self._tokenizer.all_special_ids)
+                written.append(self._tokenizer.render([{"role": r, "content": "x"} for r in roles]))
+        template, named = "\0".join(written), self._tokenizer.special_ids
         return {
             id: token.content
-            for id, token in self._tokenizer.added_tokens_decoder.items()
+            for id, token in self._tokenizer.added_tokens().items()
             # Line breaks and words are in the vocabulary for everybody.
             if (text := token.content.strip())
             and (token.special or id in named or (text in template and not text.isalnum()))
@@ -88,13 +91,13 @@ class ChatEncoder:
 
     def _controls_in(self, text: str) -> tuple[list[int], int]:
         """Any rare character may be the unknown token, which so counts only where spelled out."""
-        unknown = self._tokenizer.unk_token_id
+        unknown = self._tokenizer.unknown_id
         known = [id for id in self._encode(text) if id in self._controls and id != unknown]
         return known, text.count(self._controls[unknown]) if unknown in self._controls else 0
 
     def _stand_ins(self, text: str) -> dict[str, str]:
         ends = {token.strip()[end] for token in self._controls.values() for end in (0, -1)}
-        backend = getattr(self._tokenizer, "backend_tokenizer", None)
+        backend = self._tokenizer.backend
         normalize = backend.normalizer.normalize_str if backend and backend.normalizer else str
         used = set(text)
         risky = sorted(c for c in used if c in ends or not ends.isdisjoint(normalize(c)))
@@ -134,30 +137,27 @@ class _PlainTokenizer:
     The whole text is still tokenized at once, so spaces beside a token are treated as ever.
     """
 
-    def __init__(self, tokenizer: Any, controls: dict[int, str]) -> None:
-        if not hasattr(tokenizer, "backend_tokenizer"):
+    def __init__(self, tokenizer: Tokenizer, controls: dict[int, str]) -> None:
+        if not tokenizer.backend:
             raise Error(
-                f"a message spells a special token, which {type(tokenizer).__name__} cannot keep "
+                f"a message spells a special token, which {tokenizer.name} cannot keep "
                 "as text; remove it, or use a tokenizer that has a tokenizer.json"
             )
         self._tokenizer, self._controls = tokenizer, controls
         secret = secrets.randbits(128)
         self._spellings = {id: f"<{secret}.{id}>" for id in controls}
-        saved = json.loads(tokenizer.backend_tokenizer.to_str())
-        saved.update(truncation=None, padding=None)
+        saved = json.loads(tokenizer.backend.to_str())
         for token in saved["added_tokens"]:
             token["content"] = self._spellings.get(token["id"], token["content"])
-        self._copy = tokenizer.backend_tokenizer.from_str(json.dumps(saved))
+        self._copy = tokenizer.backend.from_str(json.dumps(saved))
         # Added tokens are numbered anew as they load.
         self._added = {self._copy.token_to_id(t["content"]): t["id"] for t in saved["added_tokens"]}
 
     def respell(self, text: str) -> str:
         """`text`, with the secret spelling of each control token that the original finds."""
-        found = self._tokenizer(
-            text, add_special_tokens=False, return_offsets_mapping=True, verbose=False
-        )
+        found = self._tokenizer.backend.encode(text, add_special_tokens=False)
         pieces, done = [], 0
-        for id, (start, end) in zip(found["input_ids"], found["offset_mapping"], strict=True):
+        for id, (start, end) in zip(found.ids, found.offsets, strict=True):
             if id in self._controls and (at := text.find(self._controls[id], start, end)) >= 0:
                 pieces += [text[done:at], self._spellings[id]]
                 done = at + len(self._controls[id])
@@ -168,7 +168,7 @@ class _PlainTokenizer:
         for id in self._copy.encode(text, add_special_tokens=False).ids:
             if id in self._added:
                 tokens.append(self._added[id])
-            elif id in self._controls and id != self._tokenizer.unk_token_id:
+            elif id in self._controls and id != self._tokenizer.unknown_id:
                 # It is an ordinary piece too, as in SentencePiece's vocabularies.
                 letters = self._controls[id]
                 tokens += [piece.id for c in letters for piece in self._copy.model.tokenize(c)]

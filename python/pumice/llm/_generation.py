@@ -1,67 +1,85 @@
-"""The token loop."""
+"""One text that is being generated: what was asked for, and how far it has come."""
 
-import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from pumice._core import Error
-from pumice._model import Model, Option
 from pumice.llm._checkpoint import Checkpoint, Prompt
-from pumice.llm._errors import require_count
+from pumice.llm._edits import Edits, Rules
+from pumice.llm._errors import failing_as, require_count
+from pumice.llm._grammar import Grammar, json_rule
 from pumice.llm._sampling import Sampler
+from pumice.llm._text import Cutter, TextDecoder, last_token_completes
+from pumice.llm._tokenizer import Messages
+from pumice.llm._tools import CallReader, ToolCall, functions_of
 
-# A long prompt is read in pieces, so that activations and masks do not grow with it.
-_PREFILL_TOKENS = 512
 DEFAULT_NEW_TOKENS = 256
+_MOST_STOPS, _LONGEST_STOP = 64, 1024
+_FILTERS = ("top_k", "top_p", "min_p")
+
+
+def _stop_strings(stop: str | Sequence[str] | None) -> list[str]:
+    strings = [stop] if isinstance(stop, str) else list(stop or ())
+    if len(strings) > _MOST_STOPS or not all(
+        isinstance(s, str) and 0 < len(s) <= _LONGEST_STOP for s in strings
+    ):
+        raise Error(f"stop must be up to {_MOST_STOPS} strings of 1 to {_LONGEST_STOP} characters")
+    return strings
 
 
 class Request:
-    """What to generate, checked."""
+    """What to generate, checked. `LanguageModel.stream` describes the settings."""
 
     def __init__(
         self,
         checkpoint: Checkpoint,
         prompt: Prompt,
-        max_new_tokens: int,
-        chat: bool,
-        sampler: Sampler,
+        *,
+        max_new_tokens: int = DEFAULT_NEW_TOKENS,
+        chat: bool = True,
+        seed: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        json_schema: Mapping[str, Any] | None = None,
+        tools: Messages | None = None,
+        must_call: bool | str = False,
+        **choosing: Any,
     ) -> None:
         require_count("max_new_tokens", max_new_tokens, least=0)
-        self.tokens, self.is_reply = checkpoint.encode(prompt, chat)
-        self.max_new_tokens = max_new_tokens
-        self.choose = checkpoint.settings.chooser(self.tokens, max_new_tokens, sampler)
+        self.checkpoint, self.max_new_tokens = checkpoint, max_new_tokens
+        self.stop = _stop_strings(stop)
+        given = {key: value for key, value in choosing.items() if value is not None}
+        own = {
+            key: value for key, value in checkpoint.settings.items() if (key, value) != ("top_k", 0)
+        }
+        temperature = float(any(key in given for key in _FILTERS))
+        self.settings: dict[str, Any] = {**own, "temperature": temperature, **given}
+        self.sampler = Sampler(self.settings, seed)
 
+        functions = functions_of(tools or ())
+        if must_call and not (must_call in functions if isinstance(must_call, str) else functions):
+            wanted = "any" if must_call is True else must_call
+            raise Error(f"a call is required, but the tools lack {wanted}")
+        opening = checkpoint.tool_format.opening if must_call else ""
+        self.prompt, is_chat = checkpoint.encode(prompt, chat, tools or None, opening)
+        has_encoder = checkpoint.kind == "encoder_decoder"
+        self.is_reply = is_chat or has_encoder
+        with failing_as("apply the settings for generating"):
+            self.source = self.prompt if has_encoder else None
+            self.start = [self.settings["first_token"]] if has_encoder else self.prompt
+            self.rules = Rules(
+                self.settings, checkpoint.vocabulary, self.prompt, len(self.start), max_new_tokens
+            )
 
-class _TextDecoder:
-    """Tokens to text as they come. A token's text depends on those before it, and a character
-    can span several."""
-
-    def __init__(self, tokenizer: Any, before: Sequence[int]) -> None:
-        self._tokenizer = tokenizer
-        self._before = list(before)
-        self._pending: list[int] = []
-
-    def add(self, token: int) -> str:
-        self._pending.append(token)
-        text = self.rest()
-        if not text or text.endswith("\N{REPLACEMENT CHARACTER}"):
-            return ""
-        self._before, self._pending = self._pending, []
-        return text
-
-    def rest(self) -> str:
-        return self._decode(self._before + self._pending)[len(self._decode(self._before)) :]
-
-    def _decode(self, tokens: list[int]) -> str:
-        text: str = self._tokenizer.decode(
-            tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
-        )
-        return text
+        self.calls = self.grammar = lark = None
+        if must_call:
+            allowed = {name: functions[name] for name in functions if must_call in (name, True)}
+            lark = checkpoint.tool_format.grammar(allowed)
+        elif json_schema is not None:
+            lark = f"start: {json_rule(json_schema)}"
+        if lark:
+            self.grammar = Grammar(lark, checkpoint.grammar_vocabulary, checkpoint.vocabulary)
+        if functions:
+            self.calls = CallReader(checkpoint.tool_format, {*functions}, bool(must_call))
 
 
 class Generation(Iterator[str]):
@@ -71,142 +89,102 @@ class Generation(Iterator[str]):
     tokens: list[int]
     """The new tokens, with the one that ends the text."""
     prompt_tokens: list[int]
+    reused_tokens: int
+    """How many of those were in the cache already."""
+    tool_calls: list[ToolCall]
+    """Once it has stopped."""
     stop_reason: str | None
-    """One of "end", "max_new_tokens", "context_length" or "max_time", once it has stopped."""
+    """Once it has stopped: "end", "stop", "max_new_tokens", "context_length", "max_time",
+    "closed" or "error"."""
+    error: Error | None
     prompt_seconds: float
     """The time to the first token."""
 
-    def __init__(self, owner: "LanguageModel", request: Request) -> None:
-        self.text, self.tokens, self.prompt_tokens = "", [], request.tokens
-        self.stop_reason = None
-        self.prompt_seconds = self._decode_seconds = 0.0
-        self._owner = owner
-        self._pieces = self._generate(request)
-        self._was_interrupted = False
+    def __init__(self, request: Request, step: Callable[[list["Generation"]], list[str]]) -> None:
+        self.text, self.tokens, self.prompt_tokens = "", [], request.prompt
+        self.reused_tokens, self.tool_calls = 0, []
+        self.stop_reason = None if request.max_new_tokens else "max_new_tokens"
+        self.error = None
+        self.prompt_seconds = self._second_seconds = self._decode_seconds = 0.0
+        self._request, self._step = request, step
+        self._sequence = list(request.start)  # all that the decoder reads
+        self._decoder = TextDecoder(
+            request.checkpoint.tokenizer, [] if request.is_reply else request.prompt
+        )
+        self._cutter = Cutter(request.stop)
+        self._slot: Any = None
 
     @property
     def tokens_per_second(self) -> float:
         """For the tokens after the first, sampling included; 0 if there are none."""
-        return (len(self.tokens) - 1) / self._decode_seconds if self._decode_seconds else 0.0
+        # The second may have waited for its kernels to compile, so it counts only by itself.
+        if len(self.tokens) > 2:
+            return (len(self.tokens) - 2) / (self._decode_seconds - self._second_seconds)
+        return 1 / self._decode_seconds if len(self.tokens) == 2 else 0.0
 
     def __next__(self) -> str:
-        if self._was_interrupted:  # It would otherwise seem to have reached its end.
-            raise Error("this generation was cut short by an error or interrupt; start another")
-        self._was_interrupted = True
-        piece = next(filter(None, self._pieces), "")
+        while not self.stop_reason:
+            if piece := self._step([self])[0]:
+                return piece
+        if self.error:  # It would otherwise seem to have reached its end.
+            raise self.error
+        raise StopIteration
+
+    def close(self) -> None:
+        """Stops it where it is, and frees its slot."""
+        self.stop_reason = self.stop_reason or "closed"
+
+    def _fail(self, error: Error) -> None:
+        if not self.stop_reason:
+            self.stop_reason, self.error = "error", error
+
+    def _edits(self) -> Edits | None:
+        grammar = self._request.grammar
+        with failing_as("apply the settings for generating"):
+            return self._request.rules.edits(self._sequence, grammar.allowed() if grammar else None)
+
+    def _spend(self, seconds: float) -> None:
+        if self.tokens:
+            self._decode_seconds += seconds
+            self._second_seconds += seconds if len(self.tokens) == 1 else 0
+        else:
+            self.prompt_seconds += seconds
+
+    def _add(self, token: int) -> str:
+        """Gives the text that is certain with it."""
+        request, cutter = self._request, self._cutter
+        self.tokens.append(token)
+        self._sequence.append(token)
+        is_end = token in request.settings["eos_token_id"]
+        if request.grammar and not is_end:
+            request.grammar.add(token)
+        piece = "" if is_end else cutter.add(self._decoder.add(token))
+        reason = "end" if is_end else self._reason_to_stop()
+        if reason:
+            piece += cutter.add(self._decoder.rest())
+            reason, piece = ("stop", piece) if cutter.is_found else (reason, piece + cutter.held)
+        if request.calls:
+            piece = request.calls.add(piece)
+            if reason:
+                rest, self.tool_calls = request.calls.finish()
+                piece += rest
         self.text += piece
-        self._was_interrupted = False
-        if not piece:
-            raise StopIteration
+        self.stop_reason = self.stop_reason or reason
         return piece
 
-    def _generate(self, request: Request) -> Iterator[str]:
-        checkpoint = self._owner._checkpoint
-        decoder = _TextDecoder(checkpoint.tokenizer, [] if request.is_reply else request.tokens)
-        unread, position, stop_reason = request.tokens, 0, "max_new_tokens"
-        seconds = checkpoint.settings.max_time
-        for _ in range(request.max_new_tokens):
-            if position == checkpoint.context_length:
-                stop_reason = "context_length"
-                break
-            start = time.perf_counter()
-            token = self._owner._read(request, unread, position, request.choose)
-            if self.tokens:
-                self._decode_seconds += time.perf_counter() - start
-            else:
-                self.prompt_seconds = time.perf_counter() - start
-            self.tokens.append(token)
-            if token in checkpoint.end_tokens:
-                stop_reason = "end"
-                break
-            yield decoder.add(token)
-            if request.choose.is_at_stop_string():
-                stop_reason = "end"
-                break
-            if seconds is not None and self.prompt_seconds + self._decode_seconds > seconds:
-                stop_reason = "max_time"
-                break
-            unread, position = [token], position + len(unread)
-        self.stop_reason = stop_reason
-        yield decoder.rest()
-
-
-class LanguageModel:
-    """A decoder and its tokenizer. `pumice.llm.load` makes one."""
-
-    path: Path
-    """The exported file."""
-    model: Model
-    """That file, loaded: `model(input_ids, cache_position)` gives the next token's logits."""
-    tokenizer: Any
-    context_length: int
-
-    def __init__(self, checkpoint: Checkpoint, options: dict[str, Option]) -> None:
-        self._checkpoint = checkpoint
-        self.tokenizer, self.context_length = checkpoint.tokenizer, checkpoint.context_length
-        self.path = checkpoint.cached_export()
-        self.model = Model(self.path, **options)
-        self._lock = threading.Lock()
-        self._reader: object = None
-        self._needs_reset = False
-        # So that the kernels for one token are compiled by now. Any text overwrites this position.
-        self._read(None, [0], 0, lambda _: 0)
-
-    def stream(
-        self,
-        prompt: Prompt,
-        *,
-        max_new_tokens: int = DEFAULT_NEW_TOKENS,
-        temperature: float | None = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        seed: int | None = None,
-        chat: bool = True,
-    ) -> Generation:
-        """Generates the text that follows `prompt`, piece by piece.
-
-        Args:
-            prompt: text, a list of `{"role": ..., "content": ...}` messages, or token ids.
-                In a chat, a special token that a message spells out stays text.
-            temperature: 0 is greedy. Default: 1 if `top_k` or `top_p` is given, and otherwise 0.
-            top_k: draw from this many of the likeliest tokens. Default: the model's own, if any.
-            top_p: draw from the fewest tokens whose probabilities add up to this. Likewise.
-            seed: makes the draws repeatable.
-            chat: whether text goes into the chat template, if the model has one.
-
-        Raises:
-            Error: a setting is bad, or the prompt is longer than the cache.
-        """
-        sampler = Sampler(temperature, top_k, top_p, seed)
-        return Generation(self, Request(self._checkpoint, prompt, max_new_tokens, chat, sampler))
-
-    def generate(self, prompt: Prompt, **settings: Any) -> str:
-        """All the text that `stream` gives for the same arguments."""
-        return "".join(self.stream(prompt, **settings))
-
-    def _read(
-        self,
-        reader: object,
-        tokens: list[int],
-        position: int,
-        choose: Callable[[NDArray[np.float32]], int],
-    ) -> int:
-        """Puts `tokens` in the cache from `position` on, and chooses the next from its logits.
-
-        What lies further on in the cache is masked, so a new text needs no reset, unless a step
-        did not finish: that may have left NaN, which no mask hides.
-        """
-        with self._lock:
-            if position > 0 and reader is not self._reader:
-                raise Error("a later generation has taken the cache; a model runs one at a time")
-            self._reader = reader
-            if self._needs_reset:
-                self.model.reset()
-            self._needs_reset = True
-            for start in range(0, len(tokens), _PREFILL_TOKENS):
-                piece = np.array([tokens[start : start + _PREFILL_TOKENS]], np.int64)
-                first = position + start
-                logits = self.model(piece, np.arange(first, first + piece.size, dtype=np.int64))
-            token = choose(logits[0, -1])
-            self._needs_reset = False
-        return token
+    def _reason_to_stop(self) -> str | None:
+        request, settings = self._request, self._request.settings
+        if self._cutter.is_found:
+            return "stop"
+        if strings := settings.get("stop_strings"):
+            strings = [strings] if isinstance(strings, str) else strings
+            if last_token_completes(strings, self._sequence, request.checkpoint.tokenizer):
+                return "end"
+        if (
+            "max_time" in settings
+            and self.prompt_seconds + self._decode_seconds > settings["max_time"]
+        ):
+            return "max_time"
+        if len(self.tokens) == request.max_new_tokens:
+            return "max_new_tokens"
+        return "context_length" if len(self._sequence) > request.checkpoint.context_length else None

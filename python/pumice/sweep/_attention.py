@@ -56,6 +56,17 @@ class Cached(Layer):
         return f"caches of {list(self.keys.shape)}"
 
 
+class Slotted(Cached):
+    """Each text of a call has its own positions, and picks its row of the state."""
+
+    def forward(self, q: Tensor, k: Tensor, v: Tensor, places: Tensor) -> Tensor:
+        slots, positions = places[:, 0, 0], places[:, :, 1]
+        self.keys[slots[:, None], :, positions] = k.transpose(1, 2)
+        self.values[slots[:, None], :, positions] = v.transpose(1, 2)
+        visible = torch.arange(self.keys.shape[2], device=q.device) <= positions[:, None, :, None]
+        return self.attention(q, self.keys[slots], self.values[slots], visible)
+
+
 def _heads(draw: Draw) -> tuple[int, int, int]:
     """How many heads of queries and of keys there are, and their size."""
     shared = draw.one_of(1, 2, 3, 4, 5, 8, 12)
@@ -144,3 +155,19 @@ def cached_attention(draw: Draw) -> Recipe:
         for start, count in zip(starts, counts, strict=True)
     ]
     return Recipe(module, calls)
+
+
+def slotted_attention(draw: Draw) -> Recipe:
+    slots, (heads, shared, size) = draw.one_of(2, 4, 8, 8, 16), _heads(draw)
+    count = draw.one_of(1, 1, 1, draw.size(2, 128))
+    length = max(draw.size(64, 2048), count)
+    module = Chain(Slotted(draw, (slots, shared, length, size)), _merge_heads())
+
+    def call(texts: int) -> Call:
+        positions = torch.randint(length - count + 1, (texts, 1)) + torch.arange(count)
+        rows = torch.randperm(slots)[:texts, None].expand(texts, count)
+        tensors = (torch.randn(texts, n, count, size) for n in (heads, shared, shared))
+        return (*tensors, torch.stack([rows, positions], 2))
+
+    counts = draw.sizes(draw.between(1, slots), slots)
+    return Recipe(module, [call(texts) for texts in (counts * 3)[:3]])

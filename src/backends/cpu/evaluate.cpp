@@ -70,7 +70,7 @@ class Evaluation {
   struct Need {
     int readers = 0;
     bool is_target = false;
-    bool fused = false;  // computed block by block inside its only reader
+    bool fused = false;  // computed a part at a time inside its only reader
     int depth = 0;
   };
 
@@ -137,7 +137,7 @@ class Evaluation {
     for (auto at = needed_.end(); at != needed_.begin();) {
       auto& [id, need] = *--at;
       const Node& node = graph_[id];
-      need.fused = need.fused && need.readers == 1 && !need.is_target && node.is<prim::Map>();
+      need.fused = need.fused && need.readers == 1 && !need.is_target;
       for (const NodeId size : node.measures) {
         if (!known_.contains(size)) needed_[size].is_target = true;
       }
@@ -146,9 +146,54 @@ class Evaluation {
         Need& source = needed_[input];
         ++source.readers;
         source.depth = need.fused ? need.depth + 1 : 1;
-        source.fused = node.is<prim::Map>() && source.depth < kDeepestExpression;
+        const bool attends = node.is<prim::Attention>() || (need.fused && node.is<prim::View>());
+        source.fused = attends ? is_picked(input)
+                               : node.is<prim::Map>() && graph_[input].is<prim::Map>() &&
+                                     source.depth < kDeepestExpression;
       }
     }
+  }
+
+  // Whether it is some of the rows of a stack, such as a cache, of which each can be read in place.
+  bool is_picked(NodeId id) const {
+    const Node& node = graph_[id];
+    const auto* view = node.as<prim::View>();
+    if (!view) return graph_.picks_matrices(id);
+    return node.type.rank() > 2 && is_picked(node.inputs[0]) && view->source.is_strided() &&
+           view->source.coordinates[0] == axes_of(node.type.shape)[0];
+  }
+
+  // One place along the first axis, which remains with a size of 1.
+  Array row_of(NodeId id, int64_t row) {
+    const Node& node = graph_[id];
+    const Extents shape = pumice::evaluate(node.type.shape, sizes_);
+    Array array;
+    if (known_.contains(id) || stored_.contains(id)) {
+      array = value_of(id);
+    } else if (const auto* view = node.as<prim::View>()) {
+      Array repeated = row_of(node.inputs[0], row);
+      repeated.shape[0] = shape[0];
+      array = run_view(*view, repeated, shape, sizes_);
+    } else {
+      array = value_of(node.inputs[0]);
+      row = picked_row(*node.as<prim::Gather>(), array, row_of(node.inputs[1], row));
+    }
+    array.data = array.element(row * std::exchange(array.strides[0], 0));
+    array.shape = shape;
+    array.shape[0] = 1;
+    return array;
+  }
+
+  Array attend_by_rows(const Node& node, const Extents& shape) {
+    const Extents of_one = joined(Extents{1}, part(shape, 1, std::ssize(shape)));
+    std::vector<Array> rows;
+    for (int64_t row = 0; row < shape[0]; ++row) {
+      std::vector<Array> inputs;
+      inputs.reserve(node.inputs.size());
+      for (const NodeId input : node.inputs) inputs.push_back(row_of(input, row));
+      rows.push_back(run_attention(*node.as<prim::Attention>(), inputs, of_one));
+    }
+    return run_concat({0}, rows, shape);
   }
 
   // Requirements are checked as soon as their sizes are known, so before anything relies on them.
@@ -240,6 +285,11 @@ class Evaluation {
       add_steps(id, steps);
       return run_maps(steps, shape);
     }
+    const auto is_fused = [&](NodeId input) {
+      return needed_.contains(input) && needed_.at(input).fused;
+    };
+    if (node.is<prim::Attention>() && std::ranges::any_of(node.inputs, is_fused))
+      return attend_by_rows(node, shape);
     const bool is_scatter = node.is<prim::Scatter>();
     Journal* journal =
         is_scatter && journal_ && journal_->may_overwrite(node.inputs[0]) ? journal_ : nullptr;

@@ -36,6 +36,8 @@ Array run_view(const prim::View& view, const Array& input, const Extents& shape,
 std::optional<StoredArray> view_in_place(const prim::View& view, const StoredArray& input,
                                          const Extents& shape, const Sizes& sizes);
 Array run_concat(const prim::Concat& concat, Arrays inputs, const Extents& shape);
+/// The place along the first axis of `data` that the first element of `index` names.
+int64_t picked_row(const prim::Gather& gather, const Array& data, const Array& index);
 Array run_gather(const prim::Gather& gather, Arrays inputs, const Extents& shape,
                  const Sizes& sizes);
 /// With `in_place`, the base is dense and nothing else has its memory. A journal is told first

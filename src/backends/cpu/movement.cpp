@@ -124,6 +124,13 @@ void copy_into(const Array& source, const Array& target) {
       });
 }
 
+int64_t checked(int64_t index, int64_t extent, const IndirectMap& map) {
+  const int64_t wrapped = index < 0 && map.wraps_negative ? index + extent : index;
+  if (wrapped < 0 || wrapped >= extent)
+    fail("index {} is out of range for a size of {}", index, extent);
+  return wrapped;
+}
+
 // The offsets in `data` that an indirect map gives for a block of positions.
 class IndirectOffsets {
  public:
@@ -144,13 +151,8 @@ class IndirectOffsets {
       Block scratch;
       const int64_t* index = (reader++)->read(start, count, scratch.data());
       const int64_t extent = data_.shape[axis];
-      for (int i = 0; i < count; ++i) {
-        const int64_t wrapped = index[i] < 0 && map_.wraps_negative ? index[i] + extent : index[i];
-        if (wrapped < 0 || wrapped >= extent) {
-          fail("index {} is out of range for a size of {}", index[i], extent);
-        }
-        offsets[i] += wrapped * data_.strides[axis];
-      }
+      for (int i = 0; i < count; ++i)
+        offsets[i] += checked(index[i], extent, map_) * data_.strides[axis];
     }
     return offsets;
   }
@@ -235,6 +237,11 @@ Array run_concat(const prim::Concat& concat, Arrays inputs, const Extents& shape
     place.data = place.element(input.shape[concat.axis] * place.strides[concat.axis]);
   }
   return result;
+}
+
+int64_t picked_row(const prim::Gather& gather, const Array& data, const Array& index) {
+  int64_t scratch = 0;
+  return checked(*BlockReader(index).read(0, 1, &scratch), data.shape[0], gather.source);
 }
 
 Array run_gather(const prim::Gather& gather, Arrays inputs, const Extents& shape,

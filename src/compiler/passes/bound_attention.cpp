@@ -7,7 +7,7 @@ namespace {
 bool is_cache(Value x) {
   const Graph& graph = *x.graph;
   NodeId id = graph.base_of(x.id);
-  while (graph[id].is<prim::Scatter>() || graph[id].is(MapOp::Cast))
+  while (graph[id].is<prim::Scatter>() || graph[id].is(MapOp::Cast) || graph.picks_matrices(id))
     id = graph.base_of(graph[id].inputs[0]);
   return graph[id].is<prim::State>();
 }

@@ -142,7 +142,7 @@ class Fuser {
         ends_unfused_op(id)) {
       return false;
     }
-    if (is_cheap(id)) return true;
+    if (is_cheap(id) || picks_for_attention(id)) return true;
     if (const NodeId producer = facts_[id].producer; producer != kNoNode) {
       if (node.is<prim::Matmul>() && adopt_gates(id)) return true;
       // If the producer must be stored anyway, this node had better be its epilogue.
@@ -161,6 +161,13 @@ class Fuser {
     double reads = 0;
     for (const Use& use : uses) reads += reads_of(use);
     return uses.size() <= kMostUses && reads <= kTolerableRecomputation * size_of(node);
+  }
+
+  // As a batch does from the rows of a cache. A copy would also read what the mask hides.
+  bool picks_for_attention(NodeId id) const {
+    return graph_.picks_matrices(id) && std::ranges::all_of(uses_[id], [&](const Use& use) {
+             return fusion_.groups.at(use.root).is_anchored_by<prim::Attention>(graph_);
+           });
   }
 
   // Whether it is a reduction that another, or a scan, finishes.

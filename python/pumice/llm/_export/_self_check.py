@@ -8,6 +8,7 @@ import torch
 import transformers
 
 from pumice._core import Error
+from pumice.llm._export._tracing import is_close
 
 _OPENING_TOKENS = 4
 # Far above any real value, and finite in half precision.
@@ -19,12 +20,13 @@ class SelfCheck:
     and read only the token or two that follow it."""
 
     def __init__(self, model: Any, program: Any, layers: int, context_length: int) -> None:
-        self._model, self._exported = model, program.module()
+        self._model, self._module = model, program.module()
         self._context_length = context_length
-        self._caches = [
-            (self._exported.get_buffer(f"keys_{i}"), self._exported.get_buffer(f"values_{i}"))
+        self._buffers = [
+            (self._module.get_buffer(f"keys_{i}"), self._module.get_buffer(f"values_{i}"))
             for i in range(layers)
         ]
+        self._caches = [(keys[:1], values[:1]) for keys, values in self._buffers]
         self._tokens = self._positions(0, min(_OPENING_TOKENS, context_length))[None]
         self._samples: list[tuple[Any, Any]] = []
 
@@ -43,9 +45,18 @@ class SelfCheck:
                 most = bisect.bisect(range(end), False, lo=1, key=self._differs_at)
                 remedy = f"; try a context length of {most}" if 2 <= most < end else ""
                 raise Error(f"{fault} at position {min(most, start)}{remedy}")
-        for keys, values in self._caches:
+        for keys, values in self._buffers:
             keys.zero_()
             values.zero_()
+
+    def _exported(self, tokens: Any, positions: Any) -> Any:
+        if len(self._buffers[0][0]) == 1:
+            return self._module(tokens, positions)
+        # It comes after another text, which is at other positions and in a later slot.
+        both = torch.stack([self._positions(0, len(positions)), positions])
+        return self._module(torch.cat([tokens + 1, tokens]), both, self._positions(0, 2).flip(0))[
+            1:
+        ]
 
     def _opening_agrees(self) -> bool:
         """In two pieces, as a long prompt is read, against the module with no cache at all."""
@@ -67,11 +78,14 @@ class SelfCheck:
             some_keys, some_values = self._samples[index]
             count = some_keys.shape[2]
             # Values come in long runs, so that it matters which part of the past is seen.
-            keys[:, :, :start] = some_keys[:, :, past % count]
-            values[:, :, :start] = some_values[:, :, past * count // start]
-            theirs.update(keys[:, :, :start].clone(), values[:, :, :start].clone(), index)
-            # Our cache forgets nothing, so the mask must hide even one value that theirs forgot.
-            values[:, :, : start - theirs.layers[index].values.shape[2]] = _CONSPICUOUS
+            all_keys = some_keys[:, :, past % count]
+            all_values = some_values[:, :, past * count // start]
+            theirs.update(all_keys.clone(), all_values.clone(), index)
+            # Our cache forgets later, so the mask must hide even one value that theirs forgot.
+            all_values[:, :, : start - theirs.layers[index].values.shape[2]] = _CONSPICUOUS
+            kept = past[-keys.shape[2] :]
+            keys[:, :, kept % keys.shape[2]] = all_keys[:, :, kept]
+            values[:, :, kept % keys.shape[2]] = all_values[:, :, kept]
 
         tokens, positions = self._tokens[:, start - end :], self._positions(start, end)
         accepted = inspect.signature(self._model.forward).parameters
@@ -90,11 +104,7 @@ class SelfCheck:
         return self._is_close(self._exported(tokens, positions), expected)
 
     def _is_close(self, ours: Any, results: Any) -> bool:
-        """Over the finite logits. Others are an error when a text is generated."""
-        expected = results.logits[:, -1:].float()
-        is_finite = expected.isfinite()
-        tolerance = 1e-3 if self._model.dtype.itemsize > 2 else 0.1
-        return bool((ours - expected)[is_finite].norm() <= tolerance * expected[is_finite].norm())
+        return is_close(ours, results.logits[:, -1:], self._model.dtype)
 
     def _positions(self, start: int, end: int) -> Any:
         return torch.arange(start, end, device=self._model.device)

@@ -39,8 +39,7 @@ Bytes Blob::read_pieces(size_t alignment) const {
     if (offset_ + size_ <= start + piece.size())
       return piece.part(offset_ - start, size_).read(alignment);
   }
-  const Bytes all = Bytes::allocate(size_);
-  std::ranges::fill(all.data, std::byte{});
+  const Bytes all = Bytes::zeros(size_);
   for (; next != pieces.end() && next->first < offset_ + size_; ++next) {
     const auto& [start, piece] = *next;
     const uint64_t from = std::max(start, offset_);

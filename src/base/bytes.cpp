@@ -1,6 +1,7 @@
 #include "base/bytes.h"
 
 #include <array>
+#include <cstdlib>
 #include <cstring>
 #include <new>
 #include <numeric>
@@ -12,25 +13,41 @@
 #include "base/os/system.h"
 
 namespace pumice {
+namespace {
 
-Bytes Bytes::try_allocate(size_t size) {
+// `obtain` and `release` are a pair, such as `calloc` and `free`.
+template <typename Obtain>
+Bytes aligned_block(size_t size, Obtain obtain, void (*release)(void*)) {
   constexpr size_t kCacheLine = 64;
   // The kernel may promise more than it has, and then kill the process that uses it.
   static const size_t kInstalled = os::installed_memory();
   // Aligned here: glibc's aligned allocation cannot reuse a freed block of the same size, so the
   // temporaries between weights that are kept would stay as holes.
   size_t room = size + kCacheLine - 1;
-  void* memory = size < kInstalled ? operator new(room, std::nothrow) : nullptr;
+  void* memory = size < kInstalled ? obtain(room) : nullptr;
   if (!memory) return {};
-  const std::shared_ptr<void> block(memory, [](void* unused) { operator delete(unused); });
+  const std::shared_ptr<void> block(memory, release);
   std::align(kCacheLine, size, memory, room);
   return {{static_cast<std::byte*>(memory), size}, {block, memory}};
 }
 
-Bytes Bytes::allocate(size_t size) {
-  Bytes bytes = try_allocate(size);
+Bytes required(Bytes bytes, size_t size) {
   if (!bytes.owner) fail("out of host memory for {} bytes", size);
   return bytes;
+}
+
+}  // namespace
+
+Bytes Bytes::try_allocate(size_t size) {
+  const auto obtain = [](size_t room) { return operator new(room, std::nothrow); };
+  return aligned_block(size, obtain, [](void* unused) { operator delete(unused); });
+}
+
+Bytes Bytes::allocate(size_t size) { return required(try_allocate(size), size); }
+
+Bytes Bytes::zeros(size_t size) {
+  const auto obtain = [](size_t room) { return std::calloc(room, 1); };
+  return required(aligned_block(size, obtain, [](void* unused) { std::free(unused); }), size);
 }
 
 uint64_t checksum_of(std::string_view bytes) {

@@ -1,5 +1,7 @@
 #include "runtime/states.h"
 
+#include <cstring>
+
 #include "backends/cpu/blocks.h"
 #include "backends/vulkan/transfers.h"
 
@@ -9,6 +11,12 @@ namespace {
 vulkan::Span span_of(const States::Slot& slot, const States::Place& place) {
   return {place.memory.get(), place.offset,
           slot.initial.size() * static_cast<int64_t>(size_of(slot.initial.dtype))};
+}
+
+bool is_all_zeros(const Array& array) {
+  const size_t size = array.nbytes();
+  return size > 0 && array.is_contiguous() && array.data[0] == std::byte{} &&
+         std::memcmp(array.data, array.data + 1, size - 1) == 0;
 }
 
 }  // namespace
@@ -45,7 +53,15 @@ Array States::read(const Slot& slot) const {
 
 void States::move_to_host(Slot& slot) {
   require_intact();
+  const bool is_initial = !slot.place.memory && !slot.value;
   slot.value = read(slot);
+  // An empty cache then takes memory only as it fills.
+  if (is_initial && is_all_zeros(*slot.value)) {
+    const Bytes zeros = Bytes::zeros(slot.value->nbytes());
+    slot.value->data = zeros.data.data();
+    slot.value->owner = zeros.owner;
+    slot.is_private = true;
+  }
   slot.place = {};
 }
 

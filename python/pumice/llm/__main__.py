@@ -74,9 +74,10 @@ def _work(given: argparse.Namespace) -> int:
     prompt: Prompt = "x" if text is None else text  # A conversation's settings are checked too.
     if given.system is not None:
         prompt = [{"role": "system", "content": given.system}, {"role": "user", "content": prompt}]
+    # A bad request is refused before an export, which is slow, but after a load, which is not.
+    model = LanguageModel(checkpoint) if checkpoint.folder.model else None
     request = Request(checkpoint, prompt, **settings)
-
-    model = LanguageModel(checkpoint)
+    model = model or LanguageModel(checkpoint)
     if text is None:
         return _terminal.converse(model, given.system, settings)
     _terminal.show(model, model._start(request))

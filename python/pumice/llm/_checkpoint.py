@@ -1,7 +1,9 @@
 """A model before it is loaded: its folder, its tokenizer and its settings."""
 
+import contextlib
 import functools
 import os
+import threading
 from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
@@ -9,7 +11,7 @@ from typing import Any
 
 from pumice import _core
 from pumice._core import Error
-from pumice._model import Option, _option_texts
+from pumice._model import Model, Option, _option_texts
 from pumice.llm import _grammar, _source
 from pumice.llm._cache import Entry, Recipe
 from pumice.llm._chat import ChatEncoder
@@ -54,8 +56,7 @@ class Checkpoint:
                 recipe = Recipe(dtype or DTYPES[0], context_length, int(slots or 1), rounding)
                 self._entry = Entry(name, recipe)
                 self.folder = self._entry.folder
-            manifest = self.folder.manifest
-            self.tokenizer = Tokenizer.in_folder(self.folder.path, manifest["tokenizer"])
+        manifest = self.folder.manifest
         self.kind: str = manifest["kind"]
         self.context_length: int = manifest["context_length"]
         self.vocabulary: int = manifest["vocabulary"]
@@ -85,6 +86,26 @@ class Checkpoint:
     def save(self, path: str | os.PathLike[str]) -> None:
         self.model_file()
         self.folder.copy_to(path)
+
+    @functools.cached_property
+    def tokenizer(self) -> Tokenizer:
+        with failing_as(f"open the tokenizer of {self.name}"):
+            return Tokenizer.in_folder(self.folder.path, self.folder.manifest["tokenizer"])
+
+    def load(self, **more: Option) -> Model:
+        """The model. The tokenizer is read meanwhile, since much of a load uses one processor."""
+
+        def prepare() -> None:
+            with contextlib.suppress(Exception):  # Whoever needs it gets the error.
+                if self.tokenizer.templates:
+                    _ = self._chat
+
+        path = self.model_file()
+        (thread := threading.Thread(target=prepare)).start()
+        try:
+            return Model(path, **{**self.options, **more})
+        finally:
+            thread.join()
 
     @functools.cached_property
     def _chat(self) -> ChatEncoder:

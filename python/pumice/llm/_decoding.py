@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from pumice._core import Error
-from pumice._model import Model
 from pumice._warn import warn
 from pumice.llm._checkpoint import Checkpoint
 from pumice.llm._device_sampling import NO_TOKEN, NOT_FINITE, DeviceSampler
@@ -27,20 +26,19 @@ _FAULTS = {NOT_FINITE: NotFiniteError, NO_TOKEN: NoTokenError}
 
 class Decoding:
     def __init__(self, checkpoint: Checkpoint) -> None:
-        self.path, options = checkpoint.model_file(), checkpoint.options
-        self.layout = checkpoint.folder.layout
+        self.path, self.layout = checkpoint.model_file(), checkpoint.folder.layout
         if checkpoint.kind == "encoder_decoder":
             # A decoder that was compiled first would take what the encoder writes for constants.
-            self._encode = Model(self.path, **{**options, "method": "encode"})
+            self._encode = checkpoint.load(method="encode")
             self.model = self._encode.method("decode")
         else:
-            self.model = Model(self.path, **options)
+            self.model = checkpoint.load()
         if beams := checkpoint.settings.get("num_beams"):
             warn(f"{checkpoint.name} suggests a search with {beams} beams; pumice.llm follows one")
         self._sampler = None
         if self.model.device != "cpu":
             path = checkpoint.folder.path / SAMPLER
-            self._sampler = DeviceSampler(path, checkpoint.vocabulary, options)
+            self._sampler = DeviceSampler(path, checkpoint.vocabulary, checkpoint.options)
         self._slots = Slots(self.layout)
         self._lock = threading.Lock()
         self._needs_reset, self._weight_changes = False, 0

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pumice._core import Error
-from pumice._model import Model
 from pumice.llm._checkpoint import Checkpoint
 
 _BATCH_TOKENS = 4096
@@ -21,7 +20,7 @@ class EmbeddingModel:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint, self.context_length = checkpoint, checkpoint.context_length
-        self._model = Model(checkpoint.model_file(), **checkpoint.options)
+        self._model = checkpoint.load()
         self.device = self._model.device
 
     def tokenize(self, text: str | Sequence[int]) -> list[int]:

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pumice._core import Error
-from pumice._model import Model
 from pumice.llm._checkpoint import Checkpoint
 from pumice.llm._errors import failing_as
 from pumice.llm._sampling import Sampler, likeliest
@@ -45,7 +44,7 @@ class SpeechModel:
             self._end = int(np.min(settings["eos_token_id"]))
             first = settings["no_timestamps_token_id"] + 1
             self._timestamps = Timestamps(first, self._end, settings["max_initial_timestamp_index"])
-        self._encode = Model(checkpoint.model_file(), **{**checkpoint.options, "method": "encode"})
+        self._encode = checkpoint.load(method="encode")
         self._decode = self._encode.method("decode")
         self.device = self._decode.device
         self._lock = threading.Lock()

@@ -48,7 +48,10 @@ def write_random_model(path: Path, layers: int) -> None:
     layer |= {"ffn_gate": (inner, width), "ffn_up": (inner, width)}
     shapes = {f"blk.{i}.{name}": shape for i in range(layers) for name, shape in layer.items()}
     rows = random_rows().numpy()
-    for index, (name, shape) in enumerate(({"token_embd": (words, width)} | shapes).items()):
+    # Tokens whose rows were alike would tie for every choice.
+    signs = np.random.default_rng(0).choice([False, True], (-(-words // len(rows)), 1, width))
+    writer.add_tensor("token_embd.weight", np.where(signs, rows, -rows).reshape(-1, width)[:words])
+    for index, (name, shape) in enumerate(shapes.items(), 1):
         writer.add_tensor(f"{name}.weight", np.resize(np.roll(rows, 97 * index, 0), shape))
     norms = [f"blk.{i}.{part}_norm" for i in range(layers) for part in ("attn", "ffn")]
     for name in [*norms, "output_norm"]:

@@ -1,4 +1,4 @@
-"""Times `pumice.serve` beside `llama-server` on one GGUF file, through HTTP, or holds it under load.
+"""Times `pumice.serve` beside `llama-server` on one GGUF file, or holds it under load.
 
 llama.cpp's commands must be on the path. With no file, it makes one of Llama-3.2-1B's shape.
 docs/serving.md describes the method. Exits with 1 if a check fails.

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support import CPU, assert_matches, command, save
+from support import CPU, assert_matches, command, memory_growth, save
 from torch import nn
 
 import pumice
@@ -55,3 +55,19 @@ def test_what_lies_beyond_the_mask_is_not_read(tmp_path):
     assert_matches(model(*inputs), module(*inputs))
     command("plan", path, "--dump-ir", tmp_path, device="cpu")
     assert "reach : float32[1, 2, 3, 2, 16]" in max(tmp_path.glob("*duplicates.txt")).read_text()
+
+
+def test_an_empty_cache_takes_memory_only_as_it_fills():
+    module = Cached(length=1 << 19)
+    module.cache.zero_()
+    path = save(module, call([0, 1]))
+    (growth,) = memory_growth(
+        f"model = pumice.load({str(path)!r}, **{CPU});"
+        "model(numpy.ones((1, 6, 2, 16), 'f'), numpy.arange(2), numpy.arange(1))"
+    )
+    assert growth < module.cache.nbytes / 2
+    model, other = (pumice.load(path, **CPU) for _ in range(2))
+    for inputs in (call([0, 1]), call([2, 3])):
+        assert_matches(model(*inputs), module(*inputs))
+    assert not other.state()["cache"].any() and not model.instance().state()["cache"].any()
+    path.unlink()

@@ -8,6 +8,7 @@ import os
 import random
 import signal
 import sys
+import types
 
 import pytest
 import torch
@@ -17,6 +18,7 @@ from test_llm import SIZES, TEMPLATE, byte_tokenizer, finished, greedy, loaded, 
 
 import pumice
 from pumice import llm
+from pumice.llm import _terminal
 from pumice.llm.__main__ import main
 from pumice.llm._text import Cutter
 
@@ -123,6 +125,8 @@ def test_a_reply_follows_a_schema():
         for seed in range(3):
             found = json.loads(model.generate("x", json_schema=schema, temperature=1, seed=seed))
             assert found["a"] in ("é", 7) and type(found["b"]) is bool and len(found) == 2
+    tagged = {"oneOf": [{"$ref": "#/$defs/a"}, {"const": 1}], "$defs": {"a": {"enum": [2]}}}
+    assert model.generate("x", json_schema=tagged) in ("1", "2")
     with pytest.raises(pumice.Error, match="cannot follow the JSON schema"):
         model.stream("x", json_schema={"$ref": "#/absent"})
 
@@ -170,3 +174,16 @@ def test_ctrl_c_ends_a_reply_and_not_the_conversation(converse, monkeypatch):
     first, second = replies
     assert (first.stop_reason, len(first.tokens)) == ("closed", 3)
     assert second.reused_tokens and second.tokens == greedy("llama", second.prompt_tokens, 8)
+
+
+def test_ctrl_c_while_typing_drops_only_that_line(monkeypatch):
+    typed = iter(["a\\", KeyboardInterrupt, "b", EOFError])
+
+    def read(_):
+        if isinstance(line := next(typed), str):
+            return line
+        raise line
+
+    monkeypatch.setattr("builtins.input", read)
+    monkeypatch.setattr(sys, "stdin", types.SimpleNamespace(isatty=lambda: True))
+    assert [*_terminal._messages()] == ["b"]

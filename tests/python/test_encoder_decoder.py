@@ -19,6 +19,7 @@ _BART = {"layers": 2, "attention_heads": 2, "ffn_dim": 48}
 CONFIGS = {
     "t5": hf.T5Config(**_T5, num_decoder_layers=1, relative_attention_num_buckets=8),
     "flan-t5": hf.T5Config(**_T5, feed_forward_proj="gated-gelu", tie_word_embeddings=False),
+    "umt5": hf.UMT5Config(**_T5),
     "bart": hf.BartConfig(
         **_SHARED,
         **{f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in _BART.items()},

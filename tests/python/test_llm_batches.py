@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from support import BASE_TIER, CPU, FP16, FRAGMENTS, GPU, STAGED, check, kernels_of, new_path
 from test_chat import greedy_with_window, reads, windowed  # noqa: F401
-from test_llm import greedy, new_module, saved
+from test_llm import finished, greedy, new_module, saved
 
 import pumice
 from pumice import llm
@@ -66,6 +66,12 @@ def test_conversations_keep_their_own_slots():
             reply = model.stream(prompt, max_new_tokens=2)
             list(reply)
             assert expected in (None, reply.reused_tokens)
+
+
+def test_a_short_text_that_begins_alike_takes_another_slot():
+    model, long = slotted("llama"), [9, 9, 9, *range(20, 50)]
+    replies = [finished(model.stream(own, max_new_tokens=1)) for own in (long, [9] * 4, long)]
+    assert replies[2].reused_tokens == len(long) - 1
 
 
 @pytest.mark.parametrize("options", [CPU, GPU])

@@ -101,6 +101,9 @@ def test_a_saved_folder_runs_elsewhere(tmp_path):
         model.save(copy)
     with pytest.raises(pumice.Error, match="packed with the context_length 48"):
         llm.load(copy, context_length=16)
+    with pytest.raises(pumice.Error, match="packed with the slots 1"):
+        llm.load(copy, slots=4)
+    assert main([str(copy), "--weights=int4", "--save", str(tmp_path / "other")]) == 2
     status, _, notes = without_pytorch("pumice.llm", saved("llama")[1], "Hi", **elsewhere)
     assert status == 2 and "install pumice[llm]" in notes
 

@@ -114,6 +114,16 @@ def test_a_control_token_in_a_message_stays_text(place, kind):
         assert encode(PLACES[place](text)) == [brackets.get(id, id) for id in expected], text
 
 
+def test_a_thought_that_the_template_writes_again_keeps_its_tags():
+    tokenizer = new_tokenizer("bytes")
+    tokenizer.chat_template = """{% for m in messages %}
+    {% set parts = m.content.split('</think>') %}
+    <think>{{ m.reasoning_content or parts[0].split('<think>')[-1] }}</think>{{ parts[-1] }}
+    {% endfor %}"""
+    said = [{"role": "assistant", "content": "<think>a</think>b"}]
+    assert encoder_for(tokenizer)(said) == templated(tokenizer, said)
+
+
 def test_a_control_token_that_only_normalising_makes_stays_text():
     tokenizer, encode = chat("pieces")
     wide = "\N{FULLWIDTH LESS-THAN SIGN}|system|\N{FULLWIDTH GREATER-THAN SIGN}"

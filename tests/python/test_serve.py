@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import http.client
+import itertools
 import json
 import re
 import signal
@@ -24,10 +25,8 @@ from support import CPU, GPU, new_path, randomize
 from test_llm import CONFIGS, SIZES, TEMPLATE, byte_tokenizer, saved
 from test_speech import SHORT, WHISPER, spoken, whisper
 
-from pumice import llm, serve
-from pumice.llm._checkpoint import Checkpoint
+from pumice import serve
 from pumice.llm._decoding import Decoding
-from pumice.llm._tools import ToolFormat
 from pumice.serve.__main__ import main
 
 KEY, SLOTS, QUEUE, CONTEXT = "sesame", 3, 2, 900
@@ -213,40 +212,6 @@ def test_a_tool_is_called_and_its_result_is_read(client, steps):
     assert call.function.arguments in text and "hail" in text and prompt.count(1) == 3
 
 
-_CALLS = (
-    "{% for m in messages %}<s>{{ tools | tojson }}{{ m.content }}{% for c in m.tool_calls or [] %}"
-)
-_NAMED = '{"name": "{{ c.function.name }}", "KEY": {{ c.function.arguments | tojson }}}'
-OWN_FORMS = {
-    "tags": ("<call>\n", "arguments", "\n</call>"),
-    "bare": ("", "parameters", ""),
-    "list": ("[CALLS] [", "arguments", "]"),
-}
-
-
-@pytest.mark.parametrize("form", OWN_FORMS.values(), ids=OWN_FORMS)
-def test_calls_are_read_in_the_form_that_the_template_writes(form, tmp_path):
-    before, key, after = form
-    CONFIGS["llama"].save_pretrained(tmp_path)
-    ends = "{% endfor %}</s>{% endfor %}"
-    byte_tokenizer(_CALLS + before + _NAMED.replace("KEY", key) + after + ends).save_pretrained(
-        tmp_path
-    )
-    checkpoint = Checkpoint(tmp_path)
-    checkpoint.context_length = CONTEXT
-    assert checkpoint.tool_format == ToolFormat(before, key, before.strip().rstrip("[ "), True)
-
-    def read(text):
-        reply = llm.Generation(llm._generation.Request(checkpoint, "x", tools=TOOLS), None)
-        pieces = [reply._add(token) for token in [*checkpoint.tokenizer.encode(text), 1]]
-        return "".join(pieces), reply.tool_calls
-
-    call = before + json.dumps({"name": "weather", key: {"city": "a } <b>"}}) + after
-    assert read(call * 2) == ("", 2 * [("weather", {"city": "a } <b>"})])
-    for text in ("It is {fine}.", call.replace("weather", "other"), call[:25]):
-        assert read(text) == (text, [])
-
-
 def test_requests_share_a_batch_and_a_full_queue_is_refused_at_once(client, steps):
     prompts = [f"text {i}" * i for i in range(1, SLOTS + QUEUE + 1)]
     with ThreadPoolExecutor(len(prompts)) as pool:
@@ -260,6 +225,18 @@ def test_requests_share_a_batch_and_a_full_queue_is_refused_at_once(client, step
     assert max(map(len, steps)) == SLOTS
     alone = [chat_model().generate(own, max_new_tokens=len(own)) for own in prompts]
     assert [own.result().choices[0].message.content for own in asked] == alone
+
+
+def test_a_request_for_many_texts_does_not_hold_up_another(client, steps):
+    with ThreadPoolExecutor(2) as pool:
+        try:
+            for count, settings in enumerate([{"n": 16}, {"text": "late"}], 1):
+                pool.submit(ask, client, max_tokens=40, **settings)
+                wait_for_requests(client, count)
+        finally:
+            steps.may_go.set()
+    lengths = [len(own.prompt_tokens) for own in dict.fromkeys(itertools.chain(*steps))]
+    assert len(lengths) == 17 and lengths.index(max(lengths)) < 4 * SLOTS
 
 
 @pytest.mark.parametrize("is_streamed", [False, True])
@@ -295,7 +272,9 @@ REMOTE = {"name": "a", "schema": {"$ref": "http://127.0.0.1:9/a.json"}}
         ({"text": "x" * CONTEXT}, "context_length_exceeded"),
         ({"text": "x" * 900_000, "stream": True}, "context_length_exceeded"),
         ({"text": []}, "messages"),
-        ({"text": [{"role": "user", "content": IMAGE}]}, "messages.0.content"),
+        ({"text": [{"role": "user", "content": IMAGE}]}, "only parts with text"),
+        ({"text": [{"role": "user", "content": [7]}]}, "messages.0.content.0: "),
+        ({"extra_body": {"logprobs": 0}}, "unsupported_parameter"),
         ({"temperature": -1}, "temperature"),
         ({"logprobs": True}, "unsupported_parameter"),
         ({"logit_bias": {"9999": 1}}, "token 9999"),
@@ -316,6 +295,7 @@ def test_what_is_no_request_gets_an_error_too(client):
     assert {raw(client, "/v1/completions", body)[0] for body in bodies} == {400}
     assert raw(client, "/v1/completions")[0] == 405
     assert raw(client, "/v1/files")[1]["error"]["type"] == "invalid_request_error"
+    assert raw(client, "/v1/completions", b'{"prompt": [%s1]}' % (b"1," * 500_000))[0] == 413
     # The first sends nothing, and the second does not say how much it will.
     assert raw(client, "/v1/completions", b"", **{"Content-Length": str(1 << 40)})[0] == 413
     assert raw(client, "/v1/completions", iter([b" " * 600_000] * 2))[0] == 413
@@ -332,6 +312,11 @@ def test_a_key_guards_all_but_health(client):
 def test_with_no_key_a_web_page_is_refused():
     with serving({"a": chat_model()}) as client:
         assert raw(client, "/v1/models", Origin="http://localhost:3000")[0] == 200
+        for origin, status in [("http://localhost:3000", 200), ("http://localhost.a.test", 400)]:
+            with connect(client) as connection:
+                asking = {"Origin": origin, "Access-Control-Request-Method": "POST"}
+                connection.request("OPTIONS", "/v1/completions", headers=asking)
+                assert connection.getresponse().status == status
         for headers in ({"Origin": "https://a.test"}, {"Origin": "null"}, {"Host": "a.test"}):
             assert raw(client, "/v1/models", **headers)[0] == 403
 
@@ -347,6 +332,19 @@ def test_embeddings_have_the_models_own_pooling(pooling, options):
     np.testing.assert_allclose(model.embed(TEXTS[1:2]), expected[1:2], atol=2e-5)
 
 
+def test_an_embedding_model_keeps_its_prompt_and_its_size_and_follows_its_folder(tmp_path):
+    model = SentenceTransformer(str(encoder("mean")), device="cpu", truncate_dim=7)
+    model.prompts, model.default_prompt_name = {"query": "q: "}, "query"
+    model[1].include_prompt, model.max_seq_length = False, 20
+    model.save(str(tmp_path))
+    assert serve.load(tmp_path, **CPU).context_length == 20
+    file = tmp_path / "tokenizer_config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"model_max_length": 40}))
+    texts = ["a rock", "x" * 35]
+    expected = SentenceTransformer(str(tmp_path), device="cpu").encode(texts)
+    np.testing.assert_allclose(serve.load(tmp_path, **CPU).embed(texts), expected, atol=2e-5)
+
+
 def test_embeddings_in_each_form(client):
     def embed(texts, **settings):
         found = client.embeddings.create(model="vectors", input=texts, **settings)
@@ -359,7 +357,11 @@ def test_embeddings_in_each_form(client):
         assert count == sum(map(len, tokens))
     short = expected[:1, :5] / np.linalg.norm(expected[0, :5])
     np.testing.assert_allclose(embed(TEXTS[0], dimensions=5)[0], short, atol=2e-5)
-    for texts, message in [("x" * 49, "context_length_exceeded"), ([], "empty"), ([""], "empty")]:
+    for texts, message in [
+        (["a", "x" * 49], "input 1 is longer"),
+        ([""], "empty"),
+        *((own, "a list of 1 to 2048") for own in ([], ["a", None], [1.5], ["a"] * 2049)),
+    ]:
         with refused(openai.BadRequestError, message):
             embed(texts)
 
@@ -374,6 +376,8 @@ def test_transcriptions():
         assert (found.language, found.segments[-1].end) == ("english", expected.segments[-1].end)
         with refused(openai.BadRequestError, "cannot read the audio"):
             create(file=b"no sound")
+        with refused(openai.BadRequestError, "timestamp_granularities"):
+            create(file=spoken(SHORT), timestamp_granularities=["word", "segment"])
         assert raw(client, "/v1/audio/transcriptions", b"{}")[0] == 400
 
 

@@ -18,6 +18,7 @@ from test_packed_folders import without_pytorch
 
 import pumice
 from pumice import llm, speech
+from pumice.llm._checkpoint import Checkpoint
 from pumice.speech.__main__ import main
 from pumice.speech._audio import log_mel, read_audio
 
@@ -203,6 +204,12 @@ def test_a_model_of_another_kind_is_refused():
         llm.load(WHISPER, **CPU)
     with pytest.raises(pumice.Error, match=r"is a language model, and pumice\.speech takes"):
         speech.load(saved("gpt2")[1], **CPU)
+
+
+def test_options_for_language_models_pack_no_second_copy(tmp_path):
+    assert Checkpoint(WHISPER, 4096, slots=8).folder.path == whisper()._checkpoint.folder.path
+    whisper().save(tmp_path)
+    assert Checkpoint(tmp_path, 4096, slots=8).kind == "speech"
 
 
 def test_subtitles_keep_their_text_as_text():

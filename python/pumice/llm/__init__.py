@@ -31,7 +31,7 @@ def load(
     *,
     context_length: int | None = None,
     dtype: str | None = None,
-    slots: int = 1,
+    slots: int | None = None,
     **options: Option,
 ) -> LanguageModel:
     """Loads a language model. The first time, it packs the model into the cache, with PyTorch.
@@ -40,7 +40,7 @@ def load(
         model: a Hugging Face name, a folder from `save_pretrained` or from `save`, or a .gguf file.
         context_length: how many tokens the cache holds. Default: 2048, or all that the model can.
         dtype: "float32" (the default), "float16" or "bfloat16", for the exported weights and cache.
-        slots: how many texts to make room for, which `step` and `generate_all` decode together.
+        slots: how many texts `step` and `generate_all` can decode together. Default: 1.
         options: those of `pumice.load`, such as `device`, `precision` and `weights`.
 
     Raises:

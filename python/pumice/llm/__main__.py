@@ -8,8 +8,9 @@ from typing import Any
 from pumice._core import Error
 from pumice.llm import _command_line, _terminal
 from pumice.llm._checkpoint import Checkpoint, Prompt
+from pumice.llm._folder import GENERATING
 from pumice.llm._generation import DEFAULT_NEW_TOKENS, Request
-from pumice.llm._language_model import KINDS, LanguageModel
+from pumice.llm._language_model import LanguageModel
 
 _FOR_STREAM = (
     "temperature", "top_k", "top_p", "min_p", "repetition_penalty", "presence_penalty",
@@ -63,7 +64,7 @@ def _work(given: argparse.Namespace) -> int:
     if given.save:
         checkpoint.save(given.save)
         return 0
-    checkpoint.require_kind(KINDS, "pumice.llm")
+    checkpoint.require_kind(GENERATING, "pumice.llm")
 
     most = checkpoint.context_length + 1 if text is None else DEFAULT_NEW_TOKENS
     settings: dict[str, Any] = {name: getattr(given, name) for name in _FOR_STREAM} | {

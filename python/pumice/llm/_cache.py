@@ -16,7 +16,7 @@ from pumice._code import digest_of
 from pumice._core import Error
 from pumice.llm import _source
 from pumice.llm._errors import failing_as, require_packages
-from pumice.llm._folder import FORMAT_VERSION, Folder
+from pumice.llm._folder import FORMAT_VERSION, GENERATING, KINDS, Folder
 
 if TYPE_CHECKING:
     from pumice.llm._packing import Packer
@@ -38,6 +38,13 @@ class Recipe(NamedTuple):
     rounding: dict[str, list[str]]
     """The options of `pumice.pack`."""
 
+    def for_kind(self, kind: str) -> "Recipe":
+        """Without what makes no difference to it."""
+        return self._replace(
+            context_length=self.context_length if kind in GENERATING else None,
+            slots=self.slots if kind == "decoder" else 1,
+        )
+
 
 def _installed() -> dict[str, str]:
     releases = {}
@@ -52,8 +59,6 @@ class Entry:
 
     def __init__(self, name: str, recipe: Recipe) -> None:
         self._name, self._recipe = name, recipe
-        label = re.sub(r"[^\w.-]", "_", Path(name).name)[:48]
-        self._stem = f"{label}-{digest_of(name, recipe)[:12]}"
         self._revision = _source.revision_of_weights(name)
         self._texts = _source.revision_of_texts(name)
         found = self._find()
@@ -68,18 +73,24 @@ class Entry:
 
         return Packer(self._name, self._recipe)
 
-    def _siblings(self) -> list[Path]:
-        return sorted(_core.cache_folder("llm").glob(f"{self._stem}-*"))
+    def _stem(self, kind: str) -> str:
+        label = re.sub(r"[^\w.-]", "_", Path(self._name).name)[:48]
+        return f"{label}-{digest_of(self._name, self._recipe.for_kind(kind))[:12]}"
+
+    def _siblings(self, *kinds: str) -> set[Path]:
+        stems = {*map(self._stem, kinds)}
+        return {path for stem in stems for path in _core.cache_folder("llm").glob(f"{stem}-*")}
 
     def _find(self) -> Folder | None:
         """It still serves once the libraries, or the download that it came from, are removed."""
         installed = _installed()
-        for path in self._siblings():
+        for path in sorted(self._siblings(*KINDS)):
             with contextlib.suppress(Error, KeyError):
                 folder = Folder.open(path)
                 source = folder.manifest["source"]
                 if (
-                    source["release"] == [_core.__version__, _EXPORT_VERSION]
+                    path.name.startswith(self._stem(folder.manifest["kind"]))
+                    and source["release"] == [_core.__version__, _EXPORT_VERSION]
                     and self._revision in (source["weights"], None)
                     and all(installed.get(k, v) == v for k, v in source["libraries"].items())
                     and (folder.model or self._revision)
@@ -88,7 +99,7 @@ class Entry:
         return None
 
     def _describe(self, found: Folder | None) -> Folder:
-        """Exported weights outlast a change to the tokenizer or the settings."""
+        """A language model's export outlasts a change to its tokenizer or its settings."""
         packer = self._packer
         if not os.path.exists(self._name):  # Opening it has fetched the latest commit.
             self._revision = _source.revision_of_weights(self._name)
@@ -97,10 +108,11 @@ class Entry:
             "libraries": _installed(),
             "weights": self._revision,
         }
-        path = _core.cache_folder("llm") / f"{self._stem}-{digest_of(source)[:12]}"
         manifest = {"format_version": FORMAT_VERSION, "files": {}, **packer.describe()}
+        stem = self._stem(manifest["kind"])
+        path = _core.cache_folder("llm") / f"{stem}-{digest_of(source)[:12]}"
         folder = Folder(path, manifest | {"source": source | {"texts": self._texts}})
-        if found and found.model and found.path == path:
+        if found and found.model and found.path == path and manifest["kind"] in GENERATING:
             packer.adopt_exports(found, folder)
         with _writing():
             _core.prepare_cache_folder("llm")
@@ -122,7 +134,7 @@ class Entry:
                 raise Error(f"{self._name} changed while it was being read; try again")
             self.folder.commit()
         del self._packer
-        for outdated in {*self._siblings()} - {path}:
+        for outdated in self._siblings(self.folder.manifest["kind"]) - {path}:
             shutil.rmtree(outdated, ignore_errors=True)
 
 

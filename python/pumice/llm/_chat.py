@@ -21,6 +21,7 @@ _SAMPLE_ROLES = [
     ("user", "assistant", "tool"),
     ("developer", "user"),
 ]
+THOUGHT = "<think>", "</think>"
 
 
 class ChatEncoder:
@@ -43,6 +44,9 @@ class ChatEncoder:
         if most:
             self._tokenizer.refuse_far_too_long(text, most)
         tokens = self._encode(text)
+        apart = [tools, *map(_with_thought_apart, messages)]
+        if apart != parts and self._render(apart) == text:  # The template writes those tags itself.
+            parts = apart
         stand_ins = self._stand_ins(text + json.dumps(parts, ensure_ascii=False, default=str))
         disguised = [_disguise(part, str.maketrans(stand_ins)) for part in parts]
         safe_text = self._render(disguised)
@@ -105,6 +109,19 @@ class ChatEncoder:
         printable = filter(str.isprintable, map(chr, itertools.count(0x2801)))
         spare = (c for c in printable if c not in used and json.dumps(c)[1:-1] not in text)
         return dict(zip(risky, spare, strict=False))
+
+
+def _with_thought_apart(message: Mapping[str, Any]) -> Mapping[str, Any]:
+    content = message.get("content")
+    if message.get("role") != "assistant" or not isinstance(content, str):
+        return message
+    thought, end, answer = content.partition(THOUGHT[1])
+    thought = thought.removeprefix(THOUGHT[0]).strip("\n")
+    return (
+        {**message, "reasoning_content": thought, "content": answer.lstrip("\n")}
+        if end
+        else message
+    )
 
 
 def _disguise(value: Any, table: dict[int, str], is_name: bool = False) -> Any:

@@ -16,7 +16,7 @@ from pumice.llm import _grammar, _source
 from pumice.llm._cache import Entry, Recipe
 from pumice.llm._chat import ChatEncoder
 from pumice.llm._errors import ContextError, failing_as, require_count
-from pumice.llm._folder import KINDS, MANIFEST, Folder
+from pumice.llm._folder import GENERATING, KINDS, MANIFEST, Folder
 from pumice.llm._tokenizer import Messages, Tokenizer
 from pumice.llm._tools import ToolFormat
 
@@ -36,6 +36,7 @@ class Checkpoint:
         dtype: str | None = None,
         slots: int | None = None,
         options: Mapping[str, Option] | None = None,
+        usual_slots: int = 1,
     ) -> None:
         self.name, self.options = os.fspath(model), dict(options or {})
         texts = _option_texts(self.options)
@@ -44,16 +45,18 @@ class Checkpoint:
             raise Error(f"dtype must be one of {', '.join(DTYPES)}; it got {dtype!r}")
         if slots is not None:
             require_count("slots", slots, least=1, most=_MOST_SLOTS)
+        is_rounded = texts.get("weights", ["model"]) != ["model"]
+        self._rounding = {key: texts[key] for key in _ROUNDING if is_rounded and key in texts}
+        recipe = Recipe(
+            dtype or DTYPES[0], context_length, int(slots or usual_slots), self._rounding
+        )
         self._entry = None
         with failing_as(f"open the model {model}"):
             name = _source.locate(model)
             if os.path.isdir(name) and Path(name, MANIFEST).exists():
                 self.folder = Folder.open(Path(name))
-                self._refuse_other(context_length=context_length, dtype=dtype)
+                self._refuse_other(dtype, context_length, slots)
             else:
-                is_rounded = texts.get("weights", ["model"]) != ["model"]
-                rounding = {key: texts[key] for key in _ROUNDING if is_rounded and key in texts}
-                recipe = Recipe(dtype or DTYPES[0], context_length, int(slots or 1), rounding)
                 self._entry = Entry(name, recipe)
                 self.folder = self._entry.folder
         manifest = self.folder.manifest
@@ -62,9 +65,15 @@ class Checkpoint:
         self.vocabulary: int = manifest["vocabulary"]
         self.settings: dict[str, Any] = manifest["settings"]
 
-    def _refuse_other(self, **wanted: object) -> None:
-        for key, value in wanted.items():
-            if value not in (None, own := self.folder.manifest[key]):
+    def _refuse_other(self, dtype: str | None, length: int | None, slots: int | None) -> None:
+        manifest = self.folder.manifest
+        kind = manifest["kind"]
+        for key, value, own in [
+            ("dtype", dtype, manifest["dtype"]),
+            ("context_length", length if kind in GENERATING else None, manifest["context_length"]),
+            ("slots", slots if kind == "decoder" else None, self.folder.layout.slots),
+        ]:
+            if value not in (None, own):
                 raise Error(
                     f"{self.name} was packed with the {key} {own}, and cannot have {value}; "
                     "leave that out, or pack the model again"
@@ -84,6 +93,8 @@ class Checkpoint:
         return self.folder.model
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        if self._rounding and not self._entry:
+            raise Error(f"{self.name} is packed already; to round its weights, save the original")
         self.model_file()
         self.folder.copy_to(path)
 

@@ -30,9 +30,8 @@ def add_model_options(
         add(
             "--slots",
             type=int,
-            default=slots,
             metavar="N",
-            help="How many texts it holds. Default: %(default)s",
+            help=f"How many texts the cache holds. Default: {slots}",
         )
     add = parser.add_argument_group("loading").add_argument
     for name, description in _core.option_names():

@@ -20,6 +20,7 @@ KINDS = {
     "speech": "a speech model",
     "embedding": "an embedding model",
 }
+GENERATING = ("decoder", "encoder_decoder")
 FORMAT_VERSION = 1
 _FIELDS = {
     "kind": str, "dtype": str, "context_length": int, "vocabulary": int, "tokenizer": dict,

@@ -46,7 +46,7 @@ class Request:
     ) -> None:
         require_count("max_new_tokens", max_new_tokens, least=0)
         self.checkpoint, self.max_new_tokens = checkpoint, max_new_tokens
-        self.stop = _stop_strings(stop)
+        self.stop = _stop_strings(None if must_call else stop)  # which would cut the call
         given = {key: value for key, value in choosing.items() if value is not None}
         own = {
             key: value for key, value in checkpoint.settings.items() if (key, value) != ("top_k", 0)
@@ -79,7 +79,8 @@ class Request:
         if lark:
             self.grammar = Grammar(lark, checkpoint.grammar_vocabulary, checkpoint.vocabulary)
         if functions:
-            self.calls = CallReader(checkpoint.tool_format, {*functions}, bool(must_call))
+            before = checkpoint.tokenizer.decode(self.prompt[-8:])
+            self.calls = CallReader(checkpoint.tool_format, {*functions}, bool(must_call), before)
 
 
 class Generation(Iterator[str]):
@@ -164,7 +165,8 @@ class Generation(Iterator[str]):
             piece += cutter.add(self._decoder.rest())
             reason, piece = ("stop", piece) if cutter.is_found else (reason, piece + cutter.held)
         if request.calls:
-            piece = request.calls.add(piece)
+            form = request.calls.form
+            piece = request.calls.add(piece + (form.marker if token == form.marker_token else ""))
             if reason:
                 rest, self.tool_calls = request.calls.finish()
                 piece += rest

@@ -13,6 +13,7 @@ from pumice.llm._tokenizer import Tokenizer
 
 # Given the choice, a small model writes white space without end.
 _FORM = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
+_FORM |= {"coerce_one_of": True}  # as pydantic writes a union with a tag
 
 
 def json_rule(schema: Mapping[str, Any]) -> str:

@@ -11,10 +11,9 @@ from pumice._core import Error
 from pumice._model import Model
 from pumice.llm._checkpoint import Checkpoint, Prompt
 from pumice.llm._decoding import Decoding
+from pumice.llm._folder import GENERATING
 from pumice.llm._generation import DEFAULT_NEW_TOKENS, Generation, Request
 from pumice.llm._tokenizer import Messages
-
-KINDS = ("decoder", "encoder_decoder")
 
 
 class LanguageModel:
@@ -28,7 +27,7 @@ class LanguageModel:
     has_chat_template: bool
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        checkpoint.require_kind(KINDS, "pumice.llm")
+        checkpoint.require_kind(GENERATING, "pumice.llm")
         self._checkpoint, self._decoding = checkpoint, Decoding(checkpoint)
         self.path, self.slots = self._decoding.path, self._decoding.layout.slots
         self.context_length = checkpoint.context_length
@@ -120,6 +119,8 @@ class LanguageModel:
 
     def generate_all(self, prompts: Iterable[Prompt], **settings: Any) -> list[str]:
         """What `generate` gives for each. As one text ends, the next takes its place."""
+        if isinstance(prompts, str):
+            raise Error("generate_all takes a list of prompts")
         generations = [self.stream(prompt, **settings) for prompt in prompts]
         waiting, going = collections.deque(generations), list[Generation]()
         while waiting or going:

@@ -16,7 +16,7 @@ from pumice.llm._errors import require_count, require_packages
 from pumice.llm._export import trace_decoder
 from pumice.llm._export._encoder_decoder import trace_encoder_decoder
 from pumice.llm._export._sampler import trace_sampler
-from pumice.llm._folder import EXPORTED, PACKED, SAMPLER, Folder, Layout
+from pumice.llm._folder import EXPORTED, GENERATING, PACKED, SAMPLER, Folder, Layout
 from pumice.llm._pretrained import PretrainedModel
 from pumice.llm._tokenizer import describe_tokenizer
 
@@ -25,7 +25,9 @@ _log = logging.getLogger("pumice.llm")
 
 def fitting_context_length(config: Any, wanted: int | None) -> int:
     config = config.get_text_config()
-    most: int | None = getattr(config, "max_position_embeddings", None)
+    most: int | None = getattr(
+        config, "max_position_embeddings", getattr(config, "max_seq_len", None)
+    )
     rotary = getattr(config, "rope_parameters", None) or {}
     # There is one set of parameters, or one for each type of layer. Beyond LongRoPE's first length,
     # what is cached would have to change.
@@ -109,7 +111,7 @@ class Packer:
         else:
             with folder.writing(EXPORTED) as file:
                 _saving.save_methods(programs, file)
-        if folder.manifest["kind"] in ("decoder", "encoder_decoder"):
+        if folder.manifest["kind"] in GENERATING:
             with folder.writing(SAMPLER) as file:
                 _saving.save_methods(
                     trace_sampler(folder.manifest["vocabulary"], layout.slots), file

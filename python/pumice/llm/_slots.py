@@ -66,11 +66,11 @@ class Slots:
 
     @staticmethod
     def _best(slots: list[Slot], generation: "Generation") -> Slot:
-        """A short common start is not worth the loss of another conversation."""
+        """A common start is not worth the loss of more than itself."""
 
         def merit(slot: Slot) -> tuple[int, int]:
             count = slot.reusable_for(generation._sequence, generation._request.source)
-            is_worth = 2 * count >= min(len(slot.tokens), len(generation._sequence))
+            is_worth = 2 * count >= len(slot.tokens)
             return count if is_worth else 0, -slot.last_use
 
         return max(slots, key=merit)

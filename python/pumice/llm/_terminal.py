@@ -47,6 +47,12 @@ def _messages() -> Iterator[str]:
         except EOFError:
             yield from [text] if text.strip() else []
             return
+        except KeyboardInterrupt:  # It may have been meant for a reply that had just ended.
+            if not is_typed:
+                raise
+            print(file=sys.stderr)
+            note(_HELP)
+            text = ""
         if text.endswith("\\"):
             text = text[:-1] + "\n"
             continue

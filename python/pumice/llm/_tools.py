@@ -3,10 +3,12 @@
 import contextlib
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from pumice._core import Error
+from pumice.llm._chat import THOUGHT
 from pumice.llm._grammar import json_rule
 from pumice.llm._text import Cutter
 from pumice.llm._tokenizer import Messages, Tokenizer
@@ -16,6 +18,7 @@ _INSTRUCTIONS = """You can call these functions:
 To call one, reply with <tool_call>{{"name": "the name", "arguments": {{...}}}}</tool_call>
 
 """
+_BETWEEN_CALLS = re.compile(r"\s*[\[,;]?\s*(?=\{)")
 
 
 class ToolCall(NamedTuple):
@@ -40,7 +43,7 @@ def functions_of(tools: Messages) -> dict[str, Mapping[str, Any]]:
     raise Error('a tool must be {"type": "function", "function": {"name": ..., "parameters": ...}}')
 
 
-def _objects_in(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
+def _objects_in(text: str) -> Iterator[tuple[int, int, dict[str, Any]]]:
     end = 0
     while (start := text.find("{", end)) >= 0:
         try:
@@ -48,7 +51,7 @@ def _objects_in(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
         except (RecursionError, ValueError):
             end = start + 1
         else:
-            yield start, found
+            yield start, end, found
 
 
 class ToolFormat(NamedTuple):
@@ -57,7 +60,10 @@ class ToolFormat(NamedTuple):
     opening: str = "<tool_call>"
     key: str = "arguments"
     marker: str = "<tool_call>"
-    """What shows of the opening in a reply. If nothing does, a call is a whole reply."""
+    """What tells the opening in a reply. If nothing does, a call is a whole reply."""
+    closing: str = "</tool_call>"
+    marker_token: int | None = None
+    """If the marker is a special token, which a reply's text would not show."""
     is_native: bool = False
     """Otherwise the template has no such form, and the model is told of this one."""
 
@@ -89,13 +95,18 @@ class ToolFormat(NamedTuple):
                 for reply in ({"content": "x"}, {"content": "", "tool_calls": [call]})
             )
             own = calling[len(os.path.commonprefix([plain, calling])) :]
-            for start, found in _objects_in(own):
+            own = own.removesuffix(plain.rpartition("x")[2])
+            for start, end, found in _objects_in(own):
                 keys = [key for key in found if found[key] == arguments]
                 if "sample_name" in plain and found.get("name") == "sample_name" and keys:
-                    shown = tokenizer.decode(
-                        tokenizer.encode(own[:start], add_special_tokens=False)
+                    mark, close = (
+                        tokenizer.encode(text, add_special_tokens=False)
+                        for text in (own[:start].strip().rstrip("[ "), own[end:])
                     )
-                    return cls(own[:start], keys[0], shown.strip().rstrip("[ "), is_native=True)
+                    marker, closing = tokenizer.decode(mark).strip(), tokenizer.decode(close)
+                    token = mark[-1] if mark and not marker else None
+                    marker = marker or tokenizer.decode(mark[-1:], skip_special_tokens=False)
+                    return cls(own[:start], keys[0], marker, closing.strip("] \n"), token, True)
         return cls()
 
     def adapt(self, messages: Messages, tools: Messages | None) -> tuple[Messages, Messages | None]:
@@ -131,11 +142,13 @@ class ToolFormat(NamedTuple):
 class CallReader:
     """Passes a reply's text on, and keeps what may be calls until its end."""
 
-    def __init__(self, form: ToolFormat, names: set[str], is_opened: bool) -> None:
-        self._form, self._names = form, names
+    def __init__(self, form: ToolFormat, names: set[str], is_opened: bool, before: str) -> None:
+        """`before` is the end of the prompt, where a template may begin a thought."""
+        self.form, self._names, self._is_opened = form, names, is_opened
         self._cutter = Cutter([form.marker] if form.marker else [])
         self._cutter.is_found = is_opened
         self._is_at_start = not form.marker and not is_opened
+        self._passed = THOUGHT[0] if before.rstrip().endswith(THOUGHT[0]) else ""
 
     def add(self, piece: str) -> str:
         if self._is_at_start:
@@ -143,16 +156,40 @@ class CallReader:
             if not (begun := self._cutter.held.lstrip()):
                 return ""
             self._is_at_start, self._cutter.is_found, piece = False, begun[0] in "[{", ""
-        return self._cutter.add(piece)
+        self._passed += (piece := self._cutter.add(piece))
+        return piece
 
     def finish(self) -> tuple[str, list[ToolCall]]:
-        """What was kept, as calls, or else as the text that it is."""
-        calls = []
-        for _, found in _objects_in(self._cutter.held):
-            name, arguments = (
-                found.get("name"),
-                found.get(self._form.key, found.get("arguments", {})),
-            )
-            if isinstance(name, str) and name in self._names and isinstance(arguments, dict):
-                calls.append(ToolCall(name, arguments))
-        return "" if calls else self._cutter.held, calls
+        """Of what was kept, the text and the calls. One within a thought is only a draft."""
+        text, rest, marker = "", self._cutter.held, self.form.marker
+        if self._passed.lstrip().startswith(THOUGHT[0]) and THOUGHT[1] not in self._passed:
+            thought, end, rest = rest.partition(THOUGHT[1])
+            text = thought + end
+        calls: list[ToolCall] = []
+        if self._is_opened or not marker:
+            calls, rest = self._calls_beginning(rest)
+        while marker and marker in rest:
+            before, _, rest = rest.partition(marker)
+            own, rest = self._calls_beginning(rest)
+            text, calls = text + before + ("" if own else marker), calls + own
+        return (text + rest).rstrip() if calls else text + rest, calls
+
+    def _calls_beginning(self, text: str) -> tuple[list[ToolCall], str]:
+        """And what follows them."""
+        calls, end = [], 0
+        while gap := _BETWEEN_CALLS.match(text, end):
+            try:
+                found, after = json.JSONDecoder().raw_decode(text, gap.end())
+            except (RecursionError, ValueError):
+                break
+            absent: Any = {} if found.keys() <= {"id", "name", "type"} else None
+            arguments = found.get(self.form.key, found.get("arguments", absent))
+            name = found.get("name")
+            if not (isinstance(name, str) and name in self._names and isinstance(arguments, dict)):
+                break
+            calls.append(ToolCall(name, arguments))
+            end = after
+        rest = text[end:]
+        for ending in filter(None, ["]", self.form.closing]):
+            rest = rest.partition(ending)[2] if rest.lstrip().startswith(ending) else rest
+        return calls, rest if calls else text

@@ -27,11 +27,11 @@ def load(
     *,
     context_length: int | None = None,
     dtype: str | None = None,
-    slots: int = DEFAULT_SLOTS,
+    slots: int | None = None,
     **options: Option,
 ) -> Served:
-    """Loads a model of any of the three kinds. The arguments are those of `pumice.llm.load`."""
-    checkpoint = Checkpoint(model, context_length, dtype, slots, options)
+    """Loads a model of any of the three kinds. It is as `pumice.llm.load`, but with 8 slots."""
+    checkpoint = Checkpoint(model, context_length, dtype, slots, options, DEFAULT_SLOTS)
     if checkpoint.kind == "speech":
         return SpeechModel(checkpoint)
     return (EmbeddingModel if checkpoint.kind == "embedding" else LanguageModel)(checkpoint)

@@ -78,9 +78,8 @@ def _work(given: argparse.Namespace) -> None:
         if len(given.model) > 1:
             raise Error("--save takes one model")
         options = _command_line.loading_options(given)
-        Checkpoint(given.model[0], given.context_length, given.dtype, given.slots, options).save(
-            given.save
-        )
+        packing = given.context_length, given.dtype, given.slots
+        Checkpoint(given.model[0], *packing, options, serve.DEFAULT_SLOTS).save(given.save)
         return
     serve._require_packages()
     serve._check_limits(given.api_key, given.queue, given.max_body_mb)

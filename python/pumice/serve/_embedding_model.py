@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from pumice._core import Error
 from pumice.llm._checkpoint import Checkpoint
+from pumice.llm._errors import ContextError
 
 _BATCH_TOKENS = 4096
 _STEP = 8  # of padded lengths, so that few shapes occur
@@ -23,20 +24,28 @@ class EmbeddingModel:
         self._model = checkpoint.load()
         self.device = self._model.device
 
-    def tokenize(self, text: str | Sequence[int]) -> list[int]:
-        """Raises ContextError if it is longer than the model reads."""
-        if isinstance(text, str):
-            text = self._checkpoint.settings["prefix"] + text
-        return self._checkpoint.encode(text, chat=False)[0]
+    def tokenize(self, texts: Sequence[str | Sequence[int]]) -> list[list[int]]:
+        """Raises ContextError if one is longer than the model reads."""
+        if isinstance(texts, str):
+            raise Error("an embedding model takes a list of texts")
+        prefix, rows = self._checkpoint.settings["prefix"], list[list[int]]()
+        try:
+            for text in texts:
+                own = prefix + text if isinstance(text, str) else text
+                rows.append(self._checkpoint.encode(own, chat=False)[0])
+        except ContextError as error:
+            raise ContextError(
+                f"input {len(rows)} is longer than the {self.context_length} tokens that this "
+                "model reads; split it"
+            ) from error
+        return rows
 
     def embed(
         self, texts: Sequence[str | Sequence[int]], on_progress: Callable[[int], None] | None = None
     ) -> NDArray[np.float32]:
         """A row for each text or list of token ids. `on_progress` is given each batch's size."""
-        if isinstance(texts, str):
-            raise Error("embed takes a list of texts")
         vectors = np.empty((len(texts), self._model.outputs[0].shape[1]), np.float32)
-        for rows, own in self._batches([self.tokenize(text) for text in texts]):
+        for rows, own in self._batches(self.tokenize(texts)):
             vectors[rows] = own
             if on_progress:
                 on_progress(len(rows))

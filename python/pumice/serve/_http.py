@@ -45,7 +45,10 @@ class RefusalError(Exception):
             first = max(
                 error.errors(), key=lambda own: len(own["loc"])
             )  # of a union's, the nearest
-            place = ".".join(map(str, first["loc"]))
+            # pydantic also names the member of a union that it was trying.
+            place = ".".join(
+                own for own in map(str, first["loc"]) if "[" not in own and own != "str"
+            )
             return cls(
                 400, f"{place or 'the body'}: {first['msg']}", param=place.partition(".")[0] or None
             )

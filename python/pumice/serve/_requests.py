@@ -1,34 +1,59 @@
 """The bodies of requests. A field that is not here is ignored, as clients send many."""
 
 import json
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt
+from pydantic import BaseModel, ConfigDict, FailFast, Field
 
 from pumice.serve._http import RefusalError
 
-_MOST_CHOICES, _MOST_INPUTS = 16, 2048
-Texts = (
-    str
-    | list[StrictInt]
-    | Annotated[list[str] | list[list[StrictInt]], Field(max_length=_MOST_INPUTS)]
-)
+_MOST_CHOICES, _MOST_INPUTS, _MOST_MESSAGES = 16, 2048, 10_000
+# Other clients wait while a body is parsed, and the time goes by its values, not its bytes.
+_MOST_VALUES = 500_000
+Item = TypeVar("Item")
+Own = TypeVar("Own", bound="Body")
+Items = Annotated[list[Item], FailFast()]
 
 
-def listed(texts: Texts, field: str) -> list[Any]:
-    if texts == []:
-        raise RefusalError(400, f"{field} is empty", param=field)
-    return [texts] if isinstance(texts, str) or isinstance(texts[0], int) else texts
+def _are_tokens(value: Any) -> bool:
+    return isinstance(value, list) and {*map(type, value)} == {int}
+
+
+def listed(texts: Any, field: str) -> list[Any]:
+    texts = [texts] if isinstance(texts, str) or _are_tokens(texts) else texts
+    if not (
+        isinstance(texts, list)
+        and 0 < len(texts) <= _MOST_INPUTS
+        and (all(isinstance(own, str) for own in texts) or all(map(_are_tokens, texts)))
+    ):
+        message = f"{field} must be text or token ids, or a list of 1 to {_MOST_INPUTS} of either"
+        raise RefusalError(400, message, param=field)
+    return texts
 
 
 class Body(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
     model: str | None = None
 
+    @classmethod
+    def read(cls: type[Own], data: bytes) -> Own:
+        if sum(map(data.count, b",[{")) > _MOST_VALUES:
+            message = f"the request has over {_MOST_VALUES} values or commas"
+            raise RefusalError(413, message, "request_too_large")
+        return cls.model_validate_json(data)
+
 
 class Part(BaseModel):
-    type: Literal["text"]
-    text: str
+    type: str
+    text: str | None = None
+
+    def as_text(self) -> str:
+        if self.type != "text" or self.text is None:
+            message = (
+                f"this server takes only parts with text; it got one of type {self.type!r:.40}"
+            )
+            raise RefusalError(400, message, param="messages")
+        return self.text
 
 
 class Function(BaseModel):
@@ -43,16 +68,19 @@ class Call(BaseModel):
 
 class Message(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[Part] | None = None
+    content: str | Items[Part] | None = None
     name: str | None = None
-    tool_calls: list[Call] | None = None
+    reasoning_content: str | None = None
+    tool_calls: Items[Call] | None = None
     tool_call_id: str | None = None
 
     def for_template(self) -> dict[str, Any]:
         parts = self.content if isinstance(self.content, list) else None
-        message: dict[str, Any] = self.model_dump(exclude_none=True, exclude={"tool_calls"}) | {
+        message: dict[str, Any] = self.model_dump(
+            exclude_none=True, exclude={"content", "tool_calls"}
+        ) | {
             "role": "system" if self.role == "developer" else self.role,
-            "content": "\n".join(part.text for part in parts) if parts else self.content or "",
+            "content": "\n".join(part.as_text() for part in parts) if parts else self.content or "",
         }
         for call in self.tool_calls or ():
             arguments = call.function.arguments
@@ -103,9 +131,9 @@ class Generating(Body):
     repetition_penalty: float | None = None
     presence_penalty: Annotated[float, Field(ge=-2, le=2)] | None = None
     frequency_penalty: Annotated[float, Field(ge=-2, le=2)] | None = None
-    logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] | None = None
+    logit_bias: dict[str, Any] | None = None
     seed: int | None = None
-    stop: str | list[str] | None = None
+    stop: str | Items[str] | None = None
     response_format: ResponseFormat | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None
@@ -119,7 +147,9 @@ class Generating(Body):
     def settings(self, choice: int) -> dict[str, Any]:
         """For `LanguageModel.stream`."""
         for name in ("logprobs", "suffix", "functions", "audio", "best_of"):
-            if getattr(self, name) and (name, getattr(self, name)) != ("best_of", self.n or 1):
+            value = getattr(self, name)
+            is_given = value or type(value) is int  # `logprobs=0` asks for the chosen token's.
+            if is_given and (name, value) != ("best_of", self.n or 1):
                 raise RefusalError(
                     400, f"this server does not have {name}", "unsupported_parameter", name
                 )
@@ -141,7 +171,7 @@ class Generating(Body):
 
 
 class Completion(Generating):
-    prompt: Texts
+    prompt: Any
     echo: bool | None = None
 
 
@@ -150,9 +180,9 @@ class ToolChoice(BaseModel):
 
 
 class Chat(Generating):
-    messages: Annotated[list[Message], Field(min_length=1)]
+    messages: Annotated[Items[Message], Field(min_length=1, max_length=_MOST_MESSAGES)]
     max_completion_tokens: Annotated[int, Field(ge=0)] | None = None
-    tools: Annotated[list[dict[str, Any]], Field(max_length=128)] | None = None
+    tools: Annotated[Items[dict[str, Any]], Field(max_length=128)] | None = None
     tool_choice: Literal["none", "auto", "required"] | ToolChoice | None = None
     parallel_tool_calls: bool | None = None
 
@@ -167,7 +197,7 @@ class Chat(Generating):
 
 
 class Embedding(Body):
-    input: Texts
+    input: Any
     encoding_format: Literal["float", "base64"] | None = None
     dimensions: Annotated[int, Field(ge=1)] | None = None
 
@@ -178,4 +208,4 @@ class Transcription(Body):
     response_format: Literal["json", "text", "srt", "vtt", "verbose_json"] = "json"
     temperature: float = 0.0
     stream: bool = False
-    granularity: Literal["segment"] = Field("segment", alias="timestamp_granularities[]")
+    timestamp_granularities: list[Literal["segment"]]

@@ -15,6 +15,7 @@ from starlette.applications import Starlette
 from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
@@ -37,6 +38,12 @@ _KINDS: dict[type, str] = {
 _DEFAULT_COMPLETION_TOKENS = 16
 _MOST_GENERATIONS = 128
 _MOST_AUDIO_SECONDS = 2 * 3600  # A small file can hold days of silence.
+_LOCAL_PAGES = Middleware(
+    CORSMiddleware,
+    allow_origin_regex=r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?",
+    allow_methods=["GET", "POST"],
+    allow_headers=["*"],
+)
 
 
 async def _refuse(_: Request, error: Exception) -> Response:
@@ -88,7 +95,7 @@ class Routes:
         known = ClientDisconnect, Error, Exception, HTTPException, RefusalError, ValidationError
         return Starlette(
             routes=routes,
-            middleware=[Middleware(Guard, api_key, most_bytes, is_local)],
+            middleware=[_LOCAL_PAGES, Middleware(Guard, api_key, most_bytes, is_local)],
             exception_handlers=dict.fromkeys(known, _refuse),
         )
 
@@ -119,7 +126,7 @@ class Routes:
         return name, self._workers[name]
 
     async def _chat(self, request: Request) -> Response:
-        body = _requests.Chat.model_validate_json(await request.body())
+        body = _requests.Chat.read(await request.body())
 
         def start(model: LanguageModel) -> list[Generation]:
             prompt: Any = [message.for_template() for message in body.messages]
@@ -135,7 +142,7 @@ class Routes:
         return await self._generate(request, body, start, [""])
 
     async def _complete(self, request: Request) -> Response:
-        body = _requests.Completion.model_validate_json(await request.body())
+        body = _requests.Completion.read(await request.body())
         prompts = _requests.listed(body.prompt, "prompt")
         if len(prompts) * (body.n or 1) > _MOST_GENERATIONS:
             raise RefusalError(
@@ -175,13 +182,13 @@ class Routes:
             return json_response(await reply.whole())
 
     async def _embed(self, request: Request) -> Response:
-        body = _requests.Embedding.model_validate_json(await request.body())
+        body = _requests.Embedding.read(await request.body())
         name, worker = self._find(body.model, EmbeddingModel)
         texts = _requests.listed(body.input, "input")
         if "" in texts:
             raise RefusalError(400, "an input is empty", param="input")
         with worker.admission():
-            tokens = await asyncio.to_thread(lambda: [*map(worker.model.tokenize, texts)])
+            tokens = await asyncio.to_thread(lambda: worker.model.tokenize(texts))
             vectors = await _in_turn(
                 request, worker, lambda check: worker.model.embed(tokens, check)
             )
@@ -208,7 +215,11 @@ class Routes:
 
     async def _transcribe(self, task: str | None, request: Request) -> Response:
         async with request.form(max_files=1, max_fields=32) as form:
-            body, file = _requests.Transcription.model_validate(dict(form)), form.get("file")
+            listed = {"timestamp_granularities": form.getlist("timestamp_granularities[]")}
+            body, file = (
+                _requests.Transcription.model_validate({**form, **listed}),
+                form.get("file"),
+            )
             if not isinstance(file, UploadFile):
                 raise RefusalError(
                     400, "the request must be a form that has the audio as its file", param="file"

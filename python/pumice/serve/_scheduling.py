@@ -88,7 +88,7 @@ class Worker:
         return asyncio.wrap_future(self._thread.submit(work))
 
     def generate(self, job: Job) -> None:
-        self._waiting.extend((job, choice) for choice in range(len(job.generations)))
+        self._waiting.append((job, 0))
         self._thread.submit(self._decode)
 
     def _decode(self) -> None:
@@ -98,6 +98,8 @@ class Worker:
             while self._waiting and len(going) < model.slots:
                 job, choice = self._waiting.popleft()
                 going[job.generations[choice]] = job, choice
+                if choice + 1 < len(job.generations):  # Requests take turns.
+                    self._waiting.append((job, choice + 1))
             try:
                 pieces = model.step([*going])
             except Exception as error:  # Each of them has an error now, and the next start afresh.

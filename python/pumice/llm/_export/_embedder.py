@@ -12,14 +12,22 @@ from pumice.llm._export._tracing import Wrapper, is_close, trace, without_unused
 _SAMPLES = ["Pumice floats.", "It is a Volcanic rock, full of holes."]
 
 
+def _leave_out_prompt(_: Any, arguments: tuple[Any, ...]) -> None:
+    """Pooling would first ask the mask on which side it is padded, which cannot be traced."""
+    features = arguments[0]
+    mask = features["attention_mask"]
+    is_text = torch.arange(mask.shape[1]) >= features.pop("prompt_length", 0)
+    features["attention_mask"] = mask * is_text
+
+
 class _Embedder(Wrapper):
     def __init__(self, model: Any, others: dict[str, Any]) -> None:
         super().__init__(model)
-        self._others = others
+        self._others, self._size = others, model.truncate_dim
 
     def forward(self, input_ids: Any, attention_mask: Any) -> Any:
         features = {**self._others, "input_ids": input_ids, "attention_mask": attention_mask}
-        return self._forward(features)["sentence_embedding"].float()
+        return self._forward(features)["sentence_embedding"][:, : self._size].float()
 
 
 class SentenceModel:
@@ -48,8 +56,11 @@ class SentenceModel:
         with failing_as(f"export {self.name}"):
             own = self._model.preprocess(_SAMPLES, prompt=self._prefix or None)
             others = {key: own[key] for key in ("modality", "prompt_length") if key in own}
-            program = without_unused(trace(_Embedder(self._model, others), inputs, (sizes, sizes)))
             expected = self._model.encode(_SAMPLES, convert_to_tensor=True)
+            for part in self._model:
+                if not getattr(part, "include_prompt", True):
+                    part.register_forward_pre_hook(_leave_out_prompt)
+            program = without_unused(trace(_Embedder(self._model, others), inputs, (sizes, sizes)))
             if not is_close(program.module()(*inputs), expected, self._model.dtype):
                 raise Error(f"{self.name} gives other embeddings once it is exported")
         return program

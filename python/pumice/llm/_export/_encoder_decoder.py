@@ -38,6 +38,7 @@ class _Method(Wrapper):
 
 class _Encode(_Method):
     def forward(self, source: Any) -> Any:
+        source = source.to(self._dtype) if source.is_floating_point() else source
         layers = _first_step(self._forward, source).past_key_values.cross_attention_cache.layers
         length = layers[0].keys.shape[2]
         for index, layer in enumerate(layers):
@@ -93,15 +94,27 @@ def _new_state(cache: Any, source_length: int | None, context_length: int) -> di
     return state
 
 
+def _as_given(source: Any) -> Any:
+    return source.float() if source.is_floating_point() else source
+
+
 def _check(model: Any, programs: dict[str, Any], sources: list[Any], context_length: int) -> None:
     """The last source is read over the others, and the reply in two pieces."""
     encode, decode = (programs[name].module() for name in ("encode", "decode"))
     for source in sources:
-        encode(source)
+        encode(_as_given(source))
     tokens = torch.arange(min(4, context_length))[None]
     for piece in tokens.chunk(2, dim=1):
         ours = decode(piece, piece[0])
-    expected = model(sources[-1], decoder_input_ids=tokens, use_cache=False, return_dict=True)
+    expected = _first_step(model, sources[-1])
+    for token in tokens.split(1, dim=1)[1:]:  # as `generate` would
+        expected = model(
+            encoder_outputs=BaseModelOutput(last_hidden_state=expected.encoder_last_hidden_state),
+            decoder_input_ids=token,
+            past_key_values=expected.past_key_values,
+            use_cache=True,
+            return_dict=True,
+        )
     if not is_close(ours, expected.logits[:, -1:], model.dtype):
         raise Error(f"{type(model).__name__} gives wrong results with a cache of fixed size")
 
@@ -125,7 +138,7 @@ def trace_encoder_decoder(
         parts = model, state, step.encoder_last_hidden_state
         two = torch.arange(2)
         programs = {
-            "encode": without_unused(trace(_Encode(*parts), (sources[-1],), (sizes,))),
+            "encode": without_unused(trace(_Encode(*parts), (_as_given(sources[-1]),), (sizes,))),
             "decode": without_unused(
                 trace(_Decode(*parts), (two[None].clone(), two), ({1: length}, {0: length}))
             ),

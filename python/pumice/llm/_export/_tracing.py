@@ -21,7 +21,13 @@ class Wrapper(torch.nn.Module):  # type: ignore[misc]
 def trace(module: Any, inputs: tuple[Any, ...], sizes: tuple[Any, ...]) -> Any:
     # PyTorch prints the whole graph when it fails.
     with torch.no_grad(), contextlib.redirect_stderr(io.StringIO()):
-        return torch.export.export(module, inputs, dynamic_shapes=sizes, strict=False)
+        try:
+            return torch.export.export(module, inputs, dynamic_shapes=sizes, strict=False)
+        except RuntimeError as error:  # The rest is advice for the model's author.
+            gist = str(error).partition("\n\n")[0]
+            raise RuntimeError(
+                f"PyTorch cannot trace it with a length that varies: {gist}"
+            ) from error
 
 
 def _has_effect(node: Any) -> bool:

@@ -83,6 +83,16 @@ uint16_t to_bfloat16(float value) {
   return std::isnan(value) ? kNaN : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
+template <typename Work>
+void with_word_of(DType dtype, const Work& work) {
+  switch (size_of(dtype)) {
+    case 1: return work(uint8_t{});
+    case 2: return work(uint16_t{});
+    case 4: return work(uint32_t{});
+    default: return work(uint64_t{});
+  }
+}
+
 }  // namespace
 
 void for_each_block(int64_t size, const std::function<void(int64_t, int)>& work) {
@@ -134,18 +144,27 @@ void BlockReader::for_each_run(int64_t start, int64_t count, const Visit& visit)
 }
 
 void BlockReader::copy(int64_t start, int64_t count, std::byte* out) const {
-  const auto as = [&]<typename Word>(Word) {
+  with_word_of(array_.dtype, [&]<typename Word>(Word) {
     for_each_run(start, count, [&](int64_t offset, int64_t stride, int64_t length, int64_t done) {
       convert_run<Word, Word>(array_.as<Word>() + offset, stride, length,
                               out + done * sizeof(Word));
     });
-  };
-  switch (size_of(array_.dtype)) {
-    case 1: return as(uint8_t{});
-    case 2: return as(uint16_t{});
-    case 4: return as(uint32_t{});
-    default: return as(uint64_t{});
-  }
+  });
+}
+
+void BlockReader::overwrite(int64_t start, int64_t count, const std::byte* in) const {
+  with_word_of(array_.dtype, [&]<typename Word>(Word) {
+    for_each_run(start, count, [&](int64_t offset, int64_t stride, int64_t length, int64_t done) {
+      const std::byte* from = in + done * sizeof(Word);
+      Word* to = array_.as<Word>() + offset;
+      if (stride == 1) {
+        std::memcpy(to, from, length * sizeof(Word));
+        return;
+      }
+      for (int64_t i = 0; i < length; ++i)
+        std::memcpy(to + i * stride, from + i * sizeof(Word), sizeof(Word));
+    });
+  });
 }
 
 template <typename T>

@@ -42,6 +42,8 @@ class BlockReader {
   const T* read(int64_t start, int count, T* scratch) const;
   /// Copies elements as they are.
   void copy(int64_t start, int64_t count, std::byte* out) const;
+  /// The reverse of `copy`.
+  void overwrite(int64_t start, int64_t count, const std::byte* in) const;
 
  private:
   template <typename Visit>

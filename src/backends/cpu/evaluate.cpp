@@ -283,7 +283,8 @@ class Evaluation {
       std::vector<MapStep> steps;
       steps.reserve(kUsualSteps);
       add_steps(id, steps);
-      return run_maps(steps, shape);
+      const bool only_copies = steps.size() == 2 && node.is(MapOp::Cast) && steps[0].dtype == dtype;
+      return only_copies ? Array::of(copy_of(value_of(node.inputs[0]))) : run_maps(steps, shape);
     }
     const auto is_fused = [&](NodeId input) {
       return needed_.contains(input) && needed_.at(input).fused;

@@ -103,25 +103,14 @@ Array through_strides(const Array& array, const Coordinates& coordinates, const 
   return result;
 }
 
-// `target` must be contiguous along its last axes, as a part of a dense array is.
 void copy_into(const Array& source, const Array& target) {
-  int outer = target.rank();
-  int64_t run = 1;
-  for (; outer > 0 && (target.shape[outer - 1] == 1 || target.strides[outer - 1] == run); --outer) {
-    run *= target.shape[outer - 1];
-  }
-  if (source.size() == 0) return;
-  const BlockReader reader(source);
-  parallel_for(
-      source.size() / run, ceil_div(int64_t{16} * kBlock, run), [&](int64_t begin, int64_t end) {
-        for (int64_t row = begin; row < end; ++row) {
-          int64_t offset = 0;
-          for (int64_t axis = outer - 1, rest = row; axis >= 0; rest /= target.shape[axis--]) {
-            offset += rest % target.shape[axis] * target.strides[axis];
-          }
-          reader.copy(row * run, run, target.element(offset));
-        }
-      });
+  const BlockReader from(source);
+  const BlockReader to(target);
+  for_each_block(source.size(), [&](int64_t start, int count) {
+    std::array<uint64_t, kBlock> words;
+    from.copy(start, count, reinterpret_cast<std::byte*>(words.data()));
+    to.overwrite(start, count, reinterpret_cast<const std::byte*>(words.data()));
+  });
 }
 
 int64_t checked(int64_t index, int64_t extent, const IndirectMap& map) {

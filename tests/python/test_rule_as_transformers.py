@@ -118,8 +118,8 @@ def test_a_thought_that_the_template_writes_again_keeps_its_tags():
     tokenizer = new_tokenizer("bytes")
     tokenizer.chat_template = """{% for m in messages %}
     {% set parts = m.content.split('</think>') %}
-    <think>{{ m.reasoning_content or parts[0].split('<think>')[-1] }}</think>{{ parts[-1] }}
-    {% endfor %}"""
+    {% set thought = m.reasoning_content or parts[:-1] | join | replace('<think>', '') %}
+    {% if thought %}<think>{{ thought }}</think>{% endif %}{{ parts[-1] }}{% endfor %}"""
     said = [{"role": "assistant", "content": "<think>a</think>b"}]
     assert encoder_for(tokenizer)(said) == templated(tokenizer, said)
 

@@ -66,6 +66,12 @@ def run(*command: object) -> str:
     return subprocess.run([*map(str, command)], check=True, capture_output=True, text=True).stdout
 
 
+def rounded_random_model(folder: Path, kind: str, layers: int) -> Path:
+    write_random_model(halves := folder / "halves.gguf", layers)
+    run("llama-quantize", halves, path := folder / f"random-{kind}.gguf", kind)
+    return path
+
+
 def their_times(path: Path, placement: list[str], settings: argparse.Namespace) -> list[float]:
     """For a token and for a prompt, in milliseconds: the better of with and without `-fa`."""
     times = []
@@ -129,11 +135,8 @@ def main() -> int:
     add("--repeats", type=int, default=5, help="for each of llama.cpp's")
     settings = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        folder, path = Path(name), settings.file
-        if path is None:
-            path = folder / f"random-{settings.type}.gguf"
-            write_random_model(folder / "halves.gguf", settings.layers)
-            run("llama-quantize", folder / "halves.gguf", path, settings.type)
+        folder = Path(name)
+        path = settings.file or rounded_random_model(folder, settings.type, settings.layers)
         return 0 if compare(path, folder, settings) else 1
 
 

@@ -70,7 +70,7 @@ class Server(NamedTuple):
 
     def megabytes(self) -> float:
         status = Path(f"/proc/{self.pid}/status").read_text()
-        return int(re.findall(r"VmRSS:\s*(\d+)", status)[0]) / 1000
+        return int(re.findall(r"VmRSS:\s*(\d+)", status)[0]) * 1024 / 1e6
 
 
 @contextlib.contextmanager
@@ -177,10 +177,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         path = given.file
         if path is None:
-            from against_llama_cpp import run, write_random_model
+            from against_llama_cpp import rounded_random_model
 
-            write_random_model(halves := Path(folder, "halves.gguf"), layers=16)
-            run("llama-quantize", halves, path := Path(folder, "Q4_K_M.gguf"), "Q4_K_M")
+            path = rounded_random_model(Path(folder), "Q4_K_M", layers=16)
         ours: list[object] = [sys.executable, "-m", "pumice.serve", path, "--dtype=float16"]
         ours += ["--slots", given.slots, "--context-length", given.cache]
         ours += ["--device", given.device] if given.device else []

@@ -7,7 +7,7 @@ from typing import Any
 
 from pumice._core import Error
 from pumice.llm import _command_line, _terminal
-from pumice.llm._checkpoint import Checkpoint, Prompt
+from pumice.llm._checkpoint import Prompt
 from pumice.llm._folder import GENERATING
 from pumice.llm._generation import DEFAULT_NEW_TOKENS, Request
 from pumice.llm._language_model import LanguageModel
@@ -49,9 +49,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--frequency-penalty", type=float, metavar="X", help="The same, for each use")
     add("--stop", action="append", metavar="TEXT", help="End before this text. May be repeated")
 
-    _command_line.add_model_options(parser, slots=1).add_argument(
-        "--save", metavar="FOLDER", help="Write the packed model to a new folder, and end"
-    )
+    _command_line.add_model_options(parser, slots=1)
     return parser
 
 
@@ -59,8 +57,7 @@ def _work(given: argparse.Namespace) -> int:
     if given.save and given.prompt is not None:
         raise Error("--save takes no prompt")
     text = sys.stdin.buffer.read().decode("utf-8-sig") if given.prompt == "-" else given.prompt
-    options = _command_line.loading_options(given)
-    checkpoint = Checkpoint(given.model, given.context_length, given.dtype, given.slots, options)
+    checkpoint = _command_line.checkpoint_of(given.model, given)
     if given.save:
         checkpoint.save(given.save)
         return 0

@@ -8,17 +8,14 @@ from collections.abc import Callable
 from pumice import _core
 from pumice._command import exit_status, note
 from pumice._core import Error
-from pumice._model import Option
 from pumice.llm._cache import DEFAULT_CONTEXT_LENGTH
-from pumice.llm._checkpoint import DTYPES
+from pumice.llm._checkpoint import DTYPES, Checkpoint
 
 
-def add_model_options(
-    parser: argparse.ArgumentParser, slots: int | None
-) -> argparse._ArgumentGroup:
-    """With no default for `slots`, the model's context is fixed. Gives the group for packing."""
-    packing = parser.add_argument_group("packing")
-    add = packing.add_argument
+def add_model_options(parser: argparse.ArgumentParser, slots: int | None) -> None:
+    """With no default for `slots`, the model's context is fixed."""
+    parser.set_defaults(context_length=None, slots=None, usual_slots=slots or 1)
+    add = parser.add_argument_group("packing").add_argument
     add("--dtype", choices=DTYPES, help=f"Default: {DTYPES[0]}")
     if slots:
         add(
@@ -33,14 +30,16 @@ def add_model_options(
             metavar="N",
             help=f"How many texts the cache holds. Default: {slots}",
         )
+    add("--save", metavar="FOLDER", help="Write the packed model to a new folder, and end")
     add = parser.add_argument_group("loading").add_argument
     for name, description in _core.option_names():
         add(f"--{name.replace('_', '-')}", metavar="X", help=description.replace("%", "%%"))
-    return packing
 
 
-def loading_options(settings: argparse.Namespace) -> dict[str, Option]:
-    return {name: getattr(settings, name) for name, _ in _core.option_names()}
+def checkpoint_of(name: str, given: argparse.Namespace) -> Checkpoint:
+    options = {option: getattr(given, option) for option, _ in _core.option_names()}
+    packing = given.context_length, given.dtype, given.slots
+    return Checkpoint(name, *packing, options, given.usual_slots)
 
 
 class _Notes(logging.Handler):

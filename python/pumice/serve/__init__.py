@@ -31,7 +31,10 @@ def load(
     **options: Option,
 ) -> Served:
     """Loads a model of any of the three kinds. It is as `pumice.llm.load`, but with 8 slots."""
-    checkpoint = Checkpoint(model, context_length, dtype, slots, options, DEFAULT_SLOTS)
+    return _model_of(Checkpoint(model, context_length, dtype, slots, options, DEFAULT_SLOTS))
+
+
+def _model_of(checkpoint: Checkpoint) -> Served:
     if checkpoint.kind == "speech":
         return SpeechModel(checkpoint)
     return (EmbeddingModel if checkpoint.kind == "embedding" else LanguageModel)(checkpoint)

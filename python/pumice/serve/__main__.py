@@ -10,7 +10,6 @@ from pumice import serve
 from pumice._command import note
 from pumice._core import Error
 from pumice.llm import LanguageModel, _command_line
-from pumice.llm._checkpoint import Checkpoint
 from pumice.llm._errors import failing_as, require_count
 
 _SECONDS_TO_FINISH = 10
@@ -42,9 +41,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="N",
         help="The largest request. Default: %(default)s",
     )
-    _command_line.add_model_options(parser, slots=serve.DEFAULT_SLOTS).add_argument(
-        "--save", metavar="FOLDER", help="Write one packed model to a new folder, and end"
-    )
+    _command_line.add_model_options(parser, slots=serve.DEFAULT_SLOTS)
     return parser
 
 
@@ -61,13 +58,7 @@ def _bound(host: str, port: int) -> socket.socket:
 
 
 def _load(name: str, given: argparse.Namespace) -> serve.Served:
-    model = serve.load(
-        name,
-        context_length=given.context_length,
-        dtype=given.dtype,
-        slots=given.slots,
-        **_command_line.loading_options(given),
-    )
+    model = serve._model_of(_command_line.checkpoint_of(name, given))
     slots = f", {model.slots} at a time" if isinstance(model, LanguageModel) else ""
     note(f"{name} is on {model.device}{slots}")
     return model
@@ -77,9 +68,7 @@ def _work(given: argparse.Namespace) -> None:
     if given.save:
         if len(given.model) > 1:
             raise Error("--save takes one model")
-        options = _command_line.loading_options(given)
-        packing = given.context_length, given.dtype, given.slots
-        Checkpoint(given.model[0], *packing, options, serve.DEFAULT_SLOTS).save(given.save)
+        _command_line.checkpoint_of(given.model[0], given).save(given.save)
         return
     serve._require_packages()
     serve._check_limits(given.api_key, given.queue, given.max_body_mb)

@@ -10,7 +10,6 @@ from pumice import _files
 from pumice._command import note
 from pumice._core import DeviceError, Error
 from pumice.llm import _command_line
-from pumice.llm._checkpoint import Checkpoint
 from pumice.speech._transcript import FORMATS
 from pumice.speech._whisper import TASKS, SpeechModel
 
@@ -37,9 +36,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--prompt", metavar="TEXT", help="What might have come before, to guide spelling and style")
     add("--temperature", type=float, default=0.0, help="Default: 0, which is greedy")
-    _command_line.add_model_options(parser, slots=None).add_argument(
-        "--save", metavar="FOLDER", help="Write the packed model to a new folder, and end"
-    )
+    _command_line.add_model_options(parser, slots=None)
     return parser
 
 
@@ -93,9 +90,7 @@ def _work(given: argparse.Namespace) -> int:
     if missing := [name for name in given.audio if name != "-" and not Path(name).exists()]:
         raise Error(f"there is no file {missing[0]}")
     outputs = _outputs(given)
-    checkpoint = Checkpoint(
-        given.model, dtype=given.dtype, options=_command_line.loading_options(given)
-    )
+    checkpoint = _command_line.checkpoint_of(given.model, given)
     if given.save:
         checkpoint.save(given.save)
         return 0

@@ -16,11 +16,12 @@ from pumice.llm._export._tracing import Wrapper, is_close, trace, without_unused
 _log = logging.getLogger("pumice.llm")
 
 
-def _first_step(forward: Any, source: Any) -> Any:
+def _first_step(forward: Any, source: Any, dtype: Any) -> Any:
     """Only the decoder's own pass makes the keys of cross-attention, whatever the model."""
     cache = transformers.EncoderDecoderCache(
         transformers.DynamicCache(), transformers.DynamicCache()
     )
+    source = source.to(dtype) if source.is_floating_point() else source
     first = torch.zeros(1, 1, dtype=torch.int64)
     return forward(
         source, decoder_input_ids=first, past_key_values=cache, use_cache=True, return_dict=True
@@ -38,8 +39,8 @@ class _Method(Wrapper):
 
 class _Encode(_Method):
     def forward(self, source: Any) -> Any:
-        source = source.to(self._dtype) if source.is_floating_point() else source
-        layers = _first_step(self._forward, source).past_key_values.cross_attention_cache.layers
+        step = _first_step(self._forward, source, self._dtype)
+        layers = step.past_key_values.cross_attention_cache.layers
         length = layers[0].keys.shape[2]
         for index, layer in enumerate(layers):
             for name, new in (("keys", layer.keys), ("values", layer.values)):
@@ -94,19 +95,15 @@ def _new_state(cache: Any, source_length: int | None, context_length: int) -> di
     return state
 
 
-def _as_given(source: Any) -> Any:
-    return source.float() if source.is_floating_point() else source
-
-
 def _check(model: Any, programs: dict[str, Any], sources: list[Any], context_length: int) -> None:
     """The last source is read over the others, and the reply in two pieces."""
     encode, decode = (programs[name].module() for name in ("encode", "decode"))
     for source in sources:
-        encode(_as_given(source))
+        encode(source)
     tokens = torch.arange(min(4, context_length))[None]
     for piece in tokens.chunk(2, dim=1):
         ours = decode(piece, piece[0])
-    expected = _first_step(model, sources[-1])
+    expected = _first_step(model, sources[-1], model.dtype)
     for token in tokens.split(1, dim=1)[1:]:  # as `generate` would
         expected = model(
             encoder_outputs=BaseModelOutput(last_hidden_state=expected.encoder_last_hidden_state),
@@ -127,18 +124,18 @@ def trace_encoder_decoder(
     length = torch.export.Dim("length", min=1, max=context_length)
     if features:
         noise = torch.randn(1, *features, generator=torch.Generator().manual_seed(0))
-        sources, sizes = [noise.to(model.dtype)], None
+        sources, sizes = [noise], None
     else:
         tokens = torch.arange(3, 3 + min(7, context_length))[None]
         sources, sizes = [tokens, tokens[:, -2:].clone()], {1: length}
     with failing_as(f"export {type(model).__name__}"):
-        step = _first_step(model.eval(), sources[0])
+        step = _first_step(model.eval(), sources[0], model.dtype)
         source_length = None if features else context_length
         state = _new_state(step.past_key_values, source_length, context_length)
         parts = model, state, step.encoder_last_hidden_state
         two = torch.arange(2)
         programs = {
-            "encode": without_unused(trace(_Encode(*parts), (_as_given(sources[-1]),), (sizes,))),
+            "encode": without_unused(trace(_Encode(*parts), (sources[-1],), (sizes,))),
             "decode": without_unused(
                 trace(_Decode(*parts), (two[None].clone(), two), ({1: length}, {0: length}))
             ),

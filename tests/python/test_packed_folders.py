@@ -82,7 +82,7 @@ def test_a_name_on_the_hub_follows_the_commit_that_was_fetched(tmp_path, monkeyp
 
 def test_the_first_run_says_what_it_does(folder, capfd):
     assert main([str(folder), "ab", "-n1", "--device=cpu", "--weights=int8"]) == 0
-    notes = capfd.readouterr().err
+    notes = "".join(line for line in capfd.readouterr().err.splitlines() if line[:8] == "pumice: ")
     assert notes.index("exporting") < notes.index("tracing") < notes.index("packing")
     assert llm.load(folder, weights="int8", **CPU).path.stat().st_mode & 0o777 == 0o600
 

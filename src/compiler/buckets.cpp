@@ -56,13 +56,25 @@ std::set<int64_t> spread_over(const SizeSymbol& symbol, int64_t period, int coun
   return values;
 }
 
+// A token of each of a few texts is not a few tokens of one, so among small sizes 1 stays 1.
 Sizes bucket_of_inputs(const Executable& executable, const Sizes& sizes) {
-  Sizes typical = executable.program->example_sizes();
-  if (&find_bucket(sizes) == &find_bucket(typical)) return typical;
+  const Sizes example = executable.program->example_sizes();
+  const bool keeps_ones = product_of(sizes) <= kBuckets[1].most;
+  Sizes typical = example;
+  std::vector<size_t> scaled;
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    if (keeps_ones && sizes[i] == 1) {
+      typical[i] = 1;
+    } else {
+      scaled.push_back(i);
+    }
+  }
+  if (typical == example && &find_bucket(sizes) == &find_bucket(example)) return typical;
   // The example is scaled as a whole, so that a batch stays smaller than a length.
-  for (size_t i = 0; i < typical.size(); ++i) {
+  size_t remaining = scaled.size();
+  for (const size_t i : scaled) {
     const double lacking = find_bucket(sizes).typical / std::max(product_of(typical), 1.0);
-    const double scale = std::pow(lacking, 1.0 / static_cast<double>(typical.size() - i));
+    const double scale = std::pow(lacking, 1.0 / static_cast<double>(remaining--));
     const SizeSymbol& symbol = executable.program->symbols[i];
     typical[i] =
         std::clamp<int64_t>(std::max(std::llround(static_cast<double>(typical[i]) * scale), 1LL),
@@ -101,13 +113,14 @@ std::vector<Sizes> sizes_to_compile(const Executable& executable) {
   }
   std::ranges::stable_sort(all, {}, [](const Sizes& sizes) { return product_of(sizes); });
 
-  std::set<std::pair<const Bucket*, std::vector<int>>> seen;
+  std::set<std::pair<Sizes, std::vector<int>>> seen;
   std::vector<Sizes> chosen;
   for (const Sizes& given : all) {
     if (product_of(given) > 2 * kBuckets.back().typical) break;
     const Sizes sizes = executable.graph.with_measured(given);
     if (!executable.graph.broken_requirement(sizes) &&
-        seen.emplace(&find_bucket(given), executable.schedule.running_order(sizes)).second)
+        seen.emplace(bucket_of_inputs(executable, given), executable.schedule.running_order(sizes))
+            .second)
       chosen.push_back(sizes);
   }
   return chosen;

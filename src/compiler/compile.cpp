@@ -82,6 +82,8 @@ void compile_as_adjusted(Executable& model, const Sizes& given, const Layout& pl
   settings.float32_ops.insert(model.adjustments.float32_ops.begin(),
                               model.adjustments.float32_ops.end());
   settings.float32_inputs = model.adjustments.float32_inputs;
+  settings.folds_norms =
+      !model.adjustments.keeps_norms && model.adjustments.restrictions.base_tier_ops.empty();
   settings.sizes = model.lowered->graph.with_measured(given, &MeasuredSize::large);
   Graph graph = model.lowered->graph;
   assign_units(graph, model.fallbacks);
@@ -201,6 +203,7 @@ Executable demote(const Executable& other, const KernelsRejected& rejected, cons
 Executable promote(const Executable& other, std::set<int> float32_ops, const Layout& placed) {
   Executable model = inputs_of(other);
   model.adjustments.float32_ops.merge(float32_ops);
+  model.adjustments.keeps_norms = true;
   return finish(std::move(model), other.program->example_sizes(), placed);
 }
 

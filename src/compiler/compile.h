@@ -18,7 +18,7 @@ Executable compile(SourceProgram program, const std::optional<DeviceProfile>& pr
 Executable demote(const Executable& other, const KernelsRejected& rejected, const Sizes& sizes,
                   const Layout& placed);
 
-/// `other`, with these source ops in float32.
+/// `other`, with these source ops in float32, and no norm folded.
 Executable promote(const Executable& other, std::set<int> float32_ops, const Layout& placed);
 /// `other`, with these inputs stored as they are given.
 Executable unround_inputs(const Executable& other, std::set<int> positions, const Layout& placed);

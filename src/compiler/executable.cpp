@@ -48,6 +48,11 @@ std::vector<TensorInfo> Executable::outputs() const {
   return all;
 }
 
+bool Executable::folds_norms() const {
+  return std::ranges::any_of(schedule.kernels, &Kernel::norm) ||
+         std::ranges::any_of(bodies, [](const auto& body) { return body.second->folds_norms(); });
+}
+
 std::string Executable::obstacle() const {
   if (!lowered->unsupported.empty()) {
     return fmt::format(

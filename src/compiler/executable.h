@@ -24,6 +24,8 @@ struct Adjustments {
   std::set<int> float32_ops;
   /// Inputs that calls have given on the device.
   std::set<int> float32_inputs;
+  /// Whether any value did not suit half precision, so that no product takes over a norm.
+  bool keeps_norms = false;
 };
 
 struct CompileOptions {
@@ -74,6 +76,8 @@ struct Executable : CompileOptions {
   std::vector<TensorInfo> inputs() const;
   std::vector<TensorInfo> outputs() const;
   std::string device_name() const { return uses_gpu ? profile.name : "cpu"; }
+  /// Whether a product has taken over a norm, here or in the body of a loop.
+  bool folds_norms() const;
   /// Why it cannot run: unsupported ops, or a fallback under `gpu_only`. Empty if it can.
   std::string obstacle() const;
 };

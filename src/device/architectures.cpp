@@ -55,6 +55,7 @@ constexpr auto kBusyCosts = std::to_array<std::pair<std::string_view, Rate>>({
     {"matmul.cooperative.shared_read", &Architecture::Rates::shared_bytes},
     {"matmul.cooperative.load", &Architecture::Rates::cached_bytes},
     {"matmul.fragments.multiply", &Architecture::Rates::matrix_multiplies},
+    {"matmul.sharing.multiply", &Architecture::Rates::matrix_multiplies},
     {"attention.long.multiply", &Architecture::Rates::matrix_multiplies},
     {"attention.staged.element", &Architecture::Rates::cached_bytes},
     {"attention.staged.scalar_row", &Architecture::Rates::shared_bytes},

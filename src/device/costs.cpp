@@ -38,9 +38,10 @@ const Costs& default_costs() {
       {"matmul.scalar.code", 0.07},
 
       // Products whose operands go straight into the matrix units' registers.
-      {"matmul.fragments.load_a", 0.0033},  // for each unit and step, as are the next three
+      {"matmul.fragments.load_a", 0.0033},  // for each unit and step, as are the next four
       {"matmul.fragments.gather", 0.0017},
       {"matmul.fragments.load_b", 0.0019},
+      {"matmul.fragments.decode", 0.0067},
       {"matmul.fragments.multiply", 0.00037},
       {"matmul.fragments.staged_byte", 8.5e-06},  // of sums that pass through shared memory
       {"matmul.fragments.result", 2.8e-05},
@@ -50,6 +51,7 @@ const Costs& default_costs() {
       {"matmul.fragments.multiply_latency", 0.00024},
       {"matmul.fragments.load_latency", 0.013},
       {"matmul.fragments.gather_latency", 0.04},
+      {"matmul.fragments.decode_latency", 0.017},
       {"matmul.fragments.start", 0.54},
       {"matmul.fragments.round", 0.56},
       {"matmul.fragments.overlapped_round", 0.26},
@@ -65,6 +67,17 @@ const Costs& default_costs() {
       {"matmul.fragments.overlap_registers", 7.6},  // for each load that is in flight during a step
       {"matmul.fragments.address_registers", 0.89},
       {"matmul.fragments.item_registers", 0.6},
+
+      // What differs where the units share A.
+      {"matmul.sharing.read", 0.0016},  // for each unit and step, as is the next
+      {"matmul.sharing.multiply", 0.00067},
+      {"matmul.sharing.load_a", 0.0012},  // for each unit and round, as is the next
+      {"matmul.sharing.gather", 0.011},
+      {"matmul.sharing.arrival", 4.4e-06},
+      {"matmul.sharing.start", 0.85},
+      {"matmul.sharing.round", 0.65},
+      {"matmul.sharing.single_round", 0.87},  // with one copy of A, and so two barriers
+      {"matmul.sharing.multiply_latency", 0.00047},
 
       // Attention through shared memory, in cycles.
       {"attention.staged.element", 0.1},            // of the keys and values
@@ -96,6 +109,9 @@ const Costs& default_costs() {
 
       // Products with few rows.
       {"matrix_vector.lanes_in_flight", 6144},  // that keep one core busy
+
+      // Folding a norm into a product.
+      {"fold_norms.most_elements", 100e3},  // that one core reads for the statistics
 
       // Cutting a product along its depth.
       {"split_depth.bytes_read", 55e3},   // by one core in a microsecond

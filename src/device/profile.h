@@ -23,6 +23,9 @@ struct Limits {
   int64_t allocation_bytes = int64_t{1} << 30;
   int64_t push_constant_bytes = 128;
   int64_t binding_alignment = 256;
+
+  /// Whether tensors seldom have to share one.
+  bool has_many_bindings() const { return storage_buffers >= 24; }
 };
 
 /// The optional tiers. A kernel uses one only if it is set here.

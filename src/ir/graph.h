@@ -52,6 +52,7 @@ struct Node {
   }
   bool is(MapOp op) const { return is<prim::Map>() && as<prim::Map>()->op == op; }
   bool multiplies_bytes() const { return is<prim::Matmul>() && as<prim::Matmul>()->widens; }
+  bool normalizes() const { return is<prim::Matmul>() && as<prim::Matmul>()->norm; }
   /// Whether it does work during a call. Other nodes belong to no unit.
   bool computes() const {
     return !is_constant && !is<prim::Input, prim::State, prim::Literal, prim::Iota, prim::View>();

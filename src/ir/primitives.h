@@ -206,6 +206,14 @@ struct Matmul {
   bool is_exact = false;
   /// The operands are int8, and the result is int32.
   bool widens = false;
+  /// Each row of the result is divided by the root of `epsilon` plus the variance of that row of A,
+  /// or plus its mean square. Only the GPU's passes set it.
+  struct Norm {
+    double epsilon;
+    bool is_centred;
+    bool operator==(const Norm&) const = default;
+  };
+  std::optional<Norm> norm;
   bool operator==(const Matmul&) const = default;
 };
 

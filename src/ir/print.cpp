@@ -53,6 +53,11 @@ struct Attributes {
     return fmt::format("stride {} padding {} dilation {} groups {}", p.stride, p.padding,
                        p.dilation, p.groups);
   }
+  std::string operator()(const prim::Matmul& p) const {
+    if (!p.norm) return "";
+    return fmt::format("over the root of {} and each row's {}", p.norm->epsilon,
+                       p.norm->is_centred ? "variance" : "mean square");
+  }
   std::string operator()(const prim::Attention& p) const {
     return fmt::format("scale {}{}{}{}{}", p.scale, p.causal ? " causal" : "",
                        p.has_bias ? " bias" : "", p.has_fills ? " fills" : "",

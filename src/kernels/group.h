@@ -7,6 +7,8 @@
 
 namespace pumice {
 
+constexpr int kScatterLanes = 8;
+
 /// What one kernel computes: a stored value, and all that is inlined into it.
 struct Group {
   NodeId root;
@@ -22,6 +24,9 @@ struct Group {
   /// Values of the root's size that it computes on the way and stores for later kernels, each with
   /// its coordinates in terms of the root's axes.
   std::map<NodeId, Coordinates> byproducts;
+  /// Scatters into state that its epilogue makes, each with the update that an element of the root
+  /// becomes, if any. An update reads the root only within one vector of kScatterLanes columns.
+  std::map<NodeId, IndexMap> scatters;
 
   /// The ids of the column indices: axes of the root, or else ids above them.
   std::vector<int> column_ids() const;

@@ -13,6 +13,11 @@ std::vector<BufferId> distinct(std::vector<BufferId> ids) {
 
 }  // namespace
 
+const prim::Matmul::Norm* Kernel::norm() const {
+  const auto* product = std::get_if<prim::Matmul>(&primitive);
+  return product && product->norm ? &*product->norm : nullptr;
+}
+
 const DecodedWeight* Kernel::find_decoded(ScalarId DecodedWeight::* role, ScalarId id) const {
   const auto found = std::ranges::find(decoded_weights, id, role);
   return found == decoded_weights.end() ? nullptr : &*found;

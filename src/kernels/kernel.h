@@ -79,6 +79,7 @@ struct DecodedWeight {
   ScalarId word;
   Expr shift;
   int code_bits;
+  int largest_code;
 };
 
 struct Store {
@@ -89,6 +90,8 @@ struct Store {
   std::optional<ReduceOp> combine;  // atomically, with what is there
   /// It rounds a float32 to half precision, and reports one that is too large.
   bool is_watched = false;
+  /// Where it happens. It is the same for all lanes.
+  Expr guard = 1;
 };
 
 /// What a kernel tells the host of its faults, in three vectors. It writes none unless there is
@@ -142,6 +145,8 @@ struct Kernel {
   Expr shares = 1;
   int lanes = 1;
   int operand_lanes = 1;
+  /// Those of a product's second operand. Low-bit weights are small, so a load may take more.
+  int weight_lanes = 1;
   /// 2 or 4 if the epilogue joins so many neighbouring columns into one result, as gates do.
   int columns_per_result = 1;
   bool lanes_in_columns = true;
@@ -167,6 +172,9 @@ struct Kernel {
   std::vector<BufferId> scratch;
   /// It only saves what a scatter is about to overwrite.
   bool is_undo_log = false;
+  /// It runs beside a product that has taken over a norm, and so gets only the few cores that this
+  /// leaves.
+  bool is_beside_product = false;
 
   /// In order of use, and without its fault record.
   std::vector<Access> accesses;
@@ -181,6 +189,8 @@ struct Kernel {
   std::vector<Expr> exact_integers;
   Expr flops;
 
+  /// Its product's norm, if it has one.
+  const prim::Matmul::Norm* norm() const;
   bool runs_at(const Sizes& sizes) const { return condition.evaluate(sizes) != 0; }
   /// The decoded weight in which scalar `id` plays `role`, or null.
   const DecodedWeight* find_decoded(ScalarId DecodedWeight::* role, ScalarId id) const;

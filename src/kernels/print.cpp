@@ -44,9 +44,10 @@ std::string to_string(const Kernel& kernel) {
   }
   for (const ScalarId id : kernel.operands) text += fmt::format("  operand ${}\n", id);
   for (const Store& store : kernel.stores) {
-    text +=
-        fmt::format("  store b{}[{}] = ${}{}\n", store.buffer, to_string(store.offset), store.value,
-                    store.combine ? fmt::format(" by {}", name_of(*store.combine)) : "");
+    text += fmt::format("  store b{}[{}] = ${}{}{}\n", store.buffer, to_string(store.offset),
+                        store.value,
+                        store.combine ? fmt::format(" by {}", name_of(*store.combine)) : "",
+                        store.guard == 1 ? "" : " if " + to_string(store.guard));
   }
   return text;
 }

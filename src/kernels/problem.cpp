@@ -28,7 +28,7 @@ std::string name_of(const Problem& problem) {
   // A field that is added to the struct and not to its name does not compile.
   const auto& [kind, batch, rows, columns, depth, keys, lanes, operand_lanes, lanes_in_columns,
                uses_matrix_units, may_use_fragments, may_use_subgroups, is_elementwise, gathers,
-               epilogue, is_reread] = problem;
+               epilogue, is_reread, is_beside_product, decodes_halves, normalizes] = problem;
   const std::string stores =
       fmt::format(" lanes {} in {}", lanes, lanes_in_columns ? "columns" : "rows");
   std::string name =
@@ -36,9 +36,10 @@ std::string name_of(const Problem& problem) {
                   batch, rows, columns, depth, keys);
   if (gathers) name += fmt::format(" gathers {}", *gathers);
   name += is_reread ? stores + (*is_reread ? " reread;" : ";") : ";" + stores;
-  return fmt::format("{} operand lanes {} epilogue {}{}{}{}", name, operand_lanes, epilogue,
+  return fmt::format("{} operand lanes {} epilogue {}{}{}{}{}{}{}", name, operand_lanes, epilogue,
                      is_elementwise ? " elementwise" : "", may_use_fragments ? " fragments" : "",
-                     may_use_subgroups ? " subgroups" : "");
+                     may_use_subgroups ? " subgroups" : "", is_beside_product ? " beside" : "",
+                     decodes_halves ? " codes" : "", normalizes ? " norm" : "");
 }
 
 }  // namespace pumice

@@ -30,6 +30,12 @@ struct Problem {
   int epilogue = 0;
   /// Whether it reads each row twice.
   std::optional<bool> is_reread;
+  /// Whether it does so beside a product.
+  bool is_beside_product = false;
+  /// Whether it turns the codes of low-bit weights into halves, those of two steps at a time.
+  bool decodes_halves = false;
+  /// Whether it keeps a scale for each row of the tile in shared memory.
+  bool normalizes = false;
 
   auto operator<=>(const Problem&) const = default;
 };

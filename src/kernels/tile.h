@@ -30,9 +30,12 @@ struct Tile {
   /// copies, a step's registers are filled again as soon as they are used. With 0 passes, each
   /// thread finishes its own sums.
   bool in_fragments = false;
-  /// With `in_fragments`, in attention: keys and values get there by way of shared memory, so that
-  /// the units read them from the cache only once.
+  /// With `in_fragments`: A, or the keys and values, get there by way of shared memory, so that the
+  /// units read them from the cache only once. `copies` are then those in shared memory.
   bool shares_operands = false;
+
+  /// In attention: it has one query, and `columns` threads share each key.
+  bool is_vector = false;
 
   auto operator<=>(const Tile&) const = default;
 };

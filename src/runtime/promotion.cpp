@@ -33,6 +33,8 @@ std::string in_every_layer(const std::string& glob) {
 }  // namespace
 
 std::set<int> Promotion::adding(const Executable& executable, const std::set<int>& products) {
+  // It may have been the input of a norm, which need not be rounded at all.
+  if (executable.folds_norms()) return executable.adjustments.float32_ops;
   // An overflow hides those after it, and each round loads the weights again. So after a few, the
   // same product of every layer goes along.
   constexpr int kMostExactRounds = 3;

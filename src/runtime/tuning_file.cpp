@@ -12,7 +12,7 @@ namespace pumice {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Tile, threads, rows, columns, depth, row_units,
                                                 column_units, depth_units, prefetch, copies, passes,
-                                                in_fragments, shares_operands)
+                                                in_fragments, shares_operands, is_vector)
 
 namespace {
 

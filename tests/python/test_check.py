@@ -18,6 +18,7 @@ def cancelling():
         # Near the identity, since a dozen wholly random layers amplify rounding beyond tolerance.
         block[0].weight.data = torch.eye(16) + 0.1 * block[0].weight.data
     module[6][2].bias.data += 200
+    module[6].append(nn.ReLU())  # or the offset would be folded into the next layer's bias
     module[7][0].weight.data -= module[7][0].weight.data.mean(1, keepdim=True)
     return save(module, (torch.randn(8, 16),))
 

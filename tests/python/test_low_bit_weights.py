@@ -129,6 +129,18 @@ def test_one_row_at_a_time(bits, group):
         assert_matches(model(x), expected)
 
 
+@pytest.mark.parametrize(("usual", "largest"), [(1e-4, 1e-2), (300, 3e4), (1e-4, 1e-4)])
+def test_halves_from_codes_are_as_near_as_rounded_weights(usual, largest):
+    """Beside an outlier most codes are far from the middle. Small weights have a subnormal step."""
+    module, x = nn.Sequential(nn.Linear(64, 32, bias=False)), torch.randn(16, 64)
+    module[0].weight.data.uniform_(0, usual)[:, ::32] = largest
+    x[:, ::32] = 0
+    path = save(module, (x,))
+    model = pumice.load(path, weights="int8", **FRAGMENTS)
+    assert_matches(model(x), reference(module, path, 8)(x), tolerance_for(FRAGMENTS) / 4)
+    assert model.plan().to_dict()["kernels"][0]["problem"].endswith("codes")
+
+
 @pytest.mark.parametrize("bits", [4, 8])
 def test_one_row_multiplies_the_codes_themselves(bits, tmp_path):
     path = save(nn.Linear(256, 64), (torch.randn(1, 256),))
@@ -294,7 +306,7 @@ def test_five_and_six_bits_with_scaled_columns_cost_no_kernel(rows, dtype):
         model = pumice.load(path, weights="int4", **options)
         assert {text[:4] for text in formats_in(model).values()} >= {"int4", "int5", "int6"}
         assert_matches(model(tokens), expected, tolerance_for(options))
-    plans = [pumice.plan(path, weights=kind, **GPU).to_dict() for kind in ("model", "int4")]
+    plans = [pumice.plan(path, weights=kind, **GPU).to_dict() for kind in ("int8", "int4")]
     assert plans[1]["summary"]["dispatches"] <= plans[0]["summary"]["dispatches"]
 
 

@@ -61,7 +61,7 @@ def test_products(tier):
 
 @pytest.mark.parametrize(
     ("rows", "keys", "depth", "width", "masking"),
-    [(37, 70, 16, 72, "bias"), (40, 40, 40, 6, "causal"), (1, 64, 64, 64, "none")],
+    [(37, 70, 16, 72, "bias"), (40, 40, 40, 6, "causal"), (2, 64, 64, 64, "none")],
 )
 def test_attention_in_registers(rows, keys, depth, width, masking):
     def attend(q, k, v, bias):

@@ -1,5 +1,6 @@
 """The tiles that real GPUs run. A software driver would otherwise only get the shortest."""
 
+import copy
 import json
 import os
 import re
@@ -29,6 +30,8 @@ from support import (
 )
 from torch import nn
 
+from pumice.sweep._packed import round_weights
+
 STORED = Path(__file__).parents[1] / "stored"
 SAMPLE = 24 if os.environ.get("PUMICE_TEST_FULL") else 3
 each_choice = pytest.mark.parametrize(
@@ -41,7 +44,7 @@ LEAN.write_text(json.dumps(PROFILE | {"core": {"thread_registers": 96}}))
 TIERS = {"shared": GPU, "staged": STAGED, "fragments": FRAGMENTS, "lean": FP16 | {"target": LEAN}}
 
 
-def run_with(choice, module, inputs, options, folder):
+def run_with(choice, module, inputs, options, folder, reference=None):
     """Checks every round, and gives the widths of store and the variants that ran."""
     for i, x in enumerate(inputs):
         np.save(folder / f"input_{i}.npy", x.numpy())
@@ -50,7 +53,7 @@ def run_with(choice, module, inputs, options, folder):
     done = subprocess.run([*map(str, words)], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "") and "Validation" not in done.stdout, done
     with torch.no_grad():
-        expected = as_module(module)(*inputs)
+        expected = as_module(reference or module)(*inputs)
     rounds = done.stdout.splitlines()
     for index, tiles in enumerate(rounds):
         for i, wanted in enumerate(expected):
@@ -87,6 +90,50 @@ def test_products(tier, choice, tmp_path):
     if tier != "shared" and DEVICE["features"]["cooperative_matrix"]:
         assert all("cooperative" in variant for _, variant in ran)
         assert all(("in registers" in variant) == (tier == "fragments") for _, variant in ran)
+
+
+class Epilogues(Widths):
+    """Long ones are loops."""
+
+    def forward(self, x):
+        hidden = F.gelu(self.first(x))
+        return [
+            F.silu(layer(hidden)) * hidden[:, : layer.out_features].tanh() for layer in self.others
+        ]
+
+
+@pytest.mark.parametrize("module", [Widths, Epilogues])
+def test_products_that_share_their_rows(module, tmp_path):
+    ran = run_with("shared", randomize(module()), [torch.randn(133, 200)], FRAGMENTS, tmp_path)
+    assert {lanes for lanes, _ in ran} == {"8", "4", "2", "1"}
+    assert len(ran) > 4 and all("via shared" in variant for _, variant in ran)
+
+
+def test_a_long_epilogue_is_a_loop(tmp_path):
+    path = save(nn.Sequential(nn.Linear(768, 3072), nn.GELU()), (torch.empty(4096, 768),))
+    command("plan", path, "--shaders", tmp_path, target="nvidia-hopper", precision="fp16")
+    assert "#define ROLLS_EPILOGUE 1\n" in (tmp_path / "0.comp").read_text()
+
+
+@pytest.mark.parametrize("choice", [SAMPLE, "shared"])
+@pytest.mark.parametrize("weights", ["int4", "int8"])
+def test_codes_become_halves(weights, choice, tmp_path):
+    class Coded(nn.Sequential):
+        def forward(self, x):
+            return (super().forward(x),)
+
+    module = randomize(
+        Coded(nn.Linear(208, 144), nn.ReLU(), nn.Linear(144, 600), nn.ReLU(), nn.Linear(600, 36))
+    )
+    inputs, options = [torch.randn(133, 208)], FRAGMENTS | {"weights": weights}
+    path, rounded = save(module, inputs), copy.deepcopy(module)
+    assert round_weights(rounded, path, weights=weights)
+    assert [
+        k["problem"].endswith("codes")
+        for k in kernels_of(path, **options)
+        if "matmul" in k["variant"]
+    ] == [True, True, False]
+    run_with(choice, module, inputs, options, tmp_path, reference=rounded)
 
 
 def test_products_in_registers():
@@ -168,8 +215,10 @@ def test_kernels_of_one_shape_share_a_tile_only_if_they_store_alike(tmp_path):
     path = save(module, (torch.empty(4096, 768),))
     command("plan", path, "--shaders", tmp_path, target="nvidia-hopper", precision="fp16")
     first, second = ((tmp_path / f"{i}.comp").read_text() for i in (0, 1))
-    assert "#define LANES 8\n" in first and "#define PASSES 0\n" in first
-    assert "#define LANES 4\n" in second and "#define PASSES 0\n" not in second
+    assert "#define LANES 8\n" in first and "#define LANES 4\n" in second
+    assert (
+        len({k["problem"] for k in kernels_of(path, target="nvidia-hopper", precision="fp16")}) == 2
+    )
 
 
 def test_low_bit_weights_are_tuned_apart():
@@ -188,7 +237,7 @@ def test_a_tuned_tile_is_passed_over_by_a_kernel_that_it_does_not_fit(tmp_path):
     tile = {
         "threads": 32,
         "rows": 16,
-        "columns": 32,
+        "columns": 16,
         "depth": 32,
         "passes": 0,
         "in_fragments": True,
@@ -197,7 +246,7 @@ def test_a_tuned_tile_is_passed_over_by_a_kernel_that_it_does_not_fit(tmp_path):
     options = {**FRAGMENTS, "tuning": with_this_device(tiles, tmp_path / "tuning.json")}
     path = check(two_layers(), torch.randn(32, 32), units=[options])
     tuned = [kernel["rule"] == "tuned on this device" for kernel in kernels_of(path, **options)]
-    assert tuned == [DEVICE["features"]["cooperative_matrix"], False]
+    assert tuned == [False, DEVICE["features"]["cooperative_matrix"]]
 
 
 def test_tuning_files_and_device_profiles_of_version_1_are_used_and_kept(tmp_path):

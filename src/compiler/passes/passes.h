@@ -25,6 +25,8 @@ struct Settings {
   int weight_group_size = 0;
   /// The source ops that are convolutions. `expand_convolutions` makes plain sums of some.
   std::set<int> convolution_ops;
+  /// Whether a product may read the input of a norm, in half precision, in place of its result.
+  bool folds_norms = true;
   /// What the dynamic sizes are in the call that this is compiled for.
   Sizes sizes;
 
@@ -42,6 +44,8 @@ Graph compare_boxes(const Graph& graph);
 Graph pad_empty_depths(const Graph& graph);
 /// Attention that is written out as two products and a softmax becomes the primitive.
 Graph recognize_attention(const Graph& graph);
+/// Puts the columns of a layer side by side that are mixed on their way into a state.
+Graph pair_columns(const Graph& graph);
 /// Moves reshapes and permutes after the elementwise work that follows them, so that this work
 /// sits directly on its producer and can be its epilogue.
 Graph sink_views(const Graph& graph);
@@ -63,6 +67,8 @@ Graph bound_attention(const Graph& graph);
 /// ones.
 Graph split_deep_products(const Graph& graph, const DeviceProfile& profile,
                           const Settings& settings);
+/// A small product takes over the norm before it, whose kernel it then need not wait for.
+Graph fold_norms(const Graph& graph, const DeviceProfile& profile, const Settings& settings);
 /// Cuts the depth of a product that has too few results to keep every core busy.
 Graph split_depth(const Graph& graph, const DeviceProfile& profile, const Settings& settings);
 /// A scatter that combines many updates into few elements does so in several copies of those.

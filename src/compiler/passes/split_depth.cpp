@@ -11,6 +11,16 @@
 namespace pumice::passes {
 namespace {
 
+// Whether elementwise work leads to a product that has taken over a norm.
+bool feeds_folded_norm(const Graph& graph, const std::vector<std::vector<NodeId>>& consumers,
+                       NodeId id, int steps = 5) {
+  return steps > 0 && std::ranges::any_of(consumers[id], [&](NodeId reader) {
+           return reader != kNoNode && (graph[reader].normalizes() ||
+                                        (graph[reader].is<prim::Map, prim::View>() &&
+                                         feeds_folded_norm(graph, consumers, reader, steps - 1)));
+         });
+}
+
 // Whether a norm along the columns follows, whose kernel adds the shares at no cost of its own.
 bool feeds_norm(const Graph& graph, const std::vector<std::vector<NodeId>>& consumers, NodeId id,
                 const TensorType& product, int steps = 8) {
@@ -58,7 +68,7 @@ Graph split_depth(const Graph& graph, const DeviceProfile& profile, const Settin
   return rewrite(graph, [&](const Site& site) {
     const TensorType& type = site.node.type;
     if (!site.node.is<prim::Matmul>() || !site.on_gpu() || site.node.multiplies_bytes() ||
-        has_coded_weights(graph, site.node))
+        site.node.normalizes() || has_coded_weights(graph, site.node))
       return site.unchanged();
     const Expr rows = site.inputs[0].shape(-2);
     const Expr columns = type.shape.back();
@@ -66,9 +76,11 @@ Graph split_depth(const Graph& graph, const DeviceProfile& profile, const Settin
     if (!(type.size() * depth).is_constant() || type.size() != rows * columns ||
         rows.offset() < kLeastRows)
       return site.unchanged();
-    const int64_t shares = best_shares(static_cast<double>(type.size().offset()), depth.offset(),
-                                       settings.rounds(site.node) || is_half(type.dtype) ? 2 : 4,
-                                       profile, feeds_norm(graph, consumers, site.id, type));
+    const int64_t shares =
+        best_shares(static_cast<double>(type.size().offset()), depth.offset(),
+                    settings.rounds(site.node) || is_half(type.dtype) ? 2 : 4, profile,
+                    feeds_norm(graph, consumers, site.id, type) &&
+                        !feeds_folded_norm(graph, consumers, site.id));
     if (shares == 1) return site.unchanged();
     const Value parts =
         matmul(transpose(reshape(site.inputs[0], {rows, shares, depth / shares}), 0, 1),

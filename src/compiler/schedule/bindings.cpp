@@ -107,7 +107,10 @@ void bind_tensors(Kernel& kernel, const std::vector<Buffer>& buffers,
     collect_symbols(scalar.index, symbols);
     collect_symbols(scalar.guard, symbols);
   }
-  for (const Store& store : kernel.stores) collect_symbols(store.offset, symbols);
+  for (const Store& store : kernel.stores) {
+    collect_symbols(store.offset, symbols);
+    collect_symbols(store.guard, symbols);
+  }
   kernel.pushed_symbols.assign(symbols.begin(), symbols.end());
   if (kernel.push_constant_bytes() > profile.limits.push_constant_bytes)
     fail<DoesNotFit>("it needs more push constants than the device has");

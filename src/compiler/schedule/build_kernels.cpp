@@ -39,7 +39,14 @@ void add_exports_by_copy(Draft& draft, NodeId root) {
 // Where a length is dynamic, a product has one kernel for few rows and one for many.
 void add_kernels_by_size(Draft& draft, const Group& group) {
   const Graph& graph = draft.graph;
-  const Destinations destinations = draft.buffers.add_results(group);
+  Destinations destinations = draft.buffers.add_results(group);
+  std::set<BufferId> logged;
+  for (const auto& [scatter, update] : group.scatters) {
+    const BufferId state = draft.buffers.find(graph[scatter].inputs[0]).value();
+    destinations.push_back({.buffer = state, .scatter = scatter});
+    draft.buffers.assign(scatter, state);
+    if (add_undo_log(draft, scatter, state)) logged.insert(state);
+  }
   const std::map<NodeId, Expr>& absorbed = draft.fusion.absorbed_norms;
   Expr is_needed = absorbed.contains(group.root) ? 1 - absorbed.at(group.root) : 1;
   // An axis of 0 or 1 is a switch between ways of computing one value.
@@ -60,7 +67,7 @@ void add_kernels_by_size(Draft& draft, const Group& group) {
     }
     Kernel kernel = kind->build(builder, built, destinations);
     kernel.condition = condition * is_needed;
-    draft.add_kernel(std::move(kernel), draft.partition.stages[group.root]);
+    draft.add_kernel(std::move(kernel), draft.partition.stages[group.root], logged);
   }
 }
 
@@ -91,7 +98,7 @@ Schedule build_kernels(const Graph& graph, const Partition& partition, const Fus
     attempt(root, [&] {
       const Group& group = fusion.groups.at(root);
       if (graph[root].is<prim::Scatter>()) {
-        add_scatter(draft, root);
+        if (!fusion.absorbed_scatters.contains(root)) add_scatter(draft, root);
         add_exports_by_copy(draft, root);
       } else if (partition.state_writers.contains(root)) {
         const BufferId state = draft.buffers.of_state(partition.state_writers.at(root));

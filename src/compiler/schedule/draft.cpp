@@ -30,10 +30,10 @@ KernelBuilder Draft::builder_for(NodeId root) {
           }};
 }
 
-void Draft::add_kernel(Kernel kernel, int stage, bool is_logged) {
+void Draft::add_kernel(Kernel kernel, int stage, const std::set<BufferId>& logged) {
   if (kernel.rows == 0) return;
   for (const Store& store : kernel.stores) {
-    if (schedule.buffers[store.buffer].arena == Arena::State && !is_logged &&
+    if (schedule.buffers[store.buffer].arena == Arena::State && !logged.contains(store.buffer) &&
         !is_copied_aside(store.buffer))
       schedule.stages[stage].saved_states.push_back(store.buffer);
   }

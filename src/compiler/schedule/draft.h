@@ -16,8 +16,8 @@ struct Draft {
 
   KernelBuilder builder_for(NodeId root);
   /// Puts it after the stage's other kernels. The states that it writes are copied aside before,
-  /// unless it `is_logged`.
-  void add_kernel(Kernel kernel, int stage, bool is_logged = false);
+  /// but for those that are `logged`.
+  void add_kernel(Kernel kernel, int stage, const std::set<BufferId>& logged = {});
   bool is_copied_aside(BufferId state) const;
 };
 

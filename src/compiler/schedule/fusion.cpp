@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "compiler/schedule/absorb_norms.h"
+#include "compiler/schedule/absorb_scatters.h"
 
 namespace pumice {
 namespace {
@@ -73,6 +74,10 @@ class Fuser {
     NodeId producer = kNoNode;
     /// The last Matmul from which only maps and views lead to it.
     NodeId product = kNoNode;
+    /// How many reductions in a row it follows from, with no anchor between, and the elements of
+    /// each.
+    int statistics = 0;
+    double reduced = 0;
     int depth = 0;                   // in anchors and reductions
     int arithmetic = kCheapOps + 1;  // the ops that compute it, if it reads only constants
   };
@@ -114,7 +119,33 @@ class Fuser {
       ++facts.depth;
     }
     if (node.is<prim::Matmul>()) facts.product = id;
+    count_statistics(id, facts);
     return facts;
+  }
+
+  void count_statistics(NodeId id, Facts& facts) const {
+    const Node& node = graph_[id];
+    if (!node.is<prim::Map, prim::View, prim::Reduce>() ||
+        (facts.producer != kNoNode && is_anchor(graph_[facts.producer])))
+      return;
+    for (const NodeId input : node.inputs) {
+      const Facts& before = facts_[input];
+      if (before.statistics > facts.statistics)
+        std::tie(facts.statistics, facts.reduced) = std::tie(before.statistics, before.reduced);
+    }
+    if (!node.is<prim::Reduce>()) return;
+    const double reduced = size_of(graph_[node.inputs[0]]);
+    facts.statistics = reduced == facts.reduced ? facts.statistics + 1 : 1;
+    facts.reduced = reduced;
+  }
+
+  // A layer norm is one kernel. In the epilogue of a product, its mean and variance would be two.
+  bool is_norm_for_epilogue(NodeId id) const {
+    return facts_[id].statistics >= 2 && facts_[id].reduced == size_of(graph_[id]) &&
+           std::ranges::any_of(uses_[id], [&](const Use& use) {
+             const NodeId producer = facts_[use.root].producer;
+             return producer != kNoNode && is_anchor(graph_[producer]);
+           });
   }
 
   void decide(NodeId id) {
@@ -150,6 +181,7 @@ class Fuser {
       return is_anchor(graph_[producer]) ? adopt_anchor(producer, uses[0])
                                          : adopt_reduction(producer, uses[0]);
     }
+    if (is_norm_for_epilogue(id)) return false;
     const auto reads_once = [&](const Use& use) {
       return reads_of(use) <= kTolerableRecomputation * size_of(node);
     };
@@ -403,10 +435,8 @@ class Fuser {
 
 // Where bindings are few they are shared, and two large tables do not fit in one.
 bool needs_own_kernel(const Graph& graph, NodeId id, const Limits& limits) {
-  constexpr int64_t kEnoughBindings = 24;
   const Node& node = graph[id];
-  if (!node.is<prim::Gather>() || !lives_on_gpu(graph, id) ||
-      limits.storage_buffers >= kEnoughBindings)
+  if (!node.is<prim::Gather>() || !lives_on_gpu(graph, id) || limits.has_many_bindings())
     return false;
   const Node& table = graph[node.inputs[0]];
   int64_t bytes = table.is_constant ? table.type.nbytes().hint() : 0;
@@ -435,6 +465,7 @@ Fusion fuse(const Graph& graph, const Partition& partition, const Limits& limits
   const std::set<NodeId> required = values_to_store(graph, partition, limits);
   Fusion fusion = Fuser(graph, required, unfused_ops, partition.stages).run();
   absorb_norms(fusion, graph, required, unfused_ops, partition.stages);
+  if (limits.has_many_bindings()) absorb_scatters(fusion, graph, partition, unfused_ops);
   return fusion;
 }
 

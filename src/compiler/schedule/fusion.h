@@ -16,6 +16,8 @@ struct Fusion {
   std::map<NodeId, std::set<NodeId>> readers;
   /// The norms that their readers can repeat, each with the condition under which they do.
   std::map<NodeId, Expr> absorbed_norms;
+  /// The scatters that a product's epilogue makes.
+  std::set<NodeId> absorbed_scatters;
 };
 
 /// Decides which values are stored. A value is inlined where that computes it no more often than

@@ -26,8 +26,12 @@ int64_t bytes_moved(const Kernel& kernel, const Schedule& schedule, const Sizes&
   int64_t bytes = 0;
   for (const Access& access : kernel.accesses) {
     const TensorType& type = schedule.buffers[access.buffer].type;
-    const double count = std::min(static_cast<double>(std::min(type.size_at(sizes), access.span)),
-                                  work * std::max(access.direct_uses, 1));
+    const bool is_stored = std::ranges::count(kernel.stores, access.buffer, &Store::buffer) != 0;
+    const double count = std::min(
+        static_cast<double>(std::min(type.size_at(sizes), access.span)),
+        (is_stored && std::isinf(work) && access.direct_uses == 0 ? elements_of(kernel, sizes)
+                                                                  : work) *
+            std::max(access.direct_uses, 1));
     bytes += static_cast<int64_t>(count) * static_cast<int64_t>(size_of(type.dtype));
   }
   return bytes;

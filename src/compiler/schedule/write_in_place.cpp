@@ -16,26 +16,6 @@ bool is_last_reader(const Draft& draft, NodeId root, NodeId id) {
   return readers == draft.fusion.readers.end() || std::ranges::all_of(readers->second, is_done);
 }
 
-// Says whether the scatter into `target` now has one.
-bool add_undo_log(Draft& draft, NodeId scatter, BufferId target) {
-  const Node& node = draft.graph[scatter];
-  const Expr count = draft.graph[node.inputs[1]].type.size();
-  if (draft.schedule.buffers[target].arena != Arena::State || draft.is_copied_aside(target) ||
-      count == 0 || !suits_undo_log(draft.graph, scatter))
-    return false;
-  const auto entries = [&](DType dtype) {
-    return draft.buffers.add({dtype, {count}}, Arena::Activations);
-  };
-  const UndoLog log{static_cast<int>(draft.schedule.kernels.size()), target,
-                    entries(node.type.dtype), entries(DType::Int32)};
-  const int stage = draft.partition.stages[scatter];
-  draft.add_kernel(templates::build_undo_log(draft.builder_for(scatter), scatter, target,
-                                             log.values, log.positions),
-                   stage);
-  draft.schedule.stages[stage].undo_logs.push_back(log);
-  return true;
-}
-
 std::optional<Kernel> scatter_into_base(Draft& draft, NodeId scatter) {
   const Graph& graph = draft.graph;
   const NodeId base = graph[scatter].inputs[0];
@@ -72,6 +52,25 @@ bool suits_undo_log(const Graph& graph, NodeId id) {
          graph[node.inputs[1]].type.size().hint() * kLeastSaving <= node.type.size().hint();
 }
 
+bool add_undo_log(Draft& draft, NodeId scatter, BufferId target) {
+  const Node& node = draft.graph[scatter];
+  const Expr count = draft.graph[node.inputs[1]].type.size();
+  if (draft.schedule.buffers[target].arena != Arena::State || draft.is_copied_aside(target) ||
+      count == 0 || !suits_undo_log(draft.graph, scatter))
+    return false;
+  const auto entries = [&](DType dtype) {
+    return draft.buffers.add({dtype, {count}}, Arena::Activations);
+  };
+  const UndoLog log{static_cast<int>(draft.schedule.kernels.size()), target,
+                    entries(node.type.dtype), entries(DType::Int32)};
+  const int stage = draft.partition.stages[scatter];
+  draft.add_kernel(templates::build_undo_log(draft.builder_for(scatter), scatter, target,
+                                             log.values, log.positions),
+                   stage);
+  draft.schedule.stages[stage].undo_logs.push_back(log);
+  return true;
+}
+
 void add_scatter(Draft& draft, NodeId scatter) {
   const int stage = draft.partition.stages[scatter];
   std::optional<Kernel> kernel = scatter_into_base(draft, scatter);
@@ -84,8 +83,9 @@ void add_scatter(Draft& draft, NodeId scatter) {
   }
   const BufferId target = kernel->stores[0].buffer;
   draft.buffers.assign(scatter, target);
-  const bool is_logged = add_undo_log(draft, scatter, target);
-  draft.add_kernel(std::move(*kernel), stage, is_logged);
+  std::set<BufferId> logged;
+  if (add_undo_log(draft, scatter, target)) logged.insert(target);
+  draft.add_kernel(std::move(*kernel), stage, logged);
 }
 
 bool add_state_write(Draft& draft, const Group& group, BufferId state) {

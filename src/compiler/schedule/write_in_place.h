@@ -9,6 +9,10 @@ namespace pumice {
 /// is cheaper than a copy.
 bool suits_undo_log(const Graph& graph, NodeId id);
 
+/// Adds the kernel that saves what the scatter will overwrite in `target`, if it suits one, and
+/// says whether it did.
+bool add_undo_log(Draft& draft, NodeId scatter, BufferId target);
+
 /// In place if the base is not needed again, which is how a cache is updated without a copy.
 void add_scatter(Draft& draft, NodeId scatter);
 

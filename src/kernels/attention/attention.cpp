@@ -8,8 +8,10 @@ namespace {
 
 std::string attention_operands(const Kernel& kernel, const Tile& tile, glsl::Memory& memory) {
   const auto& attention = std::get<prim::Attention>(kernel.primitive);
-  const auto factors = tile.in_fragments ? glsl::operand_functions : glsl::staged_operand_functions;
-  std::string text = factors(kernel, memory, prim::Attention::kFactors);
+  const auto factor =
+      tile.in_fragments || tile.is_vector ? glsl::operand_function : glsl::staged_operand_functions;
+  std::string text;
+  for (size_t i = 0; i < prim::Attention::kFactors; ++i) text += factor(kernel, memory, i);
   auto next = kernel.operands.begin() + prim::Attention::kFactors;
   if (attention.has_bias) text += glsl::lanes_function(kernel, memory, "load_bias", *next++);
   if (attention.has_fills) {
@@ -50,17 +52,19 @@ void share_keys(Kernel& kernel, const KernelBuilder& builder) {
   kernel.scratch.push_back(builder.counters());
 }
 
-std::string sharing_definitions(const Kernel& kernel, glsl::Memory& memory) {
+std::string sharing_definitions(const Kernel& kernel, const DeviceProfile& profile,
+                                glsl::Memory& memory) {
   using glsl::define;
   std::string text = define("HAS_SHARES", static_cast<int>(!kernel.scratch.empty())) +
                      glsl::define_extent(kernel, memory, "SHARES", kernel.shares);
   if (kernel.scratch.empty()) return text;
-  return text + define("LEAST_SHARE", kLeastShare) +
+  return text + define("LEAST_SHARE", kLeastShare) + define("COUNTERS", profile.cores) +
          define("PARTIAL(at)", memory.item(kernel.scratch[0], kVectorBytes, "at")) +
          define("COUNTER(at)", memory.item(kernel.scratch[1], sizeof(int32_t), "at"));
 }
 
 std::string text_of(const Tile& tile) {
+  if (tile.is_vector) return std::string(embedded::operand_lanes) + embedded::attention_vector;
   if (!tile.in_fragments) return embedded::attention;
   return std::string(embedded::attention_weights) +
          (tile.shares_operands ? embedded::attention_long : embedded::attention_fragments);
@@ -88,7 +92,8 @@ class AttentionTemplate final : public TiledProduct {
     const Product p(problem, profile);
     std::vector<Tile> found;
     if (p.may_use_fragments) found = fragment_attention_tiles(p, profile);
-    return found.empty() ? staged_attention_tiles(p, profile) : found;
+    return joined(vector_attention_tiles(p, profile),
+                  found.empty() ? staged_attention_tiles(p, profile) : found);
   }
 
   Footprint footprint(const Problem& problem, const Tile& tile,
@@ -98,6 +103,11 @@ class AttentionTemplate final : public TiledProduct {
 
   Expr grid(const Kernel& kernel, const Tile& tile) const override {
     return kernel.shares * kernel.batch * ceil_div(kernel.rows, tile.rows);
+  }
+
+  bool uses_subgroups(const Kernel& kernel, const Tile& tile,
+                      const DeviceProfile& profile) const override {
+    return tile.is_vector || TiledProduct::uses_subgroups(kernel, tile, profile);
   }
 
   std::string emit(const Kernel& kernel, const Tile& tile, const DeviceProfile& profile,
@@ -118,12 +128,13 @@ class AttentionTemplate final : public TiledProduct {
            define("HAS_BIAS", static_cast<int>(attention.has_bias)) +
            define("HAS_FILLS", static_cast<int>(attention.has_fills)) +
            define("HAS_REACH", static_cast<int>(attention.has_reach)) +
-           sharing_definitions(kernel, memory) + embedded::attention_keys + text_of(tile);
+           sharing_definitions(kernel, profile, memory) + embedded::attention_keys + text_of(tile);
   }
 
   std::string variant(const Kernel& kernel, const Tile& tile) const override {
-    return fmt::format("attention {} {}x{}{}{}", tier_of(kernel, tile), tile.rows, tile.depth,
-                       path_of(tile), kernel.scratch.empty() ? "" : " with keys split");
+    return fmt::format("attention {} {}x{}{}{}", tile.is_vector ? "vector" : tier_of(kernel, tile),
+                       tile.rows, tile.depth, path_of(tile),
+                       kernel.scratch.empty() ? "" : " with keys split");
   }
 };
 

@@ -9,8 +9,7 @@ const int FOURS = (COLUMNS + 3) / 4;
 int batch, first_row, tile_number, share, used_shares = 1;
 int begin, end;  // of the keys. The first is a multiple of TILE_DEPTH
 
-void find_queries() {
-  int down = DIVIDE(ROWS + TILE_ROWS - 1, TILE_ROWS);
+void find_queries_among(int down) {
   tile_number = HAS_SHARES != 0 ? DIVIDE_REST(GROUP, BATCHES * down) : GROUP;
   share = HAS_SHARES != 0 ? DIVIDE(GROUP, BATCHES * down) : 0;
   // Late queries see the most keys, and so start first.
@@ -18,16 +17,26 @@ void find_queries() {
   first_row = (CAUSAL ? down - 1 - DIVIDE(tile_number, BATCHES) : DIVIDE_REST(tile_number, down)) * TILE_ROWS;
 }
 
+// Dividing by a size takes as long as a load does.
+void find_queries() {
+  [[dont_flatten]] if (TILE_ROWS == 1 && ROWS == 1) find_queries_among(1);
+  else find_queries_among(DIVIDE(ROWS + TILE_ROWS - 1, TILE_ROWS));
+}
+
 // False if other workgroups take them all.
 bool find_keys() {
   begin = 0, end = CAUSAL ? min(KEYS, first_row + TILE_ROWS) : KEYS;
 #if HAS_REACH
+#if TILE_ROWS == 1
+  ivec2 reach = max(ivec2(load_reach_back(batch, first_row, 0), load_reach(batch, first_row, 0)), 0);
+#else
   ivec2 reach = ivec2(0);
   int last_row = min(first_row + TILE_ROWS, ROWS) - 1;
   for (int row = min(first_row + DIVIDE_REST(THREAD, UNIT_THREADS), last_row); row <= last_row; row += UNIT_THREADS) {
     reach = max(reach, ivec2(load_reach_back(batch, row, 0), load_reach(batch, row, 0)));
   }
-#if UNIT_THREADS > 1
+#endif
+#if UNIT_THREADS > 1 && TILE_ROWS > 1
   [[unroll]] for (int distance = 1; distance < UNIT_THREADS; distance *= 2) reach = max(reach, subgroupShuffleXor(reach, distance));
 #endif
   end = min(end, reach.y);
@@ -35,7 +44,8 @@ bool find_keys() {
 #endif
 #if HAS_SHARES
   int steps = DIVIDE(end - begin + TILE_DEPTH - 1, TILE_DEPTH);
-  int own_steps = max(DIVIDE(steps - 1, clamp(DIVIDE(end - begin, LEAST_SHARE), 1, SHARES)) + 1, 1);
+  int most = TILE_ROWS == 1 && BATCHES * ROWS > COUNTERS ? 1 : SHARES;
+  int own_steps = max(DIVIDE(steps - 1, clamp(DIVIDE(end - begin, LEAST_SHARE), 1, most)) + 1, 1);
   used_shares = max(DIVIDE(steps + own_steps - 1, own_steps), 1);
   begin += share * own_steps * TILE_DEPTH;
   end = min(end, begin + own_steps * TILE_DEPTH);

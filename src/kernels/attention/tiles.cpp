@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "kernels/products/fragments.h"
+#include "kernels/threads.h"
 
 namespace pumice::templates {
 namespace {
@@ -113,6 +114,7 @@ int attention_head_multiple(const MatrixShape& fragment, int operand_lanes) {
 }
 
 Footprint attention_footprint(const Product& p, const Tile& tile) {
+  if (tile.is_vector) return {real(32 + 12 * p.operand_lanes), 1};
   if (tile.shares_operands) {
     const int64_t query = round_up(p.depth, kUnitDepth);
     const int64_t value = round_up(p.columns, kUnitDepth);
@@ -223,6 +225,25 @@ std::vector<Tile> fragment_attention_tiles(const Product& p, const DeviceProfile
     }
   }
   add_long_tiles(p, profile, ranking);
+  return ranking.empty() ? std::vector<Tile>() : std::move(ranking).best_first();
+}
+
+std::vector<Tile> vector_attention_tiles(const Product& p, const DeviceProfile& profile) {
+  const int team = power_of_two_above(ceil_div(std::max(p.depth, p.columns), p.operand_lanes));
+  if (p.rows > 1 || !p.may_use_subgroups || team > profile.subgroup_size) return {};
+  // Enough threads to take all the keys at once, or else to fill the cores.
+  const double wanted = std::min({256.0, real(team * ceil_div(p.keys, p.operand_lanes)),
+                                  std::max(512.0 * profile.cores / real(p.batch), 64.0)});
+  Ranking ranking(profile);
+  for (int threads = profile.subgroup_size;
+       threads <= most_threads(profile, std::min(512, 16 * profile.subgroup_size)); threads *= 2) {
+    const Tile tile{.threads = threads,
+                    .columns = team,
+                    .depth = threads / team * p.operand_lanes,
+                    .is_vector = true};
+    if (attention_footprint(p, tile).registers <= most_registers(profile.core, threads))
+      ranking.add(tile, std::abs(std::log2(threads / wanted)), 0);
+  }
   return ranking.empty() ? std::vector<Tile>() : std::move(ranking).best_first();
 }
 

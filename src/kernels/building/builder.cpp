@@ -14,6 +14,8 @@ Expr with_lanes(int id, const Expr& extent, int lanes) {
 }
 
 int KernelBuilder::widest_lanes(const Destinations& destinations, const Kernel& probe) const {
+  const auto scatters = [](const Destination& to) { return to.scatter != kNoNode; };
+  if (std::ranges::any_of(destinations, scatters)) return kScatterLanes;
   std::vector<BufferId> touched = probe.reads();
   for (const Destination& to : destinations) touched.push_back(to.buffer);
   const auto is_narrow = [&](BufferId id) { return size_of(buffers[id].type.dtype) < 4; };
@@ -29,6 +31,10 @@ void KernelBuilder::add_stores(Kernel& kernel, Inliner& inliner, ScalarId value,
                                const Destinations& destinations,
                                const Coordinates& coordinates) const {
   for (const Destination& to : destinations) {
+    if (to.scatter != kNoNode) {
+      kernel.stores.push_back(inliner.scatter_from_root(to.scatter, to.buffer, coordinates));
+      continue;
+    }
     const Coordinates position = at(to.position, coordinates);
     kernel.stores.push_back(
         {to.buffer, buffers[to.buffer].type.offset(position),

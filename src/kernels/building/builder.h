@@ -13,6 +13,8 @@ struct Destination {
   bool any_order = false;
   /// A byproduct of the group, to be written in place of the root.
   NodeId byproduct = kNoNode;
+  /// A scatter of the group, which says what is written and where.
+  NodeId scatter = kNoNode;
 };
 
 using Destinations = std::vector<Destination>;

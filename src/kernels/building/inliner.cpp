@@ -73,6 +73,28 @@ ScalarId Inliner::root(const Coordinates& coordinates) {
   return compute(group_.root, coordinates, 1);
 }
 
+Store Inliner::scatter_from_root(NodeId scatter, BufferId target, const Coordinates& coordinates) {
+  const Node& node = graph_[scatter];
+  origin_.include(node.origin);
+  kernel_.ops = origin_.ops;
+  const size_t earlier = kernel_.scalars.size();
+  const auto [update, guard] = group_.scatters.at(scatter).after({coordinates});
+  const Expr offset = buffers_[target].type.offset(
+      resolve(node.as<prim::Scatter>()->target, node, node.type.shape, update, guard));
+  const ScalarId stored = value(node.inputs[1], update, guard);
+  // A load with no guard need not be waited for until it is used.
+  for (Scalar& load : std::span(kernel_.scalars).subspan(earlier)) {
+    if (load.kind == Kind::Load && load.guard == guard &&
+        within(load.index, buffers_[load.buffer].type.size()) == 1)
+      load.guard = 1;
+  }
+  return {.buffer = target,
+          .offset = offset,
+          .value = stored,
+          .checked = checked_in(offset.indices()),
+          .guard = guard};
+}
+
 ScalarId Inliner::value(NodeId id, const Coordinates& coordinates, const Expr& guard) {
   if (guard == 0) return literal({}, graph_[id].type.dtype);
   size_t hash = hash_combine(id, guard.hash());
@@ -83,7 +105,9 @@ ScalarId Inliner::value(NodeId id, const Coordinates& coordinates, const Expr& g
         earlier.multiplied == multiplied)
       return earlier.scalar;
   }
-  std::optional<BufferId> buffer = group_.byproducts.contains(id) ? std::nullopt : lookup_(id);
+  const bool is_own =
+      group_.byproducts.contains(id) || (id == group_.root && !group_.scatters.empty());
+  std::optional<BufferId> buffer = is_own ? std::nullopt : lookup_(id);
   // A buffer that was updated in place is another node's, and its copy is stale.
   if (buffer && id == multiplied && buffers_[*buffer].node == id)
     buffer = buffers_[*buffer].half_copy.value_or(*buffer);
@@ -184,7 +208,7 @@ ScalarId Inliner::decode(const Node& node, const Coordinates& coordinates, const
   if (shift.min() >= 0 && shift.max() + decoding.field_bits <= kWordBits) {
     kernel_.decoded_weights.push_back({weight, scalars.at(decoding.code), scalars.at(decoding.step),
                                        scalars.at(decoding.base), scalars.at(decoding.word), shift,
-                                       decoding.field_bits});
+                                       decoding.field_bits, format.largest_code()});
   }
   return weight;
 }

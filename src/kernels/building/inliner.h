@@ -24,6 +24,8 @@ class Inliner {
   ScalarId value_or_zero(NodeId id, const Coordinates& coordinates, const Expr& guard);
   /// The root itself, with its anchor as the accumulator.
   ScalarId root(const Coordinates& coordinates);
+  /// The store of one of the group's scatters, for the root at `coordinates`.
+  Store scatter_from_root(NodeId scatter, BufferId target, const Coordinates& coordinates);
   ScalarId load(BufferId buffer, const Coordinates& coordinates, const Expr& guard = 1);
   ScalarId integer(const Expr& value, DType dtype);
 

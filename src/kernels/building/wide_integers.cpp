@@ -75,7 +75,10 @@ std::vector<Expr> find_exact_integers(const Kernel& kernel) {
     scalar.kind == Scalar::Kind::Index ? add(scalar.index) : add_operations(scalar.index);
     add_operations(scalar.guard);
   }
-  for (const Store& store : kernel.stores) add_operations(store.offset);
+  for (const Store& store : kernel.stores) {
+    add_operations(store.offset);
+    add_operations(store.guard);
+  }
   return exact;
 }
 

@@ -28,6 +28,18 @@ ScalarId checked_scalar(const Kernel& kernel, int variable) {
   return static_cast<ScalarId>(found - kernel.scalars.begin());
 }
 
+// Whether it is 1 + exp(x), as in a sigmoid.
+bool is_logistic_divisor(const Kernel& kernel, ScalarId id) {
+  const auto is = [](const Scalar& scalar, MapOp op) {
+    return scalar.kind == Kind::Map && scalar.op == op;
+  };
+  const Scalar& sum = kernel.scalars[id];
+  if (!is(sum, MapOp::Add)) return false;
+  const Scalar& one = kernel.scalars[sum.inputs[0]];
+  return one.kind == Kind::Literal && as_double(one.literal) == 1 &&
+         is(kernel.scalars[sum.inputs[1]], MapOp::Exp);
+}
+
 }  // namespace
 
 std::string Memory::item(BufferId buffer, int bytes, const std::string& index) {
@@ -201,6 +213,24 @@ std::optional<Expr> Emitter::vector_index(const Expr& offset, int repeats) const
   return varies_by_lane(first) ? std::nullopt : exact_quotient(first, lanes_ / repeats);
 }
 
+int Emitter::run_length(const Expr& offset, const Expr& guard) const {
+  const auto in_lane = [](const Expr& expr, int lane) {
+    return expr.with_index(index_id::kLane, lane);
+  };
+  if (varies_by_lane(in_lane(offset, 0)) || varies_by_lane(in_lane(guard, 0))) return 1;
+  const auto continues = [&](int lane, int length) {
+    const int first = lane - lane % length;
+    if (lane == first) return exact_quotient(in_lane(offset, lane), length).has_value();
+    return in_lane(offset, lane) - in_lane(offset, first) == lane - first &&
+           in_lane(guard, lane) == in_lane(guard, first);
+  };
+  int length = lanes_ / 2;
+  while (length > 1 && !std::ranges::all_of(axis_range(0, lanes_),
+                                            [&](int lane) { return continues(lane, length); }))
+    length /= 2;
+  return std::max(length, 1);
+}
+
 // Loads run number `index`, of `count` elements, with the first element in the lowest bits.
 Texts Emitter::load_words(const Scalar& load, const Expr& index, int count, int lane) {
   const int bytes = count * static_cast<int>(size_of(memory_.stored_type(load.buffer)));
@@ -297,11 +327,19 @@ Texts Emitter::compute(ScalarId id) {
       break;
     }
   }
+  const int run = scalar.kind == Kind::Load && count > 1 && vector.empty()
+                      ? run_length(scalar.index, scalar.guard)
+                      : 1;
   Texts names;
   for (int lane = 0; lane < count; ++lane) {
     names.push_back(fmt::format("v{}_{}", temporaries_++, lane));
     std::string text;
-    if (!vector.empty()) {
+    if (run > 1) {
+      if (lane % run == 0)
+        vector =
+            load_words(scalar, scalar.index.with_index(index_id::kLane, lane) / run, run, lane);
+      text = unpack(vector, lane % run, memory_.stored_type(scalar.buffer));
+    } else if (!vector.empty()) {
       text = unpack(vector, lane / repeats, memory_.stored_type(scalar.buffer));
     } else {
       text = scalar.kind == Kind::Checked ? check_index(scalar, names.back(), lane)
@@ -336,6 +374,8 @@ std::string Emitter::compute_lane(ScalarId id, int lane) {
       const DType source = kernel_.scalars[scalar.inputs.back()].dtype;
       if (scalar.op == MapOp::Reinterpret)
         return unpack({"(" + pack(inputs, source)[0] + ")"}, 0, scalar.dtype);
+      if (scalar.op == MapOp::Div && is_logistic_divisor(kernel_, scalar.inputs[1]))
+        return fmt::format("logistic_div({}, {})", inputs[0], inputs[1]);
       return scalar.op == MapOp::Cast ? convert(inputs[0], source, scalar.dtype)
                                       : apply(scalar.op, source, inputs);
     }
@@ -421,6 +461,7 @@ void Emitter::combine_atomically(const Store& store) {
 
 void Emitter::store(const Store& store, int count) {
   const DType stored = memory_.stored_type(store.buffer);
+  if (store.guard != 1) open(fmt::format("if ({})", condition(store.guard)));
   Texts in_range;
   for (const ScalarId index : store.checked) in_range.push_back(value(index, 0) + "_checked >= 0");
   if (!in_range.empty()) open(fmt::format("if ({})", fmt::join(in_range, " && ")));
@@ -430,11 +471,16 @@ void Emitter::store(const Store& store, int count) {
   } else if (const auto index = vector_index(store.offset)) {
     store_elements(store, *index, words(store.value, stored), lanes_, 0);
   } else {
-    for (int lane = 0; lane < count; ++lane) {
-      store_elements(store, store.offset, pack({value(store.value, lane)}, stored), 1, lane);
+    const int run = count > 1 ? run_length(store.offset, 1) : 1;
+    for (int lane = 0; lane < count; lane += run) {
+      Texts values;
+      for (int i = 0; i < run; ++i) values.push_back(value(store.value, lane + i));
+      store_elements(store, store.offset.with_index(index_id::kLane, lane) / run,
+                     pack(values, stored), run, lane);
     }
   }
   if (!in_range.empty()) close();
+  if (store.guard != 1) close();
 }
 
 }  // namespace pumice::glsl

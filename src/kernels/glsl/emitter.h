@@ -86,6 +86,8 @@ class Emitter {
   /// If the lanes at `offset` are neighbours and aligned, the number of the vector that they make.
   /// Each run of `repeats` lanes shares an element, as weights that are packed in one word do.
   std::optional<Expr> vector_index(const Expr& offset, int repeats = 1) const;
+  /// The most lanes, short of all, that lie side by side and aligned in each run, under one guard.
+  int run_length(const Expr& offset, const Expr& guard) const;
   Texts load_words(const Scalar& load, const Expr& index, int count, int lane);
   Texts compute(ScalarId id);
   std::string compute_lane(ScalarId id, int lane);

@@ -44,6 +44,7 @@ std::string tile_settings(const Kernel& kernel, const Tile& tile, const DevicePr
            {"PREFETCH", tile.prefetch},
            {"COPIES", tile.copies},
            {"PASSES", tile.passes},
+           {"SHARES_OPERANDS", tile.shares_operands},
            {"UNIT_THREADS",
             kernel.kind->uses_subgroups(kernel, tile, profile) ? profile.subgroup_size : 1},
            {"FEW_REGISTERS", has_few_registers(profile)},
@@ -53,16 +54,17 @@ std::string tile_settings(const Kernel& kernel, const Tile& tile, const DevicePr
            {"FRAGMENT_K", fragment.k}}) {
     text += define(name, value);
   }
-  for (const auto& [name, count] :
-       {std::pair{"FOR_PREFETCH(X)", tile.prefetch}, {"FOR_PASSES(X)", tile.passes}}) {
-    std::string calls;
-    for (int i = 0; i < count; ++i) calls += fmt::format(" X({})", i);
-    text += define(name, calls);
-  }
-  return text;
+  return text + define_repeats("FOR_PREFETCH", tile.prefetch) +
+         define_repeats("FOR_PASSES", tile.passes);
 }
 
 }  // namespace
+
+std::string define_repeats(std::string_view name, int count) {
+  std::string calls;
+  for (int i = 0; i < count; ++i) calls += fmt::format(" X({})", i);
+  return define(fmt::format("{}(X)", name), calls);
+}
 
 std::string define_extent(const Kernel& kernel, Memory& memory, std::string_view name,
                           const Expr& value) {
@@ -101,48 +103,44 @@ std::string lanes_function(const Kernel& kernel, Memory& memory, std::string_vie
   return function("void", name, fmt::format(", out {} lanes[OPERAND_LANES]", type), out);
 }
 
+std::string operand_function(const Kernel& kernel, Memory& memory, size_t position) {
+  const std::string name = fmt::format("load_{}", position);
+  if (kernel.operand_lanes == 1)
+    return element_function(kernel, memory, name, kernel.operands[position]);
+  Emitter out(kernel, memory, kernel.operand_lanes);
+  return_operand(kernel, position, out);
+  return function("uvec4", name, "", out);
+}
+
 std::string operand_functions(const Kernel& kernel, Memory& memory, size_t count) {
   std::string text;
-  for (size_t i = 0; i < count; ++i) {
-    const std::string name = fmt::format("load_{}", i);
-    if (kernel.operand_lanes == 1) {
-      text += element_function(kernel, memory, name, kernel.operands[i]);
-      continue;
-    }
-    Emitter out(kernel, memory, kernel.operand_lanes);
-    return_operand(kernel, i, out);
-    text += function("uvec4", name, "", out);
-  }
+  for (size_t i = 0; i < count; ++i) text += operand_function(kernel, memory, i);
   return text;
 }
 
 // Converting what was just loaded would wait for it, with nothing to do meanwhile. So the bits are
 // kept as they are stored, unless those take more registers.
-std::string staged_operand_functions(const Kernel& kernel, Memory& memory, size_t count) {
-  std::string text;
-  for (size_t i = 0; i < count; ++i) {
-    const std::string type = fmt::format("Fetched{}", i);
-    const std::string fetch = fmt::format("fetch_{}", i);
-    const std::string ready = fmt::format("ready_{}", i);
-    Emitter late(kernel, memory, kernel.operand_lanes);
-    late.load_early();
-    return_operand(kernel, i, late);
-    if (late.late_bytes() == 0 && late.early_bytes() <= kVectorBytes) {
-      text += early_loads(type, fetch, late) +
-              function("uvec4", ready, fmt::format(", {} early", type), late);
-      continue;
-    }
-    Emitter whole(kernel, memory, kernel.operand_lanes);
-    return_operand(kernel, i, whole);
-    text += define(type, "uvec4") + function("uvec4", fetch, "", whole) +
-            fmt::format("uvec4 {}({}, uvec4 early) {{ return early; }}\n", ready, kPosition);
+std::string staged_operand_functions(const Kernel& kernel, Memory& memory, size_t position) {
+  const std::string type = fmt::format("Fetched{}", position);
+  const std::string fetch = fmt::format("fetch_{}", position);
+  const std::string ready = fmt::format("ready_{}", position);
+  Emitter late(kernel, memory, kernel.operand_lanes);
+  late.load_early();
+  return_operand(kernel, position, late);
+  if (late.late_bytes() == 0 && late.early_bytes() <= kVectorBytes) {
+    return early_loads(type, fetch, late) +
+           function("uvec4", ready, fmt::format(", {} early", type), late);
   }
-  return text;
+  Emitter whole(kernel, memory, kernel.operand_lanes);
+  return_operand(kernel, position, whole);
+  return define(type, "uvec4") + function("uvec4", fetch, "", whole) +
+         fmt::format("uvec4 {}({}, uvec4 early) {{ return early; }}\n", ready, kPosition);
 }
 
 std::string filled_holes(const Kernel& kernel, const Tile& tile, const DeviceProfile& profile,
                          Memory& memory, const std::string& operands) {
   return define("LANES", kernel.lanes) + define("OPERAND_LANES", kernel.operand_lanes) +
+         define("WEIGHT_LANES", kernel.weight_lanes) +
          define_extent(kernel, memory, "ROWS", kernel.rows) +
          define_extent(kernel, memory, "COLUMNS", kernel.columns) +
          define_extent(kernel, memory, "DEPTH", kernel.depth) + operands +

@@ -12,7 +12,9 @@ std::string define(std::string_view name, const T& value) {
   return fmt::format("#define {} {}\n", name, value);
 }
 
-/// The same, for a size of the kernel.
+/// `name(X)`, which gives `X(0) X(1)` and so on.
+std::string define_repeats(std::string_view name, int count);
+/// A `define` for a size of the kernel.
 std::string define_extent(const Kernel& kernel, Memory& memory, std::string_view name,
                           const Expr& value);
 
@@ -28,11 +30,13 @@ std::string element_function(const Kernel& kernel, Memory& memory, std::string_v
 /// Gives the lanes of a scalar. The row's statistics, if it needs any, are in globals.
 std::string lanes_function(const Kernel& kernel, Memory& memory, std::string_view name,
                            ScalarId scalar);
-/// `load_0`, `load_1` and so on, for the first `count` operands: an element, or 16 bytes of lanes.
+/// `load_0` for the first operand, and so on: an element, or 16 bytes of lanes.
+std::string operand_function(const Kernel& kernel, Memory& memory, size_t position);
+/// The same, for each of the first `count`.
 std::string operand_functions(const Kernel& kernel, Memory& memory, size_t count);
-/// The same in two halves, for a template that loads a step ahead: `fetch_0` gives a `Fetched0`,
+/// One of them in two halves, for a template that loads a step ahead: `fetch_0` gives a `Fetched0`,
 /// which `ready_0` turns into the 16 bytes.
-std::string staged_operand_functions(const Kernel& kernel, Memory& memory, size_t count);
+std::string staged_operand_functions(const Kernel& kernel, Memory& memory, size_t position);
 
 /// All that comes before a template's text: the extents, `operands`, the epilogue and the tile.
 std::string filled_holes(const Kernel& kernel, const Tile& tile, const DeviceProfile& profile,

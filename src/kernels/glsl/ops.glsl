@@ -64,6 +64,11 @@ float op_div(float a, float b) {
   float refined = first + rest * reciprocal;
   return is_finite(refined) && min(abs(a), abs(estimate)) > LEAST_REFINED ? refined : estimate;
 }
+// For a divisor of 1 + exp(x), which is a few units off itself. It takes a quarter of the instructions.
+float logistic_div(float a, float b) {
+  float scale = b > 1e19 ? 1.0 / 4294967296.0 : 1.0;
+  return opaque(a * scale) * (1.0 / (b * scale));
+}
 float op_sqrt(float x) {
   x = opaque(x);
   float estimate = sqrt(x), first = leading_bits(estimate);
@@ -168,15 +173,16 @@ float op_pow(float x, float y) {
 }
 
 // The rounding of packHalf2x16 is the driver's choice, and so is what it does on overflow.
+#if HALF_ROUNDING
+uint pack_halves(vec2 two) { return packHalf2x16(two); }
+float round_to_half(float x) { return unpackHalf2x16(packHalf2x16(vec2(x, 0.0)) | LATE_ZERO).x; }
+#else
 float round_to_half(float x) {
   if (abs(x) >= 65520.0) return with_sign(INFINITY, sign_bit(x));
   if (abs(x) < 6.103515625e-5) return roundEven(x * 16777216.0) / 16777216.0;
   uint bits = floatBitsToUint(x);
   return is_nan(x) ? x : uintBitsToFloat((bits + 0xfffu + (bits >> 13 & 1u)) & 0xffffe000u);
 }
-#if HALF_ROUNDING
-uint pack_halves(vec2 two) { return packHalf2x16(two); }
-#else
 uint half_bits(float x) {
   uint size = min(floatBitsToUint(x) & 0x7fffffffu, 0x47800000u);  // 65,536 comes out as infinity.
   uint exponent = max(size & 0x7f800000u, 0x38800000u);

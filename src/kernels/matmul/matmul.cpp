@@ -2,6 +2,7 @@
 #include "embedded_glsl.h"
 #include "kernels/glsl/holes.h"
 #include "kernels/matmul/tiles.h"
+#include "kernels/products/weights.h"
 
 namespace pumice::templates {
 namespace {
@@ -15,6 +16,52 @@ int gather_weight(const Kernel& kernel) {
   return a.guard == 1 ? 0 : 1;
 }
 
+bool decodes_halves(const Kernel& kernel) { return kernel.weight_lanes > kernel.operand_lanes; }
+
+std::string matmul_operands(const Kernel& kernel, const Tile& tile, glsl::Memory& memory) {
+  const bool is_staged = !tile.in_fragments && tile.depth != 0;
+  const auto operand = [&](size_t position, bool in_halves) {
+    return (in_halves ? glsl::staged_operand_functions : glsl::operand_function)(kernel, memory,
+                                                                                 position);
+  };
+  const std::string a = operand(0, is_staged || tile.shares_operands);
+  return a + (decodes_halves(kernel) ? weight_functions(kernel, memory) + embedded::half_codes
+                                     : operand(1, is_staged));
+}
+
+// How many scalars it has beyond those of a plain product.
+int epilogue_length(const Kernel& kernel) {
+  constexpr int kPlainScalars = 5;
+  const int decoding = decodes_halves(kernel) ? kernel.operands[1] - kernel.operands[0] : 0;
+  return std::max(static_cast<int>(kernel.scalars.size()) - decoding - kPlainScalars, 0);
+}
+
+std::string norm_functions(const Kernel& kernel, const Tile& tile, glsl::Memory& memory) {
+  const prim::Matmul::Norm* norm = kernel.norm();
+  if (!norm) return glsl::define("NORMALIZES", 0);
+  const bool has_load = tile.in_fragments && !tile.shares_operands;
+  return glsl::define("NORMALIZES", 1) + glsl::define("IS_CENTRED", norm->is_centred) +
+         glsl::define("EPSILON", glsl::literal(norm->epsilon, DType::Float32)) +
+         (has_load ? "" : glsl::operand_function(kernel, memory, 0)) + embedded::operand_lanes +
+         embedded::row_scales;
+}
+
+std::string epilogue_loop(const Kernel& kernel, const Tile& tile) {
+  const int items = finished_items(tile, kernel.lanes);
+  const bool rolls = rolls_epilogue(items, epilogue_length(kernel));
+  return glsl::define("ROLLS_EPILOGUE", static_cast<int>(rolls)) +
+         glsl::define_repeats("FOR_ITEMS", items);
+}
+
+std::string matmul_text(const Kernel& kernel, const Tile& tile) {
+  if (!tile.in_fragments)
+    return std::string(embedded::sums) +
+           (tile.depth != 0 ? embedded::matmul : embedded::matmul_registers);
+  return epilogue_loop(kernel, tile) + embedded::fragments + embedded::matmul_fragments +
+         (tile.shares_operands ? embedded::matmul_shared : embedded::matmul_direct) +
+         embedded::matmul_results;
+}
+
 class MatmulTemplate final : public TiledProduct {
   std::string_view name() const override { return "matmul"; }
 
@@ -24,15 +71,27 @@ class MatmulTemplate final : public TiledProduct {
 
   Kernel build(const KernelBuilder& builder, const Group& group,
                const Destinations& destinations) const override {
-    Kernel kernel = outline_product(*this, builder, group, true);
-    fill_product(kernel, builder, group, destinations, builder.widest_lanes(destinations));
-    return kernel;
+    const Kernel outline = outline_product(*this, builder, group, true);
+    const auto filled = [&](int weight_lanes) {
+      Kernel kernel = outline;
+      kernel.weight_lanes = weight_lanes;
+      fill_product(kernel, builder, group, destinations, builder.widest_lanes(destinations));
+      if (kernel.norm()) kernel.watched_operands.push_back(kernel.operands[0]);
+      return kernel;
+    };
+    if (outline.features.matrix_registers && outline.operand_dtype == DType::Float16 &&
+        outline.depth.is_constant() && outline.depth.offset() % (2 * kVectorHalves) == 0 &&
+        is_checked_at_load(builder.graph, builder.graph[group.anchor].inputs[1])) {
+      if (Kernel kernel = filled(2 * kVectorHalves); codes_in_order(kernel)) return kernel;
+    }
+    return filled(outline.weight_lanes);
   }
 
   void describe(const Kernel& kernel, Problem& problem) const override {
-    constexpr int kPlainScalars = 5;
     problem.gathers = gather_weight(kernel);
-    problem.epilogue = std::max(static_cast<int>(kernel.scalars.size()) - kPlainScalars, 0);
+    problem.epilogue = epilogue_length(kernel);
+    problem.decodes_halves = decodes_halves(kernel);
+    problem.normalizes = kernel.norm() != nullptr;
     if (!is_grouped(kernel)) return;
     // Runs differ, and a tile that just fits the average would leave half of them a second one.
     problem.batch = std::min(problem.keys, problem.rows);
@@ -59,13 +118,10 @@ class MatmulTemplate final : public TiledProduct {
 
   std::string emit(const Kernel& kernel, const Tile& tile, const DeviceProfile& profile,
                    glsl::Memory& memory) const override {
-    const bool is_staged = !tile.in_fragments && tile.depth != 0;
-    const auto operands = is_staged ? glsl::staged_operand_functions : glsl::operand_functions;
     const std::string holes =
-        glsl::filled_holes(kernel, tile, profile, memory, operands(kernel, memory, 2)) +
-        row_definitions(kernel, memory);
-    if (tile.in_fragments) return holes + embedded::fragments + embedded::matmul_fragments;
-    return holes + embedded::sums + (is_staged ? embedded::matmul : embedded::matmul_registers);
+        glsl::filled_holes(kernel, tile, profile, memory, matmul_operands(kernel, tile, memory));
+    return holes + row_definitions(kernel, memory) + norm_functions(kernel, tile, memory) +
+           matmul_text(kernel, tile);
   }
 
   std::string variant(const Kernel& kernel, const Tile& tile) const override {

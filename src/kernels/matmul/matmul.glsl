@@ -141,6 +141,9 @@ void finish_pass(int pass) {
       }
       [[unroll]] for (int n = 0; n < min(LANES, 4); ++n) results[lane + n] = total[(item * LANES + n) & 3];
     }
+#if NORMALIZES
+    [[unroll]] for (int lane = 0; lane < LANES; ++lane) results[lane] *= row_scales[row - first_row];
+#endif
     if (LOADS_AHEAD) finish_with(batch, row, DIVIDE(column, LANES), results, early[first / THREADS]);
     else finish(batch, row, DIVIDE(column, LANES), results);
   }
@@ -178,6 +181,9 @@ void main() {
 #endif
 
   fetch_round(0);
+#if NORMALIZES
+  find_row_scales(batch, first_row);
+#endif
   [[unroll]] for (int i = 0; i < ROW_FRAGMENTS; ++i) {
     [[unroll]] for (int j = 0; j < COLUMN_FRAGMENTS; ++j) sums[i][j] = Sums(0.0);
   }

@@ -59,7 +59,7 @@ bool fit_staged(const Product& p, const Limits& limits, Tile& tile) {
   constexpr int kMostRegisters = 208;
   constexpr int kRegistersPerCore = 65536;
   const Step step(p, tile);
-  const int64_t shared = limits.shared_memory_bytes;
+  const int64_t shared = limits.shared_memory_bytes - p.norm_bytes(tile);
   // Twice the accumulators pay only in the largest tile, with nothing else in registers.
   const bool is_largest = p.uses_matrix_units && tile.rows * tile.columns == 128 * 128 &&
                           tile.prefetch == 1 && tile.row_units == 2 && tile.column_units == 2 &&

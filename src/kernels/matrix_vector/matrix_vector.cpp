@@ -3,10 +3,10 @@
 #include <cmath>
 
 #include "embedded_glsl.h"
-#include "ir/decode.h"
 #include "kernels/glsl/holes.h"
 #include "kernels/products/few_rows.h"
 #include "kernels/products/product.h"
+#include "kernels/products/weights.h"
 
 namespace pumice::templates {
 namespace {
@@ -51,39 +51,6 @@ std::vector<Tile> matrix_vector_tiles(const Product& p, const DeviceProfile& pro
     }
   }
   return std::move(ranking).best_first();
-}
-
-// The weights, if the template can multiply their codes: those of the lanes fill their words in
-// order, and share a step and a base.
-const DecodedWeight* codes_to_multiply(const Kernel& kernel) {
-  const DecodedWeight* decoded = kernel.find_decoded(&DecodedWeight::weight, kernel.operands[1]);
-  if (!decoded) return nullptr;
-  const auto is_shared = [&](ScalarId id) { return !kernel.scalars[id].uses(index_id::kLane); };
-  const Expr lane = Expr::index(index_id::kLane, kernel.operand_lanes);
-  const bool in_order = decoded->shift == shift_of_field(lane, decoded->code_bits);
-  return in_order && is_shared(decoded->step) && is_shared(decoded->base) ? decoded : nullptr;
-}
-
-std::string weight_functions(const Kernel& kernel, glsl::Memory& memory) {
-  const DecodedWeight* codes = codes_to_multiply(kernel);
-  glsl::Emitter out(kernel, memory, kernel.operand_lanes);
-  out.load_early();
-  const bool has_bytes = kernel.operand_dtype == DType::Int8;
-  std::string parameters = ", Weights early";
-  if (codes) {
-    parameters += ", out int words[OPERAND_LANES], out float step, out float base";
-    out.line("words = int[]({});", fmt::join(out.all_lanes(codes->word), ", "));
-    out.line("step = {}, base = {};", out.value(codes->step, 0), out.value(codes->base, 0));
-  } else if (has_bytes) {
-    out.line("return uvec4({});", fmt::join(out.words(kernel.operands[1], DType::Int8), ", "));
-  } else {
-    parameters += ", out float lanes[OPERAND_LANES]";
-    out.line("lanes = float[]({});", fmt::join(out.all_lanes(kernel.operands[1]), ", "));
-  }
-  return glsl::define("CODE_BITS", codes ? codes->code_bits : 0) +
-         glsl::define("KEEPS_SUBNORMALS", static_cast<int>(kernel.features.matrix_registers)) +
-         glsl::early_loads("Weights", "load_weights", out) +
-         glsl::function(has_bytes ? "uvec4" : "void", "decode", parameters, out);
 }
 
 std::string matrix_vector_functions(const Kernel& kernel, glsl::Memory& memory) {
@@ -132,6 +99,7 @@ class MatrixVectorTemplate final : public Template {
     if (weights.is<prim::Decode>() && weights.computes())
       kernel.operand_lanes =
           std::max(lanes_dividing(kernel.depth, kVectorBytes), kernel.operand_lanes);
+    kernel.weight_lanes = kernel.operand_lanes;
     fill_product(kernel, builder, group, destinations, builder.widest_lanes(destinations));
     return kernel;
   }

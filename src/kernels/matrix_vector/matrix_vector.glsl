@@ -92,28 +92,55 @@ void multiply(int first, int step) {
   [[unroll]] for (int j = 0; j < 8; ++j) sums[j] += times_weights(a, column_at(j), vector, fetched[step][j]);
 }
 
+void share_sums() {
+#if UNIT_THREADS >= 8
+  // Each thread keeps half of its columns and hands over the rest, until it has one.
+  [[unroll]] for (int kept = 4; kept >= 1; kept /= 2) {
+    bool is_upper = (THREAD & kept) != 0;
+    [[unroll]] for (int j = 0; j < kept; ++j) {
+      sums[j] = (is_upper ? sums[j + kept] : sums[j]) + subgroupShuffleXor(is_upper ? sums[j] : sums[j + kept], kept);
+    }
+  }
+  [[unroll]] for (int distance = 8; distance < SHUFFLED; distance *= 2) sums[0] += subgroupShuffleXor(sums[0], distance);
+  if (DIVIDE_REST(THREAD, SHUFFLED) < 8) partials[THREAD & 7][DIVIDE(THREAD, SHUFFLED)] = sums[0];
+#else
+  [[unroll]] for (int j = 0; j < 8; ++j) {
+    ADD_ACROSS_UNIT(sums[j]);
+    if (DIVIDE_REST(THREAD, SHUFFLED) == 0) partials[j][DIVIDE(THREAD, SHUFFLED)] = sums[j];
+  }
+#endif
+  barrier();
+}
+
 void main() {
   int across = DIVIDE(COLUMNS + TILE_COLUMNS - 1, TILE_COLUMNS);
-  int first_column = DIVIDE_REST(DIVIDE(GROUP, ROWS), across) * TILE_COLUMNS;
-  row = DIVIDE_REST(GROUP, ROWS);
+  // Dividing by a size takes as long as a load does.
+  int tile = GROUP;
+  [[dont_flatten]] if (ROWS != 1) tile = DIVIDE(GROUP, ROWS);
+  int first_column = DIVIDE_REST(tile, across) * TILE_COLUMNS;
+  row = GROUP - tile * ROWS;
 #if GROUPED
   batch = run_at(row, false);
 #else
-  batch = DIVIDE(GROUP, ROWS * across);
+  batch = DIVIDE(tile, across);
 #endif
   own_column = first_column + DIVIDE(THREAD, DEPTH_UNITS) * 8;
   int finished = THREAD * LANES;
 
-  // These loads wait for memory while the norm is computed.
+  // These loads wait for memory while the norm is computed. A compiler would put them off until after
+  // any branch, so the norm has none, unless it is long.
   [[unroll]] for (int step = 0; step < PREFETCH; ++step) fetch(0, step);
   Early early = load_early(batch, row, DIVIDE(min(first_column + min(finished, TILE_COLUMNS - 1), COLUMNS - 1), LANES));
-#define STATISTIC(n)                                                               \
-  statistic_##n = 0.0;                                                             \
-  for (int vector = THREAD; vector < VECTORS; vector += THREADS) {                 \
-    float terms[OPERAND_LANES];                                                    \
-    terms_##n(batch, row, vector, terms);                                          \
-    [[unroll]] for (int k = 0; k < OPERAND_LANES; ++k) statistic_##n += terms[k];  \
-  }                                                                                \
+#define ADD_TERMS(n, first) {                                                 \
+    float terms[OPERAND_LANES], sum = 0.0;                                    \
+    terms_##n(batch, row, min(first + THREAD, VECTORS - 1), terms);           \
+    [[unroll]] for (int k = 0; k < OPERAND_LANES; ++k) sum += terms[k];       \
+    statistic_##n += first + THREAD < VECTORS ? opaque(sum) : 0.0;            \
+  }
+#define STATISTIC(n)                                                                                              \
+  statistic_##n = 0.0;                                                                                            \
+  if (VECTORS <= 4 * THREADS) [[unroll]] for (int i = 0; i < 4; ++i) { if (i * THREADS < VECTORS) ADD_TERMS(n, i * THREADS) } \
+  else [[dont_unroll]] for (int first = 0; first < VECTORS; first += THREADS) ADD_TERMS(n, first)                 \
   statistic_##n = across_workgroup(statistic_##n);
   FOR_STATISTICS(STATISTIC)
 
@@ -124,11 +151,7 @@ void main() {
     }
   }
 
-  [[unroll]] for (int j = 0; j < 8; ++j) {
-    ADD_ACROSS_UNIT(sums[j]);
-    if (DIVIDE_REST(THREAD, SHUFFLED) == 0) partials[j][DIVIDE(THREAD, SHUFFLED)] = sums[j];
-  }
-  barrier();
+  share_sums();
   if (finished >= TILE_COLUMNS || first_column + finished >= COLUMNS) return;
   Sum results[LANES];
   [[unroll]] for (int lane = 0; lane < LANES; ++lane) {

@@ -79,6 +79,12 @@ float from_member(float x, int distance) {
 }
 #endif
 
+#if !HAS_BFLOAT16_TYPE
+void multiply_add_two(uvec2 upper_row, uvec2 lower_row, uvec2 left, uvec2 right, inout Sums first, inout Sums second) {
+  first = multiply_add(upper_row, lower_row, left, first), second = multiply_add(upper_row, lower_row, right, second);
+}
+#endif
+
 // Adds rows `2 i` and `2 i + 1` of `a` times each of two columns, over 32 of the depth.
 #if HAS_BFLOAT16_TYPE
 #define MULTIPLY_TWO(a, i, left, right, first, second)                                   \

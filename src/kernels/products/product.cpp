@@ -6,15 +6,11 @@
 #include "kernels/products/matrix_units.h"
 
 namespace pumice::templates {
-namespace {
 
-// The host checks the range of low-bit weights as it loads their scales.
 bool is_checked_at_load(const Graph& graph, NodeId id) {
   const Node& base = graph[graph.base_of(id)];
   return base.is<prim::Decode>() && base.computes() && graph[base.inputs.back()].is_constant;
 }
-
-}  // namespace
 
 bool is_weight(const Graph& graph, NodeId id) {
   const Node& base = graph[graph.base_of(id)];
@@ -43,6 +39,7 @@ Kernel outline_product(const Template& kind, const KernelBuilder& builder, const
   if (kernel.uses_matrix_units) kernel.operand_dtype = operands;
   if (anchor.multiplies_bytes()) kernel.operand_dtype = DType::Int8;
   kernel.operand_lanes = kVectorBytes / static_cast<int>(size_of(kernel.operand_dtype));
+  kernel.weight_lanes = kernel.operand_lanes;
   kernel.flops = 2 * kernel.batch * kernel.rows * kernel.columns * kernel.depth;
   return kernel;
 }
@@ -63,9 +60,10 @@ void fill_product(Kernel& kernel, const KernelBuilder& builder, const Group& gro
     const Shape& own = graph[id].type.shape;
     const Expr& depth = own.end()[transposed ? -2 : -1];
     const Expr row = Expr::index(index_id::kRow, own.end()[transposed ? -1 : -2]);
+    const int lanes = transposed ? kernel.weight_lanes : kernel.operand_lanes;
     const Expr column = depth == 1 && !is_floating(graph[id].type.dtype)
                             ? 0
-                            : with_lanes(index_id::kColumn, depth, kernel.operand_lanes);
+                            : with_lanes(index_id::kColumn, depth, lanes);
     const Coordinates at = joined(transposed && is_grouped(kernel) ? Coordinates{run} : batch,
                                   transposed ? Coordinates{column, row} : Coordinates{row, column});
     kernel.operands.push_back(inliner.value_or_zero(id, at, less(column, depth)));
@@ -90,9 +88,7 @@ void fill_product(Kernel& kernel, const KernelBuilder& builder, const Group& gro
       batch,
       Coordinates{Expr::index(index_id::kRow, kernel.rows),
                   with_lanes(index_id::kColumn, results, kernel.lanes / group.columns_per_result)});
-  inliner.result_number = [](const Coordinates& own) {
-    return own.back().with_index(index_id::kColumn, 0);
-  };
+  inliner.result_number = [&](const Coordinates& own) { return own.back() % kernel.lanes; };
   builder.add_stores(kernel, inliner, inliner.root(at), destinations, at);
 }
 

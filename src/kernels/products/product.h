@@ -32,6 +32,10 @@ struct Product : Problem {
         fragment(fragment_of(uses_matrix_units, operand_lanes, profile)),
         unit_threads(uses_matrix_units ? profile.subgroup_size : 1) {}
 
+  int64_t norm_bytes(const Tile& tile) const {
+    return normalizes ? tile.rows * int64_t{sizeof(float)} : 0;
+  }
+
   MatrixShape fragment;
   int unit_threads;
 };
@@ -110,5 +114,7 @@ std::string row_definitions(const Kernel& kernel, glsl::Memory& memory);
 
 /// Whether `id` is stored weights, or low-bit ones that are decoded as they are read.
 bool is_weight(const Graph& graph, NodeId id);
+/// Whether it is low-bit weights, whose range the host checks as it loads their scales.
+bool is_checked_at_load(const Graph& graph, NodeId id);
 
 }  // namespace pumice::templates

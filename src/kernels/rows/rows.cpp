@@ -34,6 +34,8 @@ std::vector<Tile> row_tiles(const Problem& p, const DeviceProfile& profile) {
     sharing = p.is_reread.value()
                   ? most
                   : std::max(std::min(sharing, power_of_two_above(items / 8)), kCoalescedThreads);
+    // The product leaves few cores, which all the rows should fit at once.
+    if (p.is_beside_product) sharing = kCoalescedThreads;
   } else {
     // A thread with many items to read waits for memory more than once.
     sharing = std::min(items > kShortRow ? 2 * sharing : sharing,
@@ -73,6 +75,7 @@ class RowsTemplate final : public Template {
     problem.is_reread =
         std::ranges::count(kernel.scalars, Scalar::Kind::Reduce, &Scalar::kind) > 1 ||
         kernel.stores[0].offset.uses_index(index_id::kColumn);
+    problem.is_beside_product = kernel.is_beside_product && *problem.is_reread;
   }
 
   std::vector<Tile> tiles(const Problem& problem, const DeviceProfile& profile) const override {

@@ -1,0 +1,17 @@
+// How a template reads weights in two halves: their bits first, and then what those mean.
+#pragma once
+
+#include "kernels/glsl/emitter.h"
+
+namespace pumice::templates {
+
+/// The weights, if a template can work with their codes: those of the lanes fill their words in
+/// order, and share a step and a base.
+const DecodedWeight* codes_in_order(const Kernel& kernel);
+
+/// `load_weights` gives the `Weights` of WEIGHT_LANES of a column of B. `decode` turns those into
+/// codes of CODE_BITS with their step and base if they are in order, or else into floats. Bytes
+/// stay as they are.
+std::string weight_functions(const Kernel& kernel, glsl::Memory& memory);
+
+}  // namespace pumice::templates

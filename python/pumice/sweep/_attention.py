@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pumice.sweep._draw import Call, Draw, Recipe
-from pumice.sweep._layers import Chain, Fork, Layer, Op, Residual, row_norm, smooth, store
+from pumice.sweep._layers import Chain, Each, Fork, Layer, Op, Residual, row_norm, smooth, store
 
 
 class Attention(Layer):
@@ -65,6 +65,32 @@ class Slotted(Cached):
         self.values[slots[:, None], :, positions] = v.transpose(1, 2)
         visible = torch.arange(self.keys.shape[2], device=q.device) <= positions[:, None, :, None]
         return self.attention(q, self.keys[slots], self.values[slots], visible)
+
+
+class Rotary(Layer):
+    """Projects a token to its heads, and turns the queries and keys by its angles."""
+
+    def __init__(self, draw: Draw, width: int, counts: tuple[int, ...], size: int) -> None:
+        super().__init__()
+        has_bias = draw.chance(0.5)
+        self.layers = nn.ModuleList(nn.Linear(width, n * size, has_bias) for n in counts)
+        self.size, self.pairs_neighbours = size, draw.chance(0.3)
+
+    def forward(self, x: Tensor, angles: Tensor, positions: Tensor) -> tuple[Tensor, ...]:
+        cos, sin = angles.cos(), angles.sin()
+
+        def turned(y: Tensor) -> Tensor:
+            if self.pairs_neighbours:
+                partners = torch.stack([-y[..., 1::2], y[..., ::2]], -1).flatten(-2)
+            else:
+                partners = torch.cat([-y[..., self.size // 2 :], y[..., : self.size // 2]], -1)
+            return y * cos + partners * sin
+
+        q, k, v = (own(x).unflatten(-1, (-1, self.size)).transpose(1, 2) for own in self.layers)
+        return turned(q), turned(k), v, positions
+
+    def extra_repr(self) -> str:
+        return f"heads of {self.size} in {'pairs' if self.pairs_neighbours else 'halves'}"
 
 
 def _heads(draw: Draw) -> tuple[int, int, int]:
@@ -155,6 +181,26 @@ def cached_attention(draw: Draw) -> Recipe:
         for start, count in zip(starts, counts, strict=True)
     ]
     return Recipe(module, calls)
+
+
+def decoder_layer(draw: Draw) -> Recipe:
+    """The cache is written by the product before it."""
+    (heads, shared, size), width = _heads(draw), draw.width(128, 2048)
+    size += size % 2
+    counts = (draw.sizes(draw.one_of(1, 1, draw.size(2, 512)), 512) * 3)[:3]
+    length = max(draw.size(128, 2048), *counts)
+    module = Chain(
+        Each(draw.one_of(row_norm(draw, width), nn.Identity()), nn.Identity(), nn.Identity()),
+        Rotary(draw, width, (heads, shared, shared), size),
+        Cached(draw, (1, shared, length, size)),
+        _merge_heads(),
+    )
+
+    def call(count: int) -> Call:
+        positions = draw.between(0, length - count) + torch.arange(count)
+        return torch.randn(1, count, width), torch.randn(count, size), positions
+
+    return Recipe(module, [call(count) for count in counts])
 
 
 def slotted_attention(draw: Draw) -> Recipe:

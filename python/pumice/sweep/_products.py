@@ -89,6 +89,17 @@ def feed_forward(draw: Draw) -> Recipe:
     return _on_rows(draw, module, draw.rows(4096), width)
 
 
+def normed_stream(draw: Draw) -> Recipe:
+    """A norm between two products with few rows, which the second can take over."""
+    depth, width, hidden = draw.size(32, 3072), draw.width(64, 1536), draw.size(64, 4096)
+    before = Chain(Each(_linear(draw, depth, width), nn.Identity()), add())
+    after = Chain(_linear(draw, width, hidden), *pointwise(draw, hidden), *store(draw))
+    # After the norm the stream goes on, or only the product reads it.
+    readers = draw.one_of(after, Fork(after, Op("scale", lambda x: x * 0.75)))
+    module = Chain(before, row_norm(draw, width), readers)
+    return _on_rows(draw, module, draw.size(5, 512), depth, width)
+
+
 def projections(draw: Draw) -> Recipe:
     """Queries, keys and values, which become one product."""
     width, head = draw.size(64, 2048), draw.size(16, 128)

@@ -114,7 +114,7 @@ int attention_head_multiple(const MatrixShape& fragment, int operand_lanes) {
 }
 
 Footprint attention_footprint(const Product& p, const Tile& tile) {
-  if (tile.is_vector) return {real(32 + 12 * p.operand_lanes), 1};
+  if (tile.is_vector) return {real(40 + 12 * p.operand_lanes), 1};
   if (tile.shares_operands) {
     const int64_t query = round_up(p.depth, kUnitDepth);
     const int64_t value = round_up(p.columns, kUnitDepth);

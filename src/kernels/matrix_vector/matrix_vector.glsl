@@ -128,19 +128,28 @@ void main() {
   int finished = THREAD * LANES;
 
   // These loads wait for memory while the norm is computed. A compiler would put them off until after
-  // any branch, so the norm has none, unless it is long.
+  // any branch, so the norm has none, unless it is long or registers are few.
   [[unroll]] for (int step = 0; step < PREFETCH; ++step) fetch(0, step);
-  Early early = load_early(batch, row, DIVIDE(min(first_column + min(finished, TILE_COLUMNS - 1), COLUMNS - 1), LANES));
-#define ADD_TERMS(n, first) {                                                 \
-    float terms[OPERAND_LANES], sum = 0.0;                                    \
-    terms_##n(batch, row, min(first + THREAD, VECTORS - 1), terms);           \
-    [[unroll]] for (int k = 0; k < OPERAND_LANES; ++k) sum += terms[k];       \
-    statistic_##n += first + THREAD < VECTORS ? opaque(sum) : 0.0;            \
-  }
-#define STATISTIC(n)                                                                                              \
-  statistic_##n = 0.0;                                                                                            \
-  if (VECTORS <= 4 * THREADS) [[unroll]] for (int i = 0; i < 4; ++i) { if (i * THREADS < VECTORS) ADD_TERMS(n, i * THREADS) } \
-  else [[dont_unroll]] for (int first = 0; first < VECTORS; first += THREADS) ADD_TERMS(n, first)                 \
+#define LOAD_EARLY load_early(batch, row, DIVIDE(min(first_column + min(finished, TILE_COLUMNS - 1), COLUMNS - 1), LANES))
+  Early early;
+  if (FEW_REGISTERS == 0) early = LOAD_EARLY;
+#define STATISTIC(n)                                                                      \
+  statistic_##n = 0.0;                                                                    \
+  if (FEW_REGISTERS == 0 && VECTORS <= 4 * THREADS) {                                     \
+    [[unroll]] for (int i = 0; i < 4; ++i) {                                              \
+      if (i * THREADS >= VECTORS) continue;                                               \
+      float terms[OPERAND_LANES], sum = 0.0;                                              \
+      terms_##n(batch, row, min(i * THREADS + THREAD, VECTORS - 1), terms);               \
+      [[unroll]] for (int k = 0; k < OPERAND_LANES; ++k) sum += terms[k];                 \
+      statistic_##n += i * THREADS + THREAD < VECTORS ? opaque(sum) : 0.0;                \
+    }                                                                                     \
+  } else {                                                                                \
+    for (int vector = THREAD; vector < VECTORS; vector += THREADS) {                      \
+      float terms[OPERAND_LANES];                                                         \
+      terms_##n(batch, row, vector, terms);                                               \
+      [[unroll]] for (int k = 0; k < OPERAND_LANES; ++k) statistic_##n += terms[k];       \
+    }                                                                                     \
+  }                                                                                       \
   statistic_##n = across_workgroup(statistic_##n);
   FOR_STATISTICS(STATISTIC)
 
@@ -151,6 +160,7 @@ void main() {
     }
   }
 
+  if (FEW_REGISTERS != 0) early = LOAD_EARLY;
   share_sums();
   if (finished >= TILE_COLUMNS || first_column + finished >= COLUMNS) return;
   Sum results[LANES];

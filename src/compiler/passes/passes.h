@@ -44,6 +44,8 @@ Graph compare_boxes(const Graph& graph);
 Graph pad_empty_depths(const Graph& graph);
 /// Attention that is written out as two products and a softmax becomes the primitive.
 Graph recognize_attention(const Graph& graph);
+/// Products, and the work around them, compute only the rows that a later view selects.
+Graph drop_unread_rows(const Graph& graph);
 /// Puts the columns of a layer side by side that are mixed on their way into a state.
 Graph pair_columns(const Graph& graph);
 /// Moves reshapes and permutes after the elementwise work that follows them, so that this work

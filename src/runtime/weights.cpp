@@ -1,9 +1,12 @@
 #include "runtime/weights.h"
 
+#include <algorithm>
+
 #include "backends/cpu/blocks.h"
 #include "backends/cpu/evaluate.h"
 #include "backends/vulkan/transfers.h"
 #include "compiler/passes/decoded_ranges.h"
+#include "compiler/passes/folded_ranges.h"
 #include "compiler/passes/half_precision.h"
 
 namespace pumice {
@@ -98,10 +101,14 @@ std::vector<vulkan::SharedMemory> load_weights(const std::shared_ptr<vulkan::Dev
   std::vector<bool> fit(missing.size(), true);
   cpu::LoadCache cache;
   const passes::DecodedRanges decoded(executable.graph, executable.storage);
+  const std::set<NodeId> folded = passes::find_folded_weights(executable.graph);
+  const auto is_folded = [&](NodeId id) { return folded.contains(id); };
   vulkan::upload(*device, spans, [&](size_t i, std::byte* out) {
     const Array value = evaluate_weight(executable, missing[i]->node, cache);
     fit[i] = write_as(missing[i]->type.dtype, value, out) &&
-             decoded.fit_half(missing[i]->node, value, cache);
+             decoded.fit_half(missing[i]->node, value, cache) &&
+             (!is_folded(missing[i]->node) || missing[i]->type.dtype != DType::Float16 ||
+              passes::suit_halves(value));
   });
   for (size_t i = 0; i < missing.size(); ++i)
     allocations[missing[i]->allocation]->loaded[missing[i]->offset] = fit[i];
@@ -112,7 +119,8 @@ std::vector<vulkan::SharedMemory> load_weights(const std::shared_ptr<vulkan::Dev
       too_large.push_back(buffer.node);
   }
   if (too_large.empty()) return memories;
-  if (std::set<int> ops = passes::products_that_round(executable.graph, too_large); !ops.empty())
+  if (std::set<int> ops = passes::products_that_round(executable.graph, too_large);
+      !ops.empty() || std::ranges::any_of(too_large, is_folded))
     throw HalfOverflow(std::move(ops));
   return memories;
 }

@@ -116,11 +116,14 @@ def test_rows_that_are_gathered_after_the_norm():
 
 @pytest.mark.parametrize(
     "change",
-    [lambda x: x + 300, lambda x: x * 1e5, lambda x: x * 1e-7],
-    ids=["far_from_zero", "beyond_half", "subnormal"],
+    [lambda x: x + 300, lambda x: x * 1e5, lambda x: x * 1e-7, lambda x: x * 1e-8],
+    ids=["far_from_zero", "beyond_half", "subnormal", "rounded_to_zero"],
 )
 def test_a_row_that_halves_would_spoil_gets_its_norm_back(change):
-    module, (x, stream) = randomize(Block(nn.LayerNorm(72, eps=1e-20))), inputs_of()
+    module, (x, stream) = (
+        randomize(Block(nn.LayerNorm(72, 1e-7, bias=False), bias=False)),
+        inputs_of(),
+    )
     module.before.bias.data.zero_()
     model = pumice.load(save(module, (x, stream)), **FP16)
     model(x, stream)
@@ -146,6 +149,23 @@ def test_what_stays_a_kernel():
     assert not folds(randomize(Block(nn.LayerNorm((37, 72)))), inputs_of())
     module.norm.weight.data *= 1e-4
     assert not folds(module, inputs_of())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("change", ["overflow", "underflow"])
+def test_weights_that_gains_take_out_of_range_get_their_norm_back(change, dtype):
+    module = randomize(Block(nn.LayerNorm(72, bias=False), bias=False))
+    if change == "overflow":
+        module.norm.weight.data[5], module.after.weight.data[0, 5] = 20, 4000
+    else:
+        module.norm.weight.data *= 0.02
+        module.after.weight.data *= 1e-3
+    inputs = [x.to(dtype) for x in inputs_of()]
+    path = save(module.to(dtype), inputs)
+    assert any(folded(kernels_of(path, **FP16)))
+    model, unfolded = (pumice.load(path, **FP16, fp32_paths=own) for own in ([], ["norm"]))
+    assert_matches(model(*inputs), unfolded(*inputs), tolerance_for(FP16) / 10)
+    assert not any(folded(kernels_in(model)))
 
 
 def test_new_gains_are_folded_again():

@@ -141,6 +141,15 @@ def test_halves_from_codes_are_as_near_as_rounded_weights(usual, largest):
     assert model.plan().to_dict()["kernels"][0]["problem"].endswith("codes")
 
 
+def test_codes_within_a_step_of_the_largest_half_stay_finite():
+    module, x = nn.Sequential(nn.Linear(96, 40, bias=False)), torch.randn(19, 96)
+    module[0].weight.data.uniform_(-6e4, 6e4)
+    path = save(module, (x,))
+    with pytest.warns(UserWarning, match="beyond the range of float16"):
+        ours = pumice.load(path, weights="int4", **FRAGMENTS)(x)
+    assert_matches(ours, reference(module, path, 4)(x))
+
+
 @pytest.mark.parametrize("bits", [4, 8])
 def test_one_row_multiplies_the_codes_themselves(bits, tmp_path):
     path = save(nn.Linear(256, 64), (torch.randn(1, 256),))

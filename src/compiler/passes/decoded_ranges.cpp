@@ -6,13 +6,14 @@
 namespace pumice::passes {
 namespace {
 
-// A group's weights lie between those of its least code and its greatest.
+// A group's weights lie between those of its least code and its greatest. Decoding in halves may
+// pass through a step more.
 bool reaches_beyond_half(const WeightFormat& format, const std::vector<Array>& scales) {
   Graph graph;
   Values planes;
   for (const Array& plane : scales) planes.push_back(constant(graph, plane));
   const auto [step, base] = format.packing->lines(format, planes);
-  const Value reach = maximum(abs(base), abs(base + step * format.largest_code()));
+  const Value reach = maximum(abs(base), abs(base + step * format.largest_code())) + abs(step);
   const Value most = reduce(ReduceOp::Max, reach, axis_range(0, reach.rank()));
   return !(*cpu::evaluate_constant(graph, most.id).as<float>() <= kLargestHalf);
 }

@@ -27,10 +27,10 @@ void find_row_scales(int batch, int first_row) {
       sum += subgroupShuffleXor(sum, distance), squares += subgroupShuffleXor(squares, distance);
     }
 #endif
-    float mean = IS_CENTRED ? sum / float(DEPTH) : 0.0, spread = squares / float(DEPTH) - mean * mean + EPSILON;
+    float mean = IS_CENTRED ? sum / float(DEPTH) : 0.0, spread = squares / float(DEPTH) - mean * mean;
     // Rounding has cost a row more than its norm would have if it lies far from 0, or if its halves
-    // are subnormal. The host then compiles again, as it does after an overflow.
+    // are subnormal or all 0. The host then compiles again, as it does after an overflow.
     if (!is_finite(squares) || mean * mean > 3.0 * spread || spread < 1.5e-8) least_for_operand = 0u;
-    if (local_row < TILE_ROWS && DIVIDE_REST(THREAD, NORM_TEAM) == 0) row_scales[local_row] = inversesqrt(spread);
+    if (local_row < TILE_ROWS && DIVIDE_REST(THREAD, NORM_TEAM) == 0) row_scales[local_row] = inversesqrt(max(spread, 0.0) + EPSILON);
   }
 }

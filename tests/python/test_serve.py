@@ -28,6 +28,7 @@ from test_speech import SHORT, WHISPER, spoken, whisper
 from pumice import serve
 from pumice.llm._decoding import Decoding
 from pumice.serve.__main__ import main
+from pumice.serve._scheduling import Worker
 
 KEY, SLOTS, QUEUE, CONTEXT = "sesame", 3, 2, 900
 WEATHER = {
@@ -225,6 +226,20 @@ def test_requests_share_a_batch_and_a_full_queue_is_refused_at_once(client, step
     assert max(map(len, steps)) == SLOTS
     alone = [chat_model().generate(own, max_new_tokens=len(own)) for own in prompts]
     assert [own.result().choices[0].message.content for own in asked] == alone
+
+
+def test_requests_that_join_a_busy_model_leave_no_work_behind(client, steps, monkeypatch):
+    turns, usual = [], Worker._decode
+    monkeypatch.setattr(Worker, "_decode", lambda worker: (turns.append(worker), usual(worker)))
+    with ThreadPoolExecutor(SLOTS + QUEUE) as pool:
+        try:
+            for count in range(1, SLOTS + QUEUE + 1):
+                pool.submit(ask, client)
+                wait_for_requests(client, count)
+        finally:
+            steps.may_go.set()
+    turns[0]._thread.submit(int).result()
+    assert len(turns) <= 2
 
 
 def test_a_request_for_many_texts_does_not_hold_up_another(client, steps):

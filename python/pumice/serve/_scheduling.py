@@ -71,6 +71,7 @@ class Worker:
         self._most = queue + getattr(model, "slots", 1)
         self._thread = ThreadPoolExecutor(1, "pumice-model")
         self._waiting: collections.deque[tuple[Job, int]] = collections.deque()
+        self._will_decode = False
 
     @contextlib.contextmanager
     def admission(self) -> Iterator[None]:
@@ -89,9 +90,13 @@ class Worker:
 
     def generate(self, job: Job) -> None:
         self._waiting.append((job, 0))
-        self._thread.submit(self._decode)
+        # Under steady load the running turn never ends, so one for each request would pile up.
+        if not self._will_decode:
+            self._will_decode = True
+            self._thread.submit(self._decode)
 
     def _decode(self) -> None:
+        self._will_decode = False
         model: LanguageModel = self.model
         going: dict[Generation, tuple[Job, int]] = {}
         while going or self._waiting:

@@ -81,6 +81,17 @@ def test_dynamic_sizes(options):
         assert_matches(model(x), module(x))
 
 
+def test_work_on_the_operand_stays_in_the_epilogue_before_it():
+    gains, weight = torch.randn(WIDTH), torch.randn(WIDTH, 600)
+
+    def attend(x):
+        return (F.scaled_dot_product_attention(x, x, x) * gains @ weight)[:, -1]
+
+    path = check(attend, torch.randn(1, TOKENS, WIDTH), units=[GPU])
+    assert rows_of_products(path) == [1]
+    assert len(kernels_of(path, **GPU)) == 2
+
+
 def test_a_size_from_data_selects_nothing_beforehand():
     def select(x):
         count = (x[0, :, 0] > 100).sum().item()

@@ -96,6 +96,20 @@ std::map<NodeId, Selection> find_narrowed(const Graph& graph) {
   std::erase_if(narrowed, [&](const auto& entry) {
     return std::ranges::find(saving_products, entry.second) == saving_products.end();
   });
+  // What only prepares the first product's operand costs nothing in the epilogue before it.
+  const auto prepares_operand = [&](NodeId id) {
+    while (graph[id].is<prim::Map, prim::View>() && consumers[id].size() == 1 &&
+           narrowed.contains(consumers[id][0]))
+      id = consumers[id][0];
+    return graph[id].is<prim::Matmul>();
+  };
+  for (auto at = narrowed.begin(); at != narrowed.end();) {
+    const Node& node = graph[at->first];
+    const bool stays_whole =
+        !node.is<prim::Matmul>() && prepares_operand(at->first) &&
+        std::ranges::none_of(node.inputs, [&](NodeId input) { return narrowed.contains(input); });
+    at = stays_whole ? narrowed.erase(at) : std::next(at);
+  }
   return narrowed;
 }
 

@@ -158,14 +158,22 @@ Value iota(Graph& graph, const Shape& shape, const Expr& value, DType dtype) {
   return {&graph, graph.add(prim::Iota{value}, {dtype, shape}, {})};
 }
 
+bool is_repeated(Graph& graph, const Expr& size, const Expr& other) {
+  if (size == 1) return true;
+  if (size.hint() != 1 || graph.may_agree(size, other)) return false;
+  require_equal(graph, size, 1, "broadcast sizes");
+  return true;
+}
+
 Shape broadcast_shapes(Graph& graph, const Shape& a, const Shape& b) {
   if (a.size() < b.size()) return broadcast_shapes(graph, b, a);
   Shape shape = a;
   for (size_t i = 0; i < b.size(); ++i) {
     Expr& size = shape[a.size() - b.size() + i];
-    if (b[i] == 1) continue;
-    if (size != 1) require_equal(graph, size, b[i], "broadcast sizes");
-    if (size == 1 || b[i].complexity() < size.complexity()) size = b[i];
+    if (is_repeated(graph, b[i], size)) continue;
+    const bool repeats = is_repeated(graph, size, b[i]);
+    if (!repeats) require_equal(graph, size, b[i], "broadcast sizes");
+    if (repeats || b[i].complexity() < size.complexity()) size = b[i];
   }
   return shape;
 }

@@ -77,6 +77,9 @@ struct Window {
 Value windows(Value x, const Window& window, Number fill = {});
 
 // Element by element, with broadcasting
+/// Whether an axis of `size` is repeated to meet one of `other`. A size such as min(1, n) must then
+/// be 1.
+bool is_repeated(Graph& graph, const Expr& size, const Expr& other);
 Shape broadcast_shapes(Graph& graph, const Shape& a, const Shape& b);
 Value map(MapOp op, const Values& operands);
 Value cast(Value x, DType dtype);

@@ -99,7 +99,7 @@ Value broadcast_to(Value x, const Shape& shape) {
   const Coordinates axes = axes_of(shape);
   Coordinates source;
   for (int axis = 0; axis < x.rank(); ++axis) {
-    const bool repeats = x.shape(axis) == 1;
+    const bool repeats = is_repeated(*x.graph, x.shape(axis), shape[added + axis]);
     if (!repeats) require_equal(*x.graph, x.shape(axis), shape[added + axis], "broadcast sizes");
     source.push_back(repeats ? 0 : axes[added + axis]);
   }

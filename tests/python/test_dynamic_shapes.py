@@ -164,6 +164,18 @@ def test_guards_on_fields(kind):
     assert_matches(pumice.load(path, **CPU)(*other), Add()(*other))
 
 
+@pytest.mark.parametrize("options", [CPU, GPU], ids=["cpu", "gpu"])
+def test_one_row_of_a_dynamic_slice_is_broadcast(options):
+    def centred(x):
+        late = x[:, x.shape[1] // 2 :]
+        return late - late[:, -1:], late[:, :1] * late, x[:, 1:][:, :1].expand(-1, 4, -1) * 2
+
+    shapes = [{1: torch.export.Dim.DYNAMIC}]
+    model = pumice.load(save(centred, (torch.randn(3, 20, 8),), dynamic_shapes=shapes), **options)
+    for x in (torch.randn(3, length, 8) for length in (5, 20, 33)):
+        assert_matches(model(x), centred(x))
+
+
 def test_shapes_in_any_order_share_their_plans():
     class Layer(nn.Module):
         def __init__(self):

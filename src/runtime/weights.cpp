@@ -101,14 +101,12 @@ std::vector<vulkan::SharedMemory> load_weights(const std::shared_ptr<vulkan::Dev
   std::vector<bool> fit(missing.size(), true);
   cpu::LoadCache cache;
   const passes::DecodedRanges decoded(executable.graph, executable.storage);
-  const std::set<NodeId> folded = passes::find_folded_weights(executable.graph);
-  const auto is_folded = [&](NodeId id) { return folded.contains(id); };
+  const passes::FoldedRanges folded(executable.graph);
   vulkan::upload(*device, spans, [&](size_t i, std::byte* out) {
     const Array value = evaluate_weight(executable, missing[i]->node, cache);
     fit[i] = write_as(missing[i]->type.dtype, value, out) &&
              decoded.fit_half(missing[i]->node, value, cache) &&
-             (!is_folded(missing[i]->node) || missing[i]->type.dtype != DType::Float16 ||
-              passes::suit_halves(value));
+             folded.fit_half(missing[i]->node, value);
   });
   for (size_t i = 0; i < missing.size(); ++i)
     allocations[missing[i]->allocation]->loaded[missing[i]->offset] = fit[i];
@@ -119,6 +117,7 @@ std::vector<vulkan::SharedMemory> load_weights(const std::shared_ptr<vulkan::Dev
       too_large.push_back(buffer.node);
   }
   if (too_large.empty()) return memories;
+  const auto is_folded = [&](NodeId id) { return folded.contains(id); };
   if (std::set<int> ops = passes::products_that_round(executable.graph, too_large);
       !ops.empty() || std::ranges::any_of(too_large, is_folded))
     throw HalfOverflow(std::move(ops));

@@ -1,4 +1,4 @@
-"""The kernels of one token: a cache that the product before it writes, and attention for one query."""
+"""The kernels of one token: a cache that its product writes, and attention for one query."""
 
 import copy
 import os

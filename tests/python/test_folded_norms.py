@@ -159,13 +159,21 @@ def test_weights_that_gains_take_out_of_range_get_their_norm_back(change, dtype)
         module.norm.weight.data[5], module.after.weight.data[0, 5] = 20, 4000
     else:
         module.norm.weight.data *= 0.02
-        module.after.weight.data *= 1e-3
+        module.after.weight.data[100:] *= 1e-3
     inputs = [x.to(dtype) for x in inputs_of()]
     path = save(module.to(dtype), inputs)
     assert any(folded(kernels_of(path, **FP16)))
     model, unfolded = (pumice.load(path, **FP16, fp32_paths=own) for own in ([], ["norm"]))
     assert_matches(model(*inputs), unfolded(*inputs), tolerance_for(FP16) / 10)
     assert not any(folded(kernels_in(model)))
+
+
+def test_weights_of_zero_keep_their_norm_folded():
+    module, inputs = randomize(Block(nn.LayerNorm(72))), inputs_of()
+    module.after.weight.data.zero_()
+    model = pumice.load(save(module, inputs), **FP16)
+    assert_matches(model(*inputs), module(*inputs), tolerance_for(FP16))
+    assert any(folded(kernels_in(model)))
 
 
 def test_new_gains_are_folded_again():

@@ -1,17 +1,26 @@
-// Whether weights are still good halves once they hold the gains of a norm. Planning reads no
-// matrix, so that shows only at load.
 #pragma once
 
-#include <set>
+#include <map>
 
 #include "ir/graph.h"
 
 namespace pumice::passes {
 
-/// The constants that products with a norm have as their weights.
-std::set<NodeId> find_folded_weights(const Graph& graph);
+/// Tells whether weights are still good halves once they hold the gains of a norm. Planning reads
+/// no matrix, so that shows only at load.
+class FoldedRanges {
+ public:
+  /// `graph` must outlive this.
+  explicit FoldedRanges(const Graph& graph);
 
-/// Whether they are all finite as float16, and on the whole above its subnormals.
-bool suit_halves(const Array& weights);
+  bool contains(NodeId id) const { return operands_.contains(id); }
+  /// False if the constant `id`, which has `value`, holds such weights, and one of them is too
+  /// large or a column of them is subnormal on average.
+  bool fit_half(NodeId id, const Array& value) const;
+
+ private:
+  const Graph& graph_;
+  std::map<NodeId, NodeId> operands_;  // by their base
+};
 
 }  // namespace pumice::passes

@@ -70,7 +70,7 @@ class NormFinder {
   std::optional<Reading> take_constant(Reading& value, MapOp op) {
     const auto by_row = [](const Expr& at) { return at.uses_index(0); };
     for (int side = 0; side < 2 && is(value, op); ++side) {
-      const Reading constant = input(value, side);
+      Reading constant = input(value, side);
       if (!graph_[constant.id].is_constant || std::ranges::any_of(constant.at, by_row)) continue;
       value = input(value, 1 - side);
       return constant;

@@ -18,7 +18,6 @@ struct Search {
   std::vector<int> kernels;
   std::vector<Tile> candidates;
   Tile best;
-  double best_time = 0;
 
   double time_in(const KernelTimes& times) const { return total_time(times, kernels); }
 };
@@ -37,8 +36,6 @@ class Tuner {
 
   TuneResult run(double seconds, const std::function<void(const TuneResult&)>& on_round) {
     const auto deadline = Clock::now() + std::chrono::duration<double>(seconds);
-    const auto first = compare(vulkan::Timing::Kernels)[0];
-    for (auto& [problem, search] : searches_) search.best_time = search.time_in(first);
     TuneResult result;
     for (size_t round = 0; Clock::now() < deadline && try_round(round, result); ++round)
       on_round(result);
@@ -65,13 +62,19 @@ class Tuner {
     return tiles;
   }
 
+  // Tiles that have given right results before.
+  KernelTimes measure_known(const std::vector<Tile>& tiles, vulkan::Timing timing) {
+    std::optional<KernelTimes> times = timer_.measure(tiles, timing);
+    if (!times) fail("the model's results vary between runs. Run `pumice check --repeat 20`");
+    return std::move(*times);
+  }
+
   // The initial tiles and the best, in turns and by their least times, since a GPU has slow spells.
   std::array<KernelTimes, 2> compare(vulkan::Timing timing) {
     std::array<KernelTimes, 2> least;
     for (int turn = 0; turn < 6; ++turn) {
-      const auto times = timer_.measure(turn % 2 == 0 ? initial_ : best_tiles(), timing);
-      if (!times) fail("the model's results vary between runs. Run `pumice check --repeat 20`");
-      for (const auto& [kernel, time] : *times) {
+      for (const auto& [kernel, time] :
+           measure_known(turn % 2 == 0 ? initial_ : best_tiles(), timing)) {
         double& entry = least.at(turn % 2).try_emplace(kernel, time).first->second;
         entry = std::min(entry, time);
       }
@@ -91,10 +94,12 @@ class Tuner {
     result.tried += static_cast<int>(trying.size());
     const auto times = timer_.measure(tiles, vulkan::Timing::Kernels);
     result.rounds_discarded += times ? 0 : 1;
+    if (!times) return true;
+    // Timed anew, since a card that mostly waits for the compiler slows down by more than half.
+    const KernelTimes to_beat = measure_known(best_tiles(), vulkan::Timing::Kernels);
     for (Search* search : trying) {
-      if (!times || search->time_in(*times) >= search->best_time) continue;
-      search->best = search->candidates[round];
-      search->best_time = search->time_in(*times);
+      if (search->time_in(*times) < search->time_in(to_beat))
+        search->best = search->candidates[round];
     }
     return true;
   }

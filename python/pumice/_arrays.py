@@ -77,11 +77,13 @@ def as_input(value: Any, name: str) -> Any:
         if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _DLPACK_CPU:
             return value  # NumPy lacks bfloat16, which the engine has.
         raise Error(f"the input {name} is not an array in host memory: {error}") from None
-    if array.dtype.name == "bfloat16":  # of the ml_dtypes package
-        return array.astype(np.float32)
-    if array.dtype.kind not in "biufc" or array.real.dtype.itemsize > 8:
+    kind = array.dtype.kind
+    if kind not in "biufc" or array.itemsize > (16 if kind == "c" else 8):
+        # Only here, since a dtype takes microseconds to make its name.
+        if array.dtype.name == "bfloat16":  # of the ml_dtypes package
+            return array.astype(np.float32)
         raise Error(f"the input {name} must be an array of numbers; it got {array.dtype}")
-    if array.dtype.kind == "u" and array.dtype.itemsize > 1:
+    if kind == "u" and array.itemsize > 1:
         if array.size > 0 and array.max() > np.iinfo(np.int64).max:
             raise Error(f"the input {name} has the value {array.max()}, which int64 cannot hold")
         return array.astype(np.int64)

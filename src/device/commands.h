@@ -11,7 +11,9 @@ namespace pumice {
 using BufferId = int;
 
 /// Faults lie in the host's memory, so that a call with none pays nothing to clear or fetch them.
-enum class Arena : uint8_t { Weights, Activations, State, Faults };
+/// Inputs and Results have small activations that cross without a copy: the host writes the first
+/// into the device's memory, and kernels write the second into the host's.
+enum class Arena : uint8_t { Weights, Activations, State, Faults, Inputs, Results };
 
 /// Bytes within one allocation of an arena.
 struct Range {
@@ -30,8 +32,10 @@ struct Range {
 struct Reach {
   /// Whether it must compute with sizes in 64 bits.
   bool is_wide = false;
-  /// The buffers that no binding can hold. Their addresses follow the other push constants.
+  /// The buffers that it finds by addresses, which follow the other push constants.
   std::vector<BufferId> addressed;
+  /// Whether those are all its buffers, and none too large for a binding. It then has no bindings.
+  bool is_unbound = false;
   /// If there are any, it is only for these sizes, so that the driver can fold them.
   std::vector<int64_t> sizes;
 
@@ -64,6 +68,8 @@ struct Transfer {
   int64_t bytes;
   /// How many of the stage's dispatches need not wait for an upload, or must precede a download.
   int after_dispatches = 0;
+  /// It lies in Inputs or Results.
+  bool is_in_place = false;
 };
 
 /// The elements of a state that a scatter overwrites, kept until the call is known to be good.
@@ -98,6 +104,8 @@ struct CommandList {
   std::vector<CommandStage> stages;
   /// The size of each allocation of the activations.
   std::vector<int64_t> activation_allocations;
+  int64_t input_bytes = 0;
+  int64_t result_bytes = 0;
   /// The most that is alive at once, which no arrangement can beat.
   int64_t live_bytes = 0;
 };

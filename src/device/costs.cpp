@@ -38,46 +38,47 @@ const Costs& default_costs() {
       {"matmul.scalar.code", 0.07},
 
       // Products whose operands go straight into the matrix units' registers.
-      {"matmul.fragments.load_a", 0.0033},  // for each unit and step, as are the next four
+      {"matmul.fragments.load_a", 0.0046},  // for each unit and step, as are the next four
       {"matmul.fragments.gather", 0.0017},
-      {"matmul.fragments.load_b", 0.0019},
-      {"matmul.fragments.decode", 0.0067},
-      {"matmul.fragments.multiply", 0.00037},
-      {"matmul.fragments.staged_byte", 8.5e-06},  // of sums that pass through shared memory
-      {"matmul.fragments.result", 2.8e-05},
-      {"matmul.fragments.result_epilogue", 8.4e-06},  // for each result and scalar of the epilogue
-      {"matmul.fragments.arrival", 9.3e-06},          // of an element of B at a core
-      {"matmul.fragments.a_arrival_factor", 2.4},
+      {"matmul.fragments.load_b", 0.001},
+      {"matmul.fragments.decode", 0.02},
+      {"matmul.fragments.multiply", 0.00016},
+      {"matmul.fragments.staged_byte", 1.6e-05},  // of sums that pass through shared memory
+      {"matmul.fragments.result", 5.4e-05},
+      {"matmul.fragments.result_epilogue", 6.5e-06},  // for each result and scalar of the epilogue
+      {"matmul.fragments.arrival", 4.2e-06},          // of an element of B at a core
+      {"matmul.fragments.a_arrival_factor", 6.4},
       {"matmul.fragments.multiply_latency", 0.00024},
-      {"matmul.fragments.load_latency", 0.013},
-      {"matmul.fragments.gather_latency", 0.04},
-      {"matmul.fragments.decode_latency", 0.017},
-      {"matmul.fragments.start", 0.54},
-      {"matmul.fragments.round", 0.56},
-      {"matmul.fragments.overlapped_round", 0.26},
-      {"matmul.fragments.unit_start", 0.0014},
-      {"matmul.fragments.item_latency", 0.014},  // for each vector that a thread stores
-      {"matmul.fragments.item_depth_latency", 0.039},
-      {"matmul.fragments.item_epilogue_latency", 0.012},
-      {"matmul.fragments.spill_factor", 0.76},
-      {"matmul.fragments.crowding_factor", 0.17},
-      {"matmul.fragments.lopsided_factor", 0.069},
-      {"matmul.fragments.code", 0.011},
-      {"matmul.fragments.epilogue_code", 0.0082},
+      {"matmul.fragments.load_latency", 0.025},
+      {"matmul.fragments.gather_latency", 0.016},
+      {"matmul.fragments.decode_latency", 0.1},
+      {"matmul.fragments.start", 0.25},
+      {"matmul.fragments.round", 0.52},
+      {"matmul.fragments.overlapped_round", 0.31},
+      {"matmul.fragments.unit_start", 0.0019},
+      {"matmul.fragments.item_latency", 0.01},  // for each vector that a thread stores
+      {"matmul.fragments.item_depth_latency", 0.0067},
+      {"matmul.fragments.item_epilogue_latency", 0.024},
+      {"matmul.fragments.spill_factor", 0.36},
+      {"matmul.fragments.crowding_factor", 0.26},
+      {"matmul.fragments.lopsided_factor", 0.085},
+      {"matmul.fragments.code", 0.0012},
+      {"matmul.fragments.epilogue_code", 0.0097},
       {"matmul.fragments.overlap_registers", 7.6},  // for each load that is in flight during a step
       {"matmul.fragments.address_registers", 0.89},
       {"matmul.fragments.item_registers", 0.6},
 
       // What differs where the units share A.
-      {"matmul.sharing.read", 0.0016},  // for each unit and step, as is the next
-      {"matmul.sharing.multiply", 0.00067},
-      {"matmul.sharing.load_a", 0.0012},  // for each unit and round, as is the next
-      {"matmul.sharing.gather", 0.011},
-      {"matmul.sharing.arrival", 4.4e-06},
-      {"matmul.sharing.start", 0.85},
-      {"matmul.sharing.round", 0.65},
-      {"matmul.sharing.single_round", 0.87},  // with one copy of A, and so two barriers
-      {"matmul.sharing.multiply_latency", 0.00047},
+      {"matmul.sharing.read", 0.00032},  // for each unit and step, as is the next
+      {"matmul.sharing.multiply", 0.00036},
+      {"matmul.sharing.load_a", 0.007},  // for each unit and round, as is the next
+      {"matmul.sharing.gather", 0.0065},
+      {"matmul.sharing.arrival", 1.8e-05},
+      {"matmul.sharing.start", 0.11},
+      {"matmul.sharing.round", 0.5},
+      {"matmul.sharing.single_round", 0.15},  // with one copy of A, and so two barriers
+      {"matmul.sharing.multiply_latency", 0.0019},
+      {"matmul.sharing.lone_factor", 0.26},  // with no other workgroup to fill its barriers
 
       // Attention through shared memory, in cycles.
       {"attention.staged.element", 0.1},            // of the keys and values
@@ -108,10 +109,15 @@ const Costs& default_costs() {
       {"attention.long.step_latency", 0.41},
 
       // Products with few rows.
-      {"matrix_vector.lanes_in_flight", 6144},  // that keep one core busy
+      {"matrix_vector.lanes_in_flight", 4096},  // that keep one core busy
+      {"matrix_vector.units_in_flight", 32},    // the same, for low-bit weights on the matrix units
 
       // Folding a norm into a product.
       {"fold_norms.most_elements", 100e3},  // that one core reads for the statistics
+
+      // Running a depthwise convolution or a pool in the workgroups of the product before it.
+      {"sequel.most_elements", 32e3},  // of the first operand, which each core reads
+      {"sequel.most_terms", 2500},     // that it then sums for one channel
 
       // Cutting a product along its depth.
       {"split_depth.bytes_read", 55e3},   // by one core in a microsecond

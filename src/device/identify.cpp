@@ -154,6 +154,8 @@ void identify(const DriverReport& report, DeviceProfile& profile) {
       std::clamp(architecture.subgroup_size, profile.min_subgroup_size, profile.max_subgroup_size);
   profile.tuning.fast_shared_memory = report.vendor_id != kArm;
   profile.tuning.slow_compiler = profile.type == "software";
+  // It keeps descriptors and push constants apart, and a kernel waits 0.4 µs for each in turn.
+  profile.tuning.prefers_addresses = report.driver_id == kNvidiaProprietary;
   profile.tuning.flops_per_submission =
       profile.cores * (discrete ? kDiscreteFlopsPerCore : kOtherFlopsPerCore);
   // Watchdogs allow 2 s, but Panfrost's allows 0.5.

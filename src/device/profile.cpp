@@ -23,12 +23,14 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Limits, workgroup_invocations, w
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Features, subgroups, narrow_storage,
                                                 cooperative_matrix, float_controls,
                                                 matrix_registers, half_rounding, device_addresses,
-                                                bfloat16_matrices, workgroup_handoff, integer_dot)
+                                                bfloat16_matrices, workgroup_handoff, integer_dot,
+                                                mapped_memory, imported_memory)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Core, registers, thread_registers, threads,
                                                 shared_memory_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MatrixShape, m, n, k)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Tuning, fast_shared_memory, slow_compiler,
-                                                flops_per_submission, emulate_matrix_registers)
+                                                prefers_addresses, flops_per_submission,
+                                                emulate_matrix_registers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(DeviceProfile, name, vendor, architecture, type,
                                                 driver, driver_version, vulkan_version, uuid,
                                                 memory_bytes, cores, subgroup_size,
@@ -117,6 +119,7 @@ DeviceProfile restrict_to(DeviceProfile device, const DeviceProfile& target) {
       device.features.cooperative_matrix && target.features.bfloat16_matrices &&
       (device.features.bfloat16_matrices || target.tuning.emulate_matrix_registers);
   device.tuning.fast_shared_memory &= target.tuning.fast_shared_memory;
+  device.tuning.prefers_addresses |= target.tuning.prefers_addresses;
   device.tuning.flops_per_submission =
       std::min(device.tuning.flops_per_submission, target.tuning.flops_per_submission);
   device.vulkan_version = std::min(device.vulkan_version, target.vulkan_version);

@@ -51,9 +51,13 @@ struct Features {
   bool workgroup_handoff = false;
   /// An instruction sums the products of four pairs of bytes.
   bool integer_dot = false;
+  /// The host can write to all of the device's memory.
+  bool mapped_memory = false;
+  /// The device can be given the host's ordinary memory, and so copy a result to where it stays.
+  bool imported_memory = false;
 };
 
-constexpr std::array<std::pair<const char*, bool Features::*>, 10> kFeatureNames{
+constexpr std::array<std::pair<const char*, bool Features::*>, 12> kFeatureNames{
     {{"subgroups", &Features::subgroups},
      {"narrow_storage", &Features::narrow_storage},
      {"cooperative_matrix", &Features::cooperative_matrix},
@@ -63,7 +67,9 @@ constexpr std::array<std::pair<const char*, bool Features::*>, 10> kFeatureNames
      {"device_addresses", &Features::device_addresses},
      {"bfloat16_matrices", &Features::bfloat16_matrices},
      {"workgroup_handoff", &Features::workgroup_handoff},
-     {"integer_dot", &Features::integer_dot}}};
+     {"integer_dot", &Features::integer_dot},
+     {"mapped_memory", &Features::mapped_memory},
+     {"imported_memory", &Features::imported_memory}}};
 
 struct MatrixShape {
   int m = 0;
@@ -87,6 +93,8 @@ struct Tuning {
   bool fast_shared_memory = true;
   /// True where compiling a kernel takes far longer than running it, so that short code wins.
   bool slow_compiler = false;
+  /// True where a kernel starts sooner with addresses among its push constants than with bindings.
+  bool prefers_addresses = false;
   /// The arithmetic that one submission may hold, to stay well inside the driver's watchdog.
   double flops_per_submission = 2e10;
   /// For tests: a target with this runs the matrix_registers kernels, slowly, on any device that

@@ -26,14 +26,17 @@ const DecodedWeight* Kernel::find_decoded(ScalarId DecodedWeight::* role, Scalar
 std::vector<BufferId> Kernel::reads() const {
   std::vector<BufferId> ids = scratch;
   for (const Scalar& scalar : scalars) {
-    if (scalar.kind == Scalar::Kind::Load) ids.push_back(scalar.buffer);
+    if (scalar.kind == Scalar::Kind::Load && !keeps_in_shared_memory(scalar.buffer))
+      ids.push_back(scalar.buffer);
   }
   return distinct(ids);
 }
 
 std::vector<BufferId> Kernel::writes() const {
   std::vector<BufferId> ids = scratch;
-  for (const Store& store : stores) ids.push_back(store.buffer);
+  for (const Store& store : stores) {
+    if (!keeps_in_shared_memory(store.buffer)) ids.push_back(store.buffer);
+  }
   if (fault_buffer) ids.push_back(*fault_buffer);
   return distinct(ids);
 }

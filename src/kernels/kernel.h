@@ -125,6 +125,18 @@ struct Access {
   int direct_uses = 0;
 };
 
+/// A Rows kernel that a product's workgroups go on to run, each on its own columns, as a depthwise
+/// convolution or a pool after a pointwise one. Its scalars and stores follow the product's.
+struct Sequel {
+  /// The product's result. It lies only in shared memory, so it has no binding.
+  BufferId between;
+  int element_bytes;
+  Expr rows;
+  Expr columns;
+  int lanes;
+  ScalarId first_scalar;
+};
+
 struct Kernel {
   const Template* kind = nullptr;
   NodeId root = kNoNode;
@@ -166,6 +178,7 @@ struct Kernel {
   std::vector<DecodedWeight> decoded_weights;
   /// The float32 operands that it rounds as it reads them, and reports if they are too large.
   std::vector<ScalarId> watched_operands;
+  std::optional<Sequel> sequel;
   /// For its FaultRecord, if it checks an index or watches a value.
   std::optional<BufferId> fault_buffer;
   /// What the template itself reads and writes.
@@ -191,6 +204,7 @@ struct Kernel {
 
   /// Its product's norm, if it has one.
   const prim::Matmul::Norm* norm() const;
+  bool keeps_in_shared_memory(BufferId id) const { return sequel && sequel->between == id; }
   bool runs_at(const Sizes& sizes) const { return condition.evaluate(sizes) != 0; }
   /// The decoded weight in which scalar `id` plays `role`, or null.
   const DecodedWeight* find_decoded(ScalarId DecodedWeight::* role, ScalarId id) const;

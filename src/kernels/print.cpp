@@ -31,6 +31,10 @@ std::string to_string(const Kernel& kernel) {
       "kernel {} for %{}, extents {}, {} lanes", kernel.kind->name(), kernel.root,
       to_string(Shape{kernel.batch, kernel.rows, kernel.columns, kernel.depth, kernel.keys}),
       kernel.lanes);
+  if (const std::optional<Sequel>& sequel = kernel.sequel) {
+    text += fmt::format(", then from ${} extents {}, {} lanes", sequel->first_scalar,
+                        to_string(Shape{sequel->rows, sequel->columns}), sequel->lanes);
+  }
   if (kernel.condition != 1) text += ", if " + to_string(kernel.condition);
   text += kernel.ops.empty() ? "\n" : fmt::format("  # op {}\n", fmt::join(kernel.ops, ", "));
   for (ScalarId id = 0; id < std::ssize(kernel.scalars); ++id) {

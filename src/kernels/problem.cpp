@@ -28,7 +28,8 @@ std::string name_of(const Problem& problem) {
   // A field that is added to the struct and not to its name does not compile.
   const auto& [kind, batch, rows, columns, depth, keys, lanes, operand_lanes, lanes_in_columns,
                uses_matrix_units, may_use_fragments, may_use_subgroups, is_elementwise, gathers,
-               epilogue, is_reread, is_beside_product, decodes_halves, normalizes] = problem;
+               epilogue, is_reread, is_beside_product, decodes_halves, normalizes, kept_bytes] =
+      problem;
   const std::string stores =
       fmt::format(" lanes {} in {}", lanes, lanes_in_columns ? "columns" : "rows");
   std::string name =
@@ -36,10 +37,11 @@ std::string name_of(const Problem& problem) {
                   batch, rows, columns, depth, keys);
   if (gathers) name += fmt::format(" gathers {}", *gathers);
   name += is_reread ? stores + (*is_reread ? " reread;" : ";") : ";" + stores;
-  return fmt::format("{} operand lanes {} epilogue {}{}{}{}{}{}{}", name, operand_lanes, epilogue,
+  return fmt::format("{} operand lanes {} epilogue {}{}{}{}{}{}{}{}", name, operand_lanes, epilogue,
                      is_elementwise ? " elementwise" : "", may_use_fragments ? " fragments" : "",
                      may_use_subgroups ? " subgroups" : "", is_beside_product ? " beside" : "",
-                     decodes_halves ? " codes" : "", normalizes ? " norm" : "");
+                     decodes_halves ? " codes" : "", normalizes ? " norm" : "",
+                     kept_bytes != 0 ? fmt::format(" keeps {}", kept_bytes) : "");
 }
 
 }  // namespace pumice

@@ -36,6 +36,8 @@ struct Problem {
   bool decodes_halves = false;
   /// Whether it keeps a scale for each row of the tile in shared memory.
   bool normalizes = false;
+  /// With a sequel, a tile has all the rows, and keeps results of this size in shared memory.
+  int kept_bytes = 0;
 
   auto operator<=>(const Problem&) const = default;
 };

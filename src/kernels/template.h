@@ -30,6 +30,9 @@ class Template {
   virtual Expr accepts(const Graph& graph, const Group& group) const = 0;
   /// Whether `build` may be given a group whose first operand holds a norm along the depth.
   virtual bool absorbs_norms() const { return false; }
+  /// Whether its workgroups can go on to run a Sequel, and whether its kernels can be one.
+  virtual bool takes_sequel() const { return false; }
+  virtual bool can_be_sequel() const { return false; }
   /// Chooses extents and lanes, and fills the holes. Throws DoesNotFit.
   virtual Kernel build(const KernelBuilder& builder, const Group& group,
                        const Destinations& destinations) const = 0;

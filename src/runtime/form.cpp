@@ -31,18 +31,20 @@ std::vector<NodeId> constants_read_by_cpu(const Graph& graph, std::vector<NodeId
 }
 
 // Spare room is never worth a rejection, or a shader that needs addresses.
-CommandList plan_within_limits(const Executable& executable, const Sizes& sizes, Fit fit) {
+CommandList plan_within_limits(const Executable& executable, const Sizes& sizes, Fit fit,
+                               const std::set<BufferId>& resident) {
   const auto plan = [&](Fit how) {
-    return plan_memory(executable.schedule, executable.profile, sizes, how);
+    return plan_memory(executable.schedule, executable.profile, sizes, how, resident);
   };
   if (fit != Fit::Roomy) return plan(fit);
-  const auto is_bound = [](const CommandStage& stage) {
-    return std::ranges::all_of(stage.dispatches,
-                               [](const Dispatch& each) { return each.addresses.empty(); });
+  const auto fits_bindings = [](const CommandStage& stage) {
+    return std::ranges::all_of(stage.dispatches, [](const Dispatch& each) {
+      return each.reach.is_unbound || each.addresses.empty();
+    });
   };
   try {
     CommandList roomy = plan(Fit::Roomy);
-    return std::ranges::all_of(roomy.stages, is_bound) ? roomy : plan(Fit::Tight);
+    return std::ranges::all_of(roomy.stages, fits_bindings) ? roomy : plan(Fit::Tight);
   } catch (const KernelsRejected&) {
     return plan(Fit::Tight);
   }
@@ -164,7 +166,8 @@ std::optional<std::vector<Tile>> Form::tiles_of(const Executable& part, const Si
 }
 
 Form::Specialization Form::specialize(const std::shared_ptr<vulkan::Device>& device,
-                                      const Sizes& sizes, const std::vector<Tile>& tiles, Fit fit) {
+                                      const Sizes& sizes, const std::vector<Tile>& tiles, Fit fit,
+                                      const std::set<BufferId>& resident) {
   const Executable& executable = *executable_;
   const LoadingTurn turn(loader_->turns, executable.name);
   if (device->is_lost())
@@ -173,7 +176,7 @@ Form::Specialization Form::specialize(const std::shared_ptr<vulkan::Device>& dev
   std::pair<Sizes, Running> key{bucket_of(executable, sizes), {}};
   auto& [bucket, running] = key;
   if (!tiles_.contains(bucket)) tiles_.emplace(bucket, tiles_for(executable, bucket));
-  Specialization result{plan_within_limits(executable, sizes, fit)};
+  Specialization result{plan_within_limits(executable, sizes, fit, resident)};
   for (CommandStage& stage : result.commands.stages) {
     for (Dispatch& dispatch : stage.dispatches) {
       if (executable.program->favours(sizes)) dispatch.reach.sizes = sizes;

@@ -60,7 +60,8 @@ class Form {
   /// Compiles and loads on first use. `tiles`, if any, replace the executable's own. Throws
   /// KernelsRejected, or HalfOverflow for a weight.
   Specialization specialize(const std::shared_ptr<vulkan::Device>& device, const Sizes& sizes,
-                            const std::vector<Tile>& tiles, Fit fit);
+                            const std::vector<Tile>& tiles, Fit fit,
+                            const std::set<BufferId>& resident = {});
 
   /// The tiles that `part` runs with at `sizes`, if it is this form's executable or that of a body.
   /// They are the compiler's own, but for those that were found to spill.

@@ -49,13 +49,14 @@ GpuRunner::Arrangement& GpuRunner::arrange(const Sizes& sizes,
   }
 
   const Fit usual = sizes == executable_.program->example_sizes() ? Fit::Tight : Fit::Roomy;
-  auto [plan, grids, pipelines, weights] = form_.specialize(
-      device_, sizes, instrumentation.tiles, instrumentation.keep_all ? Fit::KeepAll : usual);
+  auto [plan, grids, pipelines, weights] =
+      form_.specialize(device_, sizes, instrumentation.tiles,
+                       instrumentation.keep_all ? Fit::KeepAll : usual, resident());
   arenas_.use_weights(std::move(weights));
   vulkan::Staging staging(plan, executable_.profile.limits);
   // Memory that has moved, or has failed to, leaves them all void.
   std::pair earlier(std::exchange(arrangements_, {}), std::exchange(recordings_, {}));
-  if (!arenas_.reserve(plan.activation_allocations, staging.allocations))
+  if (!arenas_.reserve(plan, staging.allocations))
     std::tie(arrangements_, recordings_) = std::move(earlier);
   if (arrangements_.size() == kMostArrangements) arrangements_.pop_back();
   auto bound =
@@ -90,10 +91,27 @@ void GpuRunner::arrange_for_expected(const Sizes& sizes) {
   }
 }
 
+void GpuRunner::take_result_memory(int stage, const Sizes& sizes) {
+  const bool imports = executable_.profile.features.imported_memory;
+  for (const BufferId id : schedule_.stages[stage].downloads) {
+    const int64_t bytes = schedule_.buffers[id].type.nbytes_at(sizes);
+    if (bytes >= ResultMemory::kLeastBytes && !resident().contains(id))
+      results_[id] = result_memory_[id].take(bytes, imports ? device_.get() : nullptr);
+  }
+}
+
+std::set<BufferId> GpuRunner::attached_buffers() const {
+  std::set<BufferId> all = resident();
+  for (const auto& [id, loan] : results_) {
+    if (loan.imported) all.insert(id);
+  }
+  return all;
+}
+
 std::shared_ptr<vulkan::Recording> GpuRunner::find_recording(const Cached& key) {
   const auto known = std::ranges::find_if(recordings_, [&](const Cached& cached) {
     return cached.part == key.part && cached.sizes == key.sizes &&
-           cached.instrumentation == key.instrumentation;
+           cached.attached == key.attached && cached.instrumentation == key.instrumentation;
   });
   if (known == recordings_.end()) return nullptr;
   recordings_.splice(recordings_.begin(), recordings_, known);
@@ -110,14 +128,14 @@ std::shared_ptr<vulkan::Recording> GpuRunner::record(Cached key, const CommandLi
     recordings_.pop_back();
   }
   const vulkan::Recording::Request request{
-      executable_.profile, arrangements_.front().bound, how_->timing, resident(),
+      executable_.profile, arrangements_.front().bound, how_->timing, key.attached,
       how_->timing == vulkan::Timing::None && key.sizes != executable_.program->example_sizes()};
   key.recording = std::make_shared<vulkan::Recording>(arenas_, plan, request, spare.get());
   return recordings_.emplace_front(std::move(key)).recording;
 }
 
 std::shared_ptr<vulkan::Recording> GpuRunner::whole_recording(const Sizes& sizes) {
-  const Cached key{planned_ = sizes, *how_};
+  const Cached key{planned_ = sizes, *how_, {}, attached_buffers()};
   if (auto known = find_recording(key)) return known;
   return record(key, arrange(sizes, *how_).plan);
 }
@@ -125,7 +143,8 @@ std::shared_ptr<vulkan::Recording> GpuRunner::whole_recording(const Sizes& sizes
 std::shared_ptr<vulkan::Recording> GpuRunner::stage_recording(int stage, const Sizes& sizes) {
   if (stage == 0) arrange_for_expected(sizes);
   Arrangement& arrangement = arrangements_.front();
-  const Cached key{sizes, *how_, {stage, arrangement.bound.get()}};
+  take_result_memory(stage, sizes);
+  const Cached key{sizes, *how_, {stage, arrangement.bound.get()}, attached_buffers()};
   if (auto known = find_recording(key)) return known;
   if (!arrangement.resizer.value().resize(arrangement.plan, stage, sizes)) {
     expected_.grow(sizes, stage);
@@ -144,11 +163,14 @@ void GpuRunner::prepare(const Sizes& sizes) {
 
 void GpuRunner::begin_call(const Sizes& sizes, const Instrumentation& instrumentation) {
   in_use_.clear();
+  results_.clear();
   how_ = &instrumentation;
   if (resident_.first != how_->residence)
     resident_ = {how_->residence, find_resident_buffers(executable_, how_->residence)};
-  if (executable_.graph.measured.empty())
-    in_use_.emplace_back(whole_recording(sizes))->begin_call();
+  if (!executable_.graph.measured.empty()) return;
+  for (int stage = 0; stage < std::ssize(schedule_.stages); ++stage)
+    take_result_memory(stage, sizes);
+  in_use_.emplace_back(whole_recording(sizes))->begin_call();
 }
 
 void GpuRunner::roll_back() {
@@ -201,20 +223,21 @@ void GpuRunner::check_faults(const vulkan::Recording& recording, int stage) cons
 }
 
 void GpuRunner::run_stage(int index, const Sizes& sizes, cpu::Values& values,
-                          const vulkan::Attachments& attachments) {
+                          vulkan::Attachments attachments) {
   if (!executable_.graph.measured.empty())
     in_use_.emplace_back(stage_recording(index, sizes))->begin_call();
   vulkan::Recording& recording = *in_use_.back();
   const Stage& stage = schedule_.stages[index];
-  for (const auto& [id, bytes, after_dispatches] : recording.plan().stages[index].downloads) {
+  for (const BufferId id : stage.downloads) {
     const Buffer& buffer = schedule_.buffers[id];
     const Extents shape = evaluate(buffer.type.shape, sizes);
     Array& value = values[buffer.node] = {buffer.type.dtype, shape, row_major_strides(shape),
                                           recording.host_memory(id)};
-    if (bytes < vulkan::kLargeTransferBytes || attachments.contains(id)) continue;
-    const Bytes memory = result_memory_[id].take(bytes);
+    if (!results_.contains(id)) continue;
+    const auto [memory, imported] = std::move(results_.extract(id).mapped());
     value.data = memory.data.data();
     value.owner = memory.owner;
+    if (imported) attachments[id] = {imported, 0, imported->bytes()};
   }
   const auto fill = [&](const vulkan::Piece& piece) {
     const Buffer& buffer = schedule_.buffers[piece.buffer];

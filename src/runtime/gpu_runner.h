@@ -44,7 +44,7 @@ class GpuRunner {
   /// memory, and the others last until the next call. `sizes` has those that have been measured.
   /// Throws as `prepare`, and OutOfRoom.
   void run_stage(int index, const Sizes& sizes, cpu::Values& values,
-                 const vulkan::Attachments& attachments);
+                 vulkan::Attachments attachments);
   /// Puts the state back as it was at `begin_call`.
   void roll_back();
 
@@ -82,8 +82,11 @@ class GpuRunner {
     Instrumentation instrumentation;
     /// For a recording of one stage: that, and what it shares its memory by with the others.
     std::pair<int, const vulkan::BoundPlan*> part;
+    std::set<BufferId> attached;
     std::shared_ptr<vulkan::Recording> recording;
   };
+  void take_result_memory(int stage, const Sizes& sizes);
+  std::set<BufferId> attached_buffers() const;
   std::shared_ptr<vulkan::Recording> find_recording(const Cached& key);
   std::shared_ptr<vulkan::Recording> record(Cached key, const CommandList& plan);
   std::shared_ptr<vulkan::Recording> whole_recording(const Sizes& sizes);
@@ -102,6 +105,7 @@ class GpuRunner {
 
   const Instrumentation* how_ = nullptr;
   std::pair<Residence, std::set<BufferId>> resident_;
+  std::map<BufferId, ResultMemory::Loan> results_;  // of the stages that have yet to run
   Sizes planned_;
   std::vector<std::shared_ptr<vulkan::Recording>> in_use_;
 };

@@ -130,15 +130,15 @@ Sizes Runner::run_stages(const Call& call, cpu::Values& values) {
     log.time(CallLog::Work::Node, id, job);
   };
   const cpu::NodeRunner run_node = is_logged ? cpu::NodeRunner(time_node) : nullptr;
-  const vulkan::Attachments none;
   const std::vector<Stage>& stages = executable_.schedule.stages;
   for (int stage = 0; stage < std::ssize(stages); ++stage) {
     evaluate(stages[stage].cpu_results, call.sizes, values, call.observer, run_node);
     if (!graph_.measured.empty()) sizes = cpu::with_known_measures(graph_, sizes, values);
     if (!gpu_) continue;
     const auto run_stage = [&] {
-      gpu_->run_stage(stage, sizes, values,
-                      call.resident ? call.resident->attach(executable_, stage, sizes) : none);
+      gpu_->run_stage(
+          stage, sizes, values,
+          call.resident ? call.resident->attach(executable_, stage, sizes) : vulkan::Attachments());
     };
     is_logged ? log.time(CallLog::Work::Stage, stage, run_stage) : run_stage();
   }

@@ -10,6 +10,7 @@
 #include "frontends/program_file.h"
 #include "frontends/pt2.h"
 #include "pumice/pumice.h"
+#include "replace.h"
 #include "runtime/session.h"
 #include "tools/check/difference.h"
 
@@ -30,13 +31,6 @@ void expect_right(Model& model) {
   static const Tensor expected = Model(kDigits, kOnCpu).run({digit()}).at(0);
   EXPECT_TRUE(
       reports::difference(Array::of(model.run({digit()}).at(0)), Array::of(expected)).within(1e-4));
-}
-
-// Replaces a Vulkan function until the end of the scope.
-template <typename Function>
-auto replace(Function& slot, std::type_identity_t<Function> replacement) {
-  const Function original = std::exchange(slot, replacement);
-  return std::shared_ptr<void>(nullptr, [&slot, original](void*) { slot = original; });
 }
 
 TEST(Model, DescribesItsTensors) {

@@ -75,6 +75,17 @@ def test_every_template_reaches_tensors_by_address(precision, features, limits, 
     }
 
 
+@pytest.mark.parametrize("precision", ["model", "fp16"])
+def test_every_template_does_without_bindings(precision, tmp_path):
+    inputs = torch.randn(4, 32, 41), torch.randint(0, 1000, (4, 41, 32))
+    target = tmp_path / "target.json"
+    target.write_text(json.dumps(DEVICE | {"tuning": {"prefers_addresses": True}}))
+    options = {**GPU, "precision": precision, "target": target}
+    path = check(randomize(Assorted()), *inputs, units=[options])
+    assert command_json("plan", path, "--shaders", tmp_path, **options)["kernels"]
+    assert not any("binding =" in shader.read_text() for shader in tmp_path.glob("*.comp"))
+
+
 def test_calls_on_both_sides_of_the_binding_range(target):
     module = randomize(nn.Sequential(nn.Linear(8, 256), nn.ReLU(), nn.Linear(256, 2)))
     path = save(module, (torch.randn(8, 8),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))

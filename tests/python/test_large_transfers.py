@@ -43,6 +43,17 @@ def test_memory_is_used_again_only_once_nobody_has_it():
     assert (results[-1] == 4).all()
 
 
+@pytest.mark.parametrize("held", [0, 1, 2, 5])
+def test_results_stay_as_they_were_however_many_are_held(held):
+    shapes = [{0: torch.export.Dim("rows")}]
+    path = save(lambda x: (x + 1, x[0] * 2), (torch.empty(50, 1000),), dynamic_shapes=shapes)
+    model, results = pumice.load(path, **GPU), []
+    for n, rows in enumerate([50] * 12 + [3, 40, 300] * 2 + [301] * 20):
+        results.append((n, *model(np.full((rows, 1000), n, np.float32))))
+        assert all((a == own + 1).all() and (b == 2 * own).all() for own, a, b in results)
+        del results[: max(len(results) - held, 0)]
+
+
 def test_an_overflow_in_the_last_piece_takes_back_what_has_run():
     class Counting(nn.Module):
         def __init__(self):

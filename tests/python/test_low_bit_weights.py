@@ -129,6 +129,29 @@ def test_one_row_at_a_time(bits, group):
         assert_matches(model(x), expected)
 
 
+@pytest.mark.parametrize(
+    ("bits", "group", "depth", "rows"),
+    [(4, 32, 96, 1), (4, 16, 1040, 2), (8, 64, 1088, 1), (8, 16, 48, 3), (4, 8, 96, 1)],
+)
+def test_few_rows_times_codes_on_the_matrix_units(bits, group, depth, rows):
+    module = randomize(nn.Sequential(nn.LayerNorm(depth), nn.Linear(depth, 37), nn.Tanh()))
+    x = torch.randn(rows, depth)
+    path = save(module, (x,))
+    model = pumice.load(path, weights=f"int{bits}", weight_group_size=group, **FRAGMENTS)
+    assert_matches(model(x), reference(module, path, bits, group)(x), tolerance_for(FRAGMENTS) / 4)
+    (kernel,) = model.plan().to_dict()["kernels"]
+    assert kernel["variant"].endswith("in registers") == (group > 8)
+
+
+def test_a_row_beyond_halves_is_multiplied_in_float32():
+    module, x = randomize(nn.Sequential(nn.Linear(64, 32))), torch.randn(1, 64)
+    path = save(module, (x,))
+    model = pumice.load(path, weights="int4", **FRAGMENTS)
+    x[0, 63] = 1e5
+    with pytest.warns(UserWarning, match="beyond the range of float16"):
+        assert_matches(model(x), reference(module, path, 4)(x))
+
+
 @pytest.mark.parametrize(("usual", "largest"), [(1e-4, 1e-2), (300, 3e4), (1e-4, 1e-4)])
 def test_halves_from_codes_are_as_near_as_rounded_weights(usual, largest):
     """Beside an outlier most codes are far from the middle. Small weights have a subnormal step."""

@@ -66,6 +66,11 @@ def run_with(choice, module, inputs, options, folder, reference=None):
     return {tuple(kernel.split(" ", 1)) for tiles in rounds for kernel in tiles.split(",")}
 
 
+class Layers(nn.Sequential):
+    def forward(self, x):
+        return (super().forward(x),)
+
+
 class Widths(nn.Module):
     """Products that store 8, 4, 2 and 1 columns at once, over several ragged tiles and steps."""
 
@@ -118,12 +123,8 @@ def test_a_long_epilogue_is_a_loop(tmp_path):
 @pytest.mark.parametrize("choice", [SAMPLE, "shared"])
 @pytest.mark.parametrize("weights", ["int4", "int8"])
 def test_codes_become_halves(weights, choice, tmp_path):
-    class Coded(nn.Sequential):
-        def forward(self, x):
-            return (super().forward(x),)
-
     module = randomize(
-        Coded(nn.Linear(208, 144), nn.ReLU(), nn.Linear(144, 600), nn.ReLU(), nn.Linear(600, 36))
+        Layers(nn.Linear(208, 144), nn.ReLU(), nn.Linear(144, 600), nn.ReLU(), nn.Linear(600, 36))
     )
     inputs, options = [torch.randn(133, 208)], FRAGMENTS | {"weights": weights}
     path, rounded = save(module, inputs), copy.deepcopy(module)
@@ -134,6 +135,28 @@ def test_codes_become_halves(weights, choice, tmp_path):
         if "matmul" in k["variant"]
     ] == [True, True, False]
     run_with(choice, module, inputs, options, tmp_path, reference=rounded)
+
+
+@pytest.mark.parametrize("weights", ["int4", "int8"])
+def test_one_row_times_codes(weights, tmp_path):
+    module = randomize(
+        Layers(nn.RMSNorm(1120), nn.Linear(1120, 144), nn.ReLU(), nn.Linear(144, 37))
+    )
+    inputs, options = [torch.randn(1, 1120)], FRAGMENTS | {"weights": weights}
+    rounded = copy.deepcopy(module)
+    assert round_weights(rounded, save(module, inputs), weights=weights)
+    ran = run_with(SAMPLE, module, inputs, options, tmp_path, reference=rounded)
+    assert len(ran) > 2 and all(re.fullmatch("matmul vector .* in registers", v) for _, v in ran)
+
+
+@pytest.mark.parametrize("tier", ["staged", "fragments"])
+def test_products_with_sequels(tier, tmp_path):
+    module = Layers(
+        *(nn.Conv2d(72, 40, 1), nn.Conv2d(40, 40, 3, groups=40), nn.Tanh()),
+        *(nn.Conv2d(40, 56, 1), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Conv2d(56, 40, 1)),
+    )
+    ran = run_with(SAMPLE, randomize(module), [torch.randn(1, 72, 9, 7)], TIERS[tier], tmp_path)
+    assert sum(variant.endswith("then rows") for _, variant in ran) > 2
 
 
 def test_products_in_registers():

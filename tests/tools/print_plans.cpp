@@ -40,7 +40,7 @@ void print_kernels(const Executable& executable, const Sizes& sizes) {
       fmt::print("    {}{}, {} workgroups, shader {:x}, constants {}, bindings",
                  dispatch.needs_barrier ? "barrier, " : "", kernel.kind->variant(kernel, tile),
                  dispatch.workgroups, hash_of(shader++->source), dispatch.push_constants);
-      for (const Range& range : dispatch.bindings) {
+      for (const Range& range : joined(dispatch.bindings, dispatch.addresses)) {
         fmt::print(" {}.{}@{}+{}", static_cast<int>(range.arena), range.allocation, range.offset,
                    range.bytes);
       }

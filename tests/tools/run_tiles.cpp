@@ -21,6 +21,7 @@ namespace {
 
 // The same kernel at the sizes of real models. A tile is right at any size, and only fast at one.
 std::vector<Problem> at_real_sizes(const Problem& own) {
+  if (own.kept_bytes != 0) return {own};  // Its tile must have all its rows.
   struct Extents {
     int64_t batch, rows, columns, depth, keys;
   };

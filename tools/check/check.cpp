@@ -47,7 +47,8 @@ std::vector<Boundary> find_boundaries(const Executable& executable, const Sizes&
   for (size_t position = order.size(); position-- > 0;) {
     const Kernel& kernel = schedule.kernels[order[position]];
     for (const Store& store : kernel.stores) {
-      if (!seen.insert(store.buffer).second) continue;
+      if (!seen.insert(store.buffer).second || kernel.keeps_in_shared_memory(store.buffer))
+        continue;
       const Buffer& buffer = schedule.buffers[store.buffer];
       const NodeId stored =
           buffer.arena == Arena::State || !store.checked.empty() ? kernel.root : buffer.node;

@@ -46,6 +46,7 @@ FAMILIES: list[Callable[[Draw], Recipe]] = [
     *(_solving.elimination, _choosing.experts, _quantized.ggml_blocks),
     *(_quantized.integer_weights, _quantized.ggml_blocks, _quantized.byte_products),
     *(_attention.slotted_attention, _attention.decoder_layer, _products.normed_stream),
+    *(_convolutions.widened_window, _products.few_rows),
 ]
 # The most elements in a tensor, and operations in a block. The first keeps every tensor within the
 # least binding range, and the second keeps a reference on one core to about a second.

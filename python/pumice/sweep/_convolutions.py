@@ -79,6 +79,22 @@ def depthwise(draw: Draw) -> Recipe:
     return _around(draw, layer, rank, least)
 
 
+def widened_window(draw: Draw) -> Recipe:
+    """A pointwise convolution of a small picture, then a window on each of its channels."""
+    channels, width = 8 * draw.size(1, 20), 8 * draw.size(2, 160)
+    settings, least = _window(draw, 2)
+    window = draw.one_of(
+        *[nn.Conv2d(width, width, groups=width, **settings)] * 3,
+        nn.AdaptiveAvgPool2d(1),
+        draw.one_of(nn.MaxPool2d, nn.AvgPool2d)(3, draw.one_of(1, 2), 1),
+    )
+    first = [nn.Conv2d(channels, width, 1), *_finish(draw, width, 2)]
+    module = Chain(*first, window, activation(draw), nn.Conv2d(width, draw.size(32, 160), 1))
+    sides = [max(draw.one_of(4, 7, 7, 10, 14, 14, 16), least) for _ in range(2)]
+    batches = draw.sizes(draw.one_of(1, 1, 1, 2, 3), 12)
+    return Recipe(module, [(torch.randn(n, channels, *sides),) for n in batches])
+
+
 def transposed(draw: Draw) -> Recipe:
     rank, groups = draw.one_of(1, 2, 2, 2, 3), draw.one_of(1, 1, 1, 2, 4)
     settings, least = _window(draw, rank)

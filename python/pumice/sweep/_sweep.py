@@ -40,7 +40,7 @@ def add_flags(parser: argparse.ArgumentParser, most_jobs: int, seconds: float = 
     add(
         "--blocks",
         type=_count,
-        default=561,
+        default=583,
         metavar="N",
         help=f"How many, each with {RUNS_PER_BLOCK} runs. Default: %(default)s",
     )

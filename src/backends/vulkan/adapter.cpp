@@ -57,6 +57,7 @@ class Prober {
     read_limits();
     const DeviceFeatures features = creation_ ? enabled_features() : offered_features();
     read_tiers(features);
+    read_memory_tiers();
     read_matrix_shapes(features);
     identify(report_, profile_);
     if (profile_.features.cooperative_matrix) {
@@ -98,6 +99,19 @@ class Prober {
 
   bool has_version(uint32_t minor) const {
     return basic_.apiVersion >= VK_MAKE_API_VERSION(0, 1, minor, 0);
+  }
+
+  // Of a device that is made already, whether it was enabled.
+  bool has_extension(const std::string& name) const {
+    if (!creation_) return extensions_.contains(name);
+    const VkDeviceCreateInfo& info = creation_->info;
+    return std::ranges::count(std::span(info.ppEnabledExtensionNames, info.enabledExtensionCount),
+                              name) != 0;
+  }
+
+  void offer(bool Features::* feature, bool available, const char* otherwise) {
+    profile_.features.*feature = available;
+    if (!available) profile_.notes.emplace_back(otherwise);
   }
 
   VkPhysicalDeviceVulkan13Properties vulkan13() const {
@@ -167,12 +181,31 @@ class Prober {
             std::min<uint64_t>({maintenance.maxMemoryAllocationSize, buffer_bytes, kNoLimit})),
         .push_constant_bytes = limits.maxPushConstantsSize,
         .binding_alignment = static_cast<int64_t>(limits.minStorageBufferOffsetAlignment)};
+  }
+
+  void read_memory_tiers() {
     VkPhysicalDeviceMemoryProperties memory;
     vk().GetPhysicalDeviceMemoryProperties(device_, &memory);
-    for (const VkMemoryHeap& heap : std::span(memory.memoryHeaps, memory.memoryHeapCount)) {
-      if (!(heap.flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT)) continue;
-      profile_.memory_bytes = std::max(profile_.memory_bytes, static_cast<int64_t>(heap.size));
-    }
+    const auto largest_heap_with = [&](VkMemoryPropertyFlags flags) {
+      VkDeviceSize most = 0;
+      for (const VkMemoryType& type : std::span(memory.memoryTypes, memory.memoryTypeCount)) {
+        if ((type.propertyFlags & flags) == flags)
+          most = std::max(most, memory.memoryHeaps[type.heapIndex].size);
+      }
+      return static_cast<int64_t>(most);
+    };
+    profile_.memory_bytes = largest_heap_with(VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT);
+    // A small window on a card's memory is shared with every other program.
+    offer(&Features::mapped_memory,
+          largest_heap_with(VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT |
+                            VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT) == profile_.memory_bytes,
+          "mapped_memory is off: it needs unified memory or a resizable BAR");
+    const bool can_import = has_extension(VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME);
+    const auto imports = properties_of<VkPhysicalDeviceExternalMemoryHostPropertiesEXT>(
+        can_import, PUMICE_TYPE(EXTERNAL_MEMORY_HOST_PROPERTIES_EXT));
+    offer(&Features::imported_memory,
+          can_import && imports.minImportedHostPointerAlignment <= kImportAlignment,
+          "imported_memory is off: it needs VK_EXT_external_memory_host");
   }
 
   DeviceFeatures offered_features() const {
@@ -202,14 +235,9 @@ class Prober {
 
   // The shaders of a tier need its version of Vulkan, whatever extensions an older one has.
   DeviceFeatures enabled_features() const {
-    const VkDeviceCreateInfo& info = creation_->info;
-    DeviceFeatures features = features_in(info.pNext);
+    DeviceFeatures features = features_in(creation_->info.pNext);
     features.storage_8_bit &= has_version(2);
     features.full_subgroups_of_fixed_size &= has_version(3);
-    const auto has_extension = [&](std::string_view name) {
-      return std::ranges::count(std::span(info.ppEnabledExtensionNames, info.enabledExtensionCount),
-                                name) != 0;
-    };
     features.integer_dot &= has_version(3);
     features.device_addresses &= has_version(2);
     features.cooperative_matrix &= has_version(3) && has_extension("VK_KHR_cooperative_matrix");
@@ -234,10 +262,6 @@ class Prober {
     profile_.max_subgroup_size =
         std::max(valid_size(sizes.maxSubgroupSize), profile_.min_subgroup_size);
 
-    const auto offer = [&](bool Features::* feature, bool available, const char* otherwise) {
-      profile_.features.*feature = available;
-      if (!available) profile_.notes.emplace_back(otherwise);
-    };
     offer(&Features::subgroups,
           features.full_subgroups_of_fixed_size &&
               (takes_subgroup_size() || profile_.min_subgroup_size == profile_.max_subgroup_size) &&

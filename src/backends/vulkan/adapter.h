@@ -11,6 +11,9 @@ namespace pumice::vulkan {
 
 class Device;
 
+/// Memory that is imported starts and ends at multiples of this.
+constexpr size_t kImportAlignment = 1 << 16;
+
 /// A physical device that Pumice can use.
 struct Adapter {
   std::shared_ptr<const Api> api;

@@ -27,6 +27,8 @@ void Arenas::fetch_faults() const {
 
 const Memory& Arenas::memory_of(const Range& range) const {
   if (range.arena == Arena::Faults) return faults_.value();
+  if (range.arena == Arena::Inputs) return *inputs_;
+  if (range.arena == Arena::Results) return *results_;
   if (range.arena == Arena::Weights) return *weights_[range.allocation];
   return range.arena == Arena::State ? *states_[range.allocation] : *activations_[range.allocation];
 }
@@ -40,21 +42,30 @@ int64_t Arenas::device_bytes() const {
   return total;
 }
 
-bool Arenas::reserve(const std::vector<int64_t>& activations, const std::vector<int64_t>& staging) {
+bool Arenas::reserve(const CommandList& plan, const std::vector<int64_t>& staging) {
   bool grew = false;
-  const auto grow = [&](std::vector<std::unique_ptr<Memory>>& arena,
-                        const std::vector<int64_t>& sizes, Memory::Place place) {
-    arena.resize(std::max(arena.size(), sizes.size()));
-    for (size_t i = 0; i < sizes.size(); ++i) {
-      if (arena[i] && arena[i]->bytes() >= sizes[i]) continue;
-      grew |= arena[i] != nullptr;
-      arena[i].reset();  // first, so that both never exist at once
-      arena[i] = std::make_unique<Memory>(*device_, sizes[i], place);
-    }
+  const auto grow = [&](std::unique_ptr<Memory>& memory, int64_t bytes, Memory::Place place) {
+    if (memory && memory->bytes() >= bytes) return;
+    grew |= memory != nullptr;
+    memory.reset();  // first, so that both never exist at once
+    memory = std::make_unique<Memory>(*device_, bytes, place);
   };
-  grow(activations_, activations, Memory::Place::Device);
-  grow(staging_, staging, Memory::Place::Host);
+  const auto grow_all = [&](auto& arena, const std::vector<int64_t>& sizes, Memory::Place place) {
+    arena.resize(std::max(arena.size(), sizes.size()));
+    for (size_t i = 0; i < sizes.size(); ++i) grow(arena[i], sizes[i], place);
+  };
+  grow_all(activations_, plan.activation_allocations, Memory::Place::Device);
+  grow_all(staging_, staging, Memory::Place::Host);
+  if (plan.input_bytes > 0) grow(inputs_, plan.input_bytes, Memory::Place::Mapped);
+  if (plan.result_bytes > 0) grow(results_, plan.result_bytes, Memory::Place::Host);
   return grew;
+}
+
+void Arenas::with_staging(const Memory* in_place, void (Memory::*act)() const) const {
+  for (const std::unique_ptr<Memory>& memory : staging_) {
+    if (memory) (*memory.*act)();
+  }
+  if (in_place) (in_place->*act)();
 }
 
 }  // namespace pumice::vulkan

@@ -8,6 +8,7 @@ Staging::Staging(const CommandList& plan, const Limits& limits) {
   for (const CommandStage& stage : plan.stages) {
     for (const auto* transfers : {&stage.uploads, &stage.downloads}) {
       for (const Transfer& transfer : *transfers) {
+        if (transfer.is_in_place) continue;
         const int64_t bytes = plan.buffers[transfer.buffer].bytes;
         if (allocations.empty() || allocations.back() + bytes > limits.allocation_bytes)
           allocations.push_back(0);
@@ -31,6 +32,7 @@ BoundPlan::BoundPlan(const Arenas& arenas, const CommandList& plan, Staging stag
                               bindings);
   for (const CommandStage& stage : plan.stages) {
     for (const Dispatch& dispatch : stage.dispatches) {
+      if (dispatch.reach.is_unbound) continue;
       std::vector<VkDescriptorBufferInfo> windows;
       for (const Range& range : dispatch.bindings) {
         windows.push_back(

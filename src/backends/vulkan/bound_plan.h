@@ -10,7 +10,7 @@ namespace pumice::vulkan {
 /// By kernel. Null for those that do not run.
 using Pipelines = std::vector<std::shared_ptr<const Pipeline>>;
 
-/// Where each buffer that crosses lies in the staging memory.
+/// Where each buffer that crosses by a copy lies in the staging memory.
 struct Staging {
   Staging(const CommandList& plan, const Limits& limits);
   std::map<BufferId, std::pair<size_t, int64_t>> places;  // allocation and offset

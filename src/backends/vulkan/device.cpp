@@ -21,28 +21,6 @@ VkAccessFlags access_of(VkPipelineStageFlags stages, bool with_reads) {
   return access;
 }
 
-// Reading uncached memory is a hundred times slower, but some devices have no other.
-uint32_t choose_memory_type(const VkPhysicalDeviceMemoryProperties& memory, uint32_t allowed,
-                            Memory::Place place) {
-  const auto score = [&](uint32_t type) {
-    const auto has = [&](VkMemoryPropertyFlags flag) {
-      return (memory.memoryTypes[type].propertyFlags & flag) != 0;
-    };
-    const bool usable = (allowed >> type & 1) != 0 && !has(VK_MEMORY_PROPERTY_PROTECTED_BIT);
-    if (place == Memory::Place::Device) {
-      return std::tuple(usable, has(VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT),
-                        !has(VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT), false);
-    }
-    return std::tuple(
-        usable && has(VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT), has(VK_MEMORY_PROPERTY_HOST_CACHED_BIT),
-        has(VK_MEMORY_PROPERTY_HOST_COHERENT_BIT), !has(VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT));
-  };
-  uint32_t best = 0;
-  for (uint32_t type = 1; type < memory.memoryTypeCount; ++type)
-    best = score(type) > score(best) ? type : best;
-  return best;
-}
-
 }  // namespace
 
 std::shared_ptr<Device> Device::open(const Adapter& adapter) {
@@ -87,6 +65,7 @@ Device::Device(const Adapter& adapter) : adapter_(adapter) {
 
   std::vector<const char*> extensions;
   if (adapter.is_portability_subset) extensions.push_back("VK_KHR_portability_subset");
+  if (features.imported_memory) extensions.push_back(VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME);
   VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR statistics{
       .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR,
       .pipelineExecutableInfo = VK_TRUE};
@@ -128,63 +107,6 @@ Device::Device(Adapter adapter, Loan loan)
 
 Device::~Device() {
   if (!is_borrowed() && !was_forked()) vk().DestroyDevice(handle_, nullptr);
-}
-
-Memory::Memory(const Device& device, int64_t bytes, Place place) : device_(device), bytes_(bytes) {
-  const std::string action = fmt::format("allocate {:.1f} MB", static_cast<double>(bytes) / 1e6);
-  if (bytes > device.adapter().profile.limits.allocation_bytes) {
-    fail<DeviceError>("cannot {}: the device's largest allocation is smaller", action);
-  }
-  VkBufferCreateInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
-                          .size = static_cast<VkDeviceSize>(std::max<int64_t>(bytes, 16)),
-                          .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
-                                   VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
-                                   VK_BUFFER_USAGE_TRANSFER_DST_BIT};
-  const bool has_address =
-      device.adapter().profile.features.device_addresses && place == Place::Device;
-  if (has_address) info.usage |= VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
-  buffer_ = {*device_, device_.vk().CreateBuffer, device_.vk().DestroyBuffer, info, action.c_str()};
-  handle_ = *buffer_;
-  VkMemoryRequirements needs;
-  device_.vk().GetBufferMemoryRequirements(*device_, *buffer_, &needs);
-  VkPhysicalDeviceMemoryProperties memory;
-  device_.vk().GetPhysicalDeviceMemoryProperties(device.adapter().handle, &memory);
-  const VkMemoryAllocateFlagsInfo with_address{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
-                                               nullptr, VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
-  const VkMemoryAllocateInfo allocation{
-      .sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
-      .pNext = has_address ? &with_address : nullptr,
-      .allocationSize = needs.size,
-      .memoryTypeIndex = choose_memory_type(memory, needs.memoryTypeBits, place)};
-  memory_ = {*device_, device_.vk().AllocateMemory, device_.vk().FreeMemory, allocation,
-             action.c_str()};
-  check(device_.vk().BindBufferMemory(*device_, *buffer_, *memory_, 0), action.c_str());
-  if (place == Place::Device) return;
-  coherent_ = memory.memoryTypes[allocation.memoryTypeIndex].propertyFlags &
-              VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
-  check(device_.vk().MapMemory(*device_, *memory_, 0, VK_WHOLE_SIZE, 0,
-                               reinterpret_cast<void**>(&data_)),
-        "map memory");
-}
-
-VkDeviceAddress Memory::address() const {
-  const VkBufferDeviceAddressInfo info{VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO, nullptr,
-                                       handle_};
-  return device_.optional_function<PFN_vkGetBufferDeviceAddress>("vkGetBufferDeviceAddress")(
-      *device_, &info);
-}
-
-void Memory::flush() const {
-  const VkMappedMemoryRange all{VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE, nullptr, *memory_, 0,
-                                VK_WHOLE_SIZE};
-  if (!coherent_) check(device_.vk().FlushMappedMemoryRanges(*device_, 1, &all), "flush memory");
-}
-
-void Memory::invalidate() const {
-  const VkMappedMemoryRange all{VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE, nullptr, *memory_, 0,
-                                VK_WHOLE_SIZE};
-  if (!coherent_)
-    check(device_.vk().InvalidateMappedMemoryRanges(*device_, 1, &all), "read memory back");
 }
 
 Commands::Commands(Device& device)

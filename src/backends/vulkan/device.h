@@ -60,24 +60,37 @@ class Device : public std::enable_shared_from_this<Device> {
 /// A buffer with an allocation of its own, or a caller's buffer.
 class Memory {
  public:
-  enum class Place : uint8_t { Device, Host };
+  /// Mapped memory is the device's, and needs that tier. The host writes it, and reads it slowly.
+  enum class Place : uint8_t { Device, Host, Mapped };
   Memory(const Device& device, int64_t bytes, Place place);
+  /// The host's ordinary memory, which must outlast it, for copies to write. It needs the
+  /// imported_memory tier, and throws DeviceError if the driver refuses.
+  Memory(const Device& device, std::span<std::byte> imported);
   /// Only copies may use it, and only within its first `bytes`.
   Memory(const Device& device, VkBuffer borrowed, int64_t bytes)
       : device_(device), bytes_(bytes), handle_(borrowed) {}
 
   VkBuffer operator*() const { return handle_; }
   int64_t bytes() const { return bytes_; }
+  /// No other has had it, whereas handles are used again.
+  uint64_t serial() const { return serial_; }
   /// Needs the device_addresses tier.
-  VkDeviceAddress address() const;
-  /// For memory on the host. Flush after writing, and invalidate before reading.
+  VkDeviceAddress address() const { return address_; }
+  /// For memory that the host reaches. Flush after writing, and invalidate before reading.
   std::byte* data() const { return data_; }
   void flush() const;
   void invalidate() const;
 
  private:
+  static uint64_t next_serial();
+  /// Gives the flags of the type that it chose.
+  VkMemoryPropertyFlags allocate(const VkBufferCreateInfo& buffer, const void* extension,
+                                 uint32_t allowed_types, Place place);
+
   const Device& device_;
   int64_t bytes_;
+  uint64_t serial_ = next_serial();
+  VkDeviceAddress address_ = 0;
   VkBuffer handle_ = VK_NULL_HANDLE;
   Owned<VkDeviceMemory> memory_;
   Owned<VkBuffer> buffer_;

@@ -14,13 +14,16 @@ Recording::Recording(const Arenas& arenas, const CommandList& plan, const Reques
       plan_(spare ? std::move(spare->plan_) : CommandList()),
       bound_(request.bound),
       timing_(request.timing),
+      times_attached_(timing_ != Timing::None && !request.attached.empty()),
       commands_(spare ? std::move(spare->commands_) : std::make_unique<Commands>(arenas.device())),
-      submissions_(cut_into_submissions(
-          plan, {request.profile, request.resident, timing_ == Timing::Kernels, request.is_lazy})),
-      resident_(request.resident),
+      submissions_(
+          cut_into_submissions(plan, {request.profile, request.attached, timing_ == Timing::Kernels,
+                                      request.is_lazy, times_attached_})),
+      attached_copies_(spare ? std::move(spare->attached_copies_) : AttachedCopies()),
       last_submission_(bound_->pipelines.size()) {
   plan_ = plan;
   if (spare) commands_->reset();
+  attached_copies_.forget();
   if (timing_ != Timing::None) {
     if (arenas.device().adapter().timestamp_bits == 0)
       fail<DeviceError>("this device has no timestamps");
@@ -60,8 +63,11 @@ uint32_t Recording::write_timestamp() {
 }
 
 Span Recording::staged(BufferId buffer) const {
+  const Range& range = plan_.buffers[buffer];
+  if (!bound_->staging.places.contains(buffer))
+    return {&arenas_.memory_of(range), range.offset, range.bytes};
   const auto [allocation, offset] = bound_->staging.places.at(buffer);
-  return {arenas_.staging()[allocation].get(), offset, plan_.buffers[buffer].bytes};
+  return {&arenas_.staging(allocation), offset, range.bytes};
 }
 
 void Recording::record_next() {
@@ -96,6 +102,7 @@ void Recording::record_step(const Step& step, const CommandStage& stage) {
       const Range& range = plan_.buffers[step.index];
       Span from = staged(step.index);
       Span to{&arenas_.memory_of(range), range.offset};
+      if (from.memory == to.memory) return;
       if (step.kind == Step::Kind::Download) std::swap(from, to);
       return commands_->copy(*from.memory, from.offset + step.first, *to.memory,
                              to.offset + step.first, step.count);
@@ -125,31 +132,15 @@ void Recording::record_dispatch(const Step& step, const Dispatch& dispatch) {
   const Pipeline& pipeline = *bound_->pipelines[dispatch.kernel];
   VkCommandBuffer commands = commands_->current();
   api.CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, *pipeline.handle);
-  api.CmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, *pipeline.layout, 0, 1,
-                            &bound_->descriptors[dispatch.kernel], 0, nullptr);
+  if (!dispatch.reach.is_unbound) {
+    api.CmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, *pipeline.layout, 0, 1,
+                              &bound_->descriptors[dispatch.kernel], 0, nullptr);
+  }
   api.CmdPushConstants(commands, *pipeline.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
                        static_cast<uint32_t>(constants.size() * sizeof(int32_t)), constants.data());
   if (step.count > 0) api.CmdDispatch(commands, static_cast<uint32_t>(step.count), 1, 1);
   if (is_timed && step.first + step.count == dispatch.workgroups)
     measurements_.push_back({dispatch.kernel, kernel_start_, write_timestamp()});
-}
-
-void Recording::record_attachments(int stage, const Attachments& attachments) {
-  if (!attaching_) attaching_.emplace(arenas_.device());
-  attaching_->reset();
-  for (const bool is_upload : {true, false}) {
-    attaching_->begin();
-    for (const Transfer& transfer :
-         is_upload ? plan_.stages[stage].uploads : plan_.stages[stage].downloads) {
-      if (!resident_.contains(transfer.buffer)) continue;
-      const Range& range = plan_.buffers[transfer.buffer];
-      const Memory& arena = arenas_.memory_of(range);
-      const auto& [attached, offset, bytes] = attachments.at(transfer.buffer);
-      is_upload ? attaching_->copy(*attached, offset, arena, range.offset, transfer.bytes)
-                : attaching_->copy(arena, range.offset, *attached, offset, transfer.bytes);
-    }
-  }
-  attaching_->end();
 }
 
 void Recording::for_each_piece(const Submission& submission, Step::Kind kind,
@@ -164,22 +155,21 @@ void Recording::run(int stage, const Attachments& attachments, const Host& host)
   const int first = first_submission_[stage];
   const int last = first_submission_[stage + 1] - 1;
   if (first > last) return;
-  const auto staging = std::span(arenas_.staging()).first(bound_->staging.allocations.size());
-  if (!resident_.empty()) record_attachments(stage, attachments);
+  const auto [before, after] = attached_copies_.find_or_record(arenas_, plan_, stage, attachments);
   Stream stream(arenas_.device());
   std::vector<VkCommandBuffer> buffers;
   std::vector<int> fenced;
-  if (attaching_) buffers.push_back((*attaching_)[0]);
+  if (before) buffers.push_back(before);
   for (int i = first; i <= last; ++i) {
     const Submission& submission = submissions_[i];
     if (i == recorded_) record_next();
     if (submission.has_uploads) {
       for_each_piece(submission, Step::Kind::Upload, host.fill);
-      std::ranges::for_each(staging, &Memory::flush);
+      arenas_.flush();
     }
     buffers.push_back((*commands_)[i]);
     if (submission.is_head_start && i + 1 < recorded_) continue;
-    if (attaching_ && i == last) buffers.push_back((*attaching_)[1]);
+    if (after && i == last) buffers.insert(buffers.end() - (times_attached_ ? 1 : 0), after);
     const bool has_fence = submission.is_awaited || submission.has_downloads;
     stream.submit(buffers, has_fence ? commands_->fence(fenced.size()) : VK_NULL_HANDLE);
     buffers.clear();
@@ -190,7 +180,7 @@ void Recording::run(int stage, const Attachments& attachments, const Host& host)
     for (size_t fence = 0; fence < fenced.size(); ++fence) {
       stream.wait(commands_->fence(fence));
       if (!submissions_[fenced[fence]].has_downloads) continue;
-      std::ranges::for_each(staging, &Memory::invalidate);
+      arenas_.invalidate();
       for_each_piece(submissions_[fenced[fence]], Step::Kind::Download, host.drain);
     }
     fenced.clear();

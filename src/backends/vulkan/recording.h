@@ -3,15 +3,13 @@
 #include <map>
 #include <set>
 
+#include "backends/vulkan/attached_copies.h"
 #include "backends/vulkan/bound_plan.h"
 #include "backends/vulkan/submissions.h"
 
 namespace pumice::vulkan {
 
 enum class Timing : uint8_t { None, Stages, Kernels };
-
-/// For each resident buffer, the memory that it is copied from or to in one run.
-using Attachments = std::map<BufferId, Span>;
 
 /// A part of a transfer, in staging memory.
 struct Piece {
@@ -29,8 +27,8 @@ class Recording {
     /// For the plan, or for one that it was resized from.
     std::shared_ptr<const BoundPlan> bound;
     Timing timing;
-    /// Uploads and downloads that do not cross to the host, but have memory attached.
-    std::set<BufferId> resident;
+    /// Uploads and downloads that do not go through staging memory, but have memory attached.
+    std::set<BufferId> attached;
     /// Whether the first run records it, while what comes before is under way.
     bool is_lazy = false;
   };
@@ -44,7 +42,6 @@ class Recording {
     const Span span = staged(buffer);
     return span.memory->data() + span.offset;
   }
-  const std::set<BufferId>& resident() const { return resident_; }
   /// What earlier calls did to the state can no longer be taken back.
   void begin_call();
   const std::vector<Submission>& submissions() const { return submissions_; }
@@ -75,7 +72,6 @@ class Recording {
   void for_each_piece(const Submission& submission, Step::Kind kind,
                       const std::function<void(const Piece&)>& visit) const;
   uint32_t write_timestamp();
-  void record_attachments(int stage, const Attachments& attachments);
   void copy_saved_states(const Commands& commands, const CommandStage& stage, bool back) const;
   void undo(const Commands& commands, const CommandStage::Undo& log) const;
 
@@ -89,6 +85,7 @@ class Recording {
   CommandList plan_;
   std::shared_ptr<const BoundPlan> bound_;
   Timing timing_;
+  bool times_attached_;
   Owned<VkQueryPool> queries_;
   uint32_t query_count_ = 0;
   uint32_t stage_start_ = 0;  // its query
@@ -97,8 +94,7 @@ class Recording {
   std::unique_ptr<Commands> commands_;
   std::vector<Submission> submissions_;
   int recorded_ = 0;  // of those
-  std::set<BufferId> resident_;
-  std::optional<Commands> attaching_;  // before a stage and after it, recorded for each run
+  AttachedCopies attached_copies_;
   std::vector<int> first_submission_;  // of each stage, and then their total
   std::vector<int> last_submission_;   // of each kernel
   int finished_submissions_ = 0;

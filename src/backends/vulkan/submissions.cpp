@@ -50,10 +50,11 @@ class StageCutter {
       if (position == 0 || uploads.contains(position)) {
         if (position > 0) begin();
         add_transfers(uploads, position, Kind::Upload);
-        add({Kind::AwaitUploads});
+        if (has_copies(uploads, position) || !stage.saved_states.empty() || stage.cleared)
+          add({Kind::AwaitUploads});
       }
       if (position == count || downloads.contains(position)) {
-        add({Kind::AwaitResults});
+        if (has_copies(downloads, position)) add({Kind::AwaitResults});
         add_transfers(downloads, position, Kind::Download);
         if (position == count) break;
         begin();
@@ -69,6 +70,7 @@ class StageCutter {
       }
       add_dispatch(position, dispatch);
     }
+    if (how_.ends_apart) begin();
     add({Kind::EndStage});
     all_.back().is_awaited = true;
   }
@@ -78,7 +80,14 @@ class StageCutter {
   using Transfers = std::multimap<int, Transfer>;
 
   bool is_large(const Transfer& transfer) const {
-    return transfer.bytes >= kLargeTransferBytes && !how_.resident.contains(transfer.buffer);
+    return transfer.bytes >= kLargeTransferBytes && is_staged(transfer);
+  }
+  bool is_staged(const Transfer& transfer) const {
+    return !transfer.is_in_place && !how_.attached.contains(transfer.buffer);
+  }
+  bool has_copies(const Transfers& transfers, int position) const {
+    const auto [first, end] = transfers.equal_range(position);
+    return std::any_of(first, end, [&](const auto& each) { return is_staged(each.second); });
   }
   void begin() { all_.push_back({stage_}); }
   void add(const Step& step) {
@@ -103,7 +112,7 @@ class StageCutter {
     bool has_large = false;
     for (auto [at, end] = transfers.equal_range(position); at != end; ++at) {
       const Transfer& transfer = at->second;
-      if (how_.resident.contains(transfer.buffer)) {
+      if (how_.attached.contains(transfer.buffer)) {
         make_room(kWorkPerByte * static_cast<double>(transfer.bytes));
         continue;
       }

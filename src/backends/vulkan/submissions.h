@@ -43,11 +43,13 @@ struct Submission {
 
 struct Cutting {
   const DeviceProfile& profile;
-  /// Uploads and downloads that do not cross to the host.
-  const std::set<BufferId>& resident;
+  /// Uploads and downloads that are copied from or to memory that each run attaches.
+  const std::set<BufferId>& attached;
   /// Whether every kernel waits for the one before it.
   bool separates_kernels;
   bool has_head_starts;
+  /// Whether a stage's end has a submission to itself, so that attached copies can precede it.
+  bool ends_apart = false;
 };
 std::vector<Submission> cut_into_submissions(const CommandList& plan, const Cutting& how);
 

@@ -29,6 +29,8 @@ std::string environment_variable(const char* name);
 
 /// 0 in the first process, and one more in each fork of it.
 int fork_depth();
+/// How often this process has forked.
+int fork_count();
 bool is_main_thread();
 /// Whether it shows text to a person, and obeys escape sequences.
 bool is_terminal(std::FILE* stream);

@@ -49,6 +49,7 @@ void describe_accesses(Kernel& kernel, const std::vector<Buffer>& buffers,
                        const DeviceProfile& profile) {
   std::map<BufferId, std::vector<Expr*>> positions;
   const auto note = [&](BufferId id, Expr& position, bool is_indexed) {
+    if (kernel.keeps_in_shared_memory(id)) return;
     if (!positions.contains(id)) kernel.accesses.push_back({id});
     positions[id].push_back(&position);
     std::ranges::find(kernel.accesses, id, &Access::buffer)->direct_uses += is_indexed ? 0 : 1;
@@ -87,7 +88,7 @@ void bind_tensors(Kernel& kernel, const std::vector<Buffer>& buffers,
   for (const Scalar& scalar : kernel.scalars) order.push_back(scalar.buffer);
   std::set<BufferId> seen{-1};
   for (const BufferId id : joined(order, writes)) {
-    if (!seen.insert(id).second) continue;
+    if (!seen.insert(id).second || kernel.keeps_in_shared_memory(id)) continue;
     kernel.bindings.push_back(
         {{id}, std::ranges::binary_search(reads, id), std::ranges::binary_search(writes, id)});
   }

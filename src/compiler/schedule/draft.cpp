@@ -22,6 +22,7 @@ KernelBuilder Draft::builder_for(NodeId root) {
           [this](NodeId id) { return buffers.to_read(id); },
           base_tier ? Features() : profile.features,
           profile.cores,
+          profile.limits.shared_memory_bytes,
           [this, root] {
             std::optional<BufferId>& counters = schedule.stages[partition.stages[root]].counters;
             if (!counters)

@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "compiler/schedule/place_activations.h"
+#include "compiler/schedule/place_crossings.h"
 #include "compiler/schedule/resize.h"
 
 namespace pumice {
@@ -45,7 +46,7 @@ class Hazards {
     std::vector<Touch> own;
     for (size_t i = 0; i < kernel.bindings.size(); ++i) {
       const Binding& binding = kernel.bindings[i];
-      own.push_back({dispatch.bindings[i], binding.writes});
+      if (!dispatch.reach.is_unbound) own.push_back({dispatch.bindings[i], binding.writes});
       for (const BufferId id : dispatch.reach.addressed) {
         if (std::ranges::count(binding.buffers, id) != 0)
           own.push_back({plan.buffers[id], binding.writes});
@@ -112,18 +113,35 @@ void reach_buffers(Dispatch& dispatch, const Kernel& kernel, const Binding& bind
   }
 }
 
+// Gives the dispatch addresses in place of all its bindings, if it has room for them.
+void unbind(Dispatch& dispatch, const Kernel& kernel, const Limits& limits) {
+  Reach reach{.is_unbound = true};
+  for (const Binding& binding : kernel.bindings) reach.addressed.push_back(binding.buffers[0]);
+  // A driver may compute an item's offset in 32 bits.
+  const auto is_long = [](const Range& range) { return !std::in_range<int32_t>(range.bytes); };
+  if (!dispatch.reach.addressed.empty() || !kernel.pushed_offsets.empty() ||
+      std::ranges::any_of(dispatch.bindings, is_long) ||
+      kernel.push_constant_bytes(reach) > limits.push_constant_bytes)
+    return;
+  dispatch.reach = std::move(reach);
+  dispatch.addresses = std::exchange(dispatch.bindings, {});
+}
+
 Dispatch make_dispatch(const Schedule& schedule, int index, const CommandList& plan,
                        const DeviceProfile& profile, const Sizes& sizes) {
   const Kernel& kernel = schedule.kernels[index];
   Dispatch dispatch{index, {}, {0}};
   for (const Binding& binding : kernel.bindings)
     reach_buffers(dispatch, kernel, binding, plan, profile);
+  if (profile.tuning.prefers_addresses && profile.features.device_addresses)
+    unbind(dispatch, kernel, profile.limits);
   dispatch.reach.is_wide = push_sizes(dispatch, schedule, sizes);
   return dispatch;
 }
 
 // All but the dispatches and the sizes.
-void add_transfers(CommandStage& commands, const Schedule& schedule, const Stage& stage) {
+void add_transfers(CommandStage& commands, const Schedule& schedule, const Stage& stage,
+                   const CommandList& plan) {
   std::map<BufferId, int> first_use;
   std::map<BufferId, int> last_write;
   const int count = static_cast<int>(commands.dispatches.size());
@@ -133,9 +151,11 @@ void add_transfers(CommandStage& commands, const Schedule& schedule, const Stage
     for (const Store& store : kernel.stores) last_write[store.buffer] = i;
   }
   for (const BufferId id : stage.uploads)
-    commands.uploads.push_back({id, 0, first_use.try_emplace(id, 0).first->second});
+    commands.uploads.push_back({id, 0, first_use.try_emplace(id, 0).first->second,
+                                plan.buffers[id].arena == Arena::Inputs});
   for (const BufferId id : stage.downloads)
-    commands.downloads.push_back({id, 0, last_write.try_emplace(id, count - 1).first->second + 1});
+    commands.downloads.push_back({id, 0, last_write.try_emplace(id, count - 1).first->second + 1,
+                                  plan.buffers[id].arena == Arena::Results});
   commands.saved_states = stage.saved_states;
   commands.cleared = stage.counters;
   for (const UndoLog& log : stage.undo_logs) {
@@ -155,7 +175,7 @@ int64_t with_room(int64_t bytes) {
 }  // namespace
 
 CommandList plan_memory(const Schedule& schedule, const DeviceProfile& profile, const Sizes& sizes,
-                        Fit fit) {
+                        Fit fit, const std::set<BufferId>& resident) {
   CommandList plan;
   for (const Buffer& buffer : schedule.buffers) {
     int64_t bytes = std::max<int64_t>(room_for(buffer.type).nbytes_at(sizes), 1);
@@ -165,6 +185,7 @@ CommandList plan_memory(const Schedule& schedule, const DeviceProfile& profile, 
                             round_up(bytes, buffer_alignment(profile))});
   }
   place_activations(schedule, profile.limits, sizes, fit == Fit::KeepAll, plan);
+  place_crossings(schedule, profile, resident, plan);
 
   std::vector<Rejection> rejections;
   for (const Stage& stage : schedule.stages) {
@@ -181,7 +202,7 @@ CommandList plan_memory(const Schedule& schedule, const DeviceProfile& profile, 
         rejections.emplace_back(kernel.ops, error);
       }
     }
-    add_transfers(commands, schedule, stage);
+    add_transfers(commands, schedule, stage, plan);
     size_transfers(commands, schedule, sizes);
   }
   if (!rejections.empty()) throw KernelsRejected(std::move(rejections));

@@ -12,8 +12,8 @@ enum class Fit : uint8_t {
 };
 
 /// The grids are left to be filled in. Throws KernelsRejected if a binding is beyond the device's
-/// range.
+/// range. The `resident` uploads and downloads come from the device, or stay there.
 CommandList plan_memory(const Schedule& schedule, const DeviceProfile& profile, const Sizes& sizes,
-                        Fit fit = Fit::Tight);
+                        Fit fit = Fit::Tight, const std::set<BufferId>& resident = {});
 
 }  // namespace pumice

@@ -4,6 +4,7 @@
 
 #include "compiler/schedule/bindings.h"
 #include "compiler/schedule/build_kernels.h"
+#include "compiler/schedule/join_sequels.h"
 #include "compiler/schedule/order_kernels.h"
 #include "compiler/schedule/place_buffers.h"
 
@@ -29,6 +30,7 @@ Schedule make_schedule(const Graph& graph, const DeviceProfile& profile,
   const Partition partition = partition_graph(graph);
   const Fusion fusion = fuse(graph, partition, profile.limits, restrictions.unfused_ops);
   Schedule schedule = build_kernels(graph, partition, fusion, profile, restrictions.base_tier_ops);
+  join_sequels(schedule, profile, restrictions.unfused_ops);
   place_buffers(schedule, graph, profile, placed);
   bind_kernels(schedule, graph, profile);
   order_kernels(schedule);

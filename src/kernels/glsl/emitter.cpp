@@ -43,12 +43,14 @@ bool is_logistic_divisor(const Kernel& kernel, ScalarId id) {
 }  // namespace
 
 std::string Memory::item(BufferId buffer, int bytes, const std::string& index) {
+  if (kernel_.keeps_in_shared_memory(buffer)) return fmt::format("kept[{}]", index);
   const auto holds = [&](const Binding& binding) {
     return std::ranges::count(binding.buffers, buffer) != 0;
   };
   const int binding =
       static_cast<int>(std::ranges::find_if(kernel_.bindings, holds) - kernel_.bindings.begin());
   views_.emplace(binding, bytes);
+  if (is_unbound_) return fmt::format("tensor{}_{}[uint({})]", binding, bytes, index);
   if (const auto found = std::ranges::find(addressed_, buffer); found != addressed_.end()) {
     return fmt::format("Tensor{0}_{1}(address_of(low{2}, high{2}, {3}, {1})).item", binding, bytes,
                        found - addressed_.begin(), index);
@@ -75,15 +77,23 @@ std::string Memory::declarations() const {
   // Not constants, of which the front end would refuse some uses in code that never runs.
   for (const int symbol : sizes_.empty() ? std::vector<int>() : kernel_.pushed_symbols)
     text += fmt::format("int known{0} = {1};\n#define size{0} known{0}\n", symbol, sizes_[symbol]);
-  if (uses_addresses()) text += embedded::addresses;
+  if (uses_addresses() && !is_unbound_) text += embedded::addresses;
   for (const auto& [binding, bytes] : views_) {
     const Binding& use = kernel_.bindings[binding];
     const char* access = !use.writes ? "readonly restrict" : (use.reads ? "coherent" : "restrict");
-    const char* form = std::ranges::count(addressed_, use.buffers[0]) != 0
-                           ? "layout(std430, buffer_reference, buffer_reference_align = {2}) {1} "
-                             "buffer Tensor{0}_{2} {{ {3} item; }};\n"
-                           : "layout(std430, binding = {0}) {1} buffer Tensor{0}_{2} {{ {3} "
-                             "tensor{0}_{2}[]; }};\n";
+    // Qualifiers go on the member of a reference, since a cast drops those of its block.
+    const char* form =
+        "layout(std430, binding = {0}) {1} buffer Tensor{0}_{2} {{ {3} tensor{0}_{2}[]; }};\n";
+    if (is_unbound_) {
+      form =
+          "layout(std430, buffer_reference, buffer_reference_align = {2}) buffer Tensor{0}_{2} {{ "
+          "{1} {3} items[]; }};\n"
+          "#define tensor{0}_{2} Tensor{0}_{2}(uvec2(low{0}, high{0})).items\n";
+    } else if (std::ranges::count(addressed_, use.buffers[0]) != 0) {
+      form =
+          "layout(std430, buffer_reference, buffer_reference_align = {2}) buffer Tensor{0}_{2} {{ "
+          "{1} {3} item; }};\n";
+    }
     text += fmt::format(fmt::runtime(form), binding, access, bytes, item_type(bytes));
   }
   return text;

@@ -17,6 +17,7 @@ class Memory {
         kernel_(kernel),
         buffers_(buffers),
         addressed_(reach.addressed),
+        is_unbound_(reach.is_unbound),
         sizes_(reach.sizes) {}
 
   /// Whether arithmetic on sizes is done in 64 bits.
@@ -34,6 +35,7 @@ class Memory {
   const Kernel& kernel_;
   const std::vector<Buffer>& buffers_;
   std::vector<BufferId> addressed_;
+  bool is_unbound_;
   Sizes sizes_;
   std::set<std::pair<int, int>> views_;  // binding and item size
 };

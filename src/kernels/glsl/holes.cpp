@@ -91,8 +91,9 @@ std::string element_function(const Kernel& kernel, Memory& memory, std::string_v
 }
 
 std::string lanes_function(const Kernel& kernel, Memory& memory, std::string_view name,
-                           ScalarId scalar) {
+                           ScalarId scalar, std::string_view early) {
   Emitter out(kernel, memory, kernel.operand_lanes);
+  if (!early.empty()) out.load_early();
   for (ScalarId id = 0; id < scalar; ++id) {
     if (kernel.scalars[id].kind == Scalar::Kind::Reduce)
       out.define(id, {fmt::format("statistic_{}", id)});
@@ -100,7 +101,10 @@ std::string lanes_function(const Kernel& kernel, Memory& memory, std::string_vie
   const Texts lanes = out.all_lanes(scalar);
   const std::string_view type = type_name(kernel.scalars[scalar].dtype);
   out.line("lanes = {}[]({});", type, fmt::join(lanes, ", "));
-  return function("void", name, fmt::format(", out {} lanes[OPERAND_LANES]", type), out);
+  const std::string result = fmt::format(", out {} lanes[OPERAND_LANES]", type);
+  if (early.empty()) return function("void", name, result, out);
+  return early_loads(early, fmt::format("fetch_{}", name), out) +
+         function("void", name, fmt::format(", {} early{}", early, result), out);
 }
 
 std::string operand_function(const Kernel& kernel, Memory& memory, size_t position) {

@@ -29,7 +29,7 @@ std::string element_function(const Kernel& kernel, Memory& memory, std::string_v
                              ScalarId scalar);
 /// Gives the lanes of a scalar. The row's statistics, if it needs any, are in globals.
 std::string lanes_function(const Kernel& kernel, Memory& memory, std::string_view name,
-                           ScalarId scalar);
+                           ScalarId scalar, std::string_view early = {});
 /// `load_0` for the first operand, and so on: an element, or 16 bytes of lanes.
 std::string operand_function(const Kernel& kernel, Memory& memory, size_t position);
 /// The same, for each of the first `count`.

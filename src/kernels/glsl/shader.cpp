@@ -91,7 +91,7 @@ std::string shader_preamble(const Kernel& kernel, int threads, const Shader& sha
 Shader generate_shader(const Kernel& kernel, const Tile& tile, const std::vector<Buffer>& buffers,
                        const DeviceProfile& profile, const Reach& reach) {
   const bool in_subgroups = kernel.kind->uses_subgroups(kernel, tile, profile);
-  Shader shader{.bindings = static_cast<int>(kernel.bindings.size()),
+  Shader shader{.bindings = reach.is_unbound ? 0 : static_cast<int>(kernel.bindings.size()),
                 .push_constant_bytes = kernel.push_constant_bytes(reach),
                 .subgroup_size = in_subgroups ? profile.subgroup_size : 0,
                 .uses_matrix_units = kernel.uses_matrix_units};

@@ -49,6 +49,7 @@ struct SharingCosts {
   double round = named("round");
   double single_round = named("single_round");
   double multiply_latency = named("multiply_latency");
+  double lone_factor = named("lone_factor");
 };
 
 // What one thread of a product holds and does.
@@ -112,7 +113,10 @@ class Estimate {
         tile.threads > 64 && tile.threads % (kSchedulersPerCore * kUnitThreads) != 0;
     const double crowding = 1 + cost_.crowding_factor * core.shared_fraction +
                             (is_lopsided ? cost_.lopsided_factor : 0);
-    return std::hypot(busy, arriving, core.waves * waiting) * spilling * crowding +
+    // Decoding needs nothing from shared memory, and so goes on through a barrier.
+    const bool stalls = tile.shares_operands && core.together == 1 && !p_.decodes_halves;
+    const double stalling = stalls ? 1 + sharing_.lone_factor : 1;
+    return std::hypot(busy, arriving, core.waves * waiting) * spilling * crowding * stalling +
            cost_.code * loop.code +
            cost_.epilogue_code * (rolls_epilogue(share.items, p_.epilogue) ? 2 : share.items) *
                epilogue;
@@ -203,7 +207,7 @@ class TileList {
         tile.rows = rows * tile.row_units;
         tile.columns = columns * tile.column_units;
         if (tile.rows < 2 * std::max<int64_t>(p_.rows, 9) &&
-            tile.columns < 2 * std::max<int64_t>(p_.columns, 17))
+            tile.columns < 2 * std::max<int64_t>(p_.columns, 17) && p_.suits_sequel(tile))
           tiles.push_back(tile);
       }
     }
@@ -242,7 +246,7 @@ class TileList {
     const int64_t spare = profile_.tuning.emulate_matrix_registers ? 24 * tile.threads : 0;
     return share.registers <= std::min(tile.shares_operands ? 252 : 244,
                                        most_registers(profile_.core, tile.threads)) &&
-           share.shared + spare + p_.norm_bytes(tile) <= profile_.limits.shared_memory_bytes;
+           share.shared + spare + p_.extra_bytes(tile) <= profile_.limits.shared_memory_bytes;
   }
 
   // Each thread finishes its own sums. False if it cannot.

@@ -2,6 +2,7 @@
 #include "embedded_glsl.h"
 #include "kernels/glsl/holes.h"
 #include "kernels/matmul/tiles.h"
+#include "kernels/products/sequel.h"
 #include "kernels/products/weights.h"
 
 namespace pumice::templates {
@@ -33,7 +34,9 @@ std::string matmul_operands(const Kernel& kernel, const Tile& tile, glsl::Memory
 int epilogue_length(const Kernel& kernel) {
   constexpr int kPlainScalars = 5;
   const int decoding = decodes_halves(kernel) ? kernel.operands[1] - kernel.operands[0] : 0;
-  return std::max(static_cast<int>(kernel.scalars.size()) - decoding - kPlainScalars, 0);
+  const int scalars =
+      kernel.sequel ? kernel.sequel->first_scalar : static_cast<int>(kernel.scalars.size());
+  return std::max(scalars - decoding - kPlainScalars, 0);
 }
 
 std::string norm_functions(const Kernel& kernel, const Tile& tile, glsl::Memory& memory) {
@@ -69,6 +72,8 @@ class MatmulTemplate final : public TiledProduct {
     return group.is_anchored_by<prim::Matmul, prim::GroupedMatmul>(graph) ? 1 : 0;
   }
 
+  bool takes_sequel() const override { return true; }
+
   Kernel build(const KernelBuilder& builder, const Group& group,
                const Destinations& destinations) const override {
     const Kernel outline = outline_product(*this, builder, group, true);
@@ -92,6 +97,7 @@ class MatmulTemplate final : public TiledProduct {
     problem.epilogue = epilogue_length(kernel);
     problem.decodes_halves = decodes_halves(kernel);
     problem.normalizes = kernel.norm() != nullptr;
+    if (kernel.sequel) problem.kept_bytes = kernel.sequel->element_bytes;
     if (!is_grouped(kernel)) return;
     // Runs differ, and a tile that just fits the average would leave half of them a second one.
     problem.batch = std::min(problem.keys, problem.rows);
@@ -118,16 +124,17 @@ class MatmulTemplate final : public TiledProduct {
 
   std::string emit(const Kernel& kernel, const Tile& tile, const DeviceProfile& profile,
                    glsl::Memory& memory) const override {
-    const std::string holes =
-        glsl::filled_holes(kernel, tile, profile, memory, matmul_operands(kernel, tile, memory));
-    return holes + row_definitions(kernel, memory) + norm_functions(kernel, tile, memory) +
-           matmul_text(kernel, tile);
+    const SequelText sequel = emit_sequel(kernel, tile, profile, memory);
+    const std::string holes = glsl::filled_holes(sequel.product, tile, profile, memory,
+                                                 matmul_operands(kernel, tile, memory));
+    return sequel.text + holes + row_definitions(kernel, memory) +
+           norm_functions(kernel, tile, memory) + matmul_text(kernel, tile);
   }
 
   std::string variant(const Kernel& kernel, const Tile& tile) const override {
-    return fmt::format("matmul {} {}x{}x{}{}{}{}", tier_of(kernel, tile), tile.rows, tile.columns,
+    return fmt::format("matmul {} {}x{}x{}{}{}{}{}", tier_of(kernel, tile), tile.rows, tile.columns,
                        std::max(tile.depth, 4), path_of(tile), integers_of(kernel),
-                       is_grouped(kernel) ? " grouped" : "");
+                       is_grouped(kernel) ? " grouped" : "", kernel.sequel ? " then rows" : "");
   }
 
   std::string rule(const Kernel& kernel, const DeviceProfile& profile) const override {

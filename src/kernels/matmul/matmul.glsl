@@ -194,4 +194,5 @@ void main() {
   }
 #define PASS(pass) finish_pass(pass);
   FOR_PASSES(PASS)
+  run_sequel(first_column);
 }

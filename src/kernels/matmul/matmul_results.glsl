@@ -168,4 +168,5 @@ void main() {
     [[unroll]] for (int j = 0; j < B_LOADS; ++j) sums[i][j] = Sums(0.0);
   }
   multiply_and_finish();
+  run_sequel(first_column);
 }

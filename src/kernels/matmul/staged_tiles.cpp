@@ -59,7 +59,7 @@ bool fit_staged(const Product& p, const Limits& limits, Tile& tile) {
   constexpr int kMostRegisters = 208;
   constexpr int kRegistersPerCore = 65536;
   const Step step(p, tile);
-  const int64_t shared = limits.shared_memory_bytes - p.norm_bytes(tile);
+  const int64_t shared = limits.shared_memory_bytes - p.extra_bytes(tile);
   // Twice the accumulators pay only in the largest tile, with nothing else in registers.
   const bool is_largest = p.uses_matrix_units && tile.rows * tile.columns == 128 * 128 &&
                           tile.prefetch == 1 && tile.row_units == 2 && tile.column_units == 2 &&
@@ -69,8 +69,9 @@ bool fit_staged(const Product& p, const Limits& limits, Tile& tile) {
       registers_of(tile, step) <= std::min(kMostRegisters, kRegistersPerCore / tile.threads);
   const bool divides = step.row_fragments * tile.row_units * p.fragment.m == tile.rows &&
                        step.column_fragments * tile.column_units * p.fragment.n == tile.columns;
-  if (!divides || step.multiplies() == 0 || tile.depth / p.operand_lanes > tile.threads ||
-      operand_bytes(p, tile) > shared || !(is_largest || has_registers)) {
+  if (!divides || !p.suits_sequel(tile) || step.multiplies() == 0 ||
+      tile.depth / p.operand_lanes > tile.threads || operand_bytes(p, tile) > shared ||
+      !(is_largest || has_registers)) {
     return false;
   }
   tile.copies = p.depth > tile.depth && 2 * operand_bytes(p, tile) <= shared ? 2 : 1;
@@ -122,7 +123,8 @@ std::vector<int> sizes_for(int64_t extent, int least, int most) {
 
 // On matrix units, sides between the powers of two fill the cores more evenly.
 std::vector<int> sides_for(const Product& p, int64_t extent, int fragment) {
-  std::vector<int> sides = sizes_for(std::max<int64_t>(extent, 32), std::max(16, fragment), 128);
+  std::vector<int> sides = sizes_for(std::max<int64_t>(extent, 32), std::max(16, fragment),
+                                     p.kept_bytes != 0 ? 256 : 128);
   for (const int side : {48, 96}) {
     if (p.uses_matrix_units && side < extent) sides.push_back(side);
   }

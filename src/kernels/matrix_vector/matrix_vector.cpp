@@ -1,57 +1,13 @@
 // With few rows, a product's time goes to reading its weights. What counts is that every core has
 // many loads in flight, and a norm before it is cheaper to repeat than to give a kernel.
-#include <cmath>
-
 #include "embedded_glsl.h"
 #include "kernels/glsl/holes.h"
+#include "kernels/matrix_vector/tiles.h"
 #include "kernels/products/few_rows.h"
-#include "kernels/products/product.h"
 #include "kernels/products/weights.h"
 
 namespace pumice::templates {
 namespace {
-
-// Each step in flight has 16 bytes of each of eight columns.
-double matrix_vector_registers(const Problem& p, const Tile& tile) {
-  return 32 + p.operand_lanes + 40 * tile.prefetch;
-}
-
-std::vector<Tile> matrix_vector_tiles(const Product& p, const DeviceProfile& profile) {
-  constexpr int kColumns = 8;  // for each team of threads
-  const double lanes_per_core = profile.costs.at("matrix_vector.lanes_in_flight");
-  const int64_t vectors = ceil_div(p.depth, p.operand_lanes);
-  const int64_t teams = p.batch * ceil_div(p.columns, kColumns);
-  const double wanted = std::clamp(lanes_per_core / p.operand_lanes * profile.cores /
-                                       static_cast<double>(std::max<int64_t>(teams, 1)),
-                                   32.0, 256.0);
-  // Compilers decode many weights at once, and take about this many registers for it.
-  constexpr double kUsedRegisters = 256;
-  const double usual_threads = std::min(256.0, profile.core.registers / kUsedRegisters);
-  Ranking ranking(profile);
-  for (int threads = 64; threads <= std::min<int64_t>(512, profile.limits.workgroup_invocations);
-       threads *= 2) {
-    if (p.may_use_subgroups && threads < profile.subgroup_size) continue;
-    for (int sharing = kColumns;
-         sharing <= threads && sharing < std::max<int64_t>(2 * vectors, kColumns + 1);
-         sharing *= 2) {
-      const Tile tile{
-          .threads = threads, .columns = threads / sharing * kColumns, .depth_units = sharing};
-      for (const int prefetch : {1, 2, 4}) {
-        if (prefetch > 1 && int64_t{sharing} * prefetch > vectors) break;
-        Tile unrolled = tile;
-        unrolled.prefetch = prefetch;
-        const double idle = static_cast<double>(round_up(vectors, int64_t{sharing} * prefetch)) /
-                            static_cast<double>(std::max<int64_t>(vectors, 1));
-        ranking.add(unrolled,
-                    std::abs(std::log2(sharing / wanted)) + 2 * idle +
-                        0.1 * std::abs(std::log2(threads / usual_threads)) + 0.1 * prefetch,
-                    prefetch + sharing,
-                    matrix_vector_registers(p, unrolled) - profile.core.thread_registers);
-      }
-    }
-  }
-  return std::move(ranking).best_first();
-}
 
 std::string matrix_vector_functions(const Kernel& kernel, glsl::Memory& memory) {
   std::string text;
@@ -64,7 +20,7 @@ std::string matrix_vector_functions(const Kernel& kernel, glsl::Memory& memory) 
     calls += fmt::format(" X({})", id);
   }
   return text + glsl::define("FOR_STATISTICS(X)", calls) +
-         glsl::lanes_function(kernel, memory, "lanes_0", kernel.operands[0]) +
+         glsl::lanes_function(kernel, memory, "lanes_0", kernel.operands[0], "Row") +
          weight_functions(kernel, memory);
 }
 
@@ -84,6 +40,7 @@ class MatrixVectorTemplate final : public Template {
   }
 
   void describe(const Kernel& kernel, Problem& problem) const override {
+    problem.operand_lanes = kernel.weight_lanes;
     if (is_grouped(kernel)) problem.batch = std::exchange(problem.rows, 1);
   }
 
@@ -91,6 +48,7 @@ class MatrixVectorTemplate final : public Template {
 
   Kernel build(const KernelBuilder& builder, const Group& group,
                const Destinations& destinations) const override {
+    if (std::optional<Kernel> coded = build_coded(builder, group, destinations)) return *coded;
     Kernel kernel = outline_product(*this, builder, group, false);
     kernel.operand_lanes = std::max(kernel.operand_lanes, kVectorHalves);
     // Low-bit weights are small, so it takes more of them to be worth a load.
@@ -102,6 +60,25 @@ class MatrixVectorTemplate final : public Template {
     kernel.weight_lanes = kernel.operand_lanes;
     fill_product(kernel, builder, group, destinations, builder.widest_lanes(destinations));
     return kernel;
+  }
+
+  // On the matrix units, if the weights are low-bit and the row may be rounded to halves.
+  std::optional<Kernel> build_coded(const KernelBuilder& builder, const Group& group,
+                                    const Destinations& destinations) const {
+    const Kernel outline = outline_product(*this, builder, group, true);
+    if (!outline.features.matrix_registers || outline.operand_dtype != DType::Float16 ||
+        !outline.depth.is_constant() ||
+        coded_row_bytes(outline.depth.offset()) > builder.shared_memory_bytes ||
+        !is_checked_at_load(builder.graph, builder.graph[group.anchor].inputs[1]))
+      return std::nullopt;
+    for (const int block : {4 * kVectorHalves, 2 * kVectorHalves}) {
+      if (outline.depth.offset() % block != 0) continue;
+      Kernel kernel = outline;
+      kernel.weight_lanes = block;
+      fill_product(kernel, builder, group, destinations, builder.widest_lanes(destinations));
+      if (codes_in_order(kernel)) return kernel;
+    }
+    return std::nullopt;
   }
 
   std::vector<Tile> tiles(const Problem& problem, const DeviceProfile& profile) const override {
@@ -126,12 +103,16 @@ class MatrixVectorTemplate final : public Template {
                    glsl::Memory& memory) const override {
     return glsl::filled_holes(kernel, tile, profile, memory,
                               matrix_vector_functions(kernel, memory)) +
-           row_definitions(kernel, memory) + embedded::sums + embedded::matrix_vector;
+           row_definitions(kernel, memory) + embedded::sums + embedded::matrix_vector +
+           (tile.in_fragments ? glsl::define("WATCHES_ROW", std::ssize(kernel.watched_operands)) +
+                                    embedded::fragments + embedded::vector_codes
+                              : embedded::vector_threads);
   }
 
   std::string variant(const Kernel& kernel, const Tile& tile) const override {
-    return fmt::format("matmul vector {}x{}{}{}", tile.columns, tile.depth_units,
-                       integers_of(kernel), is_grouped(kernel) ? " grouped" : "");
+    return fmt::format("matmul vector {}x{}{}{}{}", tile.columns, tile.depth_units,
+                       tile.in_fragments ? " in registers" : "", integers_of(kernel),
+                       is_grouped(kernel) ? " grouped" : "");
   }
 
   std::string rule(const Kernel& /*kernel*/, const DeviceProfile& profile) const override {

@@ -1,115 +1,33 @@
-// One row of A times a few columns of B, where the time goes to reading B. DEPTH_UNITS threads share
-// the depth of each eight columns.
+// One row of A times a few columns of B, where the time goes to reading B. vector_threads.glsl or
+// vector_codes.glsl comes after this, and multiplies.
 //
-// Generated: lanes_0 gives OPERAND_LANES elements of A's row. load_weights reads the bits of as many
-// of a column of B, which decode turns into floats, or into codes of CODE_BITS with their step and
-// base. Bytes stay as they are. If A is a norm, terms_N gives terms of each sum that lanes_0 needs.
+// Generated: lanes_0 makes OPERAND_LANES elements of A's row from what fetch_lanes_0 has read. If A is a
+// norm, terms_N gives terms of each sum that lanes_0 needs.
 
-const int SHUFFLED = min(UNIT_THREADS, DEPTH_UNITS);
-const int PARTS = DEPTH_UNITS / SHUFFLED;
-const int ROUND = DEPTH_UNITS * PREFETCH;
 #define VECTORS DIVIDE(DEPTH + OPERAND_LANES - 1, OPERAND_LANES)
-shared Sum partials[8][THREADS / SHUFFLED + 1];
-shared float statistics[THREADS / SHUFFLED];
+shared float statistics[THREADS / UNIT_THREADS];
 
-int batch, row, own_column;
-Weights fetched[PREFETCH][8];
-Sum sums[8] = Sum[](0, 0, 0, 0, 0, 0, 0, 0);
+int batch, row;
+
+void start_fetching(int first_column);
+void multiply_all();
+void share_sums();
+Sum total_of(int column);
 
 #if UNIT_THREADS > 1
-#define ADD_ACROSS_UNIT(x) [[unroll]] for (int distance = 1; distance < SHUFFLED; distance *= 2) x += subgroupShuffleXor(x, distance)
+#define ADD_ACROSS(threads, x) [[unroll]] for (int distance = 1; distance < threads; distance *= 2) x += subgroupShuffleXor(x, distance)
 #else
-#define ADD_ACROSS_UNIT(x)
+#define ADD_ACROSS(threads, x)
 #endif
 
 float across_workgroup(float x) {
-  ADD_ACROSS_UNIT(x);
-  if (DIVIDE_REST(THREAD, SHUFFLED) == 0) statistics[DIVIDE(THREAD, SHUFFLED)] = x;
+  ADD_ACROSS(UNIT_THREADS, x);
+  if (DIVIDE_REST(THREAD, UNIT_THREADS) == 0) statistics[DIVIDE(THREAD, UNIT_THREADS)] = x;
   barrier();
   x = 0.0;
-  for (int i = 0; i < THREADS / SHUFFLED; ++i) x += statistics[i];
+  for (int i = 0; i < THREADS / UNIT_THREADS; ++i) x += statistics[i];
   barrier();
   return x;
-}
-
-int column_at(int j) { return COLUMNS % TILE_COLUMNS == 0 ? own_column + j : min(own_column + j, COLUMNS - 1); }
-int vector_at(int first, int step) { return first + step * DEPTH_UNITS + DIVIDE_REST(THREAD, DEPTH_UNITS); }
-
-void fetch(int first, int step) {
-  int vector = VECTORS % ROUND == 0 ? vector_at(first, step) : min(vector_at(first, step), VECTORS - 1);
-  [[unroll]] for (int j = 0; j < 8; ++j) fetched[step][j] = load_weights(batch, column_at(j), vector);
-}
-
-#if CODE_BITS
-// A code is masked where it lies, which makes it a power of two too large, and A's element smaller
-// to match. As a subnormal half, two codes take one integer instruction.
-#define CODE_MASK ((1u << CODE_BITS) - 1u)
-#define SHIFT(k) ((k) % 4 * 8 + (k) / 4 * CODE_BITS % 8)
-#if KEEPS_SUBNORMALS
-float code_at(int word, int shift) {
-  return unpackHalf2x16(uint(word) >> (shift & 8) & CODE_MASK * 0x10001u << (shift & 7))[shift >> 4];
-}
-float unit_at(int shift) { return float(1 << 24 - (shift & 7)); }
-#else
-float code_at(int word, int shift) { return float(int(uint(word) >> (shift & 16) & CODE_MASK << (shift & 15))); }
-float unit_at(int shift) { return 1.0 / float(1 << (shift & 15)); }
-#endif
-
-// The step and base are applied once, to the sum.
-float times_weights(float a[OPERAND_LANES], int column, int vector, Weights weights) {
-  int words[OPERAND_LANES];
-  float step, base, with_codes = 0.0, alone = 0.0;
-  decode(batch, column, vector, weights, words, step, base);
-  [[unroll]] for (int k = 0; k < OPERAND_LANES; ++k) {
-    with_codes = fma(a[k] * unit_at(SHIFT(k)), code_at(words[k], SHIFT(k)), with_codes);
-    alone += a[k];
-  }
-  return with_codes * step + alone * base;
-}
-#elif INTEGER_OPERANDS
-#define times_weights(a, column, vector, weights) add_products(a, ivec4(decode(batch, column, vector, weights)), 0)
-#else
-float times_weights(float a[OPERAND_LANES], int column, int vector, Weights weights) {
-  float b[OPERAND_LANES], sum = 0.0;
-  decode(batch, column, vector, weights, b);
-  [[unroll]] for (int k = 0; k < OPERAND_LANES; ++k) sum = fma(a[k], b[k], sum);
-  return sum;
-}
-#endif
-
-void multiply(int first, int step) {
-  int vector = vector_at(first, step);
-  if (VECTORS % ROUND != 0 && vector >= VECTORS) return;
-#if INTEGER_OPERANDS
-  int bytes[OPERAND_LANES];
-  lanes_0(batch, row, vector, bytes);
-  ivec4 a = ivec4(0);
-  [[unroll]] for (int k = 0; k < OPERAND_LANES; ++k) a[k / 4] |= (bytes[k] & 255) << k % 4 * 8;
-#else
-  float a[OPERAND_LANES];
-  lanes_0(batch, row, vector, a);
-#endif
-  [[unroll]] for (int j = 0; j < 8; ++j) sums[j] += times_weights(a, column_at(j), vector, fetched[step][j]);
-}
-
-void share_sums() {
-#if UNIT_THREADS >= 8
-  // Each thread keeps half of its columns and hands over the rest, until it has one.
-  [[unroll]] for (int kept = 4; kept >= 1; kept /= 2) {
-    bool is_upper = (THREAD & kept) != 0;
-    [[unroll]] for (int j = 0; j < kept; ++j) {
-      sums[j] = (is_upper ? sums[j + kept] : sums[j]) + subgroupShuffleXor(is_upper ? sums[j] : sums[j + kept], kept);
-    }
-  }
-  [[unroll]] for (int distance = 8; distance < SHUFFLED; distance *= 2) sums[0] += subgroupShuffleXor(sums[0], distance);
-  if (DIVIDE_REST(THREAD, SHUFFLED) < 8) partials[THREAD & 7][DIVIDE(THREAD, SHUFFLED)] = sums[0];
-#else
-  [[unroll]] for (int j = 0; j < 8; ++j) {
-    ADD_ACROSS_UNIT(sums[j]);
-    if (DIVIDE_REST(THREAD, SHUFFLED) == 0) partials[j][DIVIDE(THREAD, SHUFFLED)] = sums[j];
-  }
-#endif
-  barrier();
 }
 
 void main() {
@@ -124,12 +42,11 @@ void main() {
 #else
   batch = DIVIDE(tile, across);
 #endif
-  own_column = first_column + DIVIDE(THREAD, DEPTH_UNITS) * 8;
   int finished = THREAD * LANES;
 
   // These loads wait for memory while the norm is computed. A compiler would put them off until after
   // any branch, so the norm has none, unless it is long or registers are few.
-  [[unroll]] for (int step = 0; step < PREFETCH; ++step) fetch(0, step);
+  start_fetching(first_column);
 #define LOAD_EARLY load_early(batch, row, DIVIDE(min(first_column + min(finished, TILE_COLUMNS - 1), COLUMNS - 1), LANES))
   Early early;
   if (FEW_REGISTERS == 0) early = LOAD_EARLY;
@@ -153,20 +70,11 @@ void main() {
   statistic_##n = across_workgroup(statistic_##n);
   FOR_STATISTICS(STATISTIC)
 
-  [[dont_unroll]] for (int first = 0; first < VECTORS; first += ROUND) {
-    [[unroll]] for (int step = 0; step < PREFETCH; ++step) {
-      multiply(first, step);
-      if (first + ROUND < VECTORS) fetch(first + ROUND, step);
-    }
-  }
-
+  multiply_all();
   if (FEW_REGISTERS != 0) early = LOAD_EARLY;
   share_sums();
   if (finished >= TILE_COLUMNS || first_column + finished >= COLUMNS) return;
   Sum results[LANES];
-  [[unroll]] for (int lane = 0; lane < LANES; ++lane) {
-    results[lane] = Sum(0);
-    for (int part = 0; part < PARTS; ++part) results[lane] += partials[finished + lane & 7][DIVIDE(finished, 8) * PARTS + part];
-  }
+  [[unroll]] for (int lane = 0; lane < LANES; ++lane) results[lane] = total_of(finished + lane);
   finish_with(batch, row, DIVIDE(first_column + finished, LANES), results, early);
 }

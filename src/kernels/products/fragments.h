@@ -25,9 +25,10 @@ struct Occupancy {
     units = most == 1 ? real(round_up(threads / kUnitThreads, kSchedulersPerCore))
                       : groups * threads / kUnitThreads;
     waves = std::lerp(std::ceil(most / resident), std::max(groups / resident, 1.0), kEvenness);
-    shared_fraction = std::min(resident, most) * real(shared) / profile.core.shared_memory_bytes;
+    together = std::min(resident, most);
+    shared_fraction = together * real(shared) / profile.core.shared_memory_bytes;
   }
-  double groups, units, waves, shared_fraction;
+  double groups, units, waves, together, shared_fraction;
 };
 
 /// Each way to divide up to 16 units among rows, columns and depth.

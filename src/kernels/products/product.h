@@ -32,8 +32,17 @@ struct Product : Problem {
         fragment(fragment_of(uses_matrix_units, operand_lanes, profile)),
         unit_threads(uses_matrix_units ? profile.subgroup_size : 1) {}
 
-  int64_t norm_bytes(const Tile& tile) const {
-    return normalizes ? tile.rows * int64_t{sizeof(float)} : 0;
+  /// The shared memory that a norm and a sequel take.
+  int64_t extra_bytes(const Tile& tile) const {
+    constexpr int kPartialBytes = kVectorHalves * sizeof(float);
+    return (normalizes ? tile.rows * int64_t{sizeof(float)} : 0) +
+           (kept_bytes != 0
+                ? rows * tile.columns * kept_bytes + int64_t{tile.threads} * kPartialBytes
+                : 0);
+  }
+  /// Few columns leave a sequel as many workgroups as it can have.
+  bool suits_sequel(const Tile& tile) const {
+    return kept_bytes == 0 || (tile.rows >= rows && tile.columns <= 32);
   }
 
   MatrixShape fragment;

@@ -1,7 +1,7 @@
 // Elementwise work, with any number of reductions along each row.
 #include "kernels/rows/rows.h"
 
-#include "kernels/rows/emit.h"
+#include "kernels/glsl/rows.h"
 #include "kernels/threads.h"
 
 namespace pumice::templates {
@@ -11,7 +11,6 @@ namespace {
 std::vector<Tile> row_tiles(const Problem& p, const DeviceProfile& profile) {
   constexpr int kThreads = 128;
   constexpr int kThreadsPerCore = 512;
-  constexpr int kShortRow = 32;
   constexpr int kCoalescedThreads = 32;
   const int64_t rows = p.rows / (p.lanes_in_columns ? 1 : p.lanes);
   // Smaller workgroups, where that brings more of the cores to work.
@@ -38,14 +37,14 @@ std::vector<Tile> row_tiles(const Problem& p, const DeviceProfile& profile) {
     if (p.is_beside_product) sharing = kCoalescedThreads;
   } else {
     // A thread with many items to read waits for memory more than once.
-    sharing = std::min(items > kShortRow ? 2 * sharing : sharing,
+    sharing = std::min(items > glsl::kShortRow ? 2 * sharing : sharing,
                        std::max(power_of_two_above(items / 8), 4));
     while (rows * sharing < int64_t{kCoalescedThreads} * profile.cores && 4 * sharing <= items)
       sharing *= 2;
   }
-  // The loads of an unrolled loop all come first. Few registers hold those of a 3 by 3 window.
-  std::vector<int> unrolled{profile.tuning.slow_compiler ? 1 : kShortRow};
-  if (has_few_registers(profile) && !profile.tuning.slow_compiler) unrolled = {9, kShortRow};
+  std::vector<int> unrolled{glsl::most_unrolled_columns(profile)};
+  if (has_few_registers(profile) && !profile.tuning.slow_compiler)
+    unrolled.push_back(glsl::kShortRow);
   std::vector<Tile> tiles;
   for (const int steps : unrolled) {
     for (int columns = 1; columns <= most; columns *= 2) {
@@ -65,6 +64,8 @@ class RowsTemplate final : public Template {
   Expr accepts(const Graph& /*graph*/, const Group& group) const override {
     return group.anchor == kNoNode ? 1 : 0;
   }
+
+  bool can_be_sequel() const override { return true; }
 
   Kernel build(const KernelBuilder& builder, const Group& group,
                const Destinations& destinations) const override {

@@ -11,6 +11,7 @@
 #endif
 
 #include <array>
+#include <atomic>
 #include <cstdlib>
 #include <fstream>
 
@@ -18,8 +19,10 @@ namespace pumice::os {
 namespace {
 
 int forks = 0;
+std::atomic<int> children = 0;
 // From the start, since another thread may fork during the first use of anything.
-[[maybe_unused]] const int kWatchesForks = pthread_atfork(nullptr, nullptr, [] { ++forks; });
+[[maybe_unused]] const int kWatchesForks =
+    pthread_atfork(nullptr, [] { ++children; }, [] { ++forks; });
 
 }  // namespace
 
@@ -60,6 +63,8 @@ std::string environment_variable(const char* name) {
 }
 
 int fork_depth() { return forks; }
+
+int fork_count() { return children; }
 
 bool is_terminal(std::FILE* stream) { return isatty(fileno(stream)) != 0; }
 

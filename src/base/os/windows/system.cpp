@@ -60,6 +60,8 @@ std::string environment_variable(const char* name) {
 
 int fork_depth() { return 0; }
 
+int fork_count() { return 0; }
+
 bool is_main_thread() {
   static const DWORD first = first_thread();
   return GetCurrentThreadId() == first;

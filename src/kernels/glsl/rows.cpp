@@ -1,6 +1,6 @@
 // Elementwise work and reductions. `tile.columns` threads share each row: each folds its own
 // columns, then they combine, and the result is there for later reductions and for the stores.
-#include "kernels/rows/emit.h"
+#include "kernels/glsl/rows.h"
 
 #include <algorithm>
 
@@ -20,14 +20,14 @@ class RowWriter {
         items_(kernel.lanes_in_columns ? kernel.columns / kernel.lanes : kernel.columns),
         out_(kernel, memory, kernel.lanes) {}
 
-  std::string write() {
+  std::string write(std::string_view signature, std::string_view row) {
     // Neighbouring threads take neighbouring memory, whether that is a row or a column.
     const bool along = kernel_.lanes_in_columns;
     out_.line("int local_row = {}(THREAD, {});", along ? "DIVIDE" : "DIVIDE_REST",
               along ? tile_.columns : tile_.rows);
     out_.line("int part = {}(THREAD, {});", along ? "DIVIDE_REST" : "DIVIDE",
               along ? tile_.columns : tile_.rows);
-    out_.line("int row = GROUP * {} + local_row;", tile_.rows);
+    out_.line("int row = {};", row);
     if (tile_.columns == 1) {
       out_.line("if (row >= {}) return;", out_.integer(rows_));
       out_.line("const bool in_range = true;");
@@ -60,7 +60,7 @@ class RowWriter {
     for (const auto& [type, lanes] : partials_) {
       text += fmt::format("shared {0} partial_{0}[{1}];\n", type, lanes * tile_.threads);
     }
-    return text + "void main() {\n" + out_.code() + "}\n";
+    return fmt::format("{}void {} {{\n{}}}\n", text, signature, out_.code());
   }
 
  private:
@@ -197,7 +197,14 @@ bool rows_use_subgroups(const Kernel& kernel, const Tile& tile) {
 
 std::string generate_rows(const Kernel& kernel, const Tile& tile, int subgroup_size,
                           Memory& memory) {
-  return RowWriter(kernel, tile, subgroup_size, memory).write();
+  return RowWriter(kernel, tile, subgroup_size, memory)
+      .write("main()", fmt::format("GROUP * {} + local_row", tile.rows));
+}
+
+std::string generate_rows_function(const Kernel& kernel, const Tile& tile,
+                                   std::string_view signature, std::string_view row,
+                                   Memory& memory) {
+  return RowWriter(kernel, tile, 1, memory).write(signature, row);
 }
 
 }  // namespace pumice::glsl

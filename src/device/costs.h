@@ -8,7 +8,7 @@ namespace pumice {
 /// The numbers from which the compiler estimates times, by name.
 using Costs = std::map<std::string, double>;
 
-/// Every cost, as it is on an H200.
+/// Every cost, as it is on an H100 or H200.
 const Costs& default_costs();
 
 /// The costs whose names start with `prefix` and a dot.

@@ -92,11 +92,14 @@ void GpuRunner::arrange_for_expected(const Sizes& sizes) {
 }
 
 void GpuRunner::take_result_memory(int stage, const Sizes& sizes) {
-  const bool imports = executable_.profile.features.imported_memory;
+  // Each import is pinned, and is one of the few thousand allocations that some drivers allow.
+  const size_t most_importing = executable_.profile.features.imported_memory ? 8 : 0;
   for (const BufferId id : schedule_.stages[stage].downloads) {
     const int64_t bytes = schedule_.buffers[id].type.nbytes_at(sizes);
-    if (bytes >= ResultMemory::kLeastBytes && !resident().contains(id))
-      results_[id] = result_memory_[id].take(bytes, imports ? device_.get() : nullptr);
+    if (bytes < ResultMemory::kLeastBytes || resident().contains(id)) continue;
+    if (importing_.size() < most_importing) importing_.insert(id);
+    results_[id] =
+        result_memory_[id].take(bytes, importing_.contains(id) ? device_.get() : nullptr);
   }
 }
 

@@ -101,6 +101,7 @@ class GpuRunner {
   std::list<Arrangement> arrangements_;  // latest first
   std::list<Cached> recordings_;         // the same
   std::map<BufferId, ResultMemory> result_memory_;
+  std::set<BufferId> importing_;  // of those
   ExpectedSizes expected_;
 
   const Instrumentation* how_ = nullptr;

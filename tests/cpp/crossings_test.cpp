@@ -15,15 +15,20 @@ namespace {
 constexpr int64_t kSmall = 100;
 constexpr int64_t kLarge = 50'000;
 
-Session negating(int64_t size, bool has_mapped_memory = true) {
+Session negating(int64_t size, bool has_mapped_memory = true, int results = 1) {
   SourceProgram program;
   program.name = "forward";
   program.inputs = {{"x", {DType::Float32, {size}}}};
   program.graph.inputs = {"x"};
   add_op(program, "y", "aten.neg.default", {value("x")});
-  program.graph.outputs = {value("y")};
-  program.output_targets = {""};
   program.output_names = {"y"};
+  while (std::ssize(program.output_names) < results) {
+    const std::string& name = program.output_names.emplace_back(program.output_names.back() + "'");
+    add_op(program, name.c_str(), "aten.add.Tensor", {value("x"), {double(name.size())}});
+  }
+  for (const std::string& name : program.output_names)
+    program.graph.outputs.push_back(value(name.c_str()));
+  program.output_targets.resize(results);
   const vulkan::Adapter& adapter = vulkan::adapters().at(0);
   DeviceProfile profile = adapter.profile;
   profile.features.mapped_memory &= has_mapped_memory;
@@ -120,6 +125,12 @@ TEST_F(Crossings, ACallerWhoKeepsEveryResultPaysForNoImports) {
   std::vector<Tensor> kept;
   while (kept.size() < 20) kept.push_back(expect_right(model));
   EXPECT_EQ(imports, 0);
+}
+
+TEST_F(Crossings, OnlyAFewOfManyResultsAreImported) {
+  Session model = negating(kLarge, true, 20);
+  for (int call = 0; call < 10; ++call) expect_right(model);
+  EXPECT_EQ(imports, 16);
 }
 
 TEST_F(Crossings, MemoryThatTheDriverRefusesIsFilledByTheHost) {

@@ -143,6 +143,14 @@ def test_few_rows_times_codes_on_the_matrix_units(bits, group, depth, rows):
     assert kernel["variant"].endswith("in registers") == (group > 8)
 
 
+@pytest.mark.parametrize("depth", [12288, 24576])
+def test_a_row_that_may_not_fit_in_shared_memory(depth):
+    module, x = randomize(nn.Sequential(nn.Linear(depth, 16))), torch.randn(1, depth)
+    path = save(module, (x,))
+    model = pumice.load(path, weights="int8", **FRAGMENTS)
+    assert_matches(model(x), reference(module, path, 8)(x), tolerance_for(FRAGMENTS))
+
+
 def test_a_row_beyond_halves_is_multiplied_in_float32():
     module, x = randomize(nn.Sequential(nn.Linear(64, 32))), torch.randn(1, 64)
     path = save(module, (x,))

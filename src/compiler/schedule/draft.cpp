@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/building/half_range.h"
+#include "kernels/products/fragments.h"
 
 namespace pumice {
 namespace {
@@ -22,7 +23,8 @@ KernelBuilder Draft::builder_for(NodeId root) {
           [this](NodeId id) { return buffers.to_read(id); },
           base_tier ? Features() : profile.features,
           profile.cores,
-          profile.limits.shared_memory_bytes,
+          profile.limits.shared_memory_bytes -
+              templates::emulation_bytes(profile, templates::kMostFragmentThreads),
           [this, root] {
             std::optional<BufferId>& counters = schedule.stages[partition.stages[root]].counters;
             if (!counters)

@@ -13,7 +13,7 @@ bool pays(const Kernel& both, const DeviceProfile& profile) {
   const auto is_within = [&](const Expr& count, const char* cost) {
     return static_cast<double>(count.offset()) <= profile.costs.at(cost);
   };
-  return both.uses_matrix_units && is_within(both.rows * both.depth, "sequel.most_elements") &&
+  return is_within(both.rows * both.depth, "sequel.most_elements") &&
          is_within(sequel.rows / both.columns * sequel.columns, "sequel.most_terms");
 }
 

@@ -26,6 +26,7 @@ struct KernelBuilder {
   BufferLookup lookup;
   Features features;
   int cores = 1;
+  /// What a workgroup of any size has for its own use.
   int64_t shared_memory_bytes = Limits().shared_memory_bytes;
   /// A 32-bit counter for each core. They are 0 when a kernel starts, and it must leave them so.
   std::function<BufferId()> counters;

@@ -243,7 +243,7 @@ class TileList {
 
   bool fits(const Tile& tile) const {
     const Share share(p_, tile);
-    const int64_t spare = profile_.tuning.emulate_matrix_registers ? 24 * tile.threads : 0;
+    const int64_t spare = emulation_bytes(profile_, tile.threads);
     return share.registers <= std::min(tile.shares_operands ? 252 : 244,
                                        most_registers(profile_.core, tile.threads)) &&
            share.shared + spare + p_.extra_bytes(tile) <= profile_.limits.shared_memory_bytes;

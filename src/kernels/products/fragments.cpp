@@ -9,7 +9,8 @@ std::vector<Tile> divisions(const DeviceProfile& profile,
     for (const int columns : column_counts) {
       for (const int depth : {1, 2, 3, 4, 6, 7, 8, 12, 16}) {
         const int threads = rows * columns * depth * kUnitThreads;
-        if (threads > std::min<int64_t>(512, profile.limits.workgroup_invocations)) continue;
+        if (threads > std::min<int64_t>(kMostFragmentThreads, profile.limits.workgroup_invocations))
+          continue;
         tiles.push_back({.threads = threads,
                          .depth = depth * kUnitDepth,
                          .row_units = rows,

@@ -10,6 +10,12 @@ namespace pumice::templates {
 constexpr int kUnitThreads = 32;
 constexpr int kUnitDepth = 32;  // of one step
 constexpr int kSchedulersPerCore = 4;
+constexpr int kMostFragmentThreads = 512;
+
+/// The shared memory through which emulated units exchange their fragments.
+inline int64_t emulation_bytes(const DeviceProfile& profile, int threads) {
+  return profile.tuning.emulate_matrix_registers ? 24 * threads : 0;
+}
 
 /// How workgroups fall on the cores. As they finish at different times, the count lies between the
 /// average and the busiest core's.

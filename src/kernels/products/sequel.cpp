@@ -42,8 +42,8 @@ Expr row_major_place(const Kernel& product, const Expr& period) {
 
 bool has_one_plain_result(const Kernel& product) {
   if (!std::holds_alternative<prim::Matmul>(product.primitive) || !product.kind->takes_sequel() ||
-      product.sequel || product.batch != 1 || product.columns_per_result != 1 ||
-      product.stores.size() != 1)
+      !product.uses_matrix_units || product.sequel || product.batch != 1 ||
+      product.columns_per_result != 1 || product.stores.size() != 1)
     return false;
   const Store& store = product.stores[0];
   return store.offset == row_major_place(product, product.columns) && store.guard == 1 &&

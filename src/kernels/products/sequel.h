@@ -6,8 +6,9 @@
 
 namespace pumice::templates {
 
-/// Nothing unless each column of `next` comes from the same column of the product's one result,
-/// which nothing else may read. It does not ask whether a tile fits, or whether it pays.
+/// Nothing unless the product is on the matrix units, and each column of `next` comes from the same
+/// column of the product's one result, which nothing else may read. It does not ask whether a tile
+/// fits, or whether it pays.
 std::optional<Kernel> with_sequel(const Kernel& product, const Kernel& next,
                                   const std::vector<Buffer>& buffers);
 

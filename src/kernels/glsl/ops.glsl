@@ -197,14 +197,8 @@ uint bfloat16_bits(float x) {
   uint bits = floatBitsToUint(x);
   return is_nan(x) ? 0x7fc0u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
 }
-#if HAS_BFLOAT16_TYPE
-spirv_instruction(id = 124) uint bits_of_pair(bf16vec2 two);  // OpBitcast, which needs no 16-bit integers
-#endif
-#if HAS_BFLOAT16_TYPE && BFLOAT16_ROUNDING
-uint pack_bfloat16s(vec2 two) { return bits_of_pair(bf16vec2(two)); }
-#else
+// Not the driver's conversion, which some of NVIDIA's round otherwise.
 uint pack_bfloat16s(vec2 two) { return bfloat16_bits(two.x) | bfloat16_bits(two.y) << 16; }
-#endif
 // For a product's inner loop, where floats are known to be in range. If the driver truncates them,
 // that only doubles the error of rounding.
 #if BFLOAT16_OPERANDS

@@ -77,7 +77,6 @@ std::string shader_preamble(const Kernel& kernel, int threads, const Shader& sha
          define("MATRIX_UNITS", static_cast<int>(shader.uses_matrix_units)) +
          define("BFLOAT16_OPERANDS", static_cast<int>(is_bfloat16)) +
          define("HAS_BFLOAT16_TYPE", static_cast<int>(has_bfloat16_type)) +
-         define("BFLOAT16_ROUNDING", static_cast<int>(kernel.features.matrix_registers)) +
          define("INTEGER_OPERANDS", static_cast<int>(has_bytes)) +
          define("INTEGER_DOT", static_cast<int>(uses_integer_dot)) +
          define("Operand", is_bfloat16 ? "bfloat16_t" : "float16_t") +

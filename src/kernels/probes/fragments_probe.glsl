@@ -1,6 +1,5 @@
 // Multiplies two small matrices as fragments.glsl lays them out. Each thread says whether its
-// sums are right, whether bfloat16 is rounded to the nearest,
-// and whether subnormal halves survive, as low-bit weights need on this tier.
+// sums are right, and whether subnormal halves survive, as low-bit weights need on this tier.
 
 layout(std430, binding = 0) buffer Verdicts { uint verdicts[]; };
 
@@ -15,11 +14,6 @@ void main() {
   Sums first = Sums(0.0), second = Sums(0.0);
   MULTIPLY_TWO(a, 0, left, right, first, second);
   bool is_right = unpackHalf2x16(THREAD).x * 16777216.0 == float(THREAD);
-  // Ties each way, a value just past one, and one that becomes infinite.
-  vec2 ties = uintBitsToFloat(uvec2(0x3f808000u, 0x3f818000u) + uint(THREAD & 1));
-  vec2 ends = uintBitsToFloat(uvec2(0x7f7f8000u, 0xbf807fffu) + uint(THREAD & 1));
-  is_right = is_right && pack_bfloat16s(ties) == (bfloat16_bits(ties.x) | bfloat16_bits(ties.y) << 16) &&
-             pack_bfloat16s(ends) == (bfloat16_bits(ends.x) | bfloat16_bits(ends.y) << 16);
   [[unroll]] for (int i = 0; i < 4; ++i) {
     vec2 expected = vec2(0.0);
     int column = 2 * MEMBER + i % 2;

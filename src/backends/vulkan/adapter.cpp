@@ -200,12 +200,23 @@ class Prober {
           largest_heap_with(VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT |
                             VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT) == profile_.memory_bytes,
           "mapped_memory is off: it needs unified memory or a resizable BAR");
-    const bool can_import = has_extension(VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME);
-    const auto imports = properties_of<VkPhysicalDeviceExternalMemoryHostPropertiesEXT>(
-        can_import, PUMICE_TYPE(EXTERNAL_MEMORY_HOST_PROPERTIES_EXT));
-    offer(&Features::imported_memory,
-          can_import && imports.minImportedHostPointerAlignment <= kImportAlignment,
+    offer(&Features::imported_memory, imports_host_memory(),
           "imported_memory is off: it needs VK_EXT_external_memory_host");
+  }
+
+  bool imports_host_memory() const {
+    if (!has_extension(VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME)) return false;
+    const VkPhysicalDeviceExternalBufferInfo use{
+        .sType = PUMICE_TYPE(EXTERNAL_BUFFER_INFO),
+        .usage = VK_BUFFER_USAGE_TRANSFER_DST_BIT,
+        .handleType = VK_EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT};
+    VkExternalBufferProperties buffers{VK_STRUCTURE_TYPE_EXTERNAL_BUFFER_PROPERTIES};
+    vk().GetPhysicalDeviceExternalBufferProperties(device_, &use, &buffers);
+    const auto pointers = properties_of<VkPhysicalDeviceExternalMemoryHostPropertiesEXT>(
+        true, PUMICE_TYPE(EXTERNAL_MEMORY_HOST_PROPERTIES_EXT));
+    return (buffers.externalMemoryProperties.externalMemoryFeatures &
+            VK_EXTERNAL_MEMORY_FEATURE_IMPORTABLE_BIT) != 0 &&
+           pointers.minImportedHostPointerAlignment <= kImportAlignment;
   }
 
   DeviceFeatures offered_features() const {

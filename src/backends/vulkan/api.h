@@ -24,6 +24,7 @@ namespace pumice::vulkan {
   X(EndCommandBuffer) X(ResetCommandPool)                                                          \
   X(EnumerateDeviceExtensionProperties) X(EnumeratePhysicalDevices) X(FlushMappedMemoryRanges)     \
   X(FreeMemory) X(GetBufferMemoryRequirements) X(GetDeviceQueue) X(GetFenceStatus)                 \
+  X(GetPhysicalDeviceExternalBufferProperties)                                                     \
   X(GetPhysicalDeviceFeatures2) X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceProperties)\
   X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceQueueFamilyProperties)                        \
   X(GetPipelineCacheData) X(GetQueryPoolResults) X(InvalidateMappedMemoryRanges) X(MapMemory)      \

@@ -15,19 +15,20 @@
 namespace pumice {
 namespace {
 
+constexpr size_t kCacheLine = 64;
+
 // `obtain` and `release` are a pair, such as `calloc` and `free`.
 template <typename Obtain>
-Bytes aligned_block(size_t size, Obtain obtain, void (*release)(void*)) {
-  constexpr size_t kCacheLine = 64;
+Bytes aligned_block(size_t size, size_t alignment, Obtain obtain, void (*release)(void*)) {
   // The kernel may promise more than it has, and then kill the process that uses it.
   static const size_t kInstalled = os::installed_memory();
   // Aligned here: glibc's aligned allocation cannot reuse a freed block of the same size, so the
   // temporaries between weights that are kept would stay as holes.
-  size_t room = size + kCacheLine - 1;
+  size_t room = size + alignment - 1;
   void* memory = size < kInstalled ? obtain(room) : nullptr;
   if (!memory) return {};
   const std::shared_ptr<void> block(memory, release);
-  std::align(kCacheLine, size, memory, room);
+  std::align(alignment, size, memory, room);
   return {{static_cast<std::byte*>(memory), size}, {block, memory}};
 }
 
@@ -36,18 +37,25 @@ Bytes required(Bytes bytes, size_t size) {
   return bytes;
 }
 
-}  // namespace
-
-Bytes Bytes::try_allocate(size_t size) {
+Bytes uninitialised(size_t size, size_t alignment) {
   const auto obtain = [](size_t room) { return operator new(room, std::nothrow); };
-  return aligned_block(size, obtain, [](void* unused) { operator delete(unused); });
+  return aligned_block(size, alignment, obtain, [](void* unused) { operator delete(unused); });
 }
 
-Bytes Bytes::allocate(size_t size) { return required(try_allocate(size), size); }
+}  // namespace
+
+Bytes Bytes::try_allocate(size_t size) { return uninitialised(size, kCacheLine); }
+
+Bytes Bytes::allocate(size_t size) { return allocate(size, kCacheLine); }
+
+Bytes Bytes::allocate(size_t size, size_t alignment) {
+  return required(uninitialised(size, alignment), size);
+}
 
 Bytes Bytes::zeros(size_t size) {
   const auto obtain = [](size_t room) { return std::calloc(room, 1); };
-  return required(aligned_block(size, obtain, [](void* unused) { std::free(unused); }), size);
+  return required(aligned_block(size, kCacheLine, obtain, [](void* unused) { std::free(unused); }),
+                  size);
 }
 
 uint64_t checksum_of(std::string_view bytes) {

@@ -18,6 +18,8 @@ struct Bytes {
   static Bytes try_allocate(size_t size);
   /// The same, but it fails.
   static Bytes allocate(size_t size);
+  /// The same, from a multiple of `alignment`, which is a power of two.
+  static Bytes allocate(size_t size, size_t alignment);
   /// The same, filled with zeros. The system gives a large block each page as it is first written.
   static Bytes zeros(size_t size);
 

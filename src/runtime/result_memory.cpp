@@ -11,12 +11,8 @@ namespace {
 
 Bytes importable(size_t bytes) {
   using vulkan::kImportAlignment;
-  const size_t size = round_up(static_cast<int64_t>(bytes), int64_t{kImportAlignment});
-  const Bytes room = Bytes::allocate(size + kImportAlignment);
-  void* start = room.data.data();
-  size_t space = room.data.size();
-  std::align(kImportAlignment, size, start, space);
-  return {{static_cast<std::byte*>(start), size}, {room.owner, start}};
+  return Bytes::allocate(round_up(static_cast<int64_t>(bytes), int64_t{kImportAlignment}),
+                         kImportAlignment);
 }
 
 }  // namespace

@@ -76,20 +76,13 @@ class MatmulTemplate final : public TiledProduct {
 
   Kernel build(const KernelBuilder& builder, const Group& group,
                const Destinations& destinations) const override {
-    const Kernel outline = outline_product(*this, builder, group, true);
-    const auto filled = [&](int weight_lanes) {
-      Kernel kernel = outline;
-      kernel.weight_lanes = weight_lanes;
+    Kernel kernel = outline_product(*this, builder, group, true);
+    if (auto coded = with_codes(kernel, 2 * kVectorHalves, builder, group, destinations))
+      kernel = std::move(*coded);
+    else
       fill_product(kernel, builder, group, destinations, builder.widest_lanes(destinations));
-      if (kernel.norm()) kernel.watched_operands.push_back(kernel.operands[0]);
-      return kernel;
-    };
-    if (outline.features.matrix_registers && outline.operand_dtype == DType::Float16 &&
-        outline.depth.is_constant() && outline.depth.offset() % (2 * kVectorHalves) == 0 &&
-        is_checked_at_load(builder.graph, builder.graph[group.anchor].inputs[1])) {
-      if (Kernel kernel = filled(2 * kVectorHalves); codes_in_order(kernel)) return kernel;
-    }
-    return filled(outline.weight_lanes);
+    if (kernel.norm()) kernel.watched_operands.push_back(kernel.operands[0]);
+    return kernel;
   }
 
   void describe(const Kernel& kernel, Problem& problem) const override {

@@ -66,17 +66,11 @@ class MatrixVectorTemplate final : public Template {
   std::optional<Kernel> build_coded(const KernelBuilder& builder, const Group& group,
                                     const Destinations& destinations) const {
     const Kernel outline = outline_product(*this, builder, group, true);
-    if (!outline.features.matrix_registers || outline.operand_dtype != DType::Float16 ||
-        !outline.depth.is_constant() ||
-        coded_row_bytes(outline.depth.offset()) > builder.shared_memory_bytes ||
-        !is_checked_at_load(builder.graph, builder.graph[group.anchor].inputs[1]))
+    if (!outline.depth.is_constant() ||
+        coded_row_bytes(outline.depth.offset()) > builder.shared_memory_bytes)
       return std::nullopt;
     for (const int block : {4 * kVectorHalves, 2 * kVectorHalves}) {
-      if (outline.depth.offset() % block != 0) continue;
-      Kernel kernel = outline;
-      kernel.weight_lanes = block;
-      fill_product(kernel, builder, group, destinations, builder.widest_lanes(destinations));
-      if (codes_in_order(kernel)) return kernel;
+      if (auto kernel = with_codes(outline, block, builder, group, destinations)) return kernel;
     }
     return std::nullopt;
   }

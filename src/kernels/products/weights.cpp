@@ -2,6 +2,7 @@
 
 #include "ir/decode.h"
 #include "kernels/glsl/holes.h"
+#include "kernels/products/product.h"
 
 namespace pumice::templates {
 
@@ -12,6 +13,19 @@ const DecodedWeight* codes_in_order(const Kernel& kernel) {
   const Expr lane = Expr::index(index_id::kLane, kernel.weight_lanes);
   const bool in_order = decoded->shift == shift_of_field(lane, decoded->code_bits);
   return in_order && is_shared(decoded->step) && is_shared(decoded->base) ? decoded : nullptr;
+}
+
+std::optional<Kernel> with_codes(const Kernel& outline, int weight_lanes,
+                                 const KernelBuilder& builder, const Group& group,
+                                 const Destinations& destinations) {
+  if (!outline.features.matrix_registers || outline.operand_dtype != DType::Float16 ||
+      !outline.depth.is_constant() || outline.depth.offset() % weight_lanes != 0 ||
+      !is_checked_at_load(builder.graph, builder.graph[group.anchor].inputs[1]))
+    return std::nullopt;
+  Kernel kernel = outline;
+  kernel.weight_lanes = weight_lanes;
+  fill_product(kernel, builder, group, destinations, builder.widest_lanes(destinations));
+  return codes_in_order(kernel) ? std::optional(std::move(kernel)) : std::nullopt;
 }
 
 std::string weight_functions(const Kernel& kernel, glsl::Memory& memory) {
